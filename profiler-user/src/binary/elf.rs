@@ -1,0 +1,241 @@
+//! An ELF file, held open since a process mapped it.
+//!
+//! It is read and not mapped: its owner may truncate it, and a mapping would then kill the profiler.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use anyhow::{Result, ensure};
+use object::read::elf::{ElfFile32, ElfFile64, FileHeader, ProgramHeader};
+use object::{CompressedFileRange, Object, ObjectSection, ReadCache, ReadRef};
+
+use super::Cfi;
+use crate::sys::files::Root;
+
+/// The most that is read of one section.
+const MAX_SECTION_BYTES: u64 = 256 << 20;
+/// The most that is read at once of the headers, symbols and notes.
+const MAX_HEADER_BYTES: u64 = 256 << 20;
+
+pub struct Binary {
+    /// As the process saw it.
+    pub path: PathBuf,
+    pub file: File,
+    /// The root directory of the process that mapped it, where its debug files may be.
+    pub root: Root,
+    /// Size and modification time when it was opened.
+    stamp: (u64, u64),
+    layout: OnceLock<Layout>,
+    cfi: OnceLock<Cfi>,
+}
+
+pub struct Section {
+    pub address: u64,
+    pub data: Vec<u8>,
+}
+
+#[derive(Default)]
+struct Layout {
+    build_id: Vec<u8>,
+    entry: u64,
+    segments: Vec<Segment>,
+    sections: Vec<(String, u64, CompressedFileRange)>,
+    /// The address of `.eh_frame_hdr`, which leads to the CFI when the section headers are gone.
+    eh_frame_hdr: Option<u64>,
+}
+
+struct Segment {
+    offsets: Range<u64>,
+    address: u64,
+    executable: bool,
+}
+
+fn stamp(file: &File) -> io::Result<(u64, u64)> {
+    let status = file.metadata()?;
+    Ok((status.size(), (status.mtime() as u64).wrapping_mul(1_000_000_000).wrapping_add(status.mtime_nsec() as u64)))
+}
+
+impl Binary {
+    /// Parses nothing yet: most mapped files never appear in a stack.
+    pub fn new(file: File, path: PathBuf, root: Root) -> io::Result<Self> {
+        Ok(Self { stamp: stamp(&file)?, path, file, root, layout: OnceLock::new(), cfi: OnceLock::new() })
+    }
+
+    pub fn modified_ns(&self) -> u64 {
+        self.stamp.1
+    }
+
+    /// Whether the file was written to since it was opened, and so may not be the code that ran.
+    pub fn is_overwritten(&self) -> bool {
+        stamp(&self.file).ok() != Some(self.stamp)
+    }
+
+    /// False for a file that is damaged, or no ELF file at all.
+    pub fn is_elf(&self) -> bool {
+        !self.layout().segments.is_empty()
+    }
+
+    /// Empty if it has none.
+    pub fn build_id(&self) -> &[u8] {
+        &self.layout().build_id
+    }
+
+    pub fn entry_address(&self) -> u64 {
+        self.layout().entry
+    }
+
+    /// The link-time address of a file offset. Segments may share offsets; code wins.
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        let holders = self.layout().segments.iter().filter(|segment| segment.offsets.contains(&offset));
+        let segment = holders.max_by_key(|segment| segment.executable)?;
+        Some(segment.address.wrapping_add(offset - segment.offsets.start))
+    }
+
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        self.offsets_from(address).map(|offsets| offsets.start)
+    }
+
+    /// The file offsets from a link-time address to the end of its segment.
+    fn offsets_from(&self, address: u64) -> Option<Range<u64>> {
+        self.layout().segments.iter().find_map(|segment| {
+            let offset = segment.offsets.start.checked_add(address.checked_sub(segment.address)?)?;
+            segment.offsets.contains(&offset).then_some(offset..segment.offsets.end)
+        })
+    }
+
+    /// The executable segments: the file offsets of each, and the address of the first.
+    pub fn code_segments(&self) -> impl Iterator<Item = (Range<u64>, u64)> {
+        let code = self.layout().segments.iter().filter(|segment| segment.executable);
+        code.map(|segment| (segment.offsets.clone(), segment.address))
+    }
+
+    /// Up to `length` bytes from a link-time address, and no further than its segment.
+    pub fn read_at_address(&self, address: u64, length: u64) -> Option<Vec<u8>> {
+        let offsets = self.offsets_from(address)?;
+        self.read(offsets.start, length.min(offsets.end - offsets.start))
+    }
+
+    /// A section's contents, decompressed.
+    pub fn section(&self, name: &str) -> Option<Section> {
+        let &(_, address, range) = self.layout().sections.iter().find(|section| section.0 == name)?;
+        if range.uncompressed_size == 0 || range.uncompressed_size > MAX_SECTION_BYTES {
+            return None;
+        }
+        let stored = self.read(range.offset, range.compressed_size)?;
+        let data = match range.format {
+            object::CompressionFormat::None => stored,
+            _ => CompressedFileRange { offset: 0, ..range }.data(&*stored).ok()?.decompress().ok()?.into_owned(),
+        };
+        Some(Section { address, data })
+    }
+
+    pub(super) fn eh_frame_hdr_address(&self) -> Option<u64> {
+        self.layout().eh_frame_hdr
+    }
+
+    pub fn cfi(&self) -> &Cfi {
+        self.cfi.get_or_init(|| Cfi::of(self))
+    }
+
+    fn read(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
+        if length > MAX_SECTION_BYTES.min(self.stamp.0) {
+            return None;
+        }
+        let mut bytes = vec![0; length as usize];
+        self.file.read_exact_at(&mut bytes, offset).ok()?;
+        Some(bytes)
+    }
+
+    fn layout(&self) -> &Layout {
+        self.layout.get_or_init(|| {
+            let cache = ReadCache::new(Cursor { file: &self.file, position: 0, size: self.stamp.0 });
+            let data = Bounded(&cache);
+            let layout = match object::FileKind::parse(data) {
+                Ok(object::FileKind::Elf32) => {
+                    ElfFile32::parse(data).map_err(Into::into).and_then(|elf| Layout::of(&elf))
+                }
+                _ => ElfFile64::parse(data).map_err(Into::into).and_then(|elf| Layout::of(&elf)),
+            };
+            layout.inspect_err(|error| log::debug!("cannot parse {:?}: {error}", self.path)).unwrap_or_default()
+        })
+    }
+}
+
+impl Layout {
+    fn of<'data, Elf, R>(elf: &object::read::elf::ElfFile<'data, Elf, R>) -> Result<Self>
+    where
+        Elf: FileHeader<Endian = object::Endianness>,
+        R: ReadRef<'data>,
+    {
+        let endian = elf.endian();
+        let headers = elf.elf_program_headers();
+        ensure!(headers.len() <= 1024, "too many segments");
+        let of_type = |wanted| headers.iter().filter(move |header| header.p_type(endian) == wanted);
+        let segments = of_type(object::elf::PT_LOAD).map(|header| {
+            let (offset, size) = header.file_range(endian);
+            Segment {
+                offsets: offset..offset.saturating_add(size),
+                address: header.p_vaddr(endian).into(),
+                executable: header.p_flags(endian) & object::elf::PF_X != 0,
+            }
+        });
+        let sections = elf.sections().filter_map(|section| {
+            Some((section.name().ok()?.to_owned(), section.address(), section.compressed_file_range().ok()?))
+        });
+        Ok(Self {
+            build_id: elf.build_id().ok().flatten().filter(|id| id.len() <= 64).unwrap_or_default().to_vec(),
+            entry: elf.entry(),
+            segments: segments.collect(),
+            sections: sections.collect(),
+            eh_frame_hdr: of_type(object::elf::PT_GNU_EH_FRAME).next().map(|header| header.p_vaddr(endian).into()),
+        })
+    }
+}
+
+/// Reads a shared file without moving its offset.
+struct Cursor<'a> {
+    file: &'a File,
+    position: u64,
+    size: u64,
+}
+
+impl Read for Cursor<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.file.read_at(buffer, self.position)?;
+        self.position += length as u64;
+        Ok(length)
+    }
+}
+
+impl Seek for Cursor<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.position = match to {
+            SeekFrom::Start(offset) => offset,
+            SeekFrom::End(offset) => self.size.wrapping_add_signed(offset),
+            SeekFrom::Current(offset) => self.position.wrapping_add_signed(offset),
+        };
+        Ok(self.position)
+    }
+}
+
+/// Refuses the huge tables that a sparse file can claim at no cost.
+#[derive(Clone, Copy)]
+struct Bounded<R>(R);
+
+impl<'a, R: ReadRef<'a>> ReadRef<'a> for Bounded<R> {
+    fn len(self) -> Result<u64, ()> {
+        self.0.len()
+    }
+
+    fn read_bytes_at(self, offset: u64, size: u64) -> Result<&'a [u8], ()> {
+        if size > MAX_HEADER_BYTES { Err(()) } else { self.0.read_bytes_at(offset, size) }
+    }
+
+    fn read_bytes_at_until(self, range: Range<u64>, delimiter: u8) -> Result<&'a [u8], ()> {
+        self.0.read_bytes_at_until(range, delimiter)
+    }
+}

@@ -1,0 +1,1 @@
+//! Opens the recordings that a view was given.

@@ -1,0 +1,103 @@
+//! The command line. Each command is a file with its `Args` and its `run`.
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{ArgAction, Parser, Subcommand};
+
+#[derive(Parser)]
+#[command(name = "spent", version, max_term_width = 100)]
+/// Shows where the time was spent: on a CPU, waiting for one, or blocked.
+#[command(after_help = "Start with:\n  sudo spent record -- COMMAND\n  spent report")]
+pub struct Cli {
+    /// Print diagnostics, the eBPF programs' too; twice for more
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    verbose: u8,
+    #[command(subcommand)]
+    command: Command,
+}
+
+/// The commands, in the order of `--help`. Each one's `Args` supply its description.
+macro_rules! commands {
+    ($($variant:ident $module:ident)*) => {
+        #[derive(Subcommand)]
+        enum Command {
+            $($variant(Box<$module::Args>),)*
+        }
+
+        impl Command {
+            fn run(self) -> anyhow::Result<ExitCode> {
+                match self {
+                    $(Self::$variant(args) => $module::run(*args),)*
+                }
+            }
+        }
+    };
+}
+
+commands! {
+    Record record
+    Report report
+    Flame flame
+    Annotate annotate
+    Export export
+    Diff diff
+    Info info
+    Symbolize symbolize
+    Count count
+    Top top
+    Agent agent
+    Events events
+    Doctor doctor
+    Completions completions
+}
+
+mod agent;
+mod annotate;
+mod completions;
+mod count;
+mod diff;
+mod doctor;
+mod events;
+mod export;
+mod flame;
+mod info;
+mod input;
+mod naming;
+mod record;
+mod report;
+mod select;
+mod symbolize;
+mod top;
+
+/// An error that ends the program with a status other than 1.
+#[derive(Debug)]
+pub struct Status(pub u8, pub anyhow::Error);
+
+impl std::fmt::Display for Status {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "{:#}", self.1)
+    }
+}
+
+impl std::error::Error for Status {}
+
+/// Marks an error as a wrong call, which exits 2.
+pub fn wrong_call(error: anyhow::Error) -> anyhow::Error {
+    Status(2, error).into()
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let level = [log::LevelFilter::Off, log::LevelFilter::Debug, log::LevelFilter::Trace][cli.verbose.min(2) as usize];
+    env_logger::Builder::new().filter_module("spent", level).filter_module("profile", level).init();
+    log::set_max_level(level);
+    cli.command.run().unwrap_or_else(|error| {
+        // The reader of a pipe, such as `head`, has seen all that it wants.
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        anstream::eprintln!("spent: {error:#}");
+        ExitCode::from(error.downcast_ref::<Status>().map_or(1, |status| status.0))
+    })
+}

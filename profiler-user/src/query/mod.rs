@@ -1,0 +1,1 @@
+//! Selects and sums samples as they stream from recordings.

@@ -1,0 +1,208 @@
+//! Interns definitions, buffers events, and appends both as chunks.
+
+use std::hash::Hash;
+use std::io::{self, Write};
+
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+
+use super::columns::{Columns, Events};
+use super::*;
+
+/// Rows or definitions in one chunk, which keeps it far below the size limit.
+const CHUNK_ROWS: usize = 1 << 16;
+
+struct Table<T> {
+    entries: IndexSet<T, FxBuildHasher>,
+    written: usize,
+}
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self { entries: IndexSet::default(), written: 0 }
+    }
+}
+
+impl<T: Hash + Eq + Clone> Table<T> {
+    fn intern(&mut self, entry: T) -> u32 {
+        self.entries.insert_full(entry).0 as u32
+    }
+
+    fn unwritten(&self) -> usize {
+        self.entries.len() - self.written
+    }
+
+    fn take_unwritten(&mut self) -> Vec<T> {
+        let first = std::mem::replace(&mut self.written, self.entries.len());
+        self.entries[first..].iter().cloned().collect()
+    }
+}
+
+pub struct Writer<W> {
+    out: W,
+    modules: Table<Module>,
+    frames: Table<Frame>,
+    stacks: Table<(StackId, FrameId)>,
+    processes: Table<Process>,
+    threads: Table<Thread>,
+    causes: Table<Cause>,
+    exits: Vec<Exit>,
+    samples: Vec<Sample>,
+    waits: Vec<Wait>,
+    open_waits: Vec<Wait>,
+}
+
+impl<W: Write> Writer<W> {
+    pub fn new(mut out: W, header: &Header) -> io::Result<Self> {
+        out.write_all(chunk::MAGIC)?;
+        out.write_all(&VERSION.to_le_bytes())?;
+        chunk::write(&mut out, chunk::HEADER, (0, 0), header)?;
+        Ok(Self {
+            out,
+            modules: Table::default(),
+            frames: Table::default(),
+            stacks: Table::default(),
+            processes: Table::default(),
+            threads: Table::default(),
+            causes: Table::default(),
+            exits: Vec::new(),
+            samples: Vec::new(),
+            waits: Vec::new(),
+            open_waits: Vec::new(),
+        })
+    }
+
+    pub fn module(&mut self, module: Module) -> ModuleId {
+        ModuleId(self.modules.intern(module))
+    }
+
+    pub fn frame(&mut self, module: ModuleId, offset: u64, symbol: &str) -> FrameId {
+        FrameId(self.frames.intern(Frame { module: module.0, offset, symbol: symbol.to_owned() }))
+    }
+
+    /// The stack made of `callers` and then `frame`.
+    pub fn stack(&mut self, callers: StackId, frame: FrameId) -> StackId {
+        StackId(self.stacks.intern((callers, frame)) + StackId::ROOTS)
+    }
+
+    pub fn process(&mut self, process: Process) -> ProcessId {
+        ProcessId(self.processes.intern(process))
+    }
+
+    pub fn thread(&mut self, process: ProcessId, tid: u32, comm: &str) -> ThreadId {
+        ThreadId(self.threads.intern(Thread { process: process.0, tid, comm: comm.to_owned() }))
+    }
+
+    pub fn cause(&mut self, cause: Cause) -> CauseId {
+        CauseId(self.causes.intern(cause))
+    }
+
+    pub fn exit(&mut self, process: ProcessId, time_ns: Nanos) {
+        self.exits.push(Exit { process: process.0, time_ns });
+    }
+
+    pub fn sample(&mut self, sample: Sample) -> io::Result<()> {
+        self.samples.push(sample);
+        self.write_events_if_full()
+    }
+
+    pub fn wait(&mut self, wait: Wait) -> io::Result<()> {
+        self.waits.push(wait);
+        self.write_events_if_full()
+    }
+
+    /// Replaces the waits that are still going on.
+    pub fn set_open_waits(&mut self, waits: Vec<Wait>) {
+        self.open_waits = waits;
+    }
+
+    /// Every module and frame so far, in the order of their IDs.
+    pub fn modules_and_frames(&self) -> (Vec<Module>, Vec<Frame>) {
+        (self.modules.entries.iter().cloned().collect(), self.frames.entries.iter().cloned().collect())
+    }
+
+    /// Writes all that is buffered, with the totals since the last flush.
+    pub fn flush(&mut self, totals: Totals) -> io::Result<()> {
+        self.write_events(Some(totals))?;
+        self.out.flush()
+    }
+
+    /// Ends the recording. Call [`Writer::flush`] first.
+    pub fn finish(mut self, names: Names) -> io::Result<W> {
+        self.write_tables(None)?;
+        write_names(&mut self.out, names)?;
+        self.write_tables(Some(Totals { finished: true, ..Totals::default() }))?;
+        self.out.flush()?;
+        Ok(self.out)
+    }
+
+    fn write_events_if_full(&mut self) -> io::Result<()> {
+        if self.samples.len() + self.waits.len() >= CHUNK_ROWS {
+            // One of them may have ended among these rows, and would count twice after a crash.
+            self.open_waits.clear();
+            self.write_events(None)
+        } else if self.stacks.unwritten() + self.frames.unwritten() >= CHUNK_ROWS {
+            self.write_tables(None)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn write_tables(&mut self, totals: Option<Totals>) -> io::Result<()> {
+        let first_stack = self.stacks.written as u32 + StackId::ROOTS;
+        let (stack_parents, stack_frames) = (first_stack..)
+            .zip(self.stacks.take_unwritten())
+            .map(|(id, (parent, frame))| (id - parent.0, frame.0))
+            .unzip();
+        let tables = Tables {
+            modules: self.modules.take_unwritten(),
+            frames: self.frames.take_unwritten(),
+            stack_parents,
+            stack_frames,
+            processes: self.processes.take_unwritten(),
+            threads: self.threads.take_unwritten(),
+            causes: self.causes.take_unwritten(),
+            exits: std::mem::take(&mut self.exits),
+            names: None,
+            totals,
+        };
+        if tables == Tables::default() {
+            return Ok(());
+        }
+        chunk::write(&mut self.out, chunk::TABLES, (0, 0), &tables)
+    }
+
+    fn write_events(&mut self, totals: Option<Totals>) -> io::Result<()> {
+        self.write_tables(totals)?;
+        let waits = self.waits.iter().chain(&self.open_waits).map(|wait| (wait.start, wait.end));
+        let spans = self.samples.iter().map(|sample| (sample.time, sample.time)).chain(waits);
+        let range = spans.reduce(|all, span| (all.0.min(span.0), all.1.max(span.1)));
+        let events = Events {
+            samples: Some(Columns::of_samples(&self.samples)),
+            waits: Some(Columns::of_waits(&self.waits)),
+            open_waits: Some(Columns::of_waits(&self.open_waits)),
+        };
+        self.samples.clear();
+        self.waits.clear();
+        chunk::write(&mut self.out, chunk::EVENTS, range.unwrap_or_default(), &events)
+    }
+}
+
+/// Appends names to a recording, in as many chunks as they need.
+pub fn write_names(out: &mut impl Write, names: Names) -> io::Result<()> {
+    // Template names run to kilobytes, so these chunks hold fewer entries than the others.
+    const FRAMES: usize = 1 << 13;
+    let mut write =
+        |names: Names| chunk::write(out, chunk::TABLES, (0, 0), &Tables { names: Some(names), ..Tables::default() });
+    for frames in names.frames.chunks(FRAMES) {
+        let mut used = IndexSet::<u32, FxBuildHasher>::from_iter([0]);
+        let mut frames = frames.to_vec();
+        for location in frames.iter_mut().flat_map(|frame| &mut frame.locations) {
+            location.function = used.insert_full(location.function).0 as u32;
+            location.file = used.insert_full(location.file).0 as u32;
+        }
+        let strings = used.iter().map(|&index| names.strings.get(index as usize).cloned().unwrap_or_default());
+        write(Names { strings: strings.collect(), frames, modules: Vec::new() })?;
+    }
+    write(Names { modules: names.modules, ..Names::default() })
+}

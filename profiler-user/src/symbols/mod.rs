@@ -1,0 +1,1 @@
+//! Names for frames: functions, source lines and inline chains.

@@ -1,0 +1,3 @@
+//! The operating system: perf events, /proc, privileges, and files that others control.
+
+pub mod files;

@@ -1,0 +1,1 @@
+//! Text and HTML views. Each gets a result and a `Write`.

@@ -1,0 +1,1 @@
+//! Continuous profiling and the live view.

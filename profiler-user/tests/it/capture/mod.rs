@@ -1,0 +1,1 @@
+//! Stacks, targets and the life of a recording.

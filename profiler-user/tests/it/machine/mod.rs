@@ -1,0 +1,1 @@
+//! Events, privileges and what the machine allows.

@@ -1,0 +1,1 @@
+//! Symbols, lines, debug files and runtimes.

@@ -1,0 +1,1 @@
+//! The flame page, the source view and diff.

@@ -1,0 +1,57 @@
+//! Where a test runs, and what it needs there.
+
+use std::env;
+use std::path::Path;
+
+pub struct Case {
+    pub name: &'static str,
+    pub place: Place,
+    pub needs: &'static [Need],
+    pub run: fn(),
+}
+
+inventory::collect!(Case);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Place {
+    /// Too slow under emulation, or the same on every kernel.
+    Host,
+    /// It profiles the whole system or changes the machine.
+    Guest,
+    Both,
+}
+
+pub enum Need {
+    Root,
+    /// A program on the PATH.
+    Tool(&'static str),
+    /// A path, and the Debian package that has it.
+    Installed(&'static str, &'static str),
+    /// At least this many CPUs.
+    Cpus(usize),
+    /// Anything else: says what is missing, if it is.
+    Check(fn() -> Option<String>),
+}
+
+pub fn in_guest() -> bool {
+    env::var_os("SPENT_TEST_PLACE").is_some_and(|place| place == "guest")
+}
+
+impl Need {
+    pub fn missing(&self) -> Option<String> {
+        let (present, reason) = match *self {
+            Need::Root => (rustix::process::geteuid().is_root(), "it needs root: cargo xtask test".to_owned()),
+            Need::Tool(name) => (
+                env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join(name).exists()),
+                format!("{name} is not installed"),
+            ),
+            Need::Installed(path, package) => (Path::new(path).exists(), format!("{package} is not installed")),
+            Need::Cpus(count) => (
+                std::thread::available_parallelism().is_ok_and(|cpus| cpus.get() >= count),
+                format!("it needs {count} CPUs"),
+            ),
+            Need::Check(check) => return check(),
+        };
+        (!present).then_some(reason)
+    }
+}

@@ -1,0 +1,27 @@
+//! What the tests share: declaring a test, building a workload, running `spent`, reading its output.
+
+mod case;
+mod profile;
+mod run;
+mod workload;
+
+pub use case::Need::*;
+pub use case::{Case, Place, in_guest};
+pub use profile::{Profile, Row, assert_near};
+pub use run::{Ran, Running, Scratch, run, wait_until};
+pub use workload::{c, compile, workload_source};
+
+/// Registers the test function that follows, with its [`Place`] and its [`Need`]s:
+/// `case!(the_behaviour, Both, Root, Tool("cc"));`
+macro_rules! case {
+    ($name:ident, $place:ident $(, $need:expr)* $(,)?) => {
+        inventory::submit! {
+            $crate::support::Case {
+                name: concat!(module_path!(), "::", stringify!($name)),
+                place: $crate::support::Place::$place,
+                needs: &[$($need),*],
+                run: $name,
+            }
+        }
+    };
+}

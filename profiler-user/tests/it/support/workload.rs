@@ -1,0 +1,34 @@
+//! Builds the programs in tests/workloads, once for each set of flags.
+
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::run;
+
+pub fn workload_source(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/workloads").join(name)
+}
+
+/// Builds `NAME.c` as distributions do, with no frame pointers, but with debug data.
+pub fn c(name: &str, flags: &[&str]) -> String {
+    compile("cc", &format!("{name}.c"), &[&["-O2", "-g", "-fomit-frame-pointer", "-pthread"], flags].concat())
+}
+
+/// Returns the program's path, which ends in the source's stem. The guests find it already built.
+pub fn compile(compiler: &str, source: &str, flags: &[&str]) -> String {
+    let source = workload_source(source);
+    let mut hasher = DefaultHasher::new();
+    (compiler, flags, &source, fs::read(&source).unwrap(), fs::read(workload_source("spin.h")).unwrap())
+        .hash(&mut hasher);
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("workload-{:016x}", hasher.finish()));
+    let program = folder.join(source.file_stem().unwrap());
+    if !program.exists() {
+        fs::create_dir_all(&folder).unwrap();
+        let partial = folder.join("partial");
+        run(Command::new(compiler).arg(&source).args(flags).arg("-o").arg(&partial)).succeeded();
+        fs::rename(partial, &program).unwrap();
+    }
+    program.into_os_string().into_string().unwrap()
+}

@@ -1,0 +1,1 @@
+//! The ledger, waits, wakers and system calls.
