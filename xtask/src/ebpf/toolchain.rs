@@ -1,0 +1,109 @@
+//! What stable Rust lacks to build for BPF: the source of `core`, and a linker with rustc's own LLVM.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::shell::{Run, as_root, cache_dir, cargo, find_program, home, target_dir, workspace};
+
+const LINKER_VERSION: &str = "0.13.0";
+const LIBRARY: &str = "lib/rustlib/src/rust/library";
+
+/// `cargo SUBCOMMAND` for all of the eBPF binaries.
+pub fn cargo_for_bpf(subcommand: &str) -> Result<Command> {
+    let library = rust_source()?;
+    let mut flags = Vec::from(
+        [r#"--cfg=bpf_target_arch="x86_64""#, "-Cdebuginfo=2", "-Clink-arg=--btf", "-Ctarget-cpu=v3"].map(String::from),
+    );
+    let mut remap = |from: &Path, to| flags.push(format!("--remap-path-prefix={}={to}", from.display()));
+    remap(workspace(), ".");
+    remap(&target_dir(), "/target");
+    remap(&library, "/rust");
+    let cargo_home = env::var_os("CARGO_HOME").map_or_else(|| home().join(".cargo"), PathBuf::from);
+    for registry in fs::read_dir(cargo_home.join("registry/src")).into_iter().flatten() {
+        remap(&registry?.path(), "/crates");
+    }
+
+    let mut command = cargo();
+    command
+        .args([subcommand, "--package=spent-ebpf", "--bins", "--features=programs", "--profile=ebpf"])
+        .args(["--target=bpfel-unknown-none", "-Zbuild-std=core", "--target-dir"])
+        .arg(target_dir().join("bpf"))
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", library)
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+    Ok(command)
+}
+
+/// A line of `rustc -vV`.
+fn rustc_fact(name: &str) -> Result<String> {
+    let facts = Command::new("rustc").arg("-vV").read()?;
+    let value = facts.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
+    value.map(str::to_owned).with_context(|| format!("`rustc -vV` does not give its {name}"))
+}
+
+fn rust_source() -> Result<PathBuf> {
+    let from_rustup = Path::new(&Command::new("rustc").arg("--print=sysroot").read()?).join(LIBRARY);
+    if from_rustup.exists() {
+        return Ok(from_rustup);
+    }
+    let release = rustc_fact("release")?;
+    let prefix = cache_dir().join("rust-src");
+    let mut installed = fs::read_dir(prefix.join("conda-meta")).into_iter().flatten().flatten();
+    if installed.any(|package| package.file_name().to_string_lossy().starts_with(&format!("rust-src-{release}-"))) {
+        return Ok(prefix.join(LIBRARY));
+    }
+    if Command::new("rustup").args(["component", "add", "rust-src"]).stderr(Stdio::null()).run().is_ok() {
+        return Ok(from_rustup);
+    }
+    Command::new("micromamba")
+        .args(["create", "--yes", "--quiet", "--no-deps", "--channel=conda-forge", "--prefix"])
+        .arg(&prefix)
+        .arg(format!("rust-src={release}"))
+        .run()
+        .context("cannot install the source of Rust's library; run `rustup component add rust-src`")?;
+    Ok(prefix.join(LIBRARY))
+}
+
+pub struct Tools {
+    pub linker: PathBuf,
+    pub objcopy: PathBuf,
+}
+
+pub fn linker_and_objcopy() -> Result<Tools> {
+    let version = rustc_fact("LLVM version")?;
+    let major = version.split('.').next().unwrap_or_default();
+    let llvm = llvm_prefix(major)?;
+    let root = cache_dir().join("bpf-linker");
+    let linker = root.join("bin/bpf-linker");
+    let feature = format!("llvm-{major}");
+    let receipt = fs::read_to_string(root.join(".crates2.json")).unwrap_or_default();
+    if !(linker.exists() && receipt.contains(LINKER_VERSION) && receipt.contains(&feature)) {
+        cargo()
+            .args(["install", "bpf-linker", "--locked", "--force", "--no-default-features"])
+            .args(["--version", LINKER_VERSION, "--features", &feature, "--root"])
+            .arg(root)
+            .env("LLVM_PREFIX", &llvm)
+            .env_remove("CARGO_TARGET_DIR")
+            .run()?;
+    }
+    Ok(Tools { linker, objcopy: llvm.join("bin/llvm-objcopy") })
+}
+
+fn llvm_prefix(major: &str) -> Result<PathBuf> {
+    if let Some(prefix) = env::var_os("LLVM_PREFIX") {
+        return Ok(prefix.into());
+    }
+    let config = format!("llvm-config-{major}");
+    if find_program(&config).is_none() {
+        ensure!(
+            find_program("apt-get").is_some(),
+            "the eBPF linker needs LLVM {major} with its development files; install it and set LLVM_PREFIX"
+        );
+        as_root("apt-get").arg("update").run()?;
+        as_root("apt-get").args(["install", "--yes", "--no-install-recommends", &format!("llvm-{major}-dev")]).run()?;
+    }
+    Ok(Command::new(config).arg("--prefix").read()?.into())
+}
