@@ -64,6 +64,7 @@ mod flame;
 mod info;
 mod input;
 mod naming;
+mod parse;
 mod record;
 mod report;
 mod select;
