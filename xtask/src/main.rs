@@ -1,18 +1,32 @@
 //! The project's chores, run as `cargo xtask COMMAND`.
 
 mod ebpf;
+mod example;
 mod shell;
+mod tally;
+mod test;
+mod vm;
+
+use std::process::ExitCode;
 
 use clap::Parser;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Build spent, and profile a bundled example
+    Run,
+    Test(test::Args),
+    Vm(vm::Args),
     BuildEbpf(ebpf::Args),
 }
 
-fn main() -> anyhow::Result<()> {
+fn main() -> anyhow::Result<ExitCode> {
     match Task::parse() {
-        Task::BuildEbpf(args) => ebpf::run(args),
+        Task::Run => example::run()?,
+        Task::Test(args) => return test::run(args),
+        Task::Vm(args) => return vm::run(args),
+        Task::BuildEbpf(args) => ebpf::run(args)?,
     }
+    Ok(ExitCode::SUCCESS)
 }

@@ -93,3 +93,14 @@ pub fn executables(build: &mut Command) -> Result<Vec<(String, PathBuf)>> {
     };
     Ok(messages.lines().filter_map(executable).collect())
 }
+
+/// Runs a cargo build, and returns the executable of one target.
+pub fn executable(build: &mut Command, target: &str) -> Result<PathBuf> {
+    let found = executables(build)?.into_iter().find(|(name, _)| name == target);
+    Ok(found.with_context(|| format!("cargo built no {target}"))?.1)
+}
+
+/// Builds the integration tests, and with them `spent`.
+pub fn integration_tests() -> Result<PathBuf> {
+    executable(cargo().args(["test", "--no-run", "--test=it"]), "it")
+}

@@ -1,0 +1,69 @@
+//! Adds up the results of several test binaries.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Command, ExitCode, Stdio};
+
+use anyhow::{Context, Result};
+
+#[derive(Default)]
+pub struct Tally {
+    passed: usize,
+    failed: usize,
+    /// Each with its place and its reason.
+    skipped: Vec<String>,
+    failures: Vec<String>,
+}
+
+impl Tally {
+    /// Runs tests that print as libtest does, and passes their output on.
+    pub fn run(&mut self, place: &str, tests: &mut Command) -> Result<()> {
+        println!("\n== {place}");
+        let mut child = tests.stdout(Stdio::piped()).spawn().with_context(|| format!("cannot run {tests:?}"))?;
+        let (failed_before, mut concluded) = (self.failed, false);
+        for line in BufReader::new(child.stdout.take().expect("it was piped")).split(b'\n') {
+            let line = String::from_utf8_lossy(&line?).into_owned();
+            println!("{line}");
+            concluded |= line.starts_with("test result: ");
+            self.read(place, &line);
+        }
+        let status = child.wait()?;
+        if self.failed == failed_before && !(status.success() && concluded) {
+            self.fail(format!("{place}: the tests did not finish ({status})"));
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, place: &str, line: &str) {
+        if let Some(counts) = line.strip_prefix("test result: ") {
+            let count =
+                |word| counts.split(';').find_map(|part| part.strip_suffix(word)?.rsplit(' ').next()?.parse().ok());
+            self.passed += count(" passed").unwrap_or(0);
+            self.failed += count(" failed").unwrap_or(0);
+        } else if let Some((name, outcome)) = line.strip_prefix("test ").and_then(|line| line.split_once(" ... ")) {
+            if let Some(reason) = outcome.strip_prefix("ignored") {
+                self.skip(place, name.trim(), reason.trim_start_matches([',', ' ']));
+            } else if outcome.ends_with("FAILED") {
+                self.failures.push(format!("{place}: {}", name.trim()));
+            }
+        }
+    }
+
+    pub fn skip(&mut self, place: &str, name: &str, reason: &str) {
+        self.skipped.push(format!("{place}: {name}: {reason}"));
+    }
+
+    pub fn fail(&mut self, what: String) {
+        self.failed += 1;
+        self.failures.push(what);
+    }
+
+    pub fn conclude(self) -> ExitCode {
+        for (title, lines) in [("Skipped", &self.skipped), ("Failed", &self.failures)] {
+            if !lines.is_empty() {
+                println!("\n{title}:\n  {}", lines.join("\n  "));
+            }
+        }
+        println!("\n{} passed, {} failed, {} skipped", self.passed, self.failed, self.skipped.len());
+        if self.failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    }
+}

@@ -1,0 +1,116 @@
+//! Debian's kernel packages, cut down to an image and an initramfs that mounts the host's files.
+
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use sha2::{Digest, Sha256};
+use walkdir::WalkDir;
+
+use crate::shell::{Run, cache_dir, find_program};
+
+pub const IMAGE: &str = "vmlinuz";
+pub const INITRAMFS: &str = "initramfs";
+const INIT: &str = include_str!("init.sh");
+const MODULES: [&str; 4] = ["virtio_pci", "9pnet_virtio", "9p", "overlay"];
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Series {
+    #[value(name = "6.1")]
+    Linux6_1,
+    #[value(name = "6.12")]
+    Linux6_12,
+}
+
+impl std::fmt::Display for Series {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "Linux {} guest", self.version())
+    }
+}
+
+impl Series {
+    pub const ALL: [Self; 2] = [Self::Linux6_1, Self::Linux6_12];
+
+    fn version(self) -> &'static str {
+        match self {
+            Self::Linux6_1 => "6.1",
+            Self::Linux6_12 => "6.12",
+        }
+    }
+
+    /// The newest package of the series that apt knows.
+    pub fn package(self) -> Result<String> {
+        let (version, metapackages) = (self.version(), ["linux-image-amd64", "linux-image-6.12-amd64"]);
+        let listing = Command::new("apt-cache").arg("depends").args(metapackages).output();
+        let listing = listing.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default();
+        let package = listing.split_whitespace().find(|word| word.starts_with(&format!("linux-image-{version}.")));
+        let package = package
+            .with_context(|| format!("apt offers no Linux {version} (it takes Debian 12 and `apt-get update`)"))?;
+        Ok(package.to_owned())
+    }
+
+    /// Returns a folder with [`IMAGE`] and [`INITRAMFS`].
+    pub fn fetch(self) -> Result<PathBuf> {
+        let (package, kernels) = (self.package()?, cache_dir().join("kernels"));
+        let recipe = Sha256::digest(INIT.to_owned() + &MODULES.concat());
+        let boot = kernels.join(format!("{package}-{}", hex::encode(&recipe[..4])));
+        if boot.exists() {
+            return Ok(boot);
+        }
+        eprintln!("Fetching {package}");
+        fs::create_dir_all(&kernels)?;
+        let work = tempfile::tempdir_in(&kernels)?;
+        let [unpacked, result] = ["unpacked", "result"].map(|name| work.path().join(name));
+        Command::new("apt-get").args(["download", "-qq", &package]).current_dir(&work).run()?;
+        let archive = find_file(work.path(), &format!("{package}_")).context("apt-get downloaded nothing")?;
+        Command::new("dpkg-deb").arg("--extract").arg(archive).arg(&unpacked).run()?;
+
+        fs::create_dir(&result)?;
+        fs::rename(find_file(&unpacked, "vmlinuz-").context("the package has no kernel")?, result.join(IMAGE))?;
+        pack_initramfs(&unpacked, &work.path().join("root"), File::create(result.join(INITRAMFS))?)?;
+        // Another run may have got there first.
+        fs::rename(result, &boot).or_else(|error| if boot.exists() { Ok(()) } else { Err(error) })?;
+        Ok(boot)
+    }
+}
+
+fn find_file(folder: &Path, prefix: &str) -> Option<PathBuf> {
+    let mut entries = WalkDir::new(folder).into_iter().flatten();
+    Some(entries.find(|entry| entry.file_name().to_string_lossy().starts_with(prefix))?.into_path())
+}
+
+fn pack_initramfs(unpacked: &Path, root: &Path, archive: File) -> Result<()> {
+    let busybox = find_program("busybox").context("busybox-static is not installed")?;
+    let is_dynamic = Command::new("ldd").arg(&busybox).output()?.status.success();
+    ensure!(!is_dynamic, "the guests need a static busybox; install busybox-static");
+    fs::create_dir_all(root.join("modules"))?;
+    fs::copy(&busybox, root.join("busybox"))?;
+    fs::write(root.join("init"), INIT)?;
+    fs::set_permissions(root.join("init"), fs::Permissions::from_mode(0o755))?;
+
+    let mut modules = Vec::new();
+    MODULES.iter().try_for_each(|name| add_module(name, unpacked, &mut modules))?;
+    for (position, (name, bytes)) in modules.iter().enumerate() {
+        fs::write(root.join(format!("modules/{position:02}-{name}.ko")), bytes)?;
+    }
+    Command::new("sh").args(["-c", "find . | busybox cpio -o -H newc"]).current_dir(root).stdout(archive).run()
+}
+
+/// Adds a module after those that it depends on. One that has no file is built into the kernel.
+fn add_module(name: &str, unpacked: &Path, modules: &mut Vec<(String, Vec<u8>)>) -> Result<()> {
+    let Some(file) = find_file(unpacked, &format!("{name}.ko")) else { return Ok(()) };
+    if modules.iter().any(|(added, _)| added == name) {
+        return Ok(());
+    }
+    let bytes = match file.extension() {
+        Some(extension) if extension == "xz" => Command::new("busybox").arg("xzcat").arg(file).output()?.stdout,
+        _ => fs::read(file)?,
+    };
+    let dependencies = bytes.split(|byte| *byte == 0).find_map(|text| text.strip_prefix(b"depends="));
+    let dependencies = str::from_utf8(dependencies.with_context(|| format!("cannot read the module {name}"))?)?;
+    dependencies.split_terminator(',').try_for_each(|dependency| add_module(dependency, unpacked, modules))?;
+    modules.push((name.to_owned(), bytes));
+    Ok(())
+}

@@ -1,0 +1,139 @@
+//! Throw-away QEMU guests on Debian's kernels, for tests that depend on the kernel or change the machine.
+//!
+//! A guest has no disk image and no network. Its root is this machine's, shared read-only under an
+//! overlay in memory, so it runs the binaries that were just built.
+
+mod kernel;
+
+use std::path::Path;
+use std::process::{Command, ExitCode, Stdio};
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail};
+use tempfile::TempDir;
+
+use crate::shell::{Run, find_program, home, integration_tests, target_dir, workspace};
+use crate::tally::Tally;
+pub use kernel::Series;
+
+const QEMU: &str = "qemu-system-x86_64";
+/// With three, a test can take the middle one offline and still have two.
+const CPUS: &str = "3";
+const TIME_LIMIT: &str = "30m";
+
+/// Run the integration tests in QEMU guests
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run only the tests whose names contain this
+    filter: Option<String>,
+    /// Boot this kernel alone
+    #[arg(long)]
+    kernel: Option<Series>,
+    /// Run a shell command as root instead of the tests; the files that it writes are lost
+    #[arg(long, value_name = "COMMAND", conflicts_with = "filter")]
+    run: Option<String>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let kernels = args.kernel.map_or(Series::ALL.to_vec(), |series| vec![series]);
+    if let Some(reason) = kernels.iter().find_map(|series| obstacle(*series)) {
+        bail!("cannot start a guest: {reason}");
+    }
+    if let Some(command) = args.run {
+        let mut worst = 0;
+        for series in kernels {
+            let guest = Guest::new(&env::current_dir()?, &command)?;
+            guest.qemu(series)?.run()?;
+            worst = worst.max(guest.status()?);
+        }
+        return Ok(worst.into());
+    }
+    let (tests, mut tally) = (integration_tests()?, Tally::default());
+    for series in kernels {
+        run_tests(series, &tests, args.filter.as_deref(), &mut tally)?;
+    }
+    Ok(tally.conclude())
+}
+
+/// Why this machine cannot boot the guest, if it cannot.
+pub fn obstacle(series: Series) -> Option<String> {
+    let packages = [(QEMU, "qemu-system-x86"), ("busybox", "busybox-static")];
+    let missing = packages.into_iter().find(|(program, _)| find_program(program).is_none());
+    missing
+        .map(|(_, package)| format!("{package} is not installed"))
+        .or_else(|| Some(series.package().err()?.to_string()))
+}
+
+pub fn run_tests(series: Series, tests: &Path, filter: Option<&str>, tally: &mut Tally) -> Result<()> {
+    let no_skip = if env::var_os("SPENT_TEST_NO_SKIP").is_some() { "SPENT_TEST_NO_SKIP=1" } else { "" };
+    let workloads = target_dir().join("tmp");
+    // Compiling under emulation is slow, so the workloads that a guest had to build are kept for the next.
+    let script = format!(
+        "{no_skip} SPENT_TEST_PLACE=guest {} --color=never {}
+        cd {} && for built in workload-*; do [ -e \"/.guest/host$PWD/$built\" ] || cp -r \"$built\" /.guest/job/built/; done",
+        quoted(tests.display()),
+        filter.map(quoted).unwrap_or_default(),
+        quoted(workloads.display()),
+    );
+    let guest = Guest::new(&workspace().join("profiler-user"), &format!("shopt -s nullglob\n{script}"))?;
+    let built = guest.job.path().join("built");
+    fs::create_dir(&built)?;
+    tally.run(&series.to_string(), &mut guest.qemu(series)?)?;
+    match guest.status() {
+        Ok(_) => Command::new("cp").arg("-R").arg(built.join(".")).arg(workloads).run()?,
+        Err(error) => tally.fail(format!("{series}: {error:#}")),
+    }
+    Ok(())
+}
+
+fn quoted(word: impl ToString) -> String {
+    format!("'{}'", word.to_string().replace('\'', r"'\''"))
+}
+
+struct Guest {
+    /// The one folder that the guest can write to, as /.guest/job.
+    job: TempDir,
+}
+
+impl Guest {
+    fn new(folder: &Path, script: &str) -> Result<Self> {
+        let job = tempfile::tempdir()?;
+        let path = format!("{}:/usr/sbin:/sbin", env::var("PATH")?);
+        let [path, home, folder] = [quoted(path), quoted(home().display()), quoted(folder.display())];
+        fs::write(job.path().join("script"), format!("export PATH={path} HOME={home}\ncd {folder}\n{script}\n"))?;
+        Ok(Self { job })
+    }
+
+    /// The script's output comes out on the second serial port, which is this command's standard output.
+    fn qemu(&self, series: Series) -> Result<Command> {
+        let boot = series.fetch()?;
+        let job = self.job.path().display().to_string().replace(',', ",,");
+        let mut qemu = Command::new("timeout");
+        qemu.args(["--foreground", TIME_LIMIT, QEMU, "-nodefaults", "-no-reboot", "-display", "none"])
+            .args(["-accel", "tcg,thread=multi", "-cpu", "max", "-smp", CPUS, "-m", "4G"])
+            .args(["-serial", &format!("file:{job}/console"), "-serial", "stdio"])
+            .args(["-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"])
+            .args(["-virtfs", &format!("local,path={job},mount_tag=job,security_model=none")])
+            .args(["-append", "console=ttyS0 quiet panic=-1 oops=panic mitigations=off cryptomgr.notests"])
+            .arg("-kernel")
+            .arg(boot.join(kernel::IMAGE))
+            .arg("-initrd")
+            .arg(boot.join(kernel::INITRAMFS))
+            .stdin(Stdio::null());
+        Ok(qemu)
+    }
+
+    /// The script's exit status, or else the kernel's last words.
+    fn status(&self) -> Result<u8> {
+        let read =
+            |name| String::from_utf8_lossy(&fs::read(self.job.path().join(name)).unwrap_or_default()).into_owned();
+        read("status").trim().parse().ok().with_context(|| {
+            let console = read("console");
+            let lines: Vec<_> = console.lines().collect();
+            format!(
+                "the guest stopped early; its console ends:\n{}",
+                lines[lines.len().saturating_sub(60)..].join("\n")
+            )
+        })
+    }
+}
