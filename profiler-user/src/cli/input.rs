@@ -1,1 +1,157 @@
-//! Opens the recordings that a view was given.
+//! Opens the recordings that a view was given, and the place where its output goes.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustc_hash::FxHashSet;
+
+use crate::profile::{Recordings, Source};
+use crate::query::{self, Select, Selection, Split};
+use crate::view::quality;
+use crate::view::text::safe;
+
+const DEFAULT_FILE: &str = "profile.spent";
+
+#[derive(Clone, Default, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct Input {
+    /// Recordings, or folders of them, to merge; - is standard input [default: profile.spent]
+    #[arg(value_name = "FILE", help_heading = None::<&str>)]
+    files: Vec<PathBuf>,
+    /// The same as FILE
+    #[arg(short, long, value_name = "FILE", help_heading = None::<&str>)]
+    input: Vec<PathBuf>,
+}
+
+impl Input {
+    /// As they were typed; empty when the default applies.
+    pub fn given(&self) -> Vec<PathBuf> {
+        [&self.files[..], &self.input].concat()
+    }
+
+    pub fn open(&self) -> Result<Recordings> {
+        open(&self.given())
+    }
+
+    /// Opens the recordings and runs [`load`].
+    pub fn load(&self, select: &Select, split: Split) -> Result<Selection> {
+        load(&self.open()?, select, split)
+    }
+}
+
+/// Runs a query, and says on standard error if a recording was cut short or nothing matches.
+pub fn load(recordings: &Recordings, select: &Select, split: Split) -> Result<Selection> {
+    let selection = query::run(recordings, select, split)?;
+    let notes = quality::unfinished(&selection).into_iter().chain(selection.notes.iter().cloned());
+    notes.chain(quality::why_empty(&selection)).for_each(|note| warn(&note));
+    Ok(selection)
+}
+
+pub fn warn(note: &str) {
+    let _ = writeln!(io::stderr(), "spent: {}", safe(note));
+}
+
+/// Reads the headers of these files, and of the recordings in these folders. No path at all means the default file.
+pub fn open(paths: &[PathBuf]) -> Result<Recordings> {
+    if paths.is_empty() {
+        let remedy = "make one with `sudo spent record -- COMMAND`, or name a recording";
+        ensure!(Path::new(DEFAULT_FILE).exists(), "there is no {DEFAULT_FILE} here; {remedy}");
+        return open(&[DEFAULT_FILE.into()]);
+    }
+    let mut found = Found::default();
+    for path in paths {
+        if path == Path::new("-") {
+            found.add_stream("standard input", io::stdin())?;
+        } else if path.is_dir() {
+            let before = found.offered;
+            found.add_folder(path)?;
+            ensure!(found.offered > before, "{} holds no recording (*.spent)", path.display());
+        } else {
+            found.add_file(path)?;
+        }
+    }
+    Recordings::new(found.sources)
+}
+
+#[derive(Default)]
+struct Found {
+    sources: Vec<Source>,
+    /// Devices and inodes, so that a file that is named twice counts once.
+    seen: FxHashSet<(u64, u64)>,
+    offered: usize,
+}
+
+impl Found {
+    fn add_stream(&mut self, label: &str, mut stream: impl Read) -> Result<()> {
+        let mut bytes = Vec::new();
+        // Checking the start first refuses an endless stream of something else.
+        stream.by_ref().take(4 << 20).read_to_end(&mut bytes).with_context(|| format!("cannot read {label}"))?;
+        Source::memory(label, bytes.as_slice())?;
+        stream.read_to_end(&mut bytes).with_context(|| format!("cannot read {label}"))?;
+        self.sources.push(Source::memory(label, bytes)?);
+        Ok(())
+    }
+
+    fn add_file(&mut self, path: &Path) -> Result<()> {
+        let label = path.display().to_string();
+        let file = match File::open(path) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                bail!("cannot read {label}: permission denied; a recording is private to its owner, so use sudo or chown")
+            }
+            opened => opened.with_context(|| format!("cannot read {label}"))?,
+        };
+        let status = file.metadata()?;
+        if !status.is_file() {
+            return self.add_stream(&label, file);
+        }
+        self.offered += 1;
+        if self.seen.insert((status.dev(), status.ino())) {
+            self.sources.push(Source::file(path)?);
+        }
+        Ok(())
+    }
+
+    /// Takes subfolders too, such as one for each host.
+    fn add_folder(&mut self, folder: &Path) -> Result<()> {
+        let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let mut entries = entries.with_context(|| format!("cannot list {}", folder.display()))?;
+        entries.sort_by_key(fs::DirEntry::file_name);
+        for entry in entries {
+            let path = entry.path();
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                self.add_folder(&path)?;
+            } else if path.extension().is_some_and(|extension| extension == "spent") && path.is_file() {
+                // One bad window should not hide a night of good ones.
+                self.add_file(&path).unwrap_or_else(|error| warn(&format!("left out: {error:#}")));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Gives `write` a buffered file, or standard output for `-`.
+pub fn write_to(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let finish = |out: &mut dyn Write| write(out).and_then(|()| Ok(out.flush()?));
+    if path == Path::new("-") {
+        return finish(&mut BufWriter::new(io::stdout().lock()));
+    }
+    let is_recording = path.is_file() && Source::file(path).is_ok();
+    ensure!(!is_recording, "{} is a recording, and would be overwritten; give -o another name", path.display());
+    let written = File::create(path).map_err(Into::into).and_then(|file| finish(&mut BufWriter::new(file)));
+    written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Gives `write` standard output, which keeps styles only on a terminal that wants them.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut out = BufWriter::new(anstream::stdout().lock());
+    write(&mut out)?;
+    Ok(out.flush()?)
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    let text = serde_json::to_string_pretty(value)?;
+    Ok(writeln!(io::stdout(), "{text}")?)
+}

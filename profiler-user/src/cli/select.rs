@@ -1,1 +1,121 @@
-//! The SELECT flags.
+//! The SELECT flags that every view shares.
+
+use clap::ValueEnum;
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, civil};
+use regex::Regex;
+
+use super::parse::{IdList, duration, id_list};
+use crate::query::{Moment, Select, States};
+use crate::recording::Mode;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum ModeFlag {
+    User,
+    Kernel,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum StateFlag {
+    Running,
+    Runnable,
+    Blocked,
+    OffCpu,
+    All,
+}
+
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "Selection", about = None, long_about = None)]
+pub struct SelectArgs {
+    /// Drop kernel frames, and charge their time to the user frame that entered the kernel
+    #[arg(long)]
+    no_kernel: bool,
+    /// Keep only the time in this mode; a wait counts as kernel mode
+    #[arg(long)]
+    mode: Option<ModeFlag>,
+    /// Keep only the time in this state; off-cpu is runnable and blocked
+    #[arg(long)]
+    state: Option<StateFlag>,
+    /// Keep only these processes
+    #[arg(short, long, value_name = "PID[,PID]", value_parser = id_list)]
+    pid: Vec<IdList>,
+    /// Keep only these threads
+    #[arg(short, long, value_name = "TID[,TID]", value_parser = id_list)]
+    tid: Vec<IdList>,
+    /// Keep only the threads or processes with this name; may be repeated
+    #[arg(long, value_name = "NAME")]
+    comm: Vec<String>,
+    /// Keep only these CPUs, such as 0-3,8
+    #[arg(short = 'C', long, value_name = "CPU_LIST", value_parser = id_list)]
+    cpu: Vec<IdList>,
+    /// Start at an offset (1m30s), a clock time (14:05, "2026-03-01 14:05") or "10m ago"
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    from: Option<Moment>,
+    /// End at this time, given as for --from
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    to: Option<Moment>,
+    /// Keep only the stacks with a function that matches
+    #[arg(long, value_name = "REGEX")]
+    focus: Option<Regex>,
+    /// Drop the stacks with a function that matches
+    #[arg(long, value_name = "REGEX")]
+    ignore: Option<Regex>,
+}
+
+impl SelectArgs {
+    /// `states` applies when there is no `--state`.
+    pub fn select(&self, states: States) -> Select {
+        let ids = |lists: &[IdList]| lists.iter().flat_map(|list| list.0.iter().copied()).collect();
+        Select {
+            no_kernel: self.no_kernel,
+            mode: self.mode.map_or(Mode::All, |mode| match mode {
+                ModeFlag::User => Mode::User,
+                ModeFlag::Kernel => Mode::Kernel,
+            }),
+            states: self.state.map_or(states, |state| match state {
+                StateFlag::Running => States::Running,
+                StateFlag::Runnable => States::Runnable,
+                StateFlag::Blocked => States::Blocked,
+                StateFlag::OffCpu => States::OffCpu,
+                StateFlag::All => States::All,
+            }),
+            pids: ids(&self.pid),
+            tids: ids(&self.tid),
+            comms: self.comm.clone(),
+            cpus: ids(&self.cpu),
+            from: self.from,
+            to: self.to,
+            focus: self.focus.clone(),
+            ignore: self.ignore.clone(),
+        }
+    }
+}
+
+pub fn moment(text: &str) -> Result<Moment, String> {
+    let text = text.trim();
+    let ago = |length| Timestamp::now().checked_sub(length).ok().map(Moment::Clock);
+    let local = |time| TimeZone::system().to_timestamp(time).ok();
+    let parsed = if text == "now" {
+        Some(Moment::Clock(Timestamp::now()))
+    } else if let Some(length) = text.strip_suffix("ago") {
+        duration(length.trim_end()).ok().and_then(ago)
+    } else if text.get(4..5) == Some("-") {
+        text.parse().ok().or_else(|| text.parse::<civil::DateTime>().ok().and_then(local)).map(Moment::Clock)
+    } else if let Some((hours, _)) = text.split_once(':') {
+        // A time of day would parse with its zone ignored.
+        let padded = format!("{}{text}", if hours.len() == 1 { "0" } else { "" });
+        padded.parse().ok().filter(|_| !text.contains(['+', '-', '['])).map(Moment::TimeOfDay)
+    } else if text.trim_end_matches(char::is_alphabetic).parse() == Ok(0.0) {
+        Some(Moment::Offset(0))
+    } else {
+        duration(text).ok().and_then(|offset| offset.as_nanos().try_into().ok()).map(Moment::Offset)
+    };
+    parsed.ok_or_else(|| r#"give an offset (30, 1m30s), a clock time (14:05, "2026-03-01 14:05") or "10m ago""#.to_owned())
+}
+
+/// `FROM..TO`, where either end may be left out.
+pub fn moment_range(text: &str) -> Result<(Option<Moment>, Option<Moment>), String> {
+    let (from, to) = text.split_once("..").ok_or("give FROM..TO, such as 10s..20s or 14:00..14:05")?;
+    let end = |text: &str| (!text.trim().is_empty()).then(|| moment(text)).transpose();
+    Ok((end(from)?, end(to)?))
+}

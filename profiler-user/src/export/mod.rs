@@ -1,1 +1,4 @@
-//! Foreign formats, one file each.
+//! Other tools' formats, one file each. Each has the `SPLIT` that its query needs, and a `write`.
+
+pub mod folded;
+pub mod jsonl;

@@ -1,1 +1,16 @@
-//! Selects and sums samples as they stream from recordings.
+//! Selects and sums events as they stream from recordings, so memory follows the distinct stacks.
+//!
+//! [`run`] gives a [`Selection`]; the other modules group it, and views only lay out the result.
+
+mod clock;
+mod quality;
+mod scan;
+mod select;
+mod selection;
+mod time;
+
+pub use quality::Quality;
+pub use scan::{describe, run};
+pub use select::{Select, Split, States, Threads, Time};
+pub use selection::{Amount, Row, Selection, Unit};
+pub use time::Moment;

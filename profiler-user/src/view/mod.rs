@@ -1,1 +1,5 @@
-//! Text and HTML views. Each gets a result and a `Write`.
+//! Lays out the results of queries. A view gets a result and a `Write`; it never filters or prints.
+
+pub mod info;
+pub mod quality;
+pub mod text;

@@ -1,0 +1,243 @@
+//! Translates one recording's IDs into a [`Profile`]'s, each on first use.
+
+use std::ops::Range;
+
+use super::*;
+use crate::recording::{Definitions, FrameName, ModuleKind, Names};
+
+/// A stack of the recording, as the profile has it.
+#[derive(Clone, Copy)]
+pub struct Imported {
+    pub stack: StackId,
+    /// The marks of all its functions, those of dropped kernel frames too.
+    pub marks: u8,
+    dropped_frames: bool,
+}
+
+/// A frame of the recording: a run of `Import::expanded`, one entry for each inlined call.
+#[derive(Clone)]
+struct Site {
+    frames: Range<u32>,
+    marks: u8,
+}
+
+pub struct Import<'a> {
+    pub profile: &'a mut Profile,
+    from: &'a Definitions,
+    host: &'a str,
+    no_kernel: bool,
+    mark: &'a dyn Fn(&str) -> u8,
+    names: Vec<Option<(&'a Names, &'a FrameName)>>,
+    modules: Vec<ModuleId>,
+    sites: Vec<Option<Site>>,
+    expanded: Vec<FrameId>,
+    stacks: Vec<Option<Imported>>,
+    threads: Vec<Option<ThreadId>>,
+    causes: Vec<Option<CauseId>>,
+}
+
+impl<'a> Import<'a> {
+    /// `mark` gives bits for a function's name, by which a query tells the stacks that it wants.
+    pub fn new(
+        profile: &'a mut Profile,
+        from: &'a Definitions,
+        host: &'a str,
+        no_kernel: bool,
+        mark: &'a dyn Fn(&str) -> u8,
+    ) -> Self {
+        let modules: Vec<_> = from.modules.iter().map(|module| profile.add_module(module.clone())).collect();
+        let mut names = vec![None; from.frames.len()];
+        for message in &from.names {
+            for name in &message.frames {
+                names[name.frame as usize] = Some((message, name));
+            }
+            for note in &message.modules {
+                let module = modules[note.module as usize];
+                match note.remedy.as_str() {
+                    "" => profile.remedies.remove(&module),
+                    remedy => profile.remedies.insert(module, remedy.to_owned()),
+                };
+            }
+        }
+        Self {
+            profile,
+            from,
+            host,
+            no_kernel,
+            mark,
+            names,
+            modules,
+            sites: vec![None; from.frames.len()],
+            expanded: Vec::new(),
+            stacks: vec![None; from.stacks.len() + StackId::ROOTS as usize],
+            threads: vec![None; from.threads.len()],
+            causes: vec![None; from.causes.len()],
+        }
+    }
+
+    pub fn process(&mut self, id: ProcessId) -> ProcessId {
+        let process = &self.from.processes[id.index()];
+        let process = Process {
+            host: self.host.to_owned(),
+            pid: process.pid,
+            command: process.command.clone(),
+            argv: process.argv.clone(),
+            cgroup: process.cgroup.clone(),
+        };
+        ProcessId(intern(&mut self.profile.processes, process))
+    }
+
+    pub fn thread(&mut self, id: ThreadId) -> ThreadId {
+        if let Some(known) = self.threads[id.index()] {
+            return known;
+        }
+        let thread = &self.from.threads[id.index()];
+        let thread =
+            Thread { process: self.process(ProcessId(thread.process)), tid: thread.tid, comm: thread.comm.clone() };
+        *self.threads[id.index()].insert(ThreadId(intern(&mut self.profile.threads, thread)))
+    }
+
+    pub fn cause(&mut self, id: CauseId) -> CauseId {
+        if let Some(known) = self.causes[id.index()] {
+            return known;
+        }
+        let cause = &self.from.causes[id.index()];
+        let waker = cause.waker.map(|waker| Waker {
+            kind: waker.kind(),
+            thread: waker.thread.map(|thread| self.thread(ThreadId(thread))),
+            stack: match waker.kind() {
+                WakerKind::Task if waker.stack != 0 => self.stack(StackId(waker.stack)).stack,
+                _ => self.node(StackId(waker.stack)).stack,
+            },
+        });
+        let cause = Cause {
+            state: cause.state(),
+            reason: (cause.state() == State::Blocked).then(|| cause.reason()),
+            syscall: cause.syscall.clone(),
+            object: cause.object.clone(),
+            waker,
+            for_work: cause.for_work,
+        };
+        *self.causes[id.index()].insert(CauseId(intern(&mut self.profile.causes, cause)))
+    }
+
+    /// The result has at least one frame, so that its time always has a row.
+    #[inline]
+    pub fn stack(&mut self, id: StackId) -> Imported {
+        let mut imported = self.stacks[id.0 as usize].unwrap_or_else(|| self.node(id));
+        if imported.stack.node().is_none() {
+            imported.stack = match imported.dropped_frames {
+                true => self.profile.push_stand_in(imported.stack, "[kernel]", FrameKind::Kernel),
+                false => self.profile.push_stand_in(imported.stack, "[no stack]", FrameKind::Marker),
+            };
+        }
+        imported
+    }
+
+    fn node(&mut self, id: StackId) -> Imported {
+        let mut pending = Vec::new();
+        let mut at = id;
+        let mut imported = loop {
+            match (self.stacks[at.0 as usize], at.node()) {
+                (Some(known), _) => break known,
+                (None, None) => break self.root(at),
+                (None, Some(node)) => {
+                    let (callers, frame) = self.from.stacks[node];
+                    pending.push((at, frame));
+                    at = callers;
+                }
+            }
+        };
+        for (at, frame) in pending.into_iter().rev() {
+            let site = self.site(frame);
+            imported.marks |= site.marks;
+            for &frame in &self.expanded[site.frames.start as usize..site.frames.end as usize] {
+                if self.no_kernel && self.profile[frame].kind == FrameKind::Kernel {
+                    imported.dropped_frames = true;
+                } else {
+                    imported.stack = self.profile.push_frame(imported.stack, frame);
+                }
+            }
+            self.stacks[at.0 as usize] = Some(imported);
+        }
+        imported
+    }
+
+    fn root(&mut self, root: StackId) -> Imported {
+        const TRUNCATED: &str = "[truncated]";
+        let (stack, marks) = match root.cut() {
+            Some(_) => (self.profile.push_stand_in(root, TRUNCATED, FrameKind::Marker), (self.mark)(TRUNCATED)),
+            None => (root, 0),
+        };
+        *self.stacks[root.0 as usize].insert(Imported { stack, marks, dropped_frames: false })
+    }
+
+    fn site(&mut self, id: FrameId) -> Site {
+        if let Some(known) = &self.sites[id.index()] {
+            return known.clone();
+        }
+        let recorded = &self.from.frames[id.index()];
+        let module = self.modules[recorded.module as usize];
+        let kind = match self.profile[module].kind() {
+            ModuleKind::Kernel => FrameKind::Kernel,
+            ModuleKind::Jit => FrameKind::Jit,
+            _ => FrameKind::Native,
+        };
+        let name = self.names[id.index()];
+        let offset_in_function = name.and_then(|(_, name)| name.offset_in_function);
+        let start = recorded.offset.saturating_sub(offset_in_function.unwrap_or(0));
+        let mut locations: Vec<(&str, &str, u32)> = (name.iter())
+            .flat_map(|&(names, name)| {
+                let text = |index: u32| names.strings[index as usize].as_str();
+                name.locations.iter().map(move |at| (text(at.function), text(at.file), at.line))
+            })
+            .collect();
+        if locations.is_empty() {
+            locations.push(("", "", 0));
+        }
+        if !recorded.symbol.is_empty() {
+            locations[0].0 = &recorded.symbol;
+        }
+
+        let (first, mut marks) = (self.expanded.len() as u32, 0);
+        for (depth, (name, file, line)) in locations.into_iter().enumerate() {
+            let function = self.profile.add_function(name, module, start, kind);
+            marks |= (self.mark)(&self.profile[function].name);
+            let file = (!file.is_empty()).then(|| FileId(intern(&mut self.profile.files, file.to_owned())));
+            let (offset, inline) = (recorded.offset, depth > 0);
+            let frame = Frame { function, kind, module, offset, offset_in_function, file, line, inline };
+            self.expanded.push(FrameId(intern(&mut self.profile.frames, frame)));
+        }
+        self.sites[id.index()].insert(Site { frames: first..self.expanded.len() as u32, marks }).clone()
+    }
+}
+
+impl Profile {
+    fn add_module(&mut self, module: Module) -> ModuleId {
+        let path = module.path.clone();
+        let id = ModuleId(intern(&mut self.modules, module));
+        self.module_by_path.entry(path).or_insert(id);
+        id
+    }
+
+    fn add_function(&mut self, name: &str, module: ModuleId, start: u64, kind: FrameKind) -> FunctionId {
+        let function = match name {
+            "" => Function { name: format!("{}+{start:#x}", self.module_name(module)), named: false, module, kind },
+            _ => Function { name: name.to_owned(), named: true, module: self.module_by_path[&self[module].path], kind },
+        };
+        FunctionId(intern(&mut self.functions, function))
+    }
+
+    /// Adds a frame that stands in for ones that are missing.
+    fn push_stand_in(&mut self, callers: StackId, name: &str, kind: FrameKind) -> StackId {
+        let module = self.add_module(match kind {
+            FrameKind::Kernel => Module { kind: ModuleKind::Kernel.into(), path: name.to_owned(), ..Module::default() },
+            _ => Module::default(),
+        });
+        let function = self.add_function(name, module, 0, kind);
+        let frame =
+            Frame { function, kind, module, offset: 0, offset_in_function: None, file: None, line: 0, inline: false };
+        let frame = FrameId(intern(&mut self.frames, frame));
+        self.push_frame(callers, frame)
+    }
+}

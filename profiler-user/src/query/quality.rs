@@ -1,0 +1,98 @@
+//! How far a selection can be trusted.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashSet;
+
+use super::Selection;
+use crate::profile::{Cut, FrameId, ModuleId, StackId, State};
+
+#[derive(Clone, Copy, Default)]
+pub struct Unnamed {
+    pub frames: u64,
+    pub functions: u64,
+    /// The value of the stacks whose leaf is one of them.
+    pub own_value: u64,
+}
+
+pub struct Quality {
+    pub samples: u64,
+    pub waits: u64,
+    /// Samples and waits, by why their stack is incomplete.
+    pub incomplete: BTreeMap<Cut, u64>,
+    pub unnamed: BTreeMap<ModuleId, Unnamed>,
+    /// The share of the event that the kernel never showed to the sampler, when it is worth a word.
+    pub skipped: Option<f64>,
+    /// The half-width of the 95% interval of a share near one half.
+    pub margin: f64,
+}
+
+impl Quality {
+    pub fn of(selection: &Selection) -> Self {
+        let profile = &selection.profile;
+        let mut incomplete = BTreeMap::new();
+        let mut unnamed = BTreeMap::<ModuleId, Unnamed>::new();
+        let mut used = vec![false; profile.stack_count()];
+        for (stack, amount) in selection.stacks(|_| true) {
+            used[stack.0 as usize] = true;
+            if let Some(cut) = profile.cut(stack) {
+                *incomplete.entry(cut).or_default() += amount.samples;
+            }
+            if let Some(leaf) = profile.walk(stack).next().filter(|&leaf| !profile[profile[leaf].function].named) {
+                let sum = &mut unnamed.entry(profile[leaf].module).or_default().own_value;
+                *sum = sum.saturating_add(amount.value);
+            }
+        }
+        let (mut frames, mut functions) = (FxHashSet::<FrameId>::default(), FxHashSet::default());
+        for stack in (0..used.len()).rev() {
+            let Some((callers, id)) = profile.split_leaf(StackId(stack as u32)).filter(|_| used[stack]) else { continue };
+            used[callers.0 as usize] = true;
+            let frame = &profile[id];
+            if !profile[frame.function].named && frames.insert(id) {
+                let module = unnamed.entry(frame.module).or_default();
+                module.frames += 1;
+                module.functions += u64::from(functions.insert(frame.function));
+            }
+        }
+        let (running, total) = (selection.total_in(State::Running), selection.total());
+        Self {
+            samples: running.samples,
+            waits: total.samples - running.samples,
+            incomplete,
+            unnamed,
+            skipped: skipped(selection),
+            margin: margin(selection),
+        }
+    }
+
+    pub fn complete_share(&self) -> f64 {
+        1.0 - self.incomplete.values().sum::<u64>() as f64 / (self.samples + self.waits).max(1) as f64
+    }
+}
+
+/// Each sample is a draw that weighs its period. Of waits, only the short ones are drawn; the others are exact.
+fn margin(selection: &Selection) -> f64 {
+    let interval = selection.facts.header.wait_interval_ns as f64;
+    let variance = selection.rows.iter().filter(|row| row.amount.samples > 0).map(|row| {
+        let (value, samples) = (row.amount.value as f64, row.amount.samples as f64);
+        if row.state == State::Running { value * value / samples } else { (samples * interval).min(value) * interval }
+    });
+    (1.96 * 0.5 * variance.sum::<f64>().sqrt() / selection.total().value.max(1) as f64).min(1.0)
+}
+
+fn skipped(selection: &Selection) -> Option<f64> {
+    let (facts, metric) = (&selection.facts, selection.facts.header.metric.as_ref()?);
+    let sampled = || facts.cpus.values().filter(|cpu| cpu.event_count > 0);
+    let counted: f64 = sampled().map(|cpu| cpu.event_count as f64).sum();
+    let missed: f64 = sampled().map(|cpu| cpu.event_count.saturating_sub(cpu.event_seen) as f64).sum();
+    let period = match (metric.frequency, metric.unit.as_str()) {
+        (0, _) => metric.period as f64,
+        (frequency, "ns") => 1e9 / frequency as f64,
+        _ => {
+            let running = selection.rows.iter().filter(|row| row.state == State::Running);
+            running.map(|row| row.weight as f64).sum::<f64>() / selection.total_in(State::Running).samples as f64
+        }
+    };
+    // Every CPU ends in the middle of a period.
+    (missed > 0.02 * counted && missed > 4.0 * period * sampled().count() as f64).then(|| missed / counted)
+}

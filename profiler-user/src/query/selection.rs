@@ -1,0 +1,107 @@
+//! The result of a query.
+
+use std::ops::{AddAssign, Range};
+
+use rustc_hash::FxHashMap;
+
+use super::Select;
+use crate::profile::{CauseId, Facts, Nanos, Profile, StackId, State, ThreadId};
+
+/// What an [`Amount`]'s value counts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Unit {
+    Nanos,
+    /// Occurrences of the named event, which is no clock.
+    Events(String),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Amount {
+    /// What views add up, in the selection's [`Unit`].
+    pub value: u64,
+    /// CPU samples, or recorded waits.
+    pub samples: u64,
+    /// The whole length of the longest wait, even if the selection clips it.
+    pub longest: Nanos,
+}
+
+impl AddAssign for Amount {
+    fn add_assign(&mut self, more: Self) {
+        self.value = self.value.saturating_add(more.value);
+        self.samples += more.samples;
+        self.longest = self.longest.max(more.longest);
+    }
+}
+
+impl std::iter::Sum for Amount {
+    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
+        amounts.fold(Self::default(), |mut sum, amount| {
+            sum += amount;
+            sum
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Row {
+    pub thread: ThreadId,
+    pub cpu: u32,
+    /// Never empty.
+    pub stack: StackId,
+    pub cause: CauseId,
+    pub state: State,
+    /// The start of its slice or of its event, on the recordings' common time line.
+    pub time: Nanos,
+    pub amount: Amount,
+    /// The sum of the periods, in `Selection::weight_unit`; nanoseconds for waits.
+    pub weight: u64,
+}
+
+pub struct Selection {
+    pub profile: Profile,
+    /// Ordered by thread, time, CPU, stack and cause.
+    pub rows: Vec<Row>,
+    pub unit: Unit,
+    pub weight_unit: String,
+    pub facts: Facts,
+    pub select: Select,
+    /// The wall clock at time 0, in nanoseconds since the Unix epoch.
+    pub origin: u64,
+    /// The part of the time line that was both selected and recorded.
+    pub span: Range<Nanos>,
+    /// The length of a slice, under `Time::Slices`. The first begins where `span` does.
+    pub slice_ns: Nanos,
+    /// Each thread's value in each `State`, however the rows were split.
+    pub by_thread: FxHashMap<ThreadId, [u64; 3]>,
+    /// The value in each `State`, for equal parts of `span`.
+    pub strip: Vec<[u64; 3]>,
+    /// The part of the running value that was sampled in kernel mode.
+    pub in_kernel: u64,
+    /// What a reader should know about how the recordings were combined.
+    pub notes: Vec<String>,
+}
+
+impl Selection {
+    pub fn total(&self) -> Amount {
+        self.rows.iter().map(|row| row.amount).sum()
+    }
+
+    pub fn total_in(&self, state: State) -> Amount {
+        self.rows.iter().filter(|row| row.state == state).map(|row| row.amount).sum()
+    }
+
+    pub fn has_waits(&self) -> bool {
+        self.rows.iter().any(|row| row.state != State::Running)
+    }
+
+    /// The sum for each distinct stack among the rows that `keep` accepts, in the order of their IDs.
+    pub fn stacks(&self, keep: impl Fn(&Row) -> bool) -> Vec<(StackId, Amount)> {
+        let mut sums = FxHashMap::<StackId, Amount>::default();
+        for row in self.rows.iter().filter(|row| keep(row)) {
+            *sums.entry(row.stack).or_default() += row.amount;
+        }
+        let mut sums: Vec<_> = sums.into_iter().collect();
+        sums.sort_unstable_by_key(|&(stack, _)| stack);
+        sums
+    }
+}

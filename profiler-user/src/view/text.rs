@@ -1,0 +1,90 @@
+//! Names and numbers as text for a terminal.
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+use crate::profile::Nanos;
+use crate::query::Unit;
+
+/// Spells out the characters that would command a terminal, end a line or reorder the text.
+pub fn safe(name: &str) -> Cow<'_, str> {
+    let is_unsafe = |c: char| {
+        c.is_control() || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    if !name.contains(is_unsafe) {
+        return name.into();
+    }
+    name.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// Cuts the middle out of text that is wider than `columns`: both ends of a name or a path tell something.
+pub fn fit(text: &str, columns: usize) -> Cow<'_, str> {
+    if text.width() <= columns {
+        return text.into();
+    }
+    fn bytes_within(chars: impl Iterator<Item = char>, mut room: usize) -> usize {
+        let fits = |c: &char| room.checked_sub(c.width().unwrap_or(0)).map(|left| room = left).is_some();
+        chars.take_while(fits).map(char::len_utf8).sum()
+    }
+    let room = columns.saturating_sub(1);
+    let head = bytes_within(text.chars(), room / 2);
+    let tail = bytes_within(text[head..].chars().rev(), room - room / 2);
+    format!("{}…{}", &text[..head], &text[text.len() - tail..]).into()
+}
+
+fn three_digits(number: f64) -> String {
+    format!("{number:.*}", usize::from(number < 99.95) + usize::from(number < 9.995))
+}
+
+/// `232 ms`, `8.64 s`, `2h05m`.
+pub fn time(ns: Nanos) -> String {
+    let seconds = ns / 1_000_000_000;
+    match ns {
+        0 => "0".to_owned(),
+        1..1_000 => format!("{ns} ns"),
+        1_000..999_500 => format!("{} µs", three_digits(ns as f64 / 1e3)),
+        999_500..999_500_000 => format!("{} ms", three_digits(ns as f64 / 1e6)),
+        999_500_000..600_000_000_000 => format!("{} s", three_digits(ns as f64 / 1e9)),
+        600_000_000_000..3_600_000_000_000 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        _ => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+/// `1,234,567`.
+pub fn count(number: u64) -> String {
+    match number {
+        0..1000 => number.to_string(),
+        _ => format!("{},{:03}", count(number / 1000), number % 1000),
+    }
+}
+
+/// `1 thread`, `2 processes`.
+pub fn counted(number: u64, noun: &str) -> String {
+    let ending = if noun.ends_with('s') { "es" } else { "s" };
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { ending })
+}
+
+pub fn value(value: u64, unit: &Unit) -> String {
+    match unit {
+        Unit::Nanos => time(value),
+        Unit::Events(_) => count(value),
+    }
+}
+
+pub fn share(part: u64, whole: u64) -> f64 {
+    part as f64 / whole.max(1) as f64
+}
+
+/// `28.0%`.
+pub fn percent(part: u64, whole: u64) -> String {
+    format!("{:.1}%", 100.0 * share(part, whole))
+}
+
+/// Nanoseconds since the Unix epoch, in the local zone.
+pub fn clock(unix_ns: u64, format: &str) -> String {
+    let moment = Timestamp::from_nanosecond(unix_ns.into()).expect("64 bits of nanoseconds end in the year 2554");
+    moment.to_zoned(TimeZone::system()).strftime(format).to_string()
+}
