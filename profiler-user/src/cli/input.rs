@@ -99,7 +99,9 @@ impl Found {
         let label = path.display().to_string();
         let file = match File::open(path) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                bail!("cannot read {label}: permission denied; a recording is private to its owner, so use sudo or chown")
+                bail!(
+                    "cannot read {label}: permission denied; a recording is private to its owner, so use sudo or chown"
+                )
             }
             opened => opened.with_context(|| format!("cannot read {label}"))?,
         };

@@ -105,12 +105,12 @@ pub fn moment(text: &str) -> Result<Moment, String> {
         // A time of day would parse with its zone ignored.
         let padded = format!("{}{text}", if hours.len() == 1 { "0" } else { "" });
         padded.parse().ok().filter(|_| !text.contains(['+', '-', '['])).map(Moment::TimeOfDay)
-    } else if text.trim_end_matches(char::is_alphabetic).parse() == Ok(0.0) {
-        Some(Moment::Offset(0))
     } else {
         duration(text).ok().and_then(|offset| offset.as_nanos().try_into().ok()).map(Moment::Offset)
     };
-    parsed.ok_or_else(|| r#"give an offset (30, 1m30s), a clock time (14:05, "2026-03-01 14:05") or "10m ago""#.to_owned())
+    parsed.ok_or_else(|| {
+        r#"give an offset (30, 1m30s), a clock time (14:05, "2026-03-01 14:05") or "10m ago""#.to_owned()
+    })
 }
 
 /// `FROM..TO`, where either end may be left out.

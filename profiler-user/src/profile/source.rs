@@ -110,7 +110,8 @@ impl Recordings {
 
     pub fn open(&self, source: &Source) -> Result<(Reader<Box<dyn Input>>, Definitions)> {
         let (reader, mut definitions) = source.load()?;
-        if let Some(namer) = self.namer.as_ref().filter(|_| !definitions.is_finished() && definitions.names.is_empty()) {
+        if let Some(namer) = self.namer.as_ref().filter(|_| !definitions.is_finished() && definitions.names.is_empty())
+        {
             definitions.names.push(namer(&definitions));
         }
         Ok((reader, definitions))
@@ -130,6 +131,8 @@ impl Recordings {
 
     /// When the last of `sources` ends.
     pub fn end_of<'a>(&self, sources: impl IntoIterator<Item = &'a Source>) -> Result<Nanos> {
-        sources.into_iter().try_fold(0, |end, source| Ok(self.start_of(source).saturating_add(source.length()?).max(end)))
+        sources
+            .into_iter()
+            .try_fold(0, |end, source| Ok(self.start_of(source).saturating_add(source.length()?).max(end)))
     }
 }

@@ -68,7 +68,9 @@ impl Clock {
         sums.retain(|_, &mut (busy, cycles)| busy > 0.0 && cycles > 0.0);
         let all = sums.values().copied().reduce(|all, one| (all.0 + one.0, all.1 + one.1));
         match all {
-            Some(all) => Some(Self::Cycles(sums.iter().map(|(&cpu, sum)| (cpu, sum.0 / sum.1)).collect(), all.0 / all.1)),
+            Some(all) => {
+                Some(Self::Cycles(sums.iter().map(|(&cpu, sum)| (cpu, sum.0 / sum.1)).collect(), all.0 / all.1))
+            }
             None => 1_000_000_000u64.checked_div(metric.frequency).map(Self::Fixed),
         }
     }

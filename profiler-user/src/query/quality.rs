@@ -45,7 +45,9 @@ impl Quality {
         }
         let (mut frames, mut functions) = (FxHashSet::<FrameId>::default(), FxHashSet::default());
         for stack in (0..used.len()).rev() {
-            let Some((callers, id)) = profile.split_leaf(StackId(stack as u32)).filter(|_| used[stack]) else { continue };
+            let Some((callers, id)) = profile.split_leaf(StackId(stack as u32)).filter(|_| used[stack]) else {
+                continue;
+            };
             used[callers.0 as usize] = true;
             let frame = &profile[id];
             if !profile[frame.function].named && frames.insert(id) {

@@ -269,6 +269,7 @@ impl Pass<'_, '_> {
             sums.add_row(key, amount, value);
         }
         add(&mut self.by_thread[wait.thread.index()][state as usize], value);
-        sums.strip_parts.spread(&span, value, |index, value| add(&mut sums.strip[index as usize][state as usize], value));
+        sums.strip_parts
+            .spread(&span, value, |index, value| add(&mut sums.strip[index as usize][state as usize], value));
     }
 }

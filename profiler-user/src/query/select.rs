@@ -54,7 +54,8 @@ impl Select {
         let is = |name: &str, wanted: &str| name == wanted || (name.len() == 15 && wanted.starts_with(name));
         (self.pids.is_empty() || self.pids.contains(&process.pid))
             && (self.tids.is_empty() || self.tids.contains(&thread.tid))
-            && (self.comms.is_empty() || self.comms.iter().any(|comm| is(&thread.comm, comm) || is(&process.command, comm)))
+            && (self.comms.is_empty()
+                || self.comms.iter().any(|comm| is(&thread.comm, comm) || is(&process.command, comm)))
     }
 
     pub(super) fn wants_cpu(&self, cpu: u32) -> bool {

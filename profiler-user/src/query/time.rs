@@ -20,7 +20,7 @@ pub enum Moment {
 
 /// Where `time` falls on the days around `near`, in order, as nanoseconds since the Unix epoch.
 fn occurrences(time: civil::Time, near: i128, zone: &TimeZone) -> Result<Vec<i128>> {
-    let day = Timestamp::from_nanosecond(near)?.to_zoned(zone.clone()).date();
+    let day = Timestamp::from_nanosecond(near)?.to_zoned_datetime(zone.clone()).date();
     let on = |days: i32| Ok(zone.to_timestamp(day.checked_add(days.days())?.to_datetime(time))?.as_nanosecond());
     (-1..=1).map(on).collect()
 }
@@ -47,7 +47,10 @@ impl Select {
         };
         let from = self.from.map(|from| resolve(from, None)).transpose()?;
         let to = self.to.map(|to| resolve(to, from)).transpose()?;
-        ensure!(from.zip(to).is_none_or(|(from, to)| from < to), "the range of time is empty: it must end after it starts");
+        ensure!(
+            from.zip(to).is_none_or(|(from, to)| from < to),
+            "the range of time is empty: it must end after it starts"
+        );
         let on_line = |at: i128| (at - origin).clamp(0, Nanos::MAX.into()) as Nanos;
         Ok(from.map_or(0, on_line)..to.map_or(Nanos::MAX, on_line))
     }

@@ -56,12 +56,16 @@ pub fn text(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
     field("Threads", &count(selection.by_thread.len().max(facts.ledger.len()) as u64))?;
     let walks = facts.unwound_in_kernel.saturating_add(facts.unwound_in_user);
     if walks > 0 {
-        field("Unwound", &format!("{} in the kernel, the rest in user space", percent(facts.unwound_in_kernel, walks)))?;
+        field(
+            "Unwound",
+            &format!("{} in the kernel, the rest in user space", percent(facts.unwound_in_kernel, walks)),
+        )?;
     }
     if !facts.cpus.is_empty() {
         let sums = facts.cpus.values().map(|cpu| [cpu.busy_ns, cpu.idle_ns, cpu.steal_ns]);
         let [busy, idle, steal] = sums.fold([0u64; 3], |sum, cpu| [0, 1, 2].map(|i| sum[i].saturating_add(cpu[i])));
-        let [busy, idle, steal] = [busy, idle, steal].map(|part| percent(part, busy.saturating_add(idle).saturating_add(steal)));
+        let [busy, idle, steal] =
+            [busy, idle, steal].map(|part| percent(part, busy.saturating_add(idle).saturating_add(steal)));
         field("CPUs", &format!("{}: {busy} busy, {idle} idle, {steal} stolen", facts.cpus.len()))?;
     }
     field("Quality", &quality::summary(selection, &quality))?;

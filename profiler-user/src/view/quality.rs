@@ -61,7 +61,9 @@ pub fn unfinished(selection: &Selection) -> Option<String> {
         0 => format!("{} was", safe(first)),
         more => format!("{} and {more} more were", safe(first)),
     };
-    Some(format!("{which} cut short or is still being written: the end is missing, and names come from files on this machine"))
+    Some(format!(
+        "{which} cut short or is still being written: the end is missing, and names come from files on this machine"
+    ))
 }
 
 /// Everything that is wrong with the profile, the gravest first. The text is safe for a terminal.
@@ -77,7 +79,12 @@ pub fn faults(selection: &Selection, quality: &Quality) -> Vec<String> {
     let mut cuts: Vec<_> = quality.incomplete.iter().collect();
     cuts.sort_by_key(|&(_, &number)| Reverse(number));
     faults.extend(cuts.into_iter().map(|(&cut, &number)| {
-        format!("{} ({}) cut {}", counted(number, "stack"), percent(number, quality.samples + quality.waits), cause(cut))
+        format!(
+            "{} ({}) cut {}",
+            counted(number, "stack"),
+            percent(number, quality.samples + quality.waits),
+            cause(cut)
+        )
     }));
 
     let mut unnamed: Vec<_> = quality.unnamed.iter().collect();

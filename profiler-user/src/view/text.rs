@@ -12,7 +12,8 @@ use crate::query::Unit;
 /// Spells out the characters that would command a terminal, end a line or reorder the text.
 pub fn safe(name: &str) -> Cow<'_, str> {
     let is_unsafe = |c: char| {
-        c.is_control() || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        c.is_control()
+            || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
     if !name.contains(is_unsafe) {
         return name.into();
@@ -86,5 +87,5 @@ pub fn percent(part: u64, whole: u64) -> String {
 /// Nanoseconds since the Unix epoch, in the local zone.
 pub fn clock(unix_ns: u64, format: &str) -> String {
     let moment = Timestamp::from_nanosecond(unix_ns.into()).expect("64 bits of nanoseconds end in the year 2554");
-    moment.to_zoned(TimeZone::system()).strftime(format).to_string()
+    moment.to_zoned_datetime(TimeZone::system()).strftime(format).to_string()
 }
