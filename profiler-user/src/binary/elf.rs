@@ -10,10 +10,10 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use anyhow::{Result, ensure};
-use object::read::elf::{ElfFile32, ElfFile64, FileHeader, ProgramHeader};
+use object::read::elf::{ElfFile32, ElfFile64, FileHeader, ProgramHeader, SectionHeader as _};
 use object::{CompressedFileRange, Object, ObjectSection, ReadCache, ReadRef};
 
-use super::Cfi;
+use super::{Cfi, SymbolTable};
 use crate::sys::files::Root;
 
 /// The most that is read of one section.
@@ -31,6 +31,7 @@ pub struct Binary {
     stamp: (u64, u64),
     layout: OnceLock<Layout>,
     cfi: OnceLock<Cfi>,
+    pub(super) variables: OnceLock<SymbolTable>,
 }
 
 pub struct Section {
@@ -38,12 +39,23 @@ pub struct Section {
     pub data: Vec<u8>,
 }
 
+pub struct SectionHeader {
+    pub name: String,
+    pub index: usize,
+    /// An object file's sections have no addresses, so they are given some that don't overlap.
+    pub addresses: Range<u64>,
+    pub is_code: bool,
+    stored: CompressedFileRange,
+}
+
 #[derive(Default)]
 struct Layout {
     build_id: Vec<u8>,
     entry: u64,
     segments: Vec<Segment>,
-    sections: Vec<(String, u64, CompressedFileRange)>,
+    sections: Vec<SectionHeader>,
+    is_64: bool,
+    is_relocatable: bool,
     /// The address of `.eh_frame_hdr`, which leads to the CFI when the section headers are gone.
     eh_frame_hdr: Option<u64>,
 }
@@ -62,7 +74,36 @@ fn stamp(file: &File) -> io::Result<(u64, u64)> {
 impl Binary {
     /// Parses nothing yet: most mapped files never appear in a stack.
     pub fn new(file: File, path: PathBuf, root: Root) -> io::Result<Self> {
-        Ok(Self { stamp: stamp(&file)?, path, file, root, layout: OnceLock::new(), cfi: OnceLock::new() })
+        Ok(Self {
+            stamp: stamp(&file)?,
+            path,
+            file,
+            root,
+            layout: OnceLock::new(),
+            cfi: OnceLock::new(),
+            variables: OnceLock::new(),
+        })
+    }
+
+    /// A file that exists only in memory.
+    pub fn from_bytes(bytes: &[u8], path: PathBuf) -> io::Result<Self> {
+        let file = File::from(rustix::fs::memfd_create("spent", rustix::fs::MemfdFlags::CLOEXEC)?);
+        file.write_all_at(bytes, 0)?;
+        Self::new(file, path, Root::own()?)
+    }
+
+    /// This process's vDSO, which is that of every 64-bit process.
+    pub fn vdso() -> io::Result<Self> {
+        let maps = std::fs::read("/proc/self/maps")?;
+        let addresses =
+            String::from_utf8_lossy(&maps).lines().find(|line| line.ends_with(" [vdso]")).and_then(|line| {
+                let (start, end) = line.split(' ').next()?.split_once('-')?;
+                Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
+            });
+        let addresses = addresses.ok_or_else(|| io::Error::other("this kernel maps no vDSO"))?;
+        let mut image = vec![0; (addresses.end - addresses.start) as usize];
+        File::open("/proc/self/mem")?.read_exact_at(&mut image, addresses.start)?;
+        Self::from_bytes(&image, "[vdso]".into())
     }
 
     pub fn modified_ns(&self) -> u64 {
@@ -121,7 +162,37 @@ impl Binary {
 
     /// A section's contents, decompressed.
     pub fn section(&self, name: &str) -> Option<Section> {
-        let &(_, address, range) = self.layout().sections.iter().find(|section| section.0 == name)?;
+        self.contents(self.section_header(name)?)
+    }
+
+    pub fn sections(&self) -> &[SectionHeader] {
+        &self.layout().sections
+    }
+
+    /// The header of a section that has contents in this file.
+    pub fn section_header(&self, name: &str) -> Option<&SectionHeader> {
+        self.sections().iter().find(|section| section.name == name && section.stored.uncompressed_size > 0)
+    }
+
+    pub fn has_section(&self, name: &str) -> bool {
+        self.section_header(name).is_some()
+    }
+
+    pub fn has_dwarf(&self) -> bool {
+        self.has_section(".debug_info") || self.has_section(".debug_info.dwo")
+    }
+
+    pub fn is_64(&self) -> bool {
+        self.layout().is_64
+    }
+
+    /// Whether it is an object file, as a kernel module is.
+    pub fn is_relocatable(&self) -> bool {
+        self.layout().is_relocatable
+    }
+
+    pub fn contents(&self, section: &SectionHeader) -> Option<Section> {
+        let (address, range) = (section.addresses.start, section.stored);
         if range.uncompressed_size == 0 || range.uncompressed_size > MAX_SECTION_BYTES {
             return None;
         }
@@ -183,14 +254,29 @@ impl Layout {
                 executable: header.p_flags(endian) & object::elf::PF_X != 0,
             }
         });
+        let is_relocatable = elf.kind() == object::ObjectKind::Relocatable;
         let sections = elf.sections().filter_map(|section| {
-            Some((section.name().ok()?.to_owned(), section.address(), section.compressed_file_range().ok()?))
+            let flags: u64 = section.elf_section_header().sh_flags(endian).into();
+            let has = |flag: u32| flags & u64::from(flag) != 0;
+            let index = section.index().0;
+            let placed = is_relocatable && has(object::elf::SHF_ALLOC);
+            let address = if placed { (index as u64) << 32 } else { section.address() };
+            Some(SectionHeader {
+                // GNU's older way to compress a section renames it.
+                name: section.name().ok()?.replace(".zdebug_", ".debug_"),
+                index,
+                addresses: address..address.saturating_add(section.size()),
+                is_code: has(object::elf::SHF_EXECINSTR),
+                stored: section.compressed_file_range().ok()?,
+            })
         });
         Ok(Self {
             build_id: elf.build_id().ok().flatten().filter(|id| id.len() <= 64).unwrap_or_default().to_vec(),
             entry: elf.entry(),
             segments: segments.collect(),
             sections: sections.collect(),
+            is_64: elf.is_64(),
+            is_relocatable,
             eh_frame_hdr: of_type(object::elf::PT_GNU_EH_FRAME).next().map(|header| header.p_vaddr(endian).into()),
         })
     }

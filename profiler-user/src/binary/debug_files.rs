@@ -1,0 +1,140 @@
+//! Finds the files that go with a binary. A file counts only if its build ID or checksum matches.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use super::Binary;
+use super::symtab::string_at;
+use crate::sys::files::Root;
+
+const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
+/// The largest debug file that is read whole to check it, which only those without a build ID are.
+const MAX_CHECKSUMMED_BYTES: u64 = 4 << 30;
+
+/// Where to look, besides the usual places.
+#[derive(Clone, Default)]
+pub struct DebugSearch {
+    /// Absolute paths.
+    pub directories: Vec<PathBuf>,
+}
+
+/// What is known of the binary whose files are sought.
+#[derive(Clone, Copy)]
+pub struct Wanted<'a> {
+    pub path: &'a Path,
+    pub build_id: &'a [u8],
+    pub binary: Option<&'a Binary>,
+}
+
+impl<'a> From<&'a Binary> for Wanted<'a> {
+    fn from(binary: &'a Binary) -> Self {
+        Self { path: &binary.path, build_id: binary.build_id(), binary: Some(binary) }
+    }
+}
+
+/// `path` below `directory`, even if it is absolute.
+fn under(directory: &Path, path: &Path) -> PathBuf {
+    directory.join(path.strip_prefix("/").unwrap_or(path))
+}
+
+fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut path = path.as_os_str().to_owned();
+    path.push(suffix);
+    path.into()
+}
+
+fn build_id_path(directory: &Path, build_id: &[u8], suffix: &str) -> Option<PathBuf> {
+    let (first, rest) = build_id.split_first()?;
+    Some(directory.join(format!(".build-id/{first:02x}/{}{suffix}", hex::encode(rest))))
+}
+
+/// The name and checksum in `.gnu_debuglink`.
+fn debug_link(binary: &Binary) -> Option<(PathBuf, u32)> {
+    let link = binary.section(".gnu_debuglink")?.data;
+    Some((OsStr::from_bytes(string_at(&link, 0)?).into(), u32::from_le_bytes(*link.last_chunk()?)))
+}
+
+fn checksum(file: &Binary) -> Option<u32> {
+    let size = file.file.metadata().ok().filter(|status| status.len() <= MAX_CHECKSUMMED_BYTES)?.len();
+    let (mut hasher, mut buffer) = (crc32fast::Hasher::new(), vec![0; 1 << 16]);
+    for offset in (0..size).step_by(buffer.len()) {
+        let part = &mut buffer[..(size - offset).min(1 << 16) as usize];
+        file.file.read_exact_at(part, offset).ok()?;
+        hasher.update(part);
+    }
+    Some(hasher.finalize())
+}
+
+/// Opens each path that exists: in our own root, and then in the root where `near` lives.
+fn open_each(paths: Vec<PathBuf>, near: Option<&Binary>) -> impl Iterator<Item = Binary> + use<> {
+    let mut roots: Vec<Root> = Root::own().into_iter().chain(near.map(|binary| binary.root.clone())).collect();
+    roots.dedup();
+    roots.into_iter().flat_map(move |root| {
+        paths.clone().into_iter().filter_map(move |path| Binary::new(root.open(&path).ok()?, path, root.clone()).ok())
+    })
+}
+
+impl DebugSearch {
+    /// Each directory may also be an unpacked debug package.
+    fn debug_directories(&self) -> impl Iterator<Item = PathBuf> {
+        let given = self.directories.iter().flat_map(|given| [given.clone(), under(given, SYSTEM_DIRECTORY.as_ref())]);
+        given.chain([SYSTEM_DIRECTORY.into()])
+    }
+
+    /// The places of a file that belongs at `path`: there, and in each debug directory.
+    fn places(&self, path: &Path) -> Vec<PathBuf> {
+        let name = path.file_name().unwrap_or_default();
+        // Packages that predate the merging of /lib into /usr/lib keep the old paths.
+        let unmerged = path.strip_prefix("/usr").unwrap_or(path);
+        let mirrored = self.debug_directories().flat_map(|at| [under(&at, path), under(&at, unmerged), at.join(name)]);
+        let mut places: Vec<_> = [path.to_owned()].into_iter().chain(mirrored).collect();
+        places.dedup();
+        places
+    }
+
+    fn by_build_id(&self, build_id: &[u8], suffix: &str) -> Vec<PathBuf> {
+        self.debug_directories().filter_map(|directory| build_id_path(&directory, build_id, suffix)).collect()
+    }
+
+    /// The file with a binary's DWARF, or failing that with its symbols.
+    pub fn local_debug_file(&self, wanted: &Wanted) -> Option<Binary> {
+        let link = wanted.binary.and_then(debug_link);
+        let mut paths = self.by_build_id(wanted.build_id, ".debug");
+        if let Some((name, _)) = &link {
+            paths.extend(self.places(&wanted.path.with_file_name(name)));
+            paths.push(wanted.path.with_file_name(".debug").join(name));
+        }
+        if wanted.path.is_absolute() {
+            paths.extend(self.places(&with_suffix(wanted.path, ".debug")));
+            paths.extend(self.places(wanted.path));
+        }
+        best(open_each(paths, wanted.binary).filter(|file| match wanted.build_id {
+            [] => link.as_ref().is_some_and(|link| file.path != wanted.path && checksum(file) == Some(link.1)),
+            build_id => file.build_id() == build_id,
+        }))
+    }
+
+    /// The binary itself, when no descriptor of it was kept.
+    pub fn local_binary(&self, path: &Path, build_id: &[u8], modified_ns: u64) -> Option<Binary> {
+        let paths = [self.places(path), self.by_build_id(build_id, "")].concat();
+        let mut found = open_each(paths, None).find(|file| {
+            let has_code = file.sections().is_empty() || file.has_section(".text");
+            file.build_id() == build_id && has_code && (!build_id.is_empty() || file.modified_ns() == modified_ns)
+        })?;
+        found.path = path.to_owned();
+        Some(found)
+    }
+}
+
+fn best(matches: impl Iterator<Item = Binary>) -> Option<Binary> {
+    let mut with_symbols = None;
+    for file in matches {
+        if file.has_dwarf() {
+            return Some(file);
+        }
+        with_symbols = with_symbols.or(file.has_section(".symtab").then_some(file));
+    }
+    with_symbols
+}

@@ -1,0 +1,116 @@
+//! The names that a runtime publishes for the code it generates: a perf map, a jitdump, or both.
+
+mod code_map;
+mod jitdump;
+mod perf_map;
+
+use std::fs::File;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::PathBuf;
+
+use self::code_map::CodeMap;
+use self::jitdump::Jitdump;
+use self::perf_map::PerfMap;
+use crate::sys::files::Root;
+
+/// The most that is read of one file; of a jitdump, without the machine code, which is skipped.
+const MAX_FILE_BYTES: u64 = 256 << 20;
+const MAX_JITDUMPS: usize = 4;
+
+/// A file format that is parsed as the file grows.
+trait Format: Default {
+    /// Parses the whole records at the start of `bytes`, and says how far on the next one begins.
+    fn parse(&mut self, bytes: &[u8]) -> u64;
+}
+
+/// A file, and what has been read of it.
+struct Followed<F> {
+    file: File,
+    format: F,
+    position: u64,
+    bytes_read: u64,
+    /// Size and modification time at the last reading.
+    stamp: (u64, i64, i64),
+    /// The bytes before `position`, which change if the file is written anew.
+    last_bytes: Vec<u8>,
+}
+
+impl<F: Format> Followed<F> {
+    fn new(file: File) -> Self {
+        Self { file, format: F::default(), position: 0, bytes_read: 0, stamp: (0, 0, 0), last_bytes: Vec::new() }
+    }
+
+    fn bytes_before_position(&self) -> Vec<u8> {
+        let mut bytes = vec![0; self.position.min(64) as usize];
+        let start = self.position - bytes.len() as u64;
+        let length = self.file.read_at(&mut bytes, start).unwrap_or(0);
+        bytes.truncate(length);
+        bytes
+    }
+
+    fn refresh(&mut self) -> bool {
+        let Ok(status) = self.file.metadata() else { return false };
+        let stamp = (status.size(), status.mtime(), status.mtime_nsec());
+        if std::mem::replace(&mut self.stamp, stamp) == stamp {
+            return false;
+        }
+        // `jcmd Compiler.perfmap` writes the whole file again.
+        if !self.bytes_before_position().starts_with(&self.last_bytes) {
+            (self.position, self.bytes_read) = (0, 0);
+        }
+        let before = self.position;
+        let mut buffer = vec![0; 1 << 16];
+        while self.bytes_read < MAX_FILE_BYTES
+            && let Ok(length @ 1..) = self.file.read_at(&mut buffer, self.position)
+            && let advance @ 1.. = self.format.parse(&buffer[..length])
+        {
+            self.position = self.position.saturating_add(advance);
+            self.bytes_read += advance.min(length as u64);
+        }
+        self.last_bytes = self.bytes_before_position();
+        self.position != before
+    }
+}
+
+fn identity(file: &File) -> Option<(u64, u64)> {
+    file.metadata().ok().map(|status| (status.dev(), status.ino()))
+}
+
+pub struct JitSymbols {
+    root: Root,
+    map_path: PathBuf,
+    map: Option<Followed<PerfMap>>,
+    dumps: Vec<Followed<Jitdump>>,
+}
+
+impl JitSymbols {
+    /// Reads nothing until [`JitSymbols::refresh`].
+    pub fn new(root: Root, pid_in_own_namespace: u32) -> Self {
+        Self { root, map_path: format!("/tmp/perf-{pid_in_own_namespace}.map").into(), map: None, dumps: Vec::new() }
+    }
+
+    pub fn add_jitdump(&mut self, file: File) {
+        if self.dumps.len() < MAX_JITDUMPS && self.dumps.iter().all(|known| identity(&known.file) != identity(&file)) {
+            self.dumps.push(Followed::new(file));
+        }
+    }
+
+    /// Reads what was appended, and says whether there was anything.
+    pub fn refresh(&mut self) -> bool {
+        if let Ok(file) = self.root.open(&self.map_path)
+            && self.map.as_ref().is_none_or(|known| identity(&known.file) != identity(&file))
+        {
+            self.map = Some(Followed::new(file));
+        }
+        let changed = self.map.as_mut().is_some_and(Followed::refresh);
+        self.dumps.iter_mut().fold(changed, |changed, dump| dump.refresh() | changed)
+    }
+
+    /// The function that was at an address at that time, and the offset in it.
+    pub fn resolve(&self, address: u64, monotonic_ns: u64) -> Option<(&str, u64)> {
+        let dumped = self.dumps.iter().map(|dump| &dump.format.code);
+        dumped
+            .chain(self.map.iter().map(|map| &map.format.code))
+            .find_map(|code: &CodeMap| code.at(address, monotonic_ns))
+    }
+}
