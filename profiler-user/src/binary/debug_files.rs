@@ -4,10 +4,12 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::Binary;
+use super::debuginfod::Artifact;
 use super::symtab::string_at;
-use crate::sys::files::Root;
+use super::{Binary, Debuginfod};
+use crate::sys::files::{Root, path_of};
 
 const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
 /// The largest debug file that is read whole to check it, which only those without a build ID are.
@@ -18,6 +20,7 @@ const MAX_CHECKSUMMED_BYTES: u64 = 4 << 30;
 pub struct DebugSearch {
     /// Absolute paths.
     pub directories: Vec<PathBuf>,
+    pub debuginfod: Option<Arc<Debuginfod>>,
 }
 
 /// What is known of the binary whose files are sought.
@@ -126,6 +129,70 @@ impl DebugSearch {
         found.path = path.to_owned();
         Some(found)
     }
+
+    fn download(&self, build_id: &[u8], artifact: Artifact, label: &Path) -> Option<Binary> {
+        let path = self.debuginfod.as_ref()?.fetch(build_id, artifact, label)?;
+        open_each(vec![path], None).find(|file| file.build_id() == build_id)
+    }
+
+    /// As [`DebugSearch::local_debug_file`], and then from debuginfod.
+    pub fn debug_file(&self, wanted: &Wanted) -> Option<Binary> {
+        let remote = std::iter::once_with(|| self.download(wanted.build_id, Artifact::DebugFile, wanted.path));
+        best(self.local_debug_file(wanted).into_iter().chain(remote.flatten()))
+    }
+
+    /// As [`DebugSearch::local_binary`], and then from debuginfod.
+    pub fn binary(&self, path: &Path, build_id: &[u8], modified_ns: u64) -> Option<Binary> {
+        self.local_binary(path, build_id, modified_ns).or_else(|| {
+            let mut found = self.download(build_id, Artifact::Executable, path)?;
+            found.path = path.to_owned();
+            Some(found)
+        })
+    }
+
+    /// A source file from debuginfod, by the absolute path that DWARF gives.
+    pub fn source_file(&self, build_id: &[u8], path: &str) -> Option<PathBuf> {
+        let servers = self.debuginfod.as_ref().filter(|_| path.starts_with('/'))?;
+        servers.fetch(build_id, Artifact::Source(path), Path::new(path))
+    }
+
+    /// The file to which dwz moved the DWARF that `file` shares with others.
+    pub fn supplement(&self, file: &Binary) -> Option<Binary> {
+        let (name, id) = supplement_link(file)?;
+        // A relative link counts from where the file really is, and not from a link to it.
+        let real_path = std::fs::read_link(path_of(&file.file)).unwrap_or_default();
+        let mut paths = self.by_build_id(&id, ".debug");
+        paths.extend([&real_path, &file.path].iter().flat_map(|path| self.places(&path.with_file_name(&name))));
+        if let Ok(within) = name.strip_prefix(SYSTEM_DIRECTORY) {
+            paths.extend(self.places(within));
+        }
+        let is_match = |found: &Binary| {
+            found.build_id() == id || supplement_link(found).is_some_and(|own| own == (PathBuf::new(), id.clone()))
+        };
+        open_each(paths, Some(file)).find(is_match).or_else(|| self.download(&id, Artifact::DebugFile, &name))
+    }
+
+    /// The files that may be the `.dwp` of a binary.
+    pub fn dwarf_packages(&self, path: &Path, near: &Binary) -> impl Iterator<Item = Binary> + use<> {
+        open_each(self.places(&with_suffix(path, ".dwp")), Some(near))
+    }
+
+    /// The files that may be a unit's `.dwo`: where the compiler wrote it, or beside the binary.
+    pub fn dwarf_objects(&self, written: &Path, path: &Path, near: &Binary) -> impl Iterator<Item = Binary> + use<> {
+        let beside = path.with_file_name(written.file_name().unwrap_or_default());
+        open_each([self.places(written), vec![beside]].concat(), Some(near))
+    }
+}
+
+/// The path and the ID in `.gnu_debugaltlink`, or in DWARF 5's `.debug_sup`.
+fn supplement_link(file: &Binary) -> Option<(PathBuf, Vec<u8>)> {
+    let (link, before_name, before_id) = match file.section(".gnu_debugaltlink") {
+        Some(link) => (link.data, 0, 0),
+        None => (file.section(".debug_sup")?.data, 3, 1),
+    };
+    let name = string_at(&link, before_name)?;
+    let id = link.get(before_name + name.len() + 1 + before_id..).filter(|id| (1..=64).contains(&id.len()))?;
+    Some((OsStr::from_bytes(name).into(), id.to_vec()))
 }
 
 fn best(matches: impl Iterator<Item = Binary>) -> Option<Binary> {

@@ -55,6 +55,7 @@ struct Layout {
     segments: Vec<Segment>,
     sections: Vec<SectionHeader>,
     is_64: bool,
+    has_zdebug: bool,
     is_relocatable: bool,
     /// The address of `.eh_frame_hdr`, which leads to the CFI when the section headers are gone.
     eh_frame_hdr: Option<u64>,
@@ -63,6 +64,8 @@ struct Layout {
 struct Segment {
     offsets: Range<u64>,
     address: u64,
+    memory_size: u64,
+    alignment: u64,
     executable: bool,
 }
 
@@ -136,6 +139,20 @@ impl Binary {
         Some(segment.address.wrapping_add(offset - segment.offsets.start))
     }
 
+    /// In a debug file, the address of an offset in the code of the binary that it was split from.
+    /// objcopy drops the offsets, so this lays the segments out again as linkers do.
+    pub fn address_of_original(&self, offset: u64) -> Option<u64> {
+        let mut end = 0u64;
+        self.layout().segments.iter().find_map(|segment| {
+            let start = match segment.offsets.end - segment.offsets.start == segment.memory_size {
+                true if segment.executable => segment.offsets.start,
+                _ => end.checked_add(segment.address.wrapping_sub(end) % segment.alignment.max(1))?,
+            };
+            end = start.saturating_add(segment.memory_size);
+            (segment.executable && (start..end).contains(&offset)).then(|| segment.address.wrapping_add(offset - start))
+        })
+    }
+
     pub fn offset_of(&self, address: u64) -> Option<u64> {
         self.offsets_from(address).map(|offsets| offsets.start)
     }
@@ -179,7 +196,12 @@ impl Binary {
     }
 
     pub fn has_dwarf(&self) -> bool {
-        self.has_section(".debug_info") || self.has_section(".debug_info.dwo")
+        self.has_section(".debug_info")
+    }
+
+    /// Whether its DWARF is compressed in GNU's older way, which few readers know.
+    pub fn has_zdebug(&self) -> bool {
+        self.layout().has_zdebug
     }
 
     pub fn is_64(&self) -> bool {
@@ -251,6 +273,8 @@ impl Layout {
             Segment {
                 offsets: offset..offset.saturating_add(size),
                 address: header.p_vaddr(endian).into(),
+                memory_size: header.p_memsz(endian).into(),
+                alignment: header.p_align(endian).into(),
                 executable: header.p_flags(endian) & object::elf::PF_X != 0,
             }
         });
@@ -276,6 +300,7 @@ impl Layout {
             segments: segments.collect(),
             sections: sections.collect(),
             is_64: elf.is_64(),
+            has_zdebug: elf.sections().any(|section| section.name() == Ok(".zdebug_info")),
             is_relocatable,
             eh_frame_hdr: of_type(object::elf::PT_GNU_EH_FRAME).next().map(|header| header.p_vaddr(endian).into()),
         })

@@ -2,10 +2,20 @@
 
 mod cfi;
 mod debug_files;
+mod debuginfod;
 mod elf;
+mod gopclntab;
+mod packages;
+mod relocations;
+mod stubs;
 mod symtab;
 
 pub use cfi::{Cfi, CfiEntry};
 pub use debug_files::{DebugSearch, Wanted};
+pub use debuginfod::Debuginfod;
 pub use elf::{Binary, Section};
+pub use gopclntab::{GoFunction, GoTable};
+pub use packages::debug_packages;
+pub use relocations::relocated;
+pub use stubs::Stubs;
 pub use symtab::{Symbol, SymbolTable};

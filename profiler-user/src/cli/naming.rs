@@ -1,9 +1,11 @@
 //! The flags that say where debug files are.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::binary::Debuginfod;
 use crate::symbols::Options;
 
 #[derive(clap::Args)]
@@ -20,6 +22,9 @@ impl DebugFlags {
             ensure!(directory.is_dir(), "--debug-dir {given:?} is a file; give the directory that holds it");
             Ok(directory)
         });
-        Ok(Options { directories: directories.collect::<Result<_>>().map_err(super::wrong_call)? })
+        Ok(Options {
+            directories: directories.collect::<Result<_>>().map_err(super::wrong_call)?,
+            debuginfod: Debuginfod::from_environment()?.map(Arc::new),
+        })
     }
 }

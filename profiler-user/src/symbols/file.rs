@@ -1,37 +1,152 @@
 //! Names the addresses of one ELF file.
 
+use std::cell::LazyCell;
 use std::path::Path;
 
-use super::dwarf::{Dwarf, RawPlace};
-use super::{Answer, Options, Place, demangle};
-use crate::binary::{Binary, SymbolTable};
-use crate::recording::Module;
+use super::remedy::Lack;
+use super::{Answer, Options, Outcome, RawPlace, Spelling, demangle, dwarf};
+use crate::binary::{Binary, GoTable, Stubs, Symbol, SymbolTable, Wanted};
+use crate::recording::{Module, ModuleKind};
+use crate::sys::files::Root;
 
-pub fn name(module: &Module, held: Option<&Binary>, offsets: &[u64], options: &Options) -> Vec<Answer> {
-    let held = held.filter(|binary| !binary.is_overwritten());
-    let found = held
-        .is_none()
-        .then(|| options.local_binary(Path::new(&module.path), &module.build_id, module.modified_ns))
-        .flatten();
-    let Some(binary) = held.or(found.as_ref()) else { return vec![Answer::default(); offsets.len()] };
-    let debug_file = if binary.has_dwarf() { None } else { options.local_debug_file(&binary.into()) };
-    let symbols = SymbolTable::functions([binary].into_iter().chain(&debug_file));
-    let dwarf = Some(debug_file.as_ref().unwrap_or(binary)).filter(|file| file.has_dwarf()).and_then(Dwarf::open);
-    let answer = |offset: &u64| {
-        let address = binary.address_of(*offset)?;
-        let symbol = symbols.at(address);
-        let mut places = dwarf.as_ref().map(|dwarf| dwarf.places(address)).unwrap_or_default();
-        if let Some(symbol) = symbol {
-            places.resize_with(places.len().max(1), RawPlace::default);
-            places[0].function = symbol.name.to_owned();
-        }
-        let start = symbol.map(|symbol| symbol.start).or_else(|| Some(binary.cfi().entry_at(address)?.start));
-        let places = places.into_iter().map(|raw| Place {
-            function: demangle::readable(&raw.function).into(),
-            file: raw.file.into(),
-            line: raw.line,
-        });
-        Some(Answer { places: places.collect(), offset_in_function: start.map(|start| address - start) })
+/// Another copy of the file that ran, for when the one that was held is gone or was written to.
+fn find_again(module: &Module, held: Option<&Binary>, options: &Options) -> Option<Binary> {
+    let reopened = match module.kind() {
+        ModuleKind::Vdso => Binary::vdso().ok(),
+        _ => held.and_then(|held| Binary::new(held.file.try_clone().ok()?, held.path.clone(), held.root.clone()).ok()),
     };
-    offsets.iter().map(|offset| answer(offset).unwrap_or_default()).collect()
+    reopened
+        .filter(|binary| !module.build_id.is_empty() && binary.build_id() == module.build_id)
+        .or_else(|| options.binary(Path::new(&module.path), &module.build_id, module.modified_ns))
+}
+
+pub fn name(module: &Module, held: Option<&Binary>, offsets: &[u64], options: &Options) -> Outcome {
+    let path = Path::new(&module.path);
+    let unnamed = |lack| Outcome { answers: vec![Answer::default(); offsets.len()], lack: Some(lack) };
+    let intact = held.filter(|binary| !binary.is_overwritten());
+    let found = if intact.is_some() { None } else { find_again(module, held, options) };
+    let binary = intact.or(found.as_ref());
+    if binary.is_some_and(|binary| !binary.is_elf()) {
+        return unnamed(Lack::Elf);
+    }
+    let go = binary.and_then(GoTable::of);
+    let wanted = Wanted { path, build_id: &module.build_id, binary: binary.or(held) };
+    let debug_file = if binary.is_some_and(Binary::has_dwarf) { None } else { options.debug_file(&wanted) };
+    let addresses: Vec<_> = match (binary, &debug_file) {
+        (Some(binary), _) => offsets.iter().map(|&offset| binary.address_of(offset)).collect(),
+        (None, Some(debug_file)) => offsets.iter().map(|&offset| debug_file.address_of_original(offset)).collect(),
+        (None, None) => return unnamed(if held.is_some() { Lack::Original } else { Lack::File }),
+    };
+
+    let mut spelling = Spelling::default();
+    let mut answers: Vec<_> =
+        addresses.iter().map(|&address| go_answer(go.as_ref()?, binary?, address?, &mut spelling)).collect();
+    let rest = addresses.iter().zip(&mut answers).filter(|(_, answer)| answer.is_none());
+    let (addresses, slots): (Vec<u64>, Vec<_>) = rest.filter_map(|(address, slot)| Some(((*address)?, slot))).unzip();
+
+    let mut lack = None;
+    if !addresses.is_empty() {
+        let mut chains = Vec::new();
+        match debug_file.iter().chain(binary).find(|file| file.has_dwarf()) {
+            Some(file) => dwarf::Lines { chains, lack } = dwarf::lines(file, path, &addresses, options),
+            None if module.kind() == ModuleKind::Vdso => {}
+            None => {
+                let root = binary.map(|binary| binary.root.clone()).or_else(|| Root::own().ok());
+                lack = root.map(|root| Lack::DebugFile { root, packaged_path: module.path.clone() });
+            }
+        }
+        let functions = SymbolTable::functions(binary.into_iter().chain(&debug_file));
+        let code = Code { binary, functions: &functions, is_vdso: module.kind() == ModuleKind::Vdso };
+        let stubs = LazyCell::new(|| code.stubs());
+        let mut chains = chains.into_iter();
+        for (address, slot) in addresses.into_iter().zip(slots) {
+            let (places, start) = code.complete(address, chains.next().unwrap_or_default(), || &stubs);
+            *slot = Some(Answer { places: spelling.places(places), offset_in_function: start.map(|at| address - at) });
+        }
+    }
+    if binary.is_some_and(Binary::is_overwritten) {
+        return unnamed(Lack::Original);
+    }
+    Outcome { answers: answers.into_iter().map(Option::unwrap_or_default).collect(), lack }
+}
+
+fn go_answer(table: &GoTable, binary: &Binary, address: u64, spelling: &mut Spelling) -> Option<Answer> {
+    let function = table.function_at(address)?;
+    let places = function.places(address, |address, length| binary.read_at_address(address, length));
+    let places = places.into_iter().map(|place| RawPlace {
+        function: String::from_utf8_lossy(place.function).into_owned(),
+        file: String::from_utf8_lossy(place.file).into_owned(),
+        line: place.line,
+    });
+    Some(Answer { places: spelling.places(places.collect()), offset_in_function: Some(address - function.start) })
+}
+
+/// What a file says about its functions without DWARF.
+struct Code<'a> {
+    /// Absent if only its debug file was found.
+    binary: Option<&'a Binary>,
+    functions: &'a SymbolTable,
+    is_vdso: bool,
+}
+
+impl Code<'_> {
+    fn stubs(&self) -> Stubs {
+        match self.binary {
+            Some(binary) if self.is_vdso => Stubs::of_vdso(binary, self.functions),
+            Some(binary) => Stubs::of_plt(binary, self.functions),
+            None => Stubs::default(),
+        }
+    }
+
+    fn start_by_cfi(&self, address: u64) -> Option<u64> {
+        Some(self.binary?.cfi().entry_at(address)?.start)
+    }
+
+    /// The best-known alias. Functions that the linker folded into one are aliases too, so among
+    /// equals DWARF's choice wins, which fits the lines.
+    fn symbol(&self, address: u64, in_dwarf: &str) -> Option<Symbol<'_>> {
+        let aliases = || self.functions.aliases_at(address);
+        let best = aliases().next()?;
+        // A label has no size, and must not reach into a function whose symbol was removed.
+        if !best.is_sized && self.start_by_cfi(address).is_some_and(|start| start > best.start) {
+            return None;
+        }
+        let preferred = aliases().find(|alias| match self.is_vdso {
+            // libc has functions with the plain names.
+            true => alias.name.starts_with("__vdso_"),
+            false => alias.obscurity == best.obscurity && demangle::without_clone_suffix(alias.name) == in_dwarf,
+        });
+        preferred.or(Some(best))
+    }
+
+    /// Puts the function's name on DWARF's chain, and finds where the function starts.
+    fn complete<'a>(
+        &self,
+        address: u64,
+        chain: Vec<RawPlace>,
+        stubs: impl Fn() -> &'a Stubs,
+    ) -> (Vec<RawPlace>, Option<u64>) {
+        let is_in_plt = self.binary.is_some_and(|binary| Stubs::is_in_plt(binary, address));
+        let mut chain = if is_in_plt { Vec::new() } else { chain };
+        let stub = (is_in_plt || (self.is_vdso && chain.is_empty())).then(|| stubs().at(address)).flatten();
+        let in_dwarf = chain.first().map_or("", |place| &place.function);
+        let named = stub.or_else(|| self.symbol(address, in_dwarf).map(|symbol| (symbol.start, symbol.name)));
+        match named {
+            Some((start, name)) => (with_function(chain, name), Some(start)),
+            None => {
+                if in_dwarf.is_empty() {
+                    chain.clear();
+                }
+                (chain, self.start_by_cfi(address))
+            }
+        }
+    }
+}
+
+/// Names the outermost function of a chain, and ends the chain before an inlined call with no name.
+pub fn with_function(mut chain: Vec<RawPlace>, name: &str) -> Vec<RawPlace> {
+    let named = 1 + chain.iter().skip(1).take_while(|place| !place.function.is_empty()).count();
+    chain.resize_with(named, RawPlace::default);
+    name.clone_into(&mut chain[0].function);
+    chain
 }

@@ -8,14 +8,20 @@ mod dwarf;
 mod file;
 mod jit;
 mod kallsyms;
+mod kernel;
 mod memory;
 mod namer;
+mod remedy;
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use jit::JitSymbols;
+use rustc_hash::FxHashMap;
+
+pub use jit::{CodeMap, JitSymbols, parse_jitdump, parse_perf_map};
 pub use kallsyms::{KernelSymbol, KernelSymbols};
 pub use namer::Namer;
+pub use remedy::{missing_debug_file, missing_kernel_debug_file};
 
 use crate::binary::Binary;
 pub use crate::binary::DebugSearch as Options;
@@ -34,6 +40,39 @@ struct Answer {
     /// The function, then each function inlined in it.
     places: Vec<Place>,
     offset_in_function: Option<u64>,
+}
+
+/// A function as a symbol table or DWARF spells it, and a line in it.
+#[derive(Default)]
+struct RawPlace {
+    function: String,
+    file: String,
+    line: u32,
+}
+
+/// Makes places readable, and shares their strings.
+#[derive(Default)]
+struct Spelling {
+    functions: FxHashMap<String, Arc<str>>,
+    files: FxHashMap<String, Arc<str>>,
+}
+
+impl Spelling {
+    fn places(&mut self, raw: Vec<RawPlace>) -> Vec<Place> {
+        let without_dots = |path: &String| PathBuf::from_iter(Path::new(path).components()).to_string_lossy().into();
+        let places = raw.into_iter().map(|RawPlace { function, file, line }| Place {
+            function: self.functions.entry(function).or_insert_with_key(|raw| demangle::readable(raw).into()).clone(),
+            file: self.files.entry(file).or_insert_with_key(without_dots).clone(),
+            line,
+        });
+        places.collect()
+    }
+}
+
+/// The answers for some addresses of one module, and what stood in the way of better ones.
+struct Outcome {
+    answers: Vec<Answer>,
+    lack: Option<remedy::Lack>,
 }
 
 /// The variable at a link-time address, as `name` or `name+0x8`.

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
-use self::code_map::CodeMap;
+pub use self::code_map::CodeMap;
 use self::jitdump::Jitdump;
 use self::perf_map::PerfMap;
 use crate::sys::files::Root;
@@ -21,6 +21,20 @@ const MAX_JITDUMPS: usize = 4;
 trait Format: Default {
     /// Parses the whole records at the start of `bytes`, and says how far on the next one begins.
     fn parse(&mut self, bytes: &[u8]) -> u64;
+}
+
+/// Parses a whole perf map.
+pub fn parse_perf_map(bytes: &[u8]) -> CodeMap {
+    let mut map = PerfMap::default();
+    map.parse(bytes);
+    map.code
+}
+
+/// Parses a whole jitdump.
+pub fn parse_jitdump(bytes: &[u8]) -> CodeMap {
+    let mut dump = Jitdump::default();
+    dump.parse(bytes);
+    dump.code
 }
 
 /// A file, and what has been read of it.

@@ -49,7 +49,7 @@ fn build_id(notes_path: &str) -> Option<Vec<u8>> {
     )
 }
 
-fn module(owner: &str) -> Module {
+pub fn module(owner: &str) -> Module {
     let build_id = match owner {
         "kernel" => build_id("/sys/kernel/notes"),
         _ => build_id(&format!("/sys/module/{owner}/notes/.note.gnu.build-id")),

@@ -1,0 +1,57 @@
+//! The relocations that decide what a table says: in Go's data, and in a kernel module's DWARF.
+
+use object::LittleEndian;
+use object::elf::{self, Rela64};
+
+use super::Binary;
+use super::symtab::raw_symbols;
+
+pub(super) struct Relocation {
+    pub place: u64,
+    pub kind: u32,
+    pub symbol: usize,
+    pub addend: u64,
+}
+
+/// The entries of a 64-bit `.rela` section.
+pub(super) fn relocations(binary: &Binary, section: &str) -> Vec<Relocation> {
+    let Some(section) = binary.section(section).filter(|_| binary.is_64()) else { return Vec::new() };
+    let entries = object::pod::slice_from_all_bytes::<Rela64<LittleEndian>>(&section.data).unwrap_or_default();
+    let entries = entries.iter().map(|entry| Relocation {
+        place: entry.r_offset.get(LittleEndian),
+        kind: entry.r_type(LittleEndian, false),
+        symbol: entry.r_sym(LittleEndian, false) as usize,
+        addend: entry.r_addend.get(LittleEndian) as u64,
+    });
+    entries.collect()
+}
+
+fn patch(data: &mut [u8], offset: u64, bytes: &[u8]) {
+    if let Some(place) = data.get_mut(offset as usize..).and_then(|rest| rest.get_mut(..bytes.len())) {
+        place.copy_from_slice(bytes);
+    }
+}
+
+/// A section's contents with its link-time addresses filled in, which not every linker does.
+pub fn relocated(binary: &Binary, name: &str) -> Option<Vec<u8>> {
+    let mut section = binary.section(name)?;
+    if binary.is_relocatable() {
+        let symbols = raw_symbols(binary, ".symtab");
+        for relocation in relocations(binary, &format!(".rela{name}")) {
+            let value = symbols.get(relocation.symbol)?.address.wrapping_add(relocation.addend).to_le_bytes();
+            match relocation.kind {
+                elf::R_X86_64_64 => patch(&mut section.data, relocation.place, &value),
+                elf::R_X86_64_32 => patch(&mut section.data, relocation.place, &value[..4]),
+                _ => {}
+            }
+        }
+    } else if section.address != 0 {
+        for relocation in [".rela.dyn", ".rela"].iter().flat_map(|table| relocations(binary, table)) {
+            if relocation.kind == elf::R_X86_64_RELATIVE {
+                let offset = relocation.place.wrapping_sub(section.address);
+                patch(&mut section.data, offset, &relocation.addend.to_le_bytes());
+            }
+        }
+    }
+    Some(section.data)
+}
