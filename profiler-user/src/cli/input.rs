@@ -13,7 +13,7 @@ use crate::query::{self, Select, Selection, Split};
 use crate::view::quality;
 use crate::view::text::safe;
 
-const DEFAULT_FILE: &str = "profile.spent";
+pub const DEFAULT_FILE: &str = "profile.spent";
 
 #[derive(Clone, Default, clap::Args)]
 #[command(about = None, long_about = None)]

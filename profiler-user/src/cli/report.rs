@@ -1,6 +1,122 @@
-#[derive(clap::Args)]
-pub struct Args {}
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("not built yet")
+use anyhow::{Result, ensure};
+use indexmap::IndexSet;
+
+use super::input::{self, Input};
+use super::select::SelectArgs;
+use crate::query::tree::{Shape, find_function, tree};
+use crate::query::{self, Key, Select, Selection, Split, States, Threads};
+use crate::view::report::{self, Layout, json, screen};
+
+/// The most rows that `--by time` has without `--limit`.
+const TIME_SLICES: usize = 30;
+
+/// Show where the time went: one screen, a table by any key, or a call tree
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("view").args(["by", "callers", "callees", "tree", "syscalls"]))]
+#[command(after_help = "Examples:
+  spent report                          the hottest functions, or the longest waits
+  spent report --by line --no-kernel    the hottest source lines
+  spent report --callers malloc         who calls it
+  spent report --by waker               who kept whom waiting
+  spent report DIR --from '10m ago'     the latest of the agent's windows")]
+pub struct Args {
+    #[command(flatten)]
+    input: Input,
+    /// Sum by these keys
+    #[arg(long, visible_alias = "sort", short_alias = 's', value_name = "KEY[,KEY]", value_delimiter = ',')]
+    by: Vec<Key>,
+    /// With --by, order by total time, which includes callees
+    #[arg(long, requires = "by")]
+    inclusive: bool,
+    /// Show the paths that lead to this function
+    #[arg(long, value_name = "FUNCTION")]
+    callers: Option<String>,
+    /// Show what this function calls
+    #[arg(long, value_name = "FUNCTION")]
+    callees: Option<String>,
+    /// Show the whole call tree
+    #[arg(long)]
+    tree: bool,
+    /// Show each thread's exact system-call totals, from `record --syscalls`
+    #[arg(long)]
+    syscalls: bool,
+    /// Show at most this many rows; 0 shows all
+    #[arg(short = 'n', long, value_name = "ROWS")]
+    limit: Option<usize>,
+    /// Print JSON, with all rows unless --limit is given
+    #[arg(long)]
+    json: bool,
+    /// Accepted for perf's sake: stacks are always on
+    #[arg(short = 'g', hide = true)]
+    call_graph: bool,
+    #[command(flatten)]
+    select: SelectArgs,
+}
+
+fn layout(files: &[PathBuf], limit: Option<usize>, terminal: impl std::os::fd::AsFd) -> Layout {
+    let columns = rustix::termios::tcgetwinsize(terminal).map_or(0, |size| size.ws_col.into());
+    Layout {
+        width: (columns > 0).then(|| usize::max(columns, 60)),
+        limit: limit.map(|limit| if limit == 0 { usize::MAX } else { limit }),
+        files: files.iter().map(|file| file.display().to_string()).collect(),
+    }
+}
+
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    args.by = IndexSet::<Key>::from_iter(args.by).into_iter().collect();
+    let layout = layout(&args.input.given(), args.limit, io::stdout());
+    let slices = args.limit.filter(|&limit| limit > 0 && args.by == [Key::Time]).unwrap_or(TIME_SLICES);
+    let split = Key::split(&args.by, slices.min(100_000) as u32);
+    let selection = args.input.load(&args.select.select(States::All), split)?;
+    let json_rows = layout.limit.unwrap_or(usize::MAX);
+
+    if !args.by.is_empty() {
+        let groups = query::listed(&selection, &args.by, args.inclusive);
+        match args.json {
+            true => input::print_json(&json::groups(&selection, &args.by, &groups, json_rows))?,
+            false => input::print(|out| report::groups::write(&selection, &args.by, &groups, &layout, out))?,
+        }
+    } else if let Some(shape) = shape(&args, &selection)? {
+        let nodes = match (layout.limit, args.json, &shape) {
+            (Some(_), _, _) | (_, true, _) => tree(&selection, &shape, json_rows, 0.0),
+            (None, false, Shape::Whole) => tree(&selection, &shape, 80, 0.01),
+            (None, false, _) => tree(&selection, &shape, 30, 0.005),
+        };
+        match args.json {
+            true => input::print_json(&json::tree(&selection, &nodes))?,
+            false => input::print(|out| report::tree::write(&selection, &shape, &nodes, &layout, out))?,
+        }
+    } else {
+        let counted = selection.facts.header.syscalls;
+        ensure!(counted || !args.syscalls, "the recording holds no counts of system calls; record with --syscalls");
+        match (args.json, args.syscalls) {
+            (true, _) => input::print_json(&json::screen(&selection, json_rows))?,
+            (false, true) => input::print(|out| screen::syscalls(&selection, &layout, out))?,
+            (false, false) => input::print(|out| screen::write(&selection, &layout, out))?,
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn shape(args: &Args, selection: &Selection) -> Result<Option<Shape>> {
+    Ok(match (&args.callers, &args.callees) {
+        (Some(name), _) => Some(Shape::Callers(find_function(selection, name)?)),
+        (_, Some(name)) => Some(Shape::Callees(find_function(selection, name)?)),
+        _ => args.tree.then_some(Shape::Whole),
+    })
+}
+
+/// The top few functions or waits of a finished recording, its quality, and what to run next. The text has no styles.
+pub fn closing_summary(path: &Path, out: &mut dyn Write) -> Result<()> {
+    let files = [path.to_owned()];
+    let split = Split { threads: Threads::Together, ..Split::default() };
+    let selection = query::run(&input::open(&files)?, &Select::default(), split)?;
+    let layout = layout(if path == Path::new(input::DEFAULT_FILE) { &[] } else { &files }, None, io::stderr());
+    let mut text = anstream::StripStream::new(Vec::new());
+    screen::closing(&selection, &layout, &mut text)?;
+    Ok(out.write_all(&text.into_inner())?)
 }

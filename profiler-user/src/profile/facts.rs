@@ -26,6 +26,15 @@ pub struct Calls {
     pub ns: Nanos,
 }
 
+impl std::ops::Add for Calls {
+    type Output = Self;
+
+    fn add(self, more: Self) -> Self {
+        let (count, errors) = (self.count.saturating_add(more.count), self.errors.saturating_add(more.errors));
+        Self { count, errors, ns: self.ns.saturating_add(more.ns) }
+    }
+}
+
 #[derive(Default)]
 pub struct Facts {
     /// The first recording's, but `off_cpu` and `syscalls` are set if any recording has them.

@@ -17,7 +17,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 pub use crate::recording::{
     CauseId, Cut, FrameId, Module, ModuleId, Nanos, ProcessId, Reason, StackId, State, ThreadId, WakerKind,
 };
-pub use facts::{Facts, Ledger};
+pub use facts::{Calls, Facts};
 pub use import::Import;
 pub use source::{Recordings, Source};
 pub use words::Word;
@@ -228,6 +228,10 @@ impl Profile {
     /// One more than the highest [`StackId`].
     pub fn stack_count(&self) -> usize {
         self.nodes.len() + StackId::ROOTS as usize
+    }
+
+    pub fn frame_count(&self) -> usize {
+        self.frames.len()
     }
 
     pub fn function_count(&self) -> usize {

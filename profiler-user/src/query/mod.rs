@@ -3,12 +3,18 @@
 //! [`run`] gives a [`Selection`]; the other modules group it, and views only lay out the result.
 
 mod clock;
+mod group;
+pub mod overview;
 mod quality;
+mod roles;
 mod scan;
 mod select;
 mod selection;
 mod time;
+pub mod tree;
+pub mod waits;
 
+pub use group::{Group, Key, Label, group, listed};
 pub use quality::Quality;
 pub use scan::{describe, run};
 pub use select::{Select, Split, States, Threads, Time};

@@ -110,6 +110,9 @@ pub fn describe(recordings: &Recordings, select: &Select, split: Split) -> Resul
         Row { thread, cpu, stack, cause, state: profile[cause].state, time, amount, weight }
     };
     let mut rows: Vec<_> = sums.rows.into_iter().map(row).collect();
+    // This lets every view add values up without a check of its own.
+    let sum = rows.iter().fold(0, |sum: u64, row| sum.saturating_add(row.amount.value));
+    anyhow::ensure!(sum < 1 << 63, "the selection adds up to more than 2^63; choose less with --from and --to");
     rows.sort_unstable_by_key(|row| (row.thread, row.time, row.cpu, row.stack, row.cause));
     Ok(Selection {
         profile,

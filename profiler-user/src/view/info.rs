@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::quality;
 use super::text::{clock, count, counted, percent, safe, time};
 use crate::profile::{Facts, Word};
-use crate::query::{Quality, Selection};
+use crate::query::{Quality, Selection, overview};
 use crate::recording::{LossKind, Mode};
 
 /// `cpu-clock at 999 Hz`.
@@ -109,14 +109,12 @@ pub fn threads_json(selection: &Selection) -> Value {
 
 /// One entry for each thread and call, however often the thread changed its name.
 pub fn syscalls_json(selection: &Selection) -> Value {
-    let mut sums = BTreeMap::<_, [u64; 3]>::new();
-    for ((thread, name), calls) in &selection.facts.syscalls {
-        let process = selection.profile.process_of(*thread);
-        let sum = sums.entry((&process.host, process.pid, selection.profile[*thread].tid, name)).or_default();
-        *sum = [0, 1, 2].map(|i| sum[i].saturating_add([calls.count, calls.errors, calls.ns][i]));
-    }
-    Value::from_iter(sums.into_iter().map(|((host, pid, tid, name), [count, errors, ns])| {
-        json!({ "host": host, "pid": pid, "tid": tid, "name": name, "count": count, "errors": errors, "ns": ns })
+    Value::from_iter(overview::syscalls(selection, true).into_iter().filter_map(|(thread, name, calls)| {
+        let (thread, process) = (&selection.profile[thread?], selection.profile.process_of(thread?));
+        Some(json!({
+            "host": process.host, "pid": process.pid, "tid": thread.tid, "comm": thread.comm,
+            "name": name, "count": calls.count, "errors": calls.errors, "ns": calls.ns,
+        }))
     }))
 }
 

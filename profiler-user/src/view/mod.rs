@@ -2,4 +2,6 @@
 
 pub mod info;
 pub mod quality;
+pub mod report;
+pub mod table;
 pub mod text;

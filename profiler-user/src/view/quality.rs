@@ -68,14 +68,20 @@ pub fn unfinished(selection: &Selection) -> Option<String> {
 
 /// Everything that is wrong with the profile, the gravest first. The text is safe for a terminal.
 pub fn faults(selection: &Selection, quality: &Quality) -> Vec<String> {
-    let (facts, profile) = (&selection.facts, &selection.profile);
+    let facts = &selection.facts;
     let mut faults: Vec<String> = facts.losses.iter().map(|(&kind, &number)| loss(kind, number)).collect();
     faults.extend(quality.skipped.map(|share| {
         let why = "other eBPF programs ran, or the CPU was held up";
         format!("the kernel skipped {:.0}% of the sampling periods ({why}), so times may be too low", share * 100.0)
     }));
     faults.extend(facts.warnings.iter().map(|warning| safe(warning).into_owned()));
+    faults.extend(lesser_faults(selection, quality));
+    faults
+}
 
+/// The faults that leave the totals right: cut stacks and unnamed functions.
+pub fn lesser_faults(selection: &Selection, quality: &Quality) -> Vec<String> {
+    let (profile, mut faults) = (&selection.profile, Vec::new());
     let mut cuts: Vec<_> = quality.incomplete.iter().collect();
     cuts.sort_by_key(|&(_, &number)| Reverse(number));
     faults.extend(cuts.into_iter().map(|(&cut, &number)| {

@@ -36,6 +36,28 @@ pub fn fit(text: &str, columns: usize) -> Cow<'_, str> {
     format!("{}…{}", &text[..head], &text[text.len() - tail..]).into()
 }
 
+/// As [`fit`], but a function first loses its parameters and type arguments: `Map<…>::find(…)`.
+pub fn fit_name(name: &str, columns: usize) -> Cow<'_, str> {
+    if name.width() <= columns {
+        return name.into();
+    }
+    let (mut short, mut depth, mut last) = (String::new(), 0, ' ');
+    for c in name.chars() {
+        let opens = matches!(c, '<' | '(');
+        if depth > 0 {
+            depth += i32::from(opens) - i32::from(c == ')' || (c == '>' && last != '-'));
+        } else if opens && (last.is_alphanumeric() || matches!(last, '_' | '>')) && !short.ends_with("operator") {
+            short.extend([c, '…']);
+            depth = 1;
+        }
+        if depth == 0 {
+            short.push(c);
+        }
+        last = c;
+    }
+    fit(if depth == 0 { &short } else { name }, columns).into_owned().into()
+}
+
 fn three_digits(number: f64) -> String {
     format!("{number:.*}", usize::from(number < 99.95) + usize::from(number < 9.995))
 }

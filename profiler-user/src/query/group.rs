@@ -1,0 +1,226 @@
+//! Sums a selection by any combination of keys.
+
+use std::cmp::Reverse;
+
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::roles::Roles;
+use super::{Amount, Row, Selection, Split, Threads, Time};
+use crate::profile::{Frame, FunctionId, Nanos, Profile, StackId, State, WakerKind, Word};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum)]
+pub enum Key {
+    #[value(alias = "symbol", alias = "sym")]
+    Function,
+    #[value(alias = "srcline")]
+    Line,
+    #[value(alias = "srcfile")]
+    File,
+    #[value(alias = "dso")]
+    Module,
+    #[value(alias = "pid")]
+    Process,
+    Command,
+    #[value(alias = "tid")]
+    Thread,
+    Comm,
+    Cgroup,
+    Host,
+    Cpu,
+    Time,
+    State,
+    Reason,
+    Syscall,
+    Object,
+    Waker,
+}
+
+impl Key {
+    /// Whether every frame has one, so that a group has a total beside its own amount.
+    pub fn is_of_frames(self) -> bool {
+        matches!(self, Self::Function | Self::Line | Self::File | Self::Module)
+    }
+
+    /// The coarsest rows that can be grouped by `keys`.
+    pub fn split(keys: &[Self], slices: u32) -> Split {
+        let threads = keys.iter().map(|key| match key {
+            Self::Process | Self::Thread => Threads::Each,
+            Self::Command | Self::Comm | Self::Cgroup | Self::Host | Self::Waker => Threads::ByName,
+            _ => Threads::Together,
+        });
+        Split {
+            threads: threads.max().unwrap_or(Threads::Together),
+            cpus: keys.contains(&Self::Cpu),
+            time: if keys.contains(&Self::Time) { Time::Slices(slices) } else { Time::Whole },
+            mixed_units: false,
+        }
+    }
+}
+
+/// What a group has for one key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Label<'a> {
+    Function(FunctionId),
+    Line { file: Option<&'a str>, line: u32, function: FunctionId },
+    /// Code with no source file is told apart by its module's path.
+    File(Result<&'a str, &'a str>),
+    Module(&'a str),
+    Process { host: &'a str, pid: u32, command: &'a str },
+    Thread { host: &'a str, pid: u32, tid: u32, comm: &'a str },
+    Text(&'a str),
+    Cpu(u32),
+    Time(Nanos),
+    /// `kind` is absent for a wait that never ended.
+    Waker { waiter: &'a str, kind: Option<WakerKind>, comm: Option<&'a str>, function: Option<FunctionId> },
+    /// The key says nothing of time in this state.
+    Lacking(State),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Group<'a> {
+    /// One for each key.
+    pub labels: Vec<Label<'a>>,
+    /// For keys of frames, the stacks whose leaf has these labels.
+    pub own: Amount,
+    /// For keys of frames, the stacks that have them anywhere, each counted once.
+    pub total: u64,
+    /// The parts of `own`, by `State`.
+    pub states: [u64; 3],
+    /// Without keys of frames, the function that ran most.
+    pub hottest: Option<FunctionId>,
+}
+
+fn frame_label<'a>(profile: &'a Profile, key: Key, frame: &Frame) -> Label<'a> {
+    let (file, module) = (profile.file(frame), profile[frame.module].path.as_str());
+    match key {
+        Key::Line => Label::Line { file, line: frame.line, function: frame.function },
+        Key::File => Label::File(file.ok_or(module)),
+        Key::Module => Label::Module(module),
+        _ => Label::Function(frame.function),
+    }
+}
+
+fn row_label<'a>(profile: &'a Profile, roles: &Roles<'a>, key: Key, row: &Row) -> Label<'a> {
+    let (thread, process, cause) = (&profile[row.thread], profile.process_of(row.thread), &profile[row.cause]);
+    let (host, pid) = (process.host.as_str(), process.pid);
+    let text = |text: &'a str| if text.is_empty() { Label::Lacking(row.state) } else { Label::Text(text) };
+    match key {
+        Key::Process => Label::Process { host, pid, command: &process.command },
+        Key::Thread => Label::Thread { host, pid, tid: thread.tid, comm: &thread.comm },
+        Key::Command => Label::Text(&process.command),
+        Key::Comm => Label::Text(&thread.comm),
+        Key::Cgroup => Label::Text(&process.cgroup),
+        Key::Host => Label::Text(host),
+        Key::Cpu => Label::Cpu(row.cpu),
+        Key::Time => Label::Time(row.time),
+        Key::State => Label::Text(row.state.word()),
+        Key::Reason => text(cause.reason.map_or("", Word::word)),
+        Key::Syscall if row.state == State::Running => text(roles.syscall(row.stack).unwrap_or("")),
+        Key::Syscall => text(&cause.syscall),
+        Key::Object => text(&cause.object),
+        Key::Waker if row.state == State::Blocked => Label::Waker {
+            waiter: &thread.comm,
+            kind: cause.waker.map(|waker| waker.kind),
+            comm: cause.waker.and_then(|waker| waker.thread).map(|thread| profile[thread].comm.as_str()),
+            function: (cause.waker.filter(|waker| waker.kind != WakerKind::Timer))
+                .and_then(|waker| roles.responsible(waker.stack, None)),
+        },
+        _ => Label::Lacking(row.state),
+    }
+}
+
+/// Numbers the distinct lists of labels.
+#[derive(Default)]
+struct Lists<'a> {
+    lists: IndexSet<Vec<Label<'a>>, FxBuildHasher>,
+    scratch: Vec<Label<'a>>,
+}
+
+impl<'a> Lists<'a> {
+    fn intern(&mut self, labels: impl Iterator<Item = Label<'a>>) -> u32 {
+        self.scratch.clear();
+        self.scratch.extend(labels);
+        self.lists.get_index_of(&self.scratch).unwrap_or_else(|| self.lists.insert_full(self.scratch.clone()).0) as u32
+    }
+}
+
+/// The groups, by falling own amount and then total. The selection must be split as [`Key::split`] says, or finer.
+pub fn group<'a>(selection: &'a Selection, keys: &[Key]) -> Vec<Group<'a>> {
+    let (profile, roles) = (&selection.profile, Roles::new(&selection.profile));
+    let (frame_keys, row_keys): (Vec<Key>, Vec<Key>) = keys.iter().partition(|key| key.is_of_frames());
+
+    let mut of_rows = Lists::default();
+    let mut stacks = FxHashMap::<(u32, StackId, State), Amount>::default();
+    for row in &selection.rows {
+        let list = of_rows.intern(row_keys.iter().map(|&key| row_label(profile, &roles, key, row)));
+        *stacks.entry((list, row.stack, row.state)).or_default() += row.amount;
+    }
+
+    let mut of_frames = Lists::default();
+    let mut frame_lists = vec![None; profile.frame_count()];
+    // Beside each group is the last stack that reached it, so that recursion counts once.
+    let mut groups = FxHashMap::<(u32, u32), (Group, Option<usize>)>::default();
+    let mut leaves = FxHashMap::<(u32, FunctionId), u64>::default();
+    for (visit, ((row_list, stack, state), amount)) in stacks.into_iter().enumerate() {
+        let frames = profile.walk(stack).take(if frame_keys.is_empty() { 1 } else { usize::MAX });
+        for (depth, frame) in frames.enumerate() {
+            let frame_list = *frame_lists[frame.index()].get_or_insert_with(|| {
+                of_frames.intern(frame_keys.iter().map(|&key| frame_label(profile, key, &profile[frame])))
+            });
+            let (group, last_visit) = groups.entry((row_list, frame_list)).or_default();
+            if depth == 0 {
+                group.own += amount;
+                group.states[state as usize] += amount.value;
+            }
+            if last_visit.replace(visit) != Some(visit) {
+                group.total += amount.value;
+            }
+            if frame_keys.is_empty() && state == State::Running {
+                *leaves.entry((row_list, profile[frame].function)).or_default() += amount.value;
+            }
+        }
+    }
+    let mut hottest = vec![None; of_rows.lists.len()];
+    for ((list, function), value) in leaves {
+        hottest[list as usize] = hottest[list as usize].max(Some((value, function)));
+    }
+
+    let finish = |((row_list, frame_list), (group, _)): ((u32, u32), (Group<'a>, _))| {
+        let mut lists = [&of_rows.lists[row_list as usize], &of_frames.lists[frame_list as usize]].map(|list| list.iter());
+        let labels = keys.iter().filter_map(|key| lists[usize::from(key.is_of_frames())].next().copied()).collect();
+        Group { labels, hottest: hottest[row_list as usize].map(|(_, function)| function), ..group }
+    };
+    let mut groups: Vec<_> = groups.into_iter().map(finish).collect();
+    groups.sort_unstable_by(|a, b| {
+        let rank = |group: &Group| Reverse((group.own.value, group.total));
+        rank(a).cmp(&rank(b)).then_with(|| a.labels.cmp(&b.labels))
+    });
+    groups
+}
+
+/// The groups that `report --by` lists, in its order: times and CPUs in their own, with the empty ones too.
+pub fn listed<'a>(selection: &'a Selection, keys: &[Key], by_total: bool) -> Vec<Group<'a>> {
+    let mut groups = group(selection, keys);
+    if by_total {
+        groups.sort_by_key(|group| Reverse(group.total));
+    }
+    let all: Vec<Label> = match keys {
+        [Key::Cpu] => {
+            let cpus = selection.facts.cpus.keys().map(|&(_, cpu)| cpu);
+            cpus.filter(|&cpu| selection.select.wants_cpu(cpu)).map(Label::Cpu).collect()
+        }
+        [Key::Time] => selection.span.clone().step_by(selection.slice_ns as usize).map(Label::Time).collect(),
+        _ => Vec::new(),
+    };
+    let mut present: IndexSet<Label> = groups.iter().map(|group| group.labels[0]).collect();
+    let empty = all.into_iter().filter(|&label| present.insert(label));
+    groups.extend(empty.map(|label| Group { labels: vec![label], ..Group::default() }));
+    if matches!(keys, [Key::Cpu | Key::Time, ..]) {
+        groups.sort_by_key(|group| group.labels[0]);
+    }
+    if keys == [Key::Waker] {
+        groups.retain(|group| !matches!(group.labels[0], Label::Lacking(_)));
+    }
+    groups
+}

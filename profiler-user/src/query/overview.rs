@@ -1,0 +1,160 @@
+//! The figures of the first screen: hot functions, commands, threads and system calls.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::hash::Hash;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::roles::Roles;
+use super::{Selection, States};
+use crate::profile::{Calls, FileId, FunctionId, Nanos, State, ThreadId};
+
+/// The entries by falling value.
+pub(super) fn ranked<K: Ord + Hash>(sums: FxHashMap<K, u64>) -> Vec<(K, u64)> {
+    let mut sums: Vec<_> = sums.into_iter().collect();
+    sums.sort_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
+    sums
+}
+
+pub struct HotFunction {
+    pub function: FunctionId,
+    pub own: u64,
+    pub total: u64,
+    /// Where most of `own` is.
+    pub line: Option<(FileId, u32)>,
+    /// The nearest recognisable caller behind most of `own`.
+    pub from: Option<FunctionId>,
+}
+
+/// The functions that ran, by falling own value.
+pub fn hot_functions(selection: &Selection) -> Vec<HotFunction> {
+    #[derive(Default)]
+    struct Sums {
+        own: u64,
+        lines: FxHashMap<(FileId, u32), u64>,
+        callers: FxHashMap<FunctionId, u64>,
+    }
+    let (profile, roles) = (&selection.profile, Roles::new(&selection.profile));
+    let mut leaves = BTreeMap::<FunctionId, Sums>::new();
+    // Beside each total is the last stack that added to it.
+    let mut totals = vec![(0, None); profile.function_count()];
+    for (stack, amount) in selection.stacks(|row| row.state == State::Running) {
+        for frame in profile.walk(stack) {
+            let (total, last) = &mut totals[profile[frame].function.0 as usize];
+            *total += amount.value * u64::from(last.replace(stack) != Some(stack));
+        }
+        let Some((callers, leaf)) = profile.split_leaf(stack) else { continue };
+        let leaf = &profile[leaf];
+        let sums = leaves.entry(leaf.function).or_default();
+        sums.own += amount.value;
+        if let Some(file) = leaf.file.filter(|_| leaf.line > 0) {
+            *sums.lines.entry((file, leaf.line)).or_default() += amount.value;
+        }
+        if let Some(caller) = roles.responsible(callers, Some(leaf.function)) {
+            *sums.callers.entry(caller).or_default() += amount.value;
+        }
+    }
+    let hot = |(function, sums): (FunctionId, Sums)| HotFunction {
+        function,
+        own: sums.own,
+        total: totals[function.0 as usize].0,
+        line: ranked(sums.lines).first().map(|&(line, _)| line),
+        from: ranked(sums.callers).first().map(|&(caller, _)| caller),
+    };
+    let mut functions: Vec<_> = leaves.into_iter().map(hot).collect();
+    functions.sort_by_key(|hot| Reverse((hot.own, hot.total)));
+    functions
+}
+
+/// The running value in the kernel, by system call or kind of work.
+pub fn kernel_work(selection: &Selection) -> Vec<(&str, u64)> {
+    let roles = Roles::new(&selection.profile);
+    let mut sums = FxHashMap::default();
+    for (stack, amount) in selection.stacks(|row| row.state == State::Running) {
+        if let Some(work) = roles.kernel_work(stack) {
+            *sums.entry(work).or_default() += amount.value;
+        }
+    }
+    ranked(sums)
+}
+
+/// The threads of one name, or of one command.
+#[derive(Default)]
+pub struct Team<'a> {
+    pub name: &'a str,
+    pub threads: usize,
+    pub processes: usize,
+    /// By `State`.
+    pub states: [u64; 3],
+    pub wall: u64,
+    /// The mean life of a command's processes inside the selected time, sampled or not.
+    pub mean_life: Option<Nanos>,
+}
+
+pub struct Teams<'a> {
+    /// By command when there are several, else by the threads' names.
+    pub by_command: bool,
+    /// From the ledger, and not from the rows.
+    pub exact: bool,
+    /// Those that ran most come first.
+    pub teams: Vec<Team<'a>>,
+}
+
+pub fn teams(selection: &Selection) -> Teams<'_> {
+    let (profile, facts, select) = (&selection.profile, &selection.facts, &selection.select);
+    let exact = !facts.ledger.is_empty() && !facts.prorated && !select.splits_threads() && selection.has_waits();
+    let exact = exact && select.states != States::Running;
+    let threads: Vec<(ThreadId, [u64; 3], u64)> = match exact {
+        true => facts.ledger.values().map(|entry| (entry.thread, entry.states, entry.wall_ns)).collect(),
+        false => selection.by_thread.iter().map(|(&thread, &states)| (thread, states, states.iter().sum())).collect(),
+    };
+    let processes: FxHashSet<_> = threads.iter().map(|thread| profile.process_of(thread.0)).map(|it| (&it.host, it.pid)).collect();
+    let commands: FxHashSet<_> = threads.iter().map(|thread| &profile.process_of(thread.0).command).collect();
+    let by_command = processes.len() > 1 && (commands.len() > 1 || !selection.has_waits());
+
+    let mut teams = BTreeMap::<&str, Team>::new();
+    let (mut seen_threads, mut seen_processes) = (FxHashSet::default(), FxHashSet::default());
+    for (id, states, wall) in threads {
+        let (thread, process) = (&profile[id], profile.process_of(id));
+        let name = if by_command { &process.command } else { &thread.comm };
+        let team = teams.entry(name).or_insert(Team { name, ..Team::default() });
+        team.threads += usize::from(seen_threads.insert((name, &process.host, thread.tid)));
+        team.processes += usize::from(seen_processes.insert((name, &process.host, process.pid)));
+        team.states = [0, 1, 2].map(|state| team.states[state].saturating_add(states[state]));
+        team.wall = team.wall.saturating_add(wall);
+    }
+    if by_command {
+        let mut lives = FxHashMap::<&str, (Nanos, FxHashSet<_>)>::default();
+        for (&id, &life) in &facts.lifetimes {
+            let process = &profile[id];
+            if !select.picks_threads() || processes.contains(&(&process.host, process.pid)) {
+                let (sum, pids) = lives.entry(&process.command).or_default();
+                *sum = sum.saturating_add(life);
+                pids.insert((&process.host, process.pid));
+            }
+        }
+        for (team, (sum, pids)) in teams.values_mut().filter_map(|team| lives.get(team.name).map(|life| (team, life))) {
+            team.processes = team.processes.max(pids.len());
+            team.mean_life = Some(sum / pids.len() as u64);
+        }
+    }
+    let mut teams: Vec<_> = teams.into_values().collect();
+    teams.sort_by_key(|team| Reverse((team.states[State::Running as usize], team.wall)));
+    Teams { by_command, exact, teams }
+}
+
+/// Exact system-call totals by falling time: for each thread, or for all together.
+pub fn syscalls(selection: &Selection, each_thread: bool) -> Vec<(Option<ThreadId>, &str, Calls)> {
+    let profile = &selection.profile;
+    let mut sums = BTreeMap::<_, (Option<ThreadId>, &str, Calls)>::new();
+    for ((thread, name), calls) in &selection.facts.syscalls {
+        let thread = Some(*thread).filter(|_| each_thread);
+        let identity = thread.map(|thread| (&profile.process_of(thread).host, profile[thread].tid));
+        let sum = sums.entry((identity, name)).or_default();
+        *sum = (thread, name, sum.2 + *calls);
+    }
+    let mut sums: Vec<_> = sums.into_values().collect();
+    sums.sort_by_key(|(_, _, calls)| Reverse(calls.ns));
+    sums
+}

@@ -1,0 +1,118 @@
+//! What frames tell about a stack: whose code it is, how it entered the kernel, what it waits for.
+
+use crate::profile::{Cause, FrameKind, Function, FunctionId, Profile, Reason, StackId};
+
+const SYSTEM_MODULES: &[&str] =
+    &["libc.so", "libc-2.", "libpthread", "ld-linux", "ld-musl", "libstdc++", "libc++", "libgcc_s", "libm.so", "[vdso]"];
+
+const RUNTIME_PREFIXES: &[&str] =
+    &["__", "std::", "core::", "alloc::", "runtime.", "runtime/", "syscall.", "internal/", "sync.", "os.", "net."];
+
+/// Parts of names that show why a thread sleeps on a futex. The innermost match decides, and `None`
+/// is a real wait: a condition variable retakes its mutex, and Python builds its global lock on one.
+const FUTEX_USES: &[(&str, Option<&str>)] = &[
+    ("mutex_cond_lock", None),
+    ("mutex_lock", None),
+    ("lll_lock_wait", None),
+    ("lock_contended", None),
+    ("pthread_cond_wait", Some("condition variable")),
+    ("pthread_cond_timedwait", Some("condition variable")),
+    ("pthread_cond_clockwait", Some("condition variable")),
+    ("Condvar::wait", Some("condition variable")),
+    ("Condvar>::wait", Some("condition variable")),
+    ("pthread_join", Some("thread join")),
+    ("pthread_clockjoin", Some("thread join")),
+    ("std::thread::park", Some("parked thread")),
+    ("Parker::park", Some("parked thread")),
+    ("Parker>::park", Some("parked thread")),
+    ("runtime.notesleep", Some("parked thread")),
+    ("runtime.notetsleep", Some("parked thread")),
+];
+const GLOBAL_LOCK_TAKERS: &[&str] = &["take_gil", "PyEval_RestoreThread", "PyEval_AcquireThread"];
+
+/// Kernel functions that only carry out a sleep or a wake-up.
+const SCHEDULER_WORDS: &[&str] = &["sched", "wake", "complet", "spin_", "ttwu", "poll_callback"];
+
+pub struct Roles<'a> {
+    profile: &'a Profile,
+    /// For each function, whether it is the program's own and not the system's or a runtime's.
+    own: Vec<bool>,
+}
+
+impl<'a> Roles<'a> {
+    pub fn new(profile: &'a Profile) -> Self {
+        let is_own = |function: &Function| {
+            let (name, module) = (function.name.trim_start_matches('<'), profile.module_name(function.module));
+            matches!(function.kind, FrameKind::Native | FrameKind::Jit)
+                && !SYSTEM_MODULES.iter().any(|system| module.starts_with(system))
+                && !RUNTIME_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+                && name != "_start"
+                && !name.ends_with("@plt")
+        };
+        let own = (0..profile.function_count() as u32).map(|id| is_own(&profile[FunctionId(id)])).collect();
+        Self { profile, own }
+    }
+
+    /// The innermost function on `stack` that a person would recognise, other than `except`.
+    pub fn responsible(&self, stack: StackId, except: Option<FunctionId>) -> Option<FunctionId> {
+        let profile = self.profile;
+        let frames = profile.walk(stack).map(|frame| &profile[frame]);
+        let frames = frames.filter(|frame| Some(frame.function) != except && frame.kind != FrameKind::Marker);
+        let mut own = frames.clone().filter(|frame| {
+            self.own[frame.function.0 as usize] && !profile.file(frame).is_some_and(|file| file.starts_with("/usr/include/"))
+        });
+        (own.clone().find(|frame| profile[frame.function].named))
+            .or_else(|| own.next())
+            .or_else(|| frames.clone().find(|frame| frame.kind != FrameKind::Kernel))
+            .or_else(|| frames.clone().find(|frame| !SCHEDULER_WORDS.iter().any(|word| profile.name(frame).contains(word))))
+            .map(|frame| frame.function)
+    }
+
+    fn kernel_names(&self, stack: StackId) -> impl Iterator<Item = &'a str> {
+        let profile = self.profile;
+        let frames = profile.walk(stack).map(|frame| &profile[frame]);
+        frames.take_while(|frame| frame.kind == FrameKind::Kernel).map(|frame| profile.name(frame))
+    }
+
+    /// The system call that a CPU sample was taken in.
+    pub fn syscall(&self, stack: StackId) -> Option<&'a str> {
+        self.kernel_names(stack).filter_map(syscall_of).last()
+    }
+
+    /// What the kernel was doing, if the leaf is in it: a system call's name, or a kind of work.
+    pub fn kernel_work(&self, stack: StackId) -> Option<&'a str> {
+        let mut names = self.kernel_names(stack).peekable();
+        names.peek()?;
+        let interrupt = |name: &str| name.starts_with("asm_sysvec_") || name.ends_with("common_interrupt");
+        let work = names.find_map(|name| match name {
+            "asm_exc_page_fault" | "exc_page_fault" | "do_page_fault" => Some("page faults"),
+            "kthread" => Some("kernel threads"),
+            "do_exit" => Some("exit"),
+            "do_syscall_64" | "entry_SYSCALL_64" | "entry_SYSCALL_64_after_hwframe" => Some("system call entry and exit"),
+            _ if interrupt(name) => Some("interrupts"),
+            _ => syscall_of(name),
+        });
+        Some(work.unwrap_or("other"))
+    }
+
+    /// What to call a blocked thread's wait, if it only waits for work to do.
+    pub fn wait_for_work(&self, stack: StackId, cause: &'a Cause) -> Option<&'a str> {
+        let profile = self.profile;
+        if cause.for_work {
+            return Some(&cause.syscall);
+        }
+        let frames = profile.walk(stack).map(|frame| &profile[frame]);
+        if cause.syscall.is_empty() {
+            let idle = matches!(cause.reason?, Reason::Other | Reason::Sleep | Reason::Poll);
+            return (idle && frames.clone().all(|frame| frame.kind == FrameKind::Kernel)).then_some("kernel thread");
+        }
+        let mut names = frames.filter(|frame| frame.kind != FrameKind::Kernel).map(|frame| profile.name(frame)).take(16);
+        let (_, label) = names.find_map(|name| FUTEX_USES.iter().find(|(part, _)| name.contains(part)))?;
+        label.filter(|_| !names.take(4).any(|name| GLOBAL_LOCK_TAKERS.contains(&name)))
+    }
+}
+
+fn syscall_of(function: &str) -> Option<&str> {
+    let name = ["__x64_sys_", "__arm64_sys_", "__do_sys_"].iter().find_map(|prefix| function.strip_prefix(prefix))?;
+    name.split('.').next()
+}

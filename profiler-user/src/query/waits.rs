@@ -1,0 +1,66 @@
+//! The rows of the wall-time screen.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use super::roles::Roles;
+use super::{Amount, Selection};
+use crate::profile::{CauseId, FunctionId, Reason, StackId, State};
+
+/// An object gets a row of its own from this share of the waits that are otherwise alike.
+const OWN_ROW_SHARE: f64 = 0.2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Activity<'a> {
+    /// What to call it, if it is a wait for work.
+    pub for_work: Option<&'a str>,
+    pub state: State,
+    pub syscall: &'a str,
+    pub reason: Option<Reason>,
+    pub from: Option<FunctionId>,
+}
+
+#[derive(Debug)]
+pub struct WallRow<'a> {
+    pub activity: Activity<'a>,
+    /// The weightiest first.
+    pub objects: Vec<&'a str>,
+    pub amount: Amount,
+}
+
+/// All of the selection's time, the weightiest first, but waits for work last.
+pub fn wall_rows(selection: &Selection) -> Vec<WallRow<'_>> {
+    let (profile, roles) = (&selection.profile, Roles::new(&selection.profile));
+    let mut sums = FxHashMap::<(CauseId, Option<StackId>), Amount>::default();
+    for row in &selection.rows {
+        *sums.entry((row.cause, (row.state == State::Blocked).then_some(row.stack))).or_default() += row.amount;
+    }
+    let mut activities = BTreeMap::<Activity, BTreeMap<&str, Amount>>::new();
+    for ((cause, stack), amount) in sums {
+        let cause = &profile[cause];
+        let for_work = stack.and_then(|stack| roles.wait_for_work(stack, cause));
+        let from = stack.and_then(|stack| roles.responsible(stack, None));
+        let (syscall, reason, object) = match for_work {
+            Some(_) => ("", None, ""),
+            None => (cause.syscall.as_str(), cause.reason, cause.object.as_str()),
+        };
+        let activity = Activity { for_work, state: cause.state, syscall, reason, from };
+        *activities.entry(activity).or_default().entry(object).or_default() += amount;
+    }
+
+    let mut rows = Vec::new();
+    for (activity, objects) in activities {
+        let least = objects.values().map(|amount| amount.value as f64).sum::<f64>() * OWN_ROW_SHARE;
+        let (large, mut small): (Vec<_>, Vec<_>) = objects.into_iter().partition(|(_, amount)| amount.value as f64 >= least);
+        small.sort_by_key(|(_, amount)| Reverse(amount.value));
+        rows.extend(large.chunks(1).chain([&small[..]]).filter(|part| !part.is_empty()).map(|part| WallRow {
+            activity,
+            objects: part.iter().map(|&(object, _)| object).filter(|object| !object.is_empty()).collect(),
+            amount: part.iter().map(|&(_, amount)| amount).sum(),
+        }));
+    }
+    rows.sort_by_key(|row| (row.activity.for_work.is_some(), Reverse(row.amount.value)));
+    rows
+}

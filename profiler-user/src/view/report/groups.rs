@@ -1,0 +1,163 @@
+//! `spent report --by KEY`.
+
+use std::io::{self, Write};
+
+use clap::ValueEnum;
+
+use super::{Layout, frame, module_of, name_of, value_heading};
+use crate::profile::{FunctionId, Profile, State, WakerKind, Word, file_name};
+use crate::query::{Group, Key, Label, Selection};
+use crate::view::table::{Kind, Kind::*, Table, paragraph};
+use crate::view::text::{percent, time, value};
+
+const DEFAULT_ROWS: usize = 30;
+
+pub fn key_name(key: Key) -> String {
+    key.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+}
+
+/// Who ended a wait: "B, which was in `f`".
+fn waker(profile: &Profile, waiter: &str, kind: Option<WakerKind>, comm: Option<&str>, function: Option<FunctionId>) -> String {
+    let who = match (kind, comm) {
+        (None, _) => return "something that had not come when the recording ended".to_owned(),
+        (Some(WakerKind::Task), Some(comm)) if comm == waiter => format!("another {comm}"),
+        (Some(WakerKind::Task), Some(comm)) => comm.to_owned(),
+        (Some(WakerKind::Task), None) => "a task outside this PID namespace".to_owned(),
+        (Some(WakerKind::Timer), _) => "a timer".to_owned(),
+        (Some(WakerKind::Irq), _) => "an interrupt".to_owned(),
+        (Some(WakerKind::Softirq), _) => "a soft interrupt".to_owned(),
+        (Some(WakerKind::Unknown), _) => "a waker that was not seen".to_owned(),
+    };
+    function.map_or(who.clone(), |function| format!("{who}, which was in `{}`", profile[function].name))
+}
+
+/// The headings and kinds of the columns that a key fills.
+fn columns(key: Key) -> Vec<(String, Kind)> {
+    let columns: &[(&str, Kind)] = match key {
+        Key::Function => &[("FUNCTION", Subject), ("MODULE", Text)],
+        Key::Line => &[("LINE", Text), ("FUNCTION", Name)],
+        Key::Process => &[("PID", Number), ("COMMAND", Text), ("HOST", Text)],
+        Key::Thread => &[("TID", Number), ("COMM", Text), ("PID", Number), ("HOST", Text)],
+        Key::Cpu => &[("CPU", Number)],
+        Key::Time => &[("FROM", Number)],
+        Key::Waker => &[("WAITER", Text), ("WAITED FOR", Subject)],
+        _ => return vec![(key_name(key).to_uppercase(), Subject)],
+    };
+    columns.iter().map(|&(heading, kind)| (heading.to_owned(), kind)).collect()
+}
+
+/// A label's cells, in the order of [`columns`].
+fn cells(selection: &Selection, label: Label) -> Vec<String> {
+    let profile = &selection.profile;
+    let if_several = |host: &str| if selection.facts.hosts.len() > 1 { host } else { "" }.to_owned();
+    match label {
+        Label::Function(function) => vec![profile[function].name.clone(), module_of(profile, function).to_owned()],
+        Label::Line { file, line, function } => {
+            let place = file.map_or("(no line)".to_owned(), |file| super::place(file, line));
+            vec![place, profile[function].name.clone()]
+        }
+        Label::File(Ok(path)) => vec![path.to_owned()],
+        Label::File(Err("")) | Label::Module("") => vec!["[truncated]".to_owned()],
+        Label::File(Err(module)) => vec![format!("(no source: {})", file_name(module))],
+        Label::Process { host, pid, command } => vec![pid.to_string(), command.to_owned(), if_several(host)],
+        Label::Thread { host, pid, tid, comm } => vec![tid.to_string(), comm.to_owned(), pid.to_string(), if_several(host)],
+        Label::Text("") | Label::Lacking(State::Blocked) => vec!["(none)".to_owned()],
+        Label::Text(text) | Label::Module(text) => vec![text.to_owned()],
+        Label::Cpu(cpu) => vec![cpu.to_string()],
+        Label::Time(start) => vec![frame::moment(selection, start)],
+        Label::Waker { waiter, kind, comm, function } => vec![waiter.to_owned(), waker(profile, waiter, kind, comm, function)],
+        Label::Lacking(state) => vec![format!("({})", state.word())],
+    }
+}
+
+/// The busy, idle and stolen time of the CPUs with this number.
+pub fn cpu_times(selection: &Selection, number: u32) -> [u64; 3] {
+    let cpus = selection.facts.cpus.values().filter(|cpu| cpu.cpu == number);
+    cpus.fold([0; 3], |sum, cpu| [0, 1, 2].map(|i| sum[i].saturating_add([cpu.busy_ns, cpu.idle_ns, cpu.steal_ns][i])))
+}
+
+fn table(selection: &Selection, keys: &[Key], rows: &[Group]) -> Table {
+    let (total, unit) = (selection.total().value, &selection.unit);
+    let of_frames = keys.iter().any(|key| key.is_of_frames());
+    let mut table = Table::default();
+    table.column(if of_frames { "SELF" } else { "SHARE" }, Number, rows.iter().map(|row| percent(row.own.value, total)));
+    if of_frames {
+        table.column("TOTAL", Number, rows.iter().map(|row| percent(row.total, total)));
+    }
+    table.column(value_heading(selection), Number, rows.iter().map(|row| value(row.own.value, unit)));
+    let tells_state = keys.iter().any(|key| matches!(key, Key::State | Key::Reason | Key::Object | Key::Waker));
+    if selection.has_waits() && !tells_state {
+        for state in [State::Running, State::Runnable, State::Blocked] {
+            let cell = |row: &Group| Some(row.states[state as usize]).filter(|&ns| ns > 0).map(time).unwrap_or_default();
+            table.column(&state.word().to_uppercase(), Number, rows.iter().map(cell));
+        }
+    }
+    if !of_frames {
+        let longest = |row: &Group| Some(row.own.longest).filter(|&ns| ns > 0).map(time).unwrap_or_default();
+        table.column("LONGEST", Number, rows.iter().map(longest));
+    }
+
+    let mut headings = Vec::new();
+    for (position, &key) in keys.iter().enumerate() {
+        let cells: Vec<_> = rows.iter().map(|row| cells(selection, row.labels[position])).collect();
+        for (index, (heading, kind)) in columns(key).into_iter().enumerate() {
+            let has_own_key = index > 0 && keys.iter().any(|&key| columns(key)[0].0 == heading);
+            if !has_own_key && !headings.contains(&heading) {
+                table.column(&heading, kind, cells.iter().map(|cells| cells.get(index).map_or("", String::as_str)));
+                headings.push(heading);
+            }
+        }
+    }
+    if keys == [Key::Cpu] {
+        for (index, heading) in ["BUSY", "IDLE", "STOLEN"].into_iter().enumerate() {
+            let cell = |row: &Group| match row.labels[0] {
+                Label::Cpu(cpu) => Some(cpu_times(selection, cpu)).filter(|times| *times != [0; 3]),
+                _ => None,
+            };
+            let cell = |row| cell(row).map(|times| percent(times[index], times.into_iter().fold(0, u64::saturating_add)));
+            table.column(heading, Number, rows.iter().map(|row| cell(row).unwrap_or_default()));
+        }
+    }
+    if !tells_state {
+        table.column("RAN MOST", Name, rows.iter().map(|row| name_of(&selection.profile, row.hottest)));
+    }
+    table
+}
+
+fn sentences(selection: &Selection, rows: &[Group], layout: &Layout, out: &mut dyn Write) -> io::Result<()> {
+    if rows.is_empty() {
+        let remedy = if selection.facts.header.off_cpu { "" } else { "; record with --off-cpu to see waits" };
+        writeln!(out, "No thread in the selection was blocked{remedy}.")?;
+    }
+    let total = selection.total().value;
+    for row in rows {
+        if let [waiter, waker] = &cells(selection, row.labels[0])[..] {
+            let sentence = format!("{waiter} waited {} for {waker}", time(row.own.value));
+            paragraph(&format!("{:>6}  ", percent(row.own.value, total)), &sentence, layout.width.unwrap_or(usize::MAX), out)?;
+        }
+    }
+    Ok(())
+}
+
+pub fn write(selection: &Selection, keys: &[Key], groups: &[Group], layout: &Layout, out: &mut dyn Write) -> io::Result<()> {
+    // Times and CPUs are in their own order, where the first rows are not the weightiest.
+    let limit = layout.limit.unwrap_or(if matches!(keys[0], Key::Cpu | Key::Time) { usize::MAX } else { DEFAULT_ROWS });
+    let mut rows: Vec<_> = groups.iter().take(limit).cloned().collect();
+    if matches!(keys, [Key::Cpu | Key::Time, _, ..]) && layout.limit.is_none() {
+        rows = groups.chunk_by(|a, b| a.labels[0] == b.labels[0]).flat_map(|part| part.iter().take(3)).cloned().collect();
+    }
+    frame::title(selection, layout, out)?;
+    writeln!(out)?;
+    if keys == [Key::Waker] {
+        sentences(selection, &rows, layout, out)?;
+    } else {
+        table(selection, keys, &rows).write(layout.width, out)?;
+    }
+    frame::more_rows(groups.len(), rows.len(), out)?;
+    let has_kernel_frames = !selection.select.no_kernel && !selection.facts.header.no_kernel;
+    if selection.has_waits() && has_kernel_frames && keys.iter().any(|key| key.is_of_frames()) {
+        writeln!(out, "Every wait ends in the kernel's scheduler; --no-kernel charges it to the code that waited.")?;
+    }
+    writeln!(out)?;
+    frame::quality(selection, layout, out)
+}

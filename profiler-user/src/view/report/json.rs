@@ -1,0 +1,118 @@
+//! `spent report --json`. Values are in `unit`, and shares are fractions of `total`.
+
+use serde_json::{Value, json};
+
+use super::groups::{cpu_times, key_name};
+use crate::profile::{FunctionId, Profile, State, Word};
+use crate::query::tree::Node;
+use crate::query::waits::wall_rows;
+use crate::query::{Group, Key, Label, Quality, Selection, Unit, overview};
+use crate::view::info;
+use crate::view::text::share;
+
+fn with(mut object: Value, more: Value) -> Value {
+    if let (Value::Object(object), Value::Object(more)) = (&mut object, more) {
+        object.extend(more);
+    }
+    object
+}
+
+fn envelope(selection: &Selection, body: Value) -> Value {
+    let common = json!({
+        "event": selection.facts.header.metric.as_ref().map(|metric| &metric.event),
+        "unit": if selection.unit == Unit::Nanos { "ns" } else { "events" },
+        "total": selection.total().value,
+        "duration_ns": selection.facts.duration(),
+        "quality": info::quality_json(selection, &Quality::of(selection)),
+    });
+    with(common, body)
+}
+
+fn known(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+fn function(profile: &Profile, id: FunctionId) -> Value {
+    json!({ "function": profile[id].name, "module": known(&profile[profile[id].module].path) })
+}
+
+fn shares(own: u64, total: u64, whole: u64) -> Value {
+    json!({ "self": own, "total": total, "self_share": share(own, whole), "total_share": share(total, whole) })
+}
+
+fn label(selection: &Selection, key: Key, label: Label) -> Value {
+    let profile = &selection.profile;
+    match label {
+        Label::Function(id) => function(profile, id),
+        Label::Line { file, line, function: id } => {
+            with(function(profile, id), json!({ "file": file, "line": (line > 0).then_some(line) }))
+        }
+        Label::File(Ok(file)) => json!({ "file": file }),
+        Label::File(Err(module)) => json!({ "file": null, "module": known(module) }),
+        Label::Process { host, pid, command } => json!({ "host": host, "pid": pid, "command": command }),
+        Label::Thread { host, pid, tid, comm } => json!({ "host": host, "pid": pid, "tid": tid, "comm": comm }),
+        Label::Text(text) | Label::Module(text) => json!({ key_name(key): known(text) }),
+        Label::Cpu(cpu) => {
+            let [busy, idle, steal] = cpu_times(selection, cpu);
+            json!({ "cpu": cpu, "busy_ns": busy, "idle_ns": idle, "steal_ns": steal })
+        }
+        Label::Time(start) => {
+            json!({ "start_ns": start, "end_ns": start.saturating_add(selection.slice_ns).min(selection.span.end) })
+        }
+        Label::Waker { waiter, kind, comm, function } => {
+            let function = function.map(|id| &profile[id].name);
+            json!({ "waiter": waiter, "waker": kind.map(|kind| json!({ "kind": kind.word(), "comm": comm, "function": function })) })
+        }
+        Label::Lacking(state) => json!({ key_name(key): null, "state": state.word() }),
+    }
+}
+
+pub fn groups(selection: &Selection, keys: &[Key], groups: &[Group], limit: usize) -> Value {
+    let whole = selection.total().value;
+    let rows = groups.iter().take(limit).map(|group| {
+        let [running, runnable, blocked] = group.states;
+        let figures = json!({
+            "samples": group.own.samples, "running": running, "runnable": runnable, "blocked": blocked,
+            "longest_ns": (group.own.longest > 0).then_some(group.own.longest),
+        });
+        let row = with(shares(group.own.value, group.total, whole), figures);
+        keys.iter().zip(&group.labels).fold(row, |row, (&key, &each)| with(row, label(selection, key, each)))
+    });
+    envelope(selection, json!({ "by": Vec::from_iter(keys.iter().copied().map(key_name)), "rows": Value::from_iter(rows) }))
+}
+
+pub fn tree(selection: &Selection, nodes: &[Node]) -> Value {
+    let whole = selection.total().value;
+    let rows = nodes.iter().map(|node| {
+        let row = with(function(&selection.profile, node.function), shares(node.own, node.total, whole));
+        with(row, json!({ "depth": node.depth, "parent": node.parent }))
+    });
+    envelope(selection, json!({ "rows": Value::from_iter(rows) }))
+}
+
+pub fn screen(selection: &Selection, limit: usize) -> Value {
+    let (profile, whole) = (&selection.profile, selection.total().value);
+    let name = |function: Option<FunctionId>| function.map(|id| &profile[id].name);
+    let functions = overview::hot_functions(selection).into_iter().take(limit).map(|hot| {
+        let (file, line) = hot.line.map(|(file, line)| (&profile[file], line)).unzip();
+        let row = with(function(profile, hot.function), shares(hot.own, hot.total, whole));
+        with(row, json!({ "file": file, "line": line, "from": name(hot.from) }))
+    });
+    let waits = wall_rows(selection).into_iter().filter(|row| row.activity.state != State::Running).take(limit).map(|row| {
+        let activity = row.activity;
+        json!({
+            "state": activity.state.word(), "for_work": activity.for_work, "syscall": known(activity.syscall),
+            "reason": activity.reason.map(Word::word), "objects": row.objects, "from": name(activity.from),
+            "ns": row.amount.value, "share": share(row.amount.value, whole), "longest_ns": row.amount.longest,
+        })
+    });
+    let body = json!({
+        "running": selection.total_in(State::Running).value,
+        "in_kernel": selection.in_kernel,
+        "rows": Value::from_iter(functions),
+        "waits": Value::from_iter(waits),
+        "threads": info::threads_json(selection),
+        "syscalls": info::syscalls_json(selection),
+    });
+    envelope(selection, body)
+}

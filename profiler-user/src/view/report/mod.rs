@@ -1,0 +1,47 @@
+//! The text and JSON of `spent report`.
+
+mod frame;
+pub mod groups;
+pub mod json;
+pub mod screen;
+pub mod tree;
+
+use crate::profile::{FrameKind, FunctionId, Profile, file_name};
+use crate::query::{Selection, Unit};
+
+/// The width of the first screen, and of all prose.
+pub const SCREEN_WIDTH: usize = 100;
+
+/// How a report is laid out.
+pub struct Layout {
+    /// The terminal's, if there is one.
+    pub width: Option<usize>,
+    /// The rows of the main table, if the reader chose.
+    pub limit: Option<usize>,
+    /// The FILE arguments that a suggested command needs.
+    pub files: Vec<String>,
+}
+
+impl Layout {
+    fn screen_width(&self) -> usize {
+        self.width.map_or(SCREEN_WIDTH, |width| width.min(SCREEN_WIDTH))
+    }
+}
+
+fn value_heading(selection: &Selection) -> &'static str {
+    if selection.unit == Unit::Nanos { "TIME" } else { "EVENTS" }
+}
+
+fn name_of(profile: &Profile, function: Option<FunctionId>) -> &str {
+    function.map_or("", |function| &profile[function].name)
+}
+
+/// Empty where the function's name already tells.
+fn module_of(profile: &Profile, function: FunctionId) -> &str {
+    let function = &profile[function];
+    if function.named && function.kind != FrameKind::Marker { profile.module_name(function.module) } else { "" }
+}
+
+fn place(file: &str, line: u32) -> String {
+    format!("{}:{line}", file_name(file))
+}
