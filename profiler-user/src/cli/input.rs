@@ -10,6 +10,8 @@ use rustc_hash::FxHashSet;
 
 use crate::profile::{Recordings, Source};
 use crate::query::{self, Select, Selection, Split};
+use crate::recording::Definitions;
+use crate::symbols::{Namer, Options};
 use crate::view::quality;
 use crate::view::text::safe;
 
@@ -73,7 +75,8 @@ pub fn open(paths: &[PathBuf]) -> Result<Recordings> {
             found.add_file(path)?;
         }
     }
-    Recordings::new(found.sources)
+    let name = |cut: &Definitions| Namer::new(Options::default()).name(&cut.modules, &cut.frames, &[]);
+    Ok(Recordings::new(found.sources)?.naming_with(name))
 }
 
 #[derive(Default)]

@@ -62,17 +62,35 @@ impl Key {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Label<'a> {
     Function(FunctionId),
-    Line { file: Option<&'a str>, line: u32, function: FunctionId },
+    Line {
+        file: Option<&'a str>,
+        line: u32,
+        function: FunctionId,
+    },
     /// Code with no source file is told apart by its module's path.
     File(Result<&'a str, &'a str>),
     Module(&'a str),
-    Process { host: &'a str, pid: u32, command: &'a str },
-    Thread { host: &'a str, pid: u32, tid: u32, comm: &'a str },
+    Process {
+        host: &'a str,
+        pid: u32,
+        command: &'a str,
+    },
+    Thread {
+        host: &'a str,
+        pid: u32,
+        tid: u32,
+        comm: &'a str,
+    },
     Text(&'a str),
     Cpu(u32),
     Time(Nanos),
     /// `kind` is absent for a wait that never ended.
-    Waker { waiter: &'a str, kind: Option<WakerKind>, comm: Option<&'a str>, function: Option<FunctionId> },
+    Waker {
+        waiter: &'a str,
+        kind: Option<WakerKind>,
+        comm: Option<&'a str>,
+        function: Option<FunctionId>,
+    },
     /// The key says nothing of time in this state.
     Lacking(State),
 }
@@ -187,7 +205,8 @@ pub fn group<'a>(selection: &'a Selection, keys: &[Key]) -> Vec<Group<'a>> {
     }
 
     let finish = |((row_list, frame_list), (group, _)): ((u32, u32), (Group<'a>, _))| {
-        let mut lists = [&of_rows.lists[row_list as usize], &of_frames.lists[frame_list as usize]].map(|list| list.iter());
+        let mut lists =
+            [&of_rows.lists[row_list as usize], &of_frames.lists[frame_list as usize]].map(|list| list.iter());
         let labels = keys.iter().filter_map(|key| lists[usize::from(key.is_of_frames())].next().copied()).collect();
         Group { labels, hottest: hottest[row_list as usize].map(|(_, function)| function), ..group }
     };

@@ -109,7 +109,8 @@ pub fn teams(selection: &Selection) -> Teams<'_> {
         true => facts.ledger.values().map(|entry| (entry.thread, entry.states, entry.wall_ns)).collect(),
         false => selection.by_thread.iter().map(|(&thread, &states)| (thread, states, states.iter().sum())).collect(),
     };
-    let processes: FxHashSet<_> = threads.iter().map(|thread| profile.process_of(thread.0)).map(|it| (&it.host, it.pid)).collect();
+    let processes: FxHashSet<_> =
+        threads.iter().map(|thread| profile.process_of(thread.0)).map(|it| (&it.host, it.pid)).collect();
     let commands: FxHashSet<_> = threads.iter().map(|thread| &profile.process_of(thread.0).command).collect();
     let by_command = processes.len() > 1 && (commands.len() > 1 || !selection.has_waits());
 

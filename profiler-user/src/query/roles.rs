@@ -2,8 +2,18 @@
 
 use crate::profile::{Cause, FrameKind, Function, FunctionId, Profile, Reason, StackId};
 
-const SYSTEM_MODULES: &[&str] =
-    &["libc.so", "libc-2.", "libpthread", "ld-linux", "ld-musl", "libstdc++", "libc++", "libgcc_s", "libm.so", "[vdso]"];
+const SYSTEM_MODULES: &[&str] = &[
+    "libc.so",
+    "libc-2.",
+    "libpthread",
+    "ld-linux",
+    "ld-musl",
+    "libstdc++",
+    "libc++",
+    "libgcc_s",
+    "libm.so",
+    "[vdso]",
+];
 
 const RUNTIME_PREFIXES: &[&str] =
     &["__", "std::", "core::", "alloc::", "runtime.", "runtime/", "syscall.", "internal/", "sync.", "os.", "net."];
@@ -59,12 +69,15 @@ impl<'a> Roles<'a> {
         let frames = profile.walk(stack).map(|frame| &profile[frame]);
         let frames = frames.filter(|frame| Some(frame.function) != except && frame.kind != FrameKind::Marker);
         let mut own = frames.clone().filter(|frame| {
-            self.own[frame.function.0 as usize] && !profile.file(frame).is_some_and(|file| file.starts_with("/usr/include/"))
+            self.own[frame.function.0 as usize]
+                && !profile.file(frame).is_some_and(|file| file.starts_with("/usr/include/"))
         });
         (own.clone().find(|frame| profile[frame.function].named))
             .or_else(|| own.next())
             .or_else(|| frames.clone().find(|frame| frame.kind != FrameKind::Kernel))
-            .or_else(|| frames.clone().find(|frame| !SCHEDULER_WORDS.iter().any(|word| profile.name(frame).contains(word))))
+            .or_else(|| {
+                frames.clone().find(|frame| !SCHEDULER_WORDS.iter().any(|word| profile.name(frame).contains(word)))
+            })
             .map(|frame| frame.function)
     }
 
@@ -88,7 +101,9 @@ impl<'a> Roles<'a> {
             "asm_exc_page_fault" | "exc_page_fault" | "do_page_fault" => Some("page faults"),
             "kthread" => Some("kernel threads"),
             "do_exit" => Some("exit"),
-            "do_syscall_64" | "entry_SYSCALL_64" | "entry_SYSCALL_64_after_hwframe" => Some("system call entry and exit"),
+            "do_syscall_64" | "entry_SYSCALL_64" | "entry_SYSCALL_64_after_hwframe" => {
+                Some("system call entry and exit")
+            }
             _ if interrupt(name) => Some("interrupts"),
             _ => syscall_of(name),
         });
@@ -106,7 +121,8 @@ impl<'a> Roles<'a> {
             let idle = matches!(cause.reason?, Reason::Other | Reason::Sleep | Reason::Poll);
             return (idle && frames.clone().all(|frame| frame.kind == FrameKind::Kernel)).then_some("kernel thread");
         }
-        let mut names = frames.filter(|frame| frame.kind != FrameKind::Kernel).map(|frame| profile.name(frame)).take(16);
+        let mut names =
+            frames.filter(|frame| frame.kind != FrameKind::Kernel).map(|frame| profile.name(frame)).take(16);
         let (_, label) = names.find_map(|name| FUTEX_USES.iter().find(|(part, _)| name.contains(part)))?;
         label.filter(|_| !names.take(4).any(|name| GLOBAL_LOCK_TAKERS.contains(&name)))
     }

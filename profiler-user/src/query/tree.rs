@@ -41,11 +41,13 @@ pub fn find_function(selection: &Selection, wanted: &str) -> Result<Vec<Function
     let is_last_part = |name: &str| {
         name.match_indices(wanted).any(|(at, _)| {
             let (before, after) = (&name[..at], &name[at + wanted.len()..]);
-            (before.is_empty() || before.ends_with([':', '.', ' '])) && (after.is_empty() || after.starts_with(['(', '<', '.']))
+            (before.is_empty() || before.ends_with([':', '.', ' ']))
+                && (after.is_empty() || after.starts_with(['(', '<', '.']))
         })
     };
     let lower = wanted.to_lowercase();
-    let tests: [&dyn Fn(&str) -> bool; 3] = [&|name| name == wanted, &is_last_part, &|name| name.to_lowercase().contains(&lower)];
+    let tests: [&dyn Fn(&str) -> bool; 3] =
+        [&|name| name == wanted, &is_last_part, &|name| name.to_lowercase().contains(&lower)];
     for test in tests {
         let mut found: Vec<_> = names.iter().filter(|(name, _)| test(name)).collect();
         found.sort_by_key(|(_, (total, _))| Reverse(*total));

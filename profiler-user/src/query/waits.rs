@@ -53,7 +53,8 @@ pub fn wall_rows(selection: &Selection) -> Vec<WallRow<'_>> {
     let mut rows = Vec::new();
     for (activity, objects) in activities {
         let least = objects.values().map(|amount| amount.value as f64).sum::<f64>() * OWN_ROW_SHARE;
-        let (large, mut small): (Vec<_>, Vec<_>) = objects.into_iter().partition(|(_, amount)| amount.value as f64 >= least);
+        let (large, mut small): (Vec<_>, Vec<_>) =
+            objects.into_iter().partition(|(_, amount)| amount.value as f64 >= least);
         small.sort_by_key(|(_, amount)| Reverse(amount.value));
         rows.extend(large.chunks(1).chain([&small[..]]).filter(|part| !part.is_empty()).map(|part| WallRow {
             activity,

@@ -32,7 +32,12 @@ pub struct Table {
 
 impl Table {
     /// Adds a column, unless all its cells are empty.
-    pub fn column<T: AsRef<str>>(&mut self, heading: &str, kind: Kind, cells: impl IntoIterator<Item = T>) -> &mut Self {
+    pub fn column<T: AsRef<str>>(
+        &mut self,
+        heading: &str,
+        kind: Kind,
+        cells: impl IntoIterator<Item = T>,
+    ) -> &mut Self {
         let cells = cells.into_iter().map(|cell| safe(cell.as_ref()).into_owned());
         let cells: Vec<_> = std::iter::once(safe(heading).into_owned()).chain(cells).collect();
         if cells[1..].iter().any(|cell| !cell.is_empty()) {
@@ -46,7 +51,8 @@ impl Table {
         let cap = width.unwrap_or(WIDEST_PADDING);
         let mut widths: Vec<_> = self.columns.iter().map(|(_, cells)| widest(cells).min(cap)).collect();
         while width.is_some_and(|width| widths.iter().map(|each| each + GAP).sum::<usize>() > width + GAP) {
-            let can_shrink = self.columns.iter().zip(&mut widths).filter(|((kind, _), each)| *kind != Kind::Number && **each > 4);
+            let can_shrink =
+                self.columns.iter().zip(&mut widths).filter(|((kind, _), each)| *kind != Kind::Number && **each > 4);
             let excess = |kind, each| if kind == Kind::Subject { each } else { 2 * each };
             let Some((_, each)) = can_shrink.max_by_key(|((kind, _), each)| excess(*kind, **each)) else { break };
             *each -= 1;
@@ -87,5 +93,6 @@ pub fn paragraph(label: &str, text: &str, width: usize, out: &mut dyn Write) -> 
             _ => lines.push(word.into_owned()),
         }
     }
-    (lines.iter().enumerate()).try_for_each(|(at, line)| writeln!(out, "{}{line}", if at == 0 { label } else { &indent }))
+    (lines.iter().enumerate())
+        .try_for_each(|(at, line)| writeln!(out, "{}{line}", if at == 0 { label } else { &indent }))
 }

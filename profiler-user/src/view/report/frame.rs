@@ -21,7 +21,9 @@ fn subject(selection: &Selection) -> String {
     let processes = selection.by_thread.keys().map(|&thread| profile.process_of(thread));
     let processes: BTreeSet<_> = processes.map(|process| (process.pid, &process.command)).collect();
     match (facts.header.command.split_first(), processes.first()) {
-        _ if facts.hosts.len() > 1 => format!("{} of {} hosts", counted(facts.recordings as u64, "recording"), facts.hosts.len()),
+        _ if facts.hosts.len() > 1 => {
+            format!("{} of {} hosts", counted(facts.recordings as u64, "recording"), facts.hosts.len())
+        }
         _ if facts.recordings > 1 => counted(facts.recordings as u64, "recording"),
         (Some((program, arguments)), _) if facts.header.target.is_empty() => {
             format!("{} {}", file_name(program), arguments.join(" ")).trim_end().to_owned()
@@ -56,8 +58,9 @@ fn filters(selection: &Selection) -> Vec<String> {
         (!select.comms.is_empty()).then(|| select.comms.join(" or ")),
         mode.map(|mode| format!("{} mode", mode.word())),
         states.map(|states| format!("{states} time")),
-        (select.from.is_some() || select.to.is_some())
-            .then(|| format!("{} to {}", moment(selection, selection.span.start), moment(selection, selection.span.end))),
+        (select.from.is_some() || select.to.is_some()).then(|| {
+            format!("{} to {}", moment(selection, selection.span.start), moment(selection, selection.span.end))
+        }),
         select.focus.as_ref().map(|pattern| format!("stacks with /{pattern}/")),
         select.ignore.as_ref().map(|pattern| format!("stacks without /{pattern}/")),
     ];

@@ -17,7 +17,13 @@ pub fn key_name(key: Key) -> String {
 }
 
 /// Who ended a wait: "B, which was in `f`".
-fn waker(profile: &Profile, waiter: &str, kind: Option<WakerKind>, comm: Option<&str>, function: Option<FunctionId>) -> String {
+fn waker(
+    profile: &Profile,
+    waiter: &str,
+    kind: Option<WakerKind>,
+    comm: Option<&str>,
+    function: Option<FunctionId>,
+) -> String {
     let who = match (kind, comm) {
         (None, _) => return "something that had not come when the recording ended".to_owned(),
         (Some(WakerKind::Task), Some(comm)) if comm == waiter => format!("another {comm}"),
@@ -60,12 +66,16 @@ fn cells(selection: &Selection, label: Label) -> Vec<String> {
         Label::File(Err("")) | Label::Module("") => vec!["[truncated]".to_owned()],
         Label::File(Err(module)) => vec![format!("(no source: {})", file_name(module))],
         Label::Process { host, pid, command } => vec![pid.to_string(), command.to_owned(), if_several(host)],
-        Label::Thread { host, pid, tid, comm } => vec![tid.to_string(), comm.to_owned(), pid.to_string(), if_several(host)],
+        Label::Thread { host, pid, tid, comm } => {
+            vec![tid.to_string(), comm.to_owned(), pid.to_string(), if_several(host)]
+        }
         Label::Text("") | Label::Lacking(State::Blocked) => vec!["(none)".to_owned()],
         Label::Text(text) | Label::Module(text) => vec![text.to_owned()],
         Label::Cpu(cpu) => vec![cpu.to_string()],
         Label::Time(start) => vec![frame::moment(selection, start)],
-        Label::Waker { waiter, kind, comm, function } => vec![waiter.to_owned(), waker(profile, waiter, kind, comm, function)],
+        Label::Waker { waiter, kind, comm, function } => {
+            vec![waiter.to_owned(), waker(profile, waiter, kind, comm, function)]
+        }
         Label::Lacking(state) => vec![format!("({})", state.word())],
     }
 }
@@ -80,7 +90,11 @@ fn table(selection: &Selection, keys: &[Key], rows: &[Group]) -> Table {
     let (total, unit) = (selection.total().value, &selection.unit);
     let of_frames = keys.iter().any(|key| key.is_of_frames());
     let mut table = Table::default();
-    table.column(if of_frames { "SELF" } else { "SHARE" }, Number, rows.iter().map(|row| percent(row.own.value, total)));
+    table.column(
+        if of_frames { "SELF" } else { "SHARE" },
+        Number,
+        rows.iter().map(|row| percent(row.own.value, total)),
+    );
     if of_frames {
         table.column("TOTAL", Number, rows.iter().map(|row| percent(row.total, total)));
     }
@@ -88,7 +102,8 @@ fn table(selection: &Selection, keys: &[Key], rows: &[Group]) -> Table {
     let tells_state = keys.iter().any(|key| matches!(key, Key::State | Key::Reason | Key::Object | Key::Waker));
     if selection.has_waits() && !tells_state {
         for state in [State::Running, State::Runnable, State::Blocked] {
-            let cell = |row: &Group| Some(row.states[state as usize]).filter(|&ns| ns > 0).map(time).unwrap_or_default();
+            let cell =
+                |row: &Group| Some(row.states[state as usize]).filter(|&ns| ns > 0).map(time).unwrap_or_default();
             table.column(&state.word().to_uppercase(), Number, rows.iter().map(cell));
         }
     }
@@ -114,7 +129,8 @@ fn table(selection: &Selection, keys: &[Key], rows: &[Group]) -> Table {
                 Label::Cpu(cpu) => Some(cpu_times(selection, cpu)).filter(|times| *times != [0; 3]),
                 _ => None,
             };
-            let cell = |row| cell(row).map(|times| percent(times[index], times.into_iter().fold(0, u64::saturating_add)));
+            let cell =
+                |row| cell(row).map(|times| percent(times[index], times.into_iter().fold(0, u64::saturating_add)));
             table.column(heading, Number, rows.iter().map(|row| cell(row).unwrap_or_default()));
         }
     }
@@ -133,18 +149,30 @@ fn sentences(selection: &Selection, rows: &[Group], layout: &Layout, out: &mut d
     for row in rows {
         if let [waiter, waker] = &cells(selection, row.labels[0])[..] {
             let sentence = format!("{waiter} waited {} for {waker}", time(row.own.value));
-            paragraph(&format!("{:>6}  ", percent(row.own.value, total)), &sentence, layout.width.unwrap_or(usize::MAX), out)?;
+            paragraph(
+                &format!("{:>6}  ", percent(row.own.value, total)),
+                &sentence,
+                layout.width.unwrap_or(usize::MAX),
+                out,
+            )?;
         }
     }
     Ok(())
 }
 
-pub fn write(selection: &Selection, keys: &[Key], groups: &[Group], layout: &Layout, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(
+    selection: &Selection,
+    keys: &[Key],
+    groups: &[Group],
+    layout: &Layout,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     // Times and CPUs are in their own order, where the first rows are not the weightiest.
     let limit = layout.limit.unwrap_or(if matches!(keys[0], Key::Cpu | Key::Time) { usize::MAX } else { DEFAULT_ROWS });
     let mut rows: Vec<_> = groups.iter().take(limit).cloned().collect();
     if matches!(keys, [Key::Cpu | Key::Time, _, ..]) && layout.limit.is_none() {
-        rows = groups.chunk_by(|a, b| a.labels[0] == b.labels[0]).flat_map(|part| part.iter().take(3)).cloned().collect();
+        rows =
+            groups.chunk_by(|a, b| a.labels[0] == b.labels[0]).flat_map(|part| part.iter().take(3)).cloned().collect();
     }
     frame::title(selection, layout, out)?;
     writeln!(out)?;

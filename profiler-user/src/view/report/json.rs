@@ -78,7 +78,10 @@ pub fn groups(selection: &Selection, keys: &[Key], groups: &[Group], limit: usiz
         let row = with(shares(group.own.value, group.total, whole), figures);
         keys.iter().zip(&group.labels).fold(row, |row, (&key, &each)| with(row, label(selection, key, each)))
     });
-    envelope(selection, json!({ "by": Vec::from_iter(keys.iter().copied().map(key_name)), "rows": Value::from_iter(rows) }))
+    envelope(
+        selection,
+        json!({ "by": Vec::from_iter(keys.iter().copied().map(key_name)), "rows": Value::from_iter(rows) }),
+    )
 }
 
 pub fn tree(selection: &Selection, nodes: &[Node]) -> Value {
@@ -98,14 +101,15 @@ pub fn screen(selection: &Selection, limit: usize) -> Value {
         let row = with(function(profile, hot.function), shares(hot.own, hot.total, whole));
         with(row, json!({ "file": file, "line": line, "from": name(hot.from) }))
     });
-    let waits = wall_rows(selection).into_iter().filter(|row| row.activity.state != State::Running).take(limit).map(|row| {
-        let activity = row.activity;
-        json!({
-            "state": activity.state.word(), "for_work": activity.for_work, "syscall": known(activity.syscall),
-            "reason": activity.reason.map(Word::word), "objects": row.objects, "from": name(activity.from),
-            "ns": row.amount.value, "share": share(row.amount.value, whole), "longest_ns": row.amount.longest,
-        })
-    });
+    let waits =
+        wall_rows(selection).into_iter().filter(|row| row.activity.state != State::Running).take(limit).map(|row| {
+            let activity = row.activity;
+            json!({
+                "state": activity.state.word(), "for_work": activity.for_work, "syscall": known(activity.syscall),
+                "reason": activity.reason.map(Word::word), "objects": row.objects, "from": name(activity.from),
+                "ns": row.amount.value, "share": share(row.amount.value, whole), "longest_ns": row.amount.longest,
+            })
+        });
     let body = json!({
         "running": selection.total_in(State::Running).value,
         "in_kernel": selection.in_kernel,

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::{Layout, frame, module_of, name_of, place, value_heading};
-use crate::profile::{Reason, State, Word, file_name};
+use crate::profile::{FunctionId, Reason, State, Word, file_name};
 use crate::query::overview::{self, HotFunction, Teams};
 use crate::query::waits::{WallRow, wall_rows};
 use crate::query::{Selection, States, Unit};
@@ -45,7 +45,13 @@ pub fn write(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> io:
         wall_table(selection, &rows, layout.limit.unwrap_or(8), width, out)?;
     }
     if !functions.is_empty() {
-        let limit = layout.limit.unwrap_or(if waits { SIDE_ROWS } else if shows_teams { 12 } else { 15 });
+        let limit = layout.limit.unwrap_or(if waits {
+            SIDE_ROWS
+        } else if shows_teams {
+            12
+        } else {
+            15
+        });
         writeln!(out)?;
         function_table(selection, first(&functions, limit), width, out)?;
         if let Some(rest) = functions.get(limit..).filter(|rest| !rest.is_empty() && !waits) {
@@ -93,7 +99,9 @@ pub fn syscalls(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> 
 }
 
 fn suggestions(selection: &Selection, functions: &[HotFunction], rows: &[WallRow]) -> Vec<(&'static str, String)> {
-    let named = |flag: &str, function| Some(format!("{flag} {}", frame::quoted(&selection.profile[function].name)?));
+    let named = |flag: &str, function: FunctionId| {
+        Some(format!("{flag} {}", frame::quoted(&selection.profile[function].name)?))
+    };
     let main_wait = rows.first().filter(|row| row.activity.state == State::Blocked);
     let mut commands = Vec::new();
     match main_wait {
@@ -102,7 +110,8 @@ fn suggestions(selection: &Selection, functions: &[HotFunction], rows: &[WallRow
             commands.push(("report", "--by waker".to_owned()));
         }
         None => {
-            commands.extend(functions.first().and_then(|hot| named("--callers", hot.function)).map(|it| ("report", it)));
+            commands
+                .extend(functions.first().and_then(|hot| named("--callers", hot.function)).map(|it| ("report", it)));
             let with_source = first(functions, SIDE_ROWS).iter().find(|hot| hot.line.is_some());
             let annotate = with_source.and_then(|hot| named("-f", hot.function)).map(|flags| ("annotate", flags));
             commands.push(annotate.unwrap_or(("report", "--tree".to_owned())));
@@ -176,7 +185,13 @@ fn what(row: &WallRow) -> String {
     }
 }
 
-fn wall_table(selection: &Selection, all: &[WallRow], limit: usize, width: usize, out: &mut dyn Write) -> io::Result<()> {
+fn wall_table(
+    selection: &Selection,
+    all: &[WallRow],
+    limit: usize,
+    width: usize,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let total = selection.total().value;
     let (real, idle) = all.split_at(all.partition_point(|row| row.activity.for_work.is_none()));
     // A handful of short waits would only bury the others.
@@ -184,7 +199,9 @@ fn wall_table(selection: &Selection, all: &[WallRow], limit: usize, width: usize
     let notable = real.partition_point(|row| limit == usize::MAX || share(row.amount.value, busy) >= 0.002);
     let rows: Vec<_> = first(&real[..notable], limit).iter().chain(first(idle, limit.div_ceil(3))).collect();
     let object = |row: &&WallRow| {
-        let short = |object: &str| if object.starts_with('/') && object.len() > 20 { file_name(object) } else { object }.to_owned();
+        let short = |object: &str| {
+            if object.starts_with('/') && object.len() > 20 { file_name(object) } else { object }.to_owned()
+        };
         match row.objects[..] {
             [] => String::new(),
             [only] => short(only),
@@ -204,7 +221,9 @@ fn wall_table(selection: &Selection, all: &[WallRow], limit: usize, width: usize
         .write(Some(width), out)?;
     let rest = total - rows.iter().map(|row| row.amount.value).sum::<u64>();
     let notes = [
-        (share(rest, total) >= 0.0005).then(|| format!("{:>5} in {}.", percent(rest, total), counted((all.len() - rows.len()) as u64, "more row"))),
+        (share(rest, total) >= 0.0005).then(|| {
+            format!("{:>5} in {}.", percent(rest, total), counted((all.len() - rows.len()) as u64, "more row"))
+        }),
         (!idle.is_empty()).then(|| "Idle means blocked until there is work to do.".to_owned()),
     ];
     match notes.into_iter().flatten().collect::<Vec<_>>().join(" ").as_str() {

@@ -31,12 +31,23 @@ fn branches(nodes: &[Node]) -> Vec<String> {
     branches
 }
 
-pub fn write(selection: &Selection, shape: &Shape, nodes: &[Node], layout: &Layout, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(
+    selection: &Selection,
+    shape: &Shape,
+    nodes: &[Node],
+    layout: &Layout,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let (profile, total) = (&selection.profile, selection.total().value);
     let (heading, legend) = match shape {
         Shape::Whole => ("CALL TREE", "Each function calls the one below it, or the branches that start there."),
-        Shape::Callees(_) => ("FUNCTION AND ITS CALLEES", "Each function calls the one below it, or the branches that start there."),
-        Shape::Callers(_) => ("FUNCTION AND ITS CALLERS", "Each function is called by the one below it, or by the branches that start there."),
+        Shape::Callees(_) => {
+            ("FUNCTION AND ITS CALLEES", "Each function calls the one below it, or the branches that start there.")
+        }
+        Shape::Callers(_) => (
+            "FUNCTION AND ITS CALLERS",
+            "Each function is called by the one below it, or by the branches that start there.",
+        ),
     };
     let room = layout.width.map_or(usize::MAX, |width| width.saturating_sub(OTHER_COLUMNS));
     let names = nodes.iter().zip(branches(nodes)).map(|(node, branch)| {
