@@ -42,6 +42,9 @@ pub struct Header {
     /// Shorter waits are sampled, and weigh a multiple of this.
     #[prost(uint64, tag = "15")]
     pub wait_interval_ns: Nanos,
+    /// Shared by the windows of one capture, which follow each other with no overlap; else 0.
+    #[prost(uint64, tag = "16")]
+    pub series: u64,
 }
 
 /// The sampled event.

@@ -1,0 +1,177 @@
+//! How user space steers the programs, and what they count.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Fixed at load, so the verifier removes the branches that it turns off. Flags are 0 or 1.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Config {
+    /// The name to match, and a mask of its bytes and its terminator; all zeros matches any.
+    pub comm: [u64; 2],
+    pub comm_mask: [u64; 2],
+    /// The ID of the cgroup whose subtree matches, or 0 for any.
+    pub cgroup: u64,
+    /// Shorter waits are sampled.
+    pub wait_interval: u64,
+    pub by_pid: u32,
+    pub by_tid: u32,
+    pub by_uid: u32,
+    pub uid: u32,
+    /// The inode number of the profiler's PID namespace, or 0 if that is the initial one.
+    pub pid_namespace: u32,
+    pub sample_user_mode: u32,
+    pub sample_kernel_mode: u32,
+    pub kernel_frames: u32,
+    pub max_stack: u32,
+    pub argv: u32,
+    pub ledger: u32,
+    pub record_waits: u32,
+    pub ring_bytes: u32,
+    /// How many CPU numbers there can be.
+    pub cpus: u32,
+}
+
+/// Declares [`Offsets`], and the struct and member that each of its fields locates.
+macro_rules! offsets {
+    ($($field:ident: $owner:literal $member:literal,)*) => {
+        /// Where the running kernel keeps each member, read from its BTF.
+        #[derive(Clone, Copy, Default, Pod, Zeroable)]
+        #[repr(C)]
+        pub struct Offsets {
+            $(pub $field: u32,)*
+        }
+
+        impl Offsets {
+            /// Asks `locate` for each struct's member; a dot leads into an embedded struct.
+            pub fn resolve<E>(mut locate: impl FnMut(&str, &str) -> Result<u32, E>) -> Result<Self, E> {
+                Ok(Self { $($field: locate($owner, $member)?,)* })
+            }
+        }
+    };
+}
+
+offsets! {
+    task_state: "task_struct" "__state",
+    task_flags: "task_struct" "flags",
+    task_on_cpu: "task_struct" "on_cpu",
+    task_cpu: "task_struct" "thread_info.cpu",
+    task_mm: "task_struct" "mm",
+    task_tid: "task_struct" "pid",
+    task_tgid: "task_struct" "tgid",
+    task_leader: "task_struct" "group_leader",
+    task_thread_pid: "task_struct" "thread_pid",
+    task_voluntary_switches: "task_struct" "nvcsw",
+    task_forced_switches: "task_struct" "nivcsw",
+    task_start_time: "task_struct" "start_time",
+    task_cred: "task_struct" "real_cred",
+    task_comm: "task_struct" "comm",
+    task_files: "task_struct" "files",
+    task_exec_id: "task_struct" "self_exec_id",
+    task_cgroups: "task_struct" "cgroups",
+    task_tls: "task_struct" "thread.fsbase",
+    mm_start_code: "mm_struct" "start_code",
+    mm_start_stack: "mm_struct" "start_stack",
+    mm_arg_start: "mm_struct" "arg_start",
+    mm_arg_end: "mm_struct" "arg_end",
+    pid_level: "pid" "level",
+    pid_numbers: "pid" "numbers",
+    upid_ns: "upid" "ns",
+    pid_namespace_inode: "pid_namespace" "ns.inum",
+    cred_euid: "cred" "euid",
+    css_set_cgroup: "css_set" "dfl_cgrp",
+    cgroup_parent: "cgroup" "self.parent",
+    cgroup_node: "cgroup" "kn",
+    kernfs_id: "kernfs_node" "id",
+    files_table: "files_struct" "fdt",
+    table_size: "fdtable" "max_fds",
+    table_files: "fdtable" "fd",
+    file_inode: "file" "f_inode",
+    file_mount: "file" "f_path.mnt",
+    file_dentry: "file" "f_path.dentry",
+    file_private: "file" "private_data",
+    inode_mode: "inode" "i_mode",
+    inode_number: "inode" "i_ino",
+    dentry_parent: "dentry" "d_parent",
+    dentry_name: "dentry" "d_name.name",
+    mount_public: "mount" "mnt",
+    mount_root: "mount" "mnt.mnt_root",
+    mount_parent: "mount" "mnt_parent",
+    mount_point: "mount" "mnt_mountpoint",
+    socket_sock: "socket" "sk",
+    sock_family: "sock_common" "skc_family",
+    sock_peer_v4: "sock_common" "skc_daddr",
+    sock_peer_v6: "sock_common" "skc_v6_daddr",
+    sock_peer_port: "sock_common" "skc_dport",
+    sock_own_port: "sock_common" "skc_num",
+    unix_address: "unix_sock" "addr",
+    unix_peer: "unix_sock" "peer",
+    unix_address_name: "unix_address" "name",
+    unix_address_bytes: "unix_address" "len",
+}
+
+/// Shared memory that user space writes while the programs run.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Control {
+    pub clock: Clock,
+    /// The task iterator skips the stacks of waits that began before this, on the clock.
+    pub stacks_known_before: u64,
+    /// The process to follow from its exec on.
+    pub launched_pid: u32,
+    /// Set by the reader while it sleeps; cleared by the record that wakes it.
+    pub wake_wanted: u32,
+}
+
+/// A clock that stands still while the recording is paused, so that paused time is in no total.
+/// It is one word, so that all CPUs see a pause at once.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Clock(pub u64);
+
+impl Clock {
+    const RUNNING: u64 = 1 << 63;
+
+    pub fn paused_at(reading: u64) -> Self {
+        Self(reading)
+    }
+
+    pub fn resumed(reading: u64, monotonic_now: u64) -> Self {
+        Self(Self::RUNNING | (monotonic_now - reading))
+    }
+
+    pub fn is_running(self) -> bool {
+        self.0 & Self::RUNNING != 0
+    }
+
+    pub fn read(self, monotonic_now: u64) -> u64 {
+        if self.is_running() { monotonic_now.wrapping_sub(self.0 & !Self::RUNNING) } else { self.0 }
+    }
+}
+
+/// One for each CPU, a cache line long. Programs that can interrupt each other share no counter.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Counters {
+    /// The periods of every sample, whether it matched or not.
+    pub periods_seen: u64,
+    pub lost_samples: u64,
+    pub lost_waits: u64,
+    pub lost_wakers: u64,
+    pub lost_threads: u64,
+    pub lost_syscalls: u64,
+    /// Set by user space: `-C` leaves this CPU out.
+    pub excluded: u64,
+    pub padding: u64,
+}
+
+/// The words of a bitmap with a bit for every possible PID.
+pub const ID_BITMAP_WORDS: u32 = (1 << 22) / 64;
+
+/// Scratch slots. Programs interrupt each other, so each has its own on every CPU.
+pub mod slot {
+    pub const SAMPLE: u32 = 0;
+    pub const RESUME: u32 = 1;
+    pub const WAKER: u32 = 2;
+    /// The iterator runs on one thread, and has a single slot after all the others.
+    pub const ITERATOR: u32 = 3;
+}

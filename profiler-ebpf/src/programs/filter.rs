@@ -1,0 +1,81 @@
+//! TARGET: which tasks are recorded.
+
+use aya_ebpf::btf_maps::Array;
+
+use crate::kernel::{Task, opaque, read};
+use crate::maps::{PIDS, TIDS, config, load, offset};
+
+const MAX_CGROUP_DEPTH: u32 = 32;
+
+#[inline(always)]
+fn contains<const FLAGS: usize>(bitmap: &Array<u64, 1, FLAGS>, id: u32) -> bool {
+    bitmap.get(id / 64).is_some_and(|word| (load(word) >> (id % 64)) & 1 != 0)
+}
+
+#[inline(always)]
+pub fn set<const FLAGS: usize>(bitmap: &Array<u64, 1, FLAGS>, id: u32, present: bool) {
+    let Some(word) = bitmap.get_ptr_mut(id / 64) else { return };
+    let bit = 1u64 << (id % 64);
+    // `core` has no atomic read-modify-write for this target.
+    unsafe {
+        if present {
+            core::arch::asm!("lock *(u64 *)({0} + 0) |= {1}", in(reg) word, in(reg) bit);
+        } else {
+            core::arch::asm!("lock *(u64 *)({0} + 0) &= {1}", in(reg) word, in(reg) !bit);
+        }
+    }
+}
+
+#[inline(always)]
+pub fn is_followed(pid: u32) -> bool {
+    contains(&PIDS, pid)
+}
+
+/// The tests whose answer holds for a thread's whole life. They are the cheap ones.
+#[inline(always)]
+pub fn matches_ids(task: Task) -> bool {
+    let pid = task.pid();
+    pid != 0 && (config!(by_pid) == 0 || is_followed(pid)) && (config!(by_tid) == 0 || contains(&TIDS, task.tid()))
+}
+
+/// Whether [`matches_now`] tests anything.
+#[inline(always)]
+pub fn can_change() -> bool {
+    config!(comm_mask[0]) != 0 || config!(by_uid) != 0 || config!(cgroup) != 0
+}
+
+/// The tests whose answer can change: name, user and cgroup.
+#[inline(always)]
+pub fn matches_now(task: Task) -> bool {
+    (config!(comm_mask[0]) == 0 || has_comm(task) || has_comm(task.leader()))
+        && (config!(by_uid) == 0
+            || read::<u32>(read::<u64>(task.0 + offset!(task_cred)) + offset!(cred_euid)) == config!(uid))
+        && (config!(cgroup) == 0 || is_in_cgroup(read(task.0 + offset!(task_cgroups))))
+}
+
+#[inline(always)]
+pub fn matches(task: Task) -> bool {
+    matches_ids(task) && matches_now(task)
+}
+
+#[inline(always)]
+fn has_comm(task: Task) -> bool {
+    let [low, high] = task.comm();
+    low & config!(comm_mask[0]) == config!(comm[0]) && high & config!(comm_mask[1]) == config!(comm[1])
+}
+
+#[inline(never)]
+fn is_in_cgroup(css_set: u64) -> bool {
+    let mut cgroup: u64 = read(css_set + offset!(css_set_cgroup));
+    for _ in 0..opaque(MAX_CGROUP_DEPTH.into()) {
+        if cgroup == 0 {
+            break;
+        }
+        if read::<u64>(read::<u64>(cgroup + offset!(cgroup_node)) + offset!(kernfs_id)) == config!(cgroup) {
+            return true;
+        }
+        // A cgroup starts with its own `cgroup_subsys_state`, so the two pointers are the same.
+        cgroup = read(cgroup + offset!(cgroup_parent));
+    }
+    false
+}

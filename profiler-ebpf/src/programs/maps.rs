@@ -1,0 +1,105 @@
+//! Every map and global. User space sets the sizes that are 1 here.
+
+use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
+use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, PerCpuArray, RingBuf};
+use aya_ebpf::helpers::bpf_get_smp_processor_id;
+use aya_ebpf::macros::btf_map;
+use spent_ebpf::config::{Config, Control, Counters, Offsets};
+use spent_ebpf::ledger::{Ledger, Wait};
+use spent_ebpf::records::{SyscallCounts, SyscallKey};
+use spent_ebpf::tables::{ARENA_ROWS, Image, MAX_IMAGES, MAX_PAGES, PageKey, PageSpan, Row};
+
+use crate::scratch::Scratch;
+
+const SHARED: usize = BPF_F_MMAPABLE as usize;
+const ON_DEMAND: usize = BPF_F_NO_PREALLOC as usize;
+
+#[unsafe(no_mangle)]
+pub static CONFIG: Config = unsafe { core::mem::zeroed() };
+#[unsafe(no_mangle)]
+pub static OFFSETS: Offsets = unsafe { core::mem::zeroed() };
+
+/// Reads a setting in a way that the compiler cannot fold, and the verifier can.
+macro_rules! config {
+    ($($field:tt)+) => {
+        $crate::maps::load(&$crate::maps::CONFIG.$($field)+)
+    };
+}
+
+macro_rules! offset {
+    ($field:ident) => {
+        u64::from($crate::maps::load(&$crate::maps::OFFSETS.$field))
+    };
+}
+
+pub(crate) use {config, offset};
+
+#[inline(always)]
+pub fn load<T: Copy>(place: &T) -> T {
+    unsafe { core::ptr::read_volatile(place) }
+}
+
+/// A write that another CPU sees in program order.
+#[inline(always)]
+pub fn store<T: Copy>(place: &mut T, value: T) {
+    unsafe { core::ptr::write_volatile(place, value) }
+}
+
+#[btf_map]
+static CONTROL: Array<Control, 1, SHARED> = Array::new();
+#[btf_map]
+static COUNTERS: Array<Counters, 1, SHARED> = Array::new();
+#[btf_map]
+pub static PIDS: Array<u64, 1, SHARED> = Array::new();
+#[btf_map]
+pub static TIDS: Array<u64, 1, SHARED> = Array::new();
+
+/// One for each CPU: an NMI only tries a ring's lock, so CPUs that shared one would drop samples.
+#[btf_map]
+pub static RINGS: ArrayOfMaps<RingBuf<(), 4096>, 1> = ArrayOfMaps::new();
+/// Not a per-CPU map, whose values stop at 32 KiB.
+#[btf_map]
+pub static SCRATCH: Array<Scratch, 1> = Array::new();
+
+#[btf_map]
+pub static IMAGES: HashMap<u64, Image, { MAX_IMAGES as usize }, ON_DEMAND> = HashMap::new();
+#[btf_map]
+pub static PAGES: HashMap<PageKey, PageSpan, { MAX_PAGES as usize }, ON_DEMAND> = HashMap::new();
+#[btf_map]
+pub static ROWS: Array<Row, { ARENA_ROWS as usize }, SHARED> = Array::new();
+
+/// By task pointer, since an exec from a thread changes its TID.
+#[btf_map]
+pub static LEDGER: HashMap<u64, Ledger, 1, ON_DEMAND> = HashMap::new();
+/// The wait that the switch hook wants the resume hook to record.
+#[btf_map]
+pub static RESUMING: PerCpuArray<Resuming, 1> = PerCpuArray::new();
+#[btf_map]
+pub static SYSCALLS: HashMap<SyscallKey, SyscallCounts, 1, ON_DEMAND> = HashMap::new();
+
+#[repr(C)]
+pub struct Resuming {
+    /// 0 when there is nothing to record.
+    pub task: u64,
+    pub wait: Wait,
+}
+
+#[inline(always)]
+pub fn entry<'a, T>(pointer: Option<*mut T>) -> Option<&'a mut T> {
+    pointer.map(|pointer| unsafe { &mut *pointer })
+}
+
+#[inline(always)]
+pub fn cpu() -> u32 {
+    unsafe { bpf_get_smp_processor_id() }
+}
+
+#[inline(always)]
+pub fn control<'a>() -> Option<&'a mut Control> {
+    entry(CONTROL.get_ptr_mut(0))
+}
+
+#[inline(always)]
+pub fn counters<'a>() -> Option<&'a mut Counters> {
+    entry(COUNTERS.get_ptr_mut(cpu()))
+}

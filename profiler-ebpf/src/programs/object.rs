@@ -1,0 +1,164 @@
+//! What a blocked system call waits on. By the time user space could look, the descriptor may be another file.
+
+use core::ffi::c_void;
+
+use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
+use spent_ebpf::arch::{Operand, Registers, operand_of};
+use spent_ebpf::records::{MAX_PATH_BYTES, MEMORY_PAGE, Object, WaitDetails};
+
+use crate::kernel::{GO_ON, STOP, Task, opaque, read, read_into, repeat};
+use crate::maps::{load, offset};
+
+const S_IFMT: u16 = 0o170000;
+const S_IFSOCK: u16 = 0o140000;
+const AF_UNIX: u16 = 1;
+const AF_INET: u16 = 2;
+const AF_INET6: u16 = 10;
+const UNIX_PATH_BYTES: usize = 108;
+const NAME_BYTES: u64 = 256;
+const MAX_PATH_STEPS: u32 = 32;
+
+/// `read_user` copies so many bytes from the task's memory, and returns 0 if it could.
+#[inline(always)]
+pub fn describe(
+    details: &mut WaitDetails,
+    registers: &Registers,
+    task: Task,
+    read_user: impl Fn(*mut c_void, u32, u64) -> i64,
+) {
+    details.syscall = registers.syscall();
+    details.arguments = registers.syscall_arguments();
+    let object = &mut details.object;
+    (object.inode, object.mode, object.family, object.descriptors) = (0, 0, 0, 0);
+    (object.name_is_reversed, object.name_is_cut, object.name_bytes) = (0, 0, 0);
+    if details.wait.blocked_weight == 0 {
+        return;
+    }
+    let word = |address: u64| {
+        let mut word = 0u64;
+        read_user((&raw mut word).cast(), 8, address);
+        word
+    };
+    let [first, second, third, _] = details.arguments;
+    let descriptor = match operand_of(details.syscall) {
+        Operand::None => return,
+        Operand::Descriptor => first,
+        Operand::PollList => {
+            object.descriptors = (second as u32).min(2) as u16;
+            if second as u32 != 1 {
+                return;
+            }
+            word(first)
+        }
+        Operand::SelectSets => {
+            // Only the first word of each set is read, so a larger set counts as several descriptors.
+            let count = first as u32;
+            let set = if count == 0 {
+                0
+            } else {
+                (word(second) | word(third)) & (u64::MAX >> (64u32.wrapping_sub(count) % 64))
+            };
+            object.descriptors = if count > 64 || set & set.wrapping_sub(1) != 0 { 2 } else { (set != 0).into() };
+            if load(&object.descriptors) != 1 {
+                return;
+            }
+            opaque(set.wrapping_sub(1)).count_ones().into()
+        }
+        operand @ (Operand::FirstPath | Operand::SecondPath) => {
+            let path = if operand == Operand::FirstPath { first } else { second };
+            let mut bytes = NAME_BYTES;
+            if read_user(object.name.as_mut_ptr().cast(), NAME_BYTES as u32, path) != 0 {
+                bytes = opaque(MEMORY_PAGE - path % MEMORY_PAGE).min(NAME_BYTES);
+                read_user(object.name.as_mut_ptr().cast(), bytes as u32, path);
+            }
+            object.name_bytes = bytes as u16;
+            return;
+        }
+    };
+    describe_descriptor(object, read(task.0 + offset!(task_files)), descriptor as u32);
+}
+
+#[inline(never)]
+fn describe_descriptor(mut object: &mut Object, files: u64, descriptor: u32) {
+    let table: u64 = read(files + offset!(files_table));
+    if descriptor >= read(table + offset!(table_size)) {
+        return;
+    }
+    let file: u64 = read(read::<u64>(table + offset!(table_files)) + u64::from(descriptor) * 8);
+    if file == 0 {
+        return;
+    }
+    let inode: u64 = read(file + offset!(file_inode));
+    object.mode = read(inode + offset!(inode_mode));
+    object.inode = read(inode + offset!(inode_number));
+    if object.mode & S_IFMT == S_IFSOCK {
+        return describe_socket(object, read(read::<u64>(file + offset!(file_private)) + offset!(socket_sock)));
+    }
+    let mount = read::<u64>(file + offset!(file_mount)).wrapping_sub(offset!(mount_public));
+    *climb_state(object) = [read(file + offset!(file_dentry)), mount];
+    (object.name_is_reversed, object.name_is_cut) = (1, 1);
+    repeat(MAX_PATH_STEPS, climb, &mut object);
+    // They are kernel addresses.
+    *climb_state(object) = [0, 0];
+}
+
+/// A file has no peer, so that field holds the dentry and the mount during the climb.
+#[inline(always)]
+fn climb_state(object: &mut Object) -> &mut [u64; 2] {
+    unsafe { &mut *object.peer_address.as_mut_ptr().cast() }
+}
+
+extern "C" fn climb(_: u64, object: &mut &mut Object) -> i64 {
+    let [dentry, mount] = *climb_state(object);
+    if dentry == read(mount + offset!(mount_root)) {
+        let parent: u64 = read(mount + offset!(mount_parent));
+        if parent == mount {
+            object.name_is_cut = 0;
+            return STOP;
+        }
+        *climb_state(object) = [read(mount + offset!(mount_point)), parent];
+        return GO_ON;
+    }
+    let used = opaque(object.name_bytes.into());
+    if used > MAX_PATH_BYTES as u64 - NAME_BYTES {
+        return STOP;
+    }
+    let name: u64 = read(dentry + offset!(dentry_name));
+    let to = unsafe { object.name.as_mut_ptr().add(used as usize) };
+    object.name_bytes +=
+        unsafe { bpf_probe_read_kernel_str(to.cast(), NAME_BYTES as u32, name as *const c_void) }.max(0) as u16;
+    let parent: u64 = read(dentry + offset!(dentry_parent));
+    if parent == dentry {
+        // A pipe, an event descriptor or the like, which is in no folder.
+        (object.name_is_reversed, object.name_is_cut) = (0, 0);
+        return STOP;
+    }
+    *climb_state(object) = [parent, mount];
+    GO_ON
+}
+
+#[inline(always)]
+fn describe_socket(object: &mut Object, sock: u64) {
+    object.family = read(sock + offset!(sock_family));
+    object.peer_port = read(sock + offset!(sock_peer_port));
+    object.own_port = read(sock + offset!(sock_own_port));
+    match object.family {
+        AF_INET => read_into(&mut object.peer_address, sock + offset!(sock_peer_v4)),
+        AF_INET6 => read_into(&mut object.peer_address, sock + offset!(sock_peer_v6)),
+        AF_UNIX => {
+            // Of two connected sockets, as a rule only the server's has a name.
+            let mut address: u64 = read(read::<u64>(sock + offset!(unix_peer)) + offset!(unix_address));
+            if address == 0 {
+                address = read(sock + offset!(unix_address));
+            }
+            if address != 0
+                && let Some(name) = object.name.first_chunk_mut::<UNIX_PATH_BYTES>()
+            {
+                read_into(name, address + offset!(unix_address_name) + size_of::<u16>() as u64);
+                let bytes = read::<u32>(address + offset!(unix_address_bytes)).saturating_sub(size_of::<u16>() as u32);
+                object.name_bytes = bytes.min(UNIX_PATH_BYTES as u32) as u16;
+            }
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,59 @@
+//! Records a sampled wait as its thread resumes: the stack is still the same, and the length is known.
+
+use core::ffi::c_void;
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::helpers::generated::bpf_probe_read_user;
+use aya_ebpf::macros::{btf_tracepoint, kprobe};
+use aya_ebpf::programs::{BtfTracePointContext, ProbeContext};
+use spent_ebpf::config::slot;
+use spent_ebpf::records::kind;
+
+use crate::kernel::Task;
+use crate::maps::{RESUMING, counters, entry};
+use crate::scratch::Scratch;
+use crate::threads::ledger_of;
+use crate::{object, walk};
+
+/// For Linux 6.16 and later. It also fires with no switch, and then finds nothing to record.
+#[btf_tracepoint(function = "sched_exit_tp")]
+fn on_resume(context: BtfTracePointContext) -> i32 {
+    resume(context.as_ptr());
+    0
+}
+
+/// On `finish_task_switch`, for the kernels before.
+#[kprobe]
+fn on_resume_probe(context: ProbeContext) -> u32 {
+    resume(context.as_ptr());
+    0
+}
+
+#[inline(always)]
+fn resume(context: *mut c_void) -> Option<()> {
+    let resuming = entry(RESUMING.get_ptr_mut(0)).filter(|resuming| resuming.task != 0)?;
+    let counters = counters()?;
+    let task = Task::current();
+    if core::mem::take(&mut resuming.task) != task.0 {
+        // The kernel skipped this program for the thread before.
+        counters.lost_waits += 1;
+        return None;
+    }
+    if counters.excluded != 0 {
+        return None;
+    }
+
+    let scratch = Scratch::begin(slot::RESUME, kind::WAIT, task, 0)?;
+    let details = scratch.add_details();
+    details.ledger.id = ledger_of(task)?.id;
+    details.wait = resuming.wait;
+    scratch.add_own_kernel_frames(context);
+    walk::add_user_frames(scratch, task);
+    object::describe(details, &scratch.walk.registers, task, |to, bytes, from| unsafe {
+        bpf_probe_read_user(to, bytes, from as *const c_void)
+    });
+    if !scratch.send() {
+        counters.lost_waits += 1;
+    }
+    Some(())
+}

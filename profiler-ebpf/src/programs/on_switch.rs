@@ -1,0 +1,75 @@
+//! Keeps the ledger at each context switch, and decides which waits get a stack.
+
+use aya_ebpf::macros::btf_tracepoint;
+use aya_ebpf::programs::BtfTracePointContext;
+use spent_ebpf::ledger::{BLOCKED, RUNNABLE, RUNNING};
+
+use crate::filter;
+use crate::kernel::{Task, clock_now};
+use crate::maps::{RESUMING, config, entry, store};
+use crate::threads::{self, ledger_of, random};
+
+const TASK_DEAD: u32 = 0x80;
+
+#[btf_tracepoint(function = "sched_switch")]
+fn on_switch(context: BtfTracePointContext) -> i32 {
+    let (previous, next) = (Task(context.arg(1)), Task(context.arg(2)));
+    let previous_state = if context.arg::<u64>(0) as u8 != 0 { 0 } else { context.arg::<u64>(3) as u32 };
+    // A dead thread may have given up its IDs already.
+    let is_leaving = previous_state & TASK_DEAD != 0 || filter::matches_ids(previous);
+    let is_arriving = filter::matches_ids(next);
+    if is_leaving || is_arriving {
+        let now = clock_now();
+        if is_leaving {
+            leave(previous, previous_state, now);
+        }
+        if is_arriving {
+            arrive(next, now);
+        }
+    }
+    0
+}
+
+#[inline(always)]
+fn leave(task: Task, task_state: u32, now: u64) {
+    let state = if task_state == 0 { RUNNABLE } else { BLOCKED };
+    let goes_on = task_state & TASK_DEAD == 0 && filter::matches_now(task);
+    match ledger_of(task) {
+        Some(ledger) if goes_on => {
+            let now = now.max(ledger.since);
+            ledger.running += now - ledger.since;
+            store(&mut ledger.since, now);
+            // The waker on another CPU acts once it sees the new state, so that comes last.
+            store(&mut ledger.woken, 0);
+            store(&mut ledger.state, state);
+        }
+        Some(ledger) => threads::close(task, ledger),
+        None if goes_on => threads::open(task, state),
+        None => {}
+    }
+}
+
+#[inline(always)]
+fn arrive(task: Task, now: u64) {
+    let Some(ledger) = ledger_of(task) else {
+        if filter::matches_now(task) {
+            threads::open(task, RUNNING);
+        }
+        return;
+    };
+    let mut wait = ledger.wait_until(now.max(ledger.since));
+    ledger.blocked += wait.woken - wait.start;
+    ledger.runnable += wait.end - wait.woken;
+    store(&mut ledger.since, wait.end);
+    store(&mut ledger.state, RUNNING);
+    if config!(record_waits) == 0 {
+        return;
+    }
+    wait.runnable_weight = ledger.short_delays.weigh(wait.end - wait.woken, config!(wait_interval), random);
+    if wait.blocked_weight | wait.runnable_weight != 0
+        && let Some(resuming) = entry(RESUMING.get_ptr_mut(0))
+    {
+        resuming.task = task.0;
+        resuming.wait = wait;
+    }
+}

@@ -1,0 +1,49 @@
+//! Ends the blocked part of a wait, and takes the waker's stack if that part is sampled.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::macros::btf_tracepoint;
+use aya_ebpf::programs::BtfTracePointContext;
+use spent_ebpf::config::slot;
+use spent_ebpf::ledger::{BLOCKED, wait_key};
+use spent_ebpf::records::kind;
+
+use crate::kernel::{Task, clock_now};
+use crate::maps::{config, counters, load, store};
+use crate::scratch::Scratch;
+use crate::threads::{ledger_of, random};
+use crate::{filter, walk};
+
+#[btf_tracepoint(function = "sched_waking")]
+fn on_waking(context: BtfTracePointContext) -> i32 {
+    waking(&context);
+    0
+}
+
+#[inline(always)]
+fn waking(context: &BtfTracePointContext) -> Option<()> {
+    let sleeper = Task(context.arg(0));
+    if !filter::matches_ids(sleeper) {
+        return None;
+    }
+    // It also fires for a thread that has not left its CPU yet, and may never.
+    let ledger = ledger_of(sleeper).filter(|ledger| load(&ledger.state) == BLOCKED && load(&ledger.woken) == 0)?;
+    let (since, now) = (load(&ledger.since), clock_now());
+    let weight = ledger.short_blocks.weigh(now.saturating_sub(since), config!(wait_interval), random);
+    store(&mut ledger.woken_at, now);
+    store(&mut ledger.blocked_weight, weight);
+    store(&mut ledger.woken, 1);
+    if weight == 0 || config!(record_waits) == 0 {
+        return None;
+    }
+
+    let waker = Task::current();
+    let scratch = Scratch::begin(slot::WAKER, kind::WAKER, waker, wait_key(ledger.id, since))?;
+    scratch.add_own_kernel_frames(context.as_ptr());
+    if scratch.header().task.pid != 0 {
+        walk::add_user_frames(scratch, waker);
+    }
+    if !scratch.send() {
+        counters()?.lost_wakers += 1;
+    }
+    Some(())
+}

@@ -1,0 +1,87 @@
+//! Visits every thread, to find those that were already waiting, or never stop.
+
+use core::ffi::c_void;
+
+use aya_ebpf::helpers::generated::{bpf_copy_from_user_task, bpf_get_task_stack, bpf_seq_write};
+use spent_ebpf::config::slot;
+use spent_ebpf::ledger::{BLOCKED, RUNNABLE, RUNNING};
+use spent_ebpf::records::{ending, kind};
+
+use crate::kernel::{Task, clock_now, member, read_into};
+use crate::maps::{config, control, load, offset};
+use crate::scratch::{KERNEL_STACK_BYTES, Scratch};
+use crate::threads::{self, ledger_of};
+use crate::{filter, object, walk};
+
+const TASK_WAKING: u32 = 0x200;
+
+/// It may sleep, to read another task's memory. The kernel repeats a visit that overflows its buffer,
+/// so a visit changes no total.
+#[unsafe(link_section = "iter.s/task")]
+#[unsafe(no_mangle)]
+extern "C" fn visit_task(context: *mut c_void) -> i32 {
+    // The context is a pointer to the iterator's state, which starts with its file, and then the task.
+    let task: u64 = member(context as u64, 8);
+    if task != 0 {
+        visit(Task(task), member(member(context as u64, 0), 0));
+    }
+    0
+}
+
+#[inline(always)]
+fn visit(task: Task, file: u64) -> Option<()> {
+    if !filter::matches_ids(task) {
+        return None;
+    }
+    let is_asleep = task.get::<u32>(offset!(task_state)) & !TASK_WAKING != 0;
+    if ledger_of(task).is_none() && filter::matches_now(task) {
+        let is_running = task.get::<u8>(offset!(task_on_cpu)) != 0;
+        threads::open(
+            task,
+            if is_running {
+                RUNNING
+            } else if is_asleep {
+                BLOCKED
+            } else {
+                RUNNABLE
+            },
+        );
+    }
+
+    let scratch = Scratch::begin(slot::ITERATOR, kind::THREAD, task, 0)?;
+    let details = scratch.add_details();
+    details.switches =
+        task.get::<u64>(offset!(task_voluntary_switches)) + task.get::<u64>(offset!(task_forced_switches));
+    let ledger = ledger_of(task)?;
+    for _ in 0..3 {
+        read_into(&mut details.ledger, core::ptr::from_ref(ledger) as u64);
+        if details.ledger.adds_up() {
+            break;
+        }
+    }
+    let header = scratch.header();
+    header.value = clock_now().max(details.ledger.since);
+    header.cpu = task.get(offset!(task_cpu));
+    details.wait = details.ledger.wait_until(header.value);
+    if details.ledger.state == BLOCKED && details.ledger.woken == 0 && is_asleep {
+        details.wait.woken = details.wait.end;
+    }
+    details.wait.blocked_weight = details.wait.woken - details.wait.start;
+    details.wait.runnable_weight = details.wait.end - details.wait.woken;
+
+    let is_known = details.ledger.since < load(&control()?.stacks_known_before);
+    if details.ledger.state == RUNNING || is_known || config!(record_waits) == 0 {
+        header.ending = ending::NOT_TAKEN;
+    } else {
+        scratch.add_kernel_frames(|end| unsafe { bpf_get_task_stack(task.0 as *mut _, end, KERNEL_STACK_BYTES, 0) });
+        if walk::start(scratch, task).is_some() {
+            walk::add_unfinished(scratch);
+        }
+        object::describe(details, &scratch.walk.registers, task, |to, bytes, from| unsafe {
+            bpf_copy_from_user_task(to, bytes, from as *const c_void, task.0 as *mut _, 0)
+        });
+    }
+    let (start, length) = scratch.bytes();
+    unsafe { bpf_seq_write(file as *mut _, start, length as u32) };
+    Some(())
+}

@@ -1,0 +1,242 @@
+//! Walks the current task's user stack as far as the loaded tables reach, and copies the rest.
+
+use core::ffi::c_void;
+
+use aya_ebpf::helpers::generated::bpf_probe_read_user;
+use spent_ebpf::arch::{self, Cursor, RED_ZONE, Registers, Rule, Step};
+use spent_ebpf::records::{MAX_COPY_BYTES, MEMORY_PAGE, Unfinished, ending};
+use spent_ebpf::tables::{Image, MAX_MAPPINGS, Mapping, PAGE_SHIFT, PageKey};
+
+use crate::kernel::{GO_ON, STOP, Task, member, opaque, read_into, repeat};
+use crate::maps::{IMAGES, PAGES, ROWS, config, load, offset};
+use crate::scratch::{RECORD_BYTES, Scratch, ring_bytes_in_use};
+
+/// The stack is read in blocks of this size, as a call to the helper costs more than its bytes.
+const WINDOW_BYTES: u64 = 1024;
+const CACHE_BITS: u32 = 10;
+/// An address this far above the stack pointer is not the top of its stack.
+const LARGEST_STACK: u64 = 1 << 30;
+
+#[repr(C)]
+pub struct Walk {
+    cursor: Cursor,
+    /// The last frame's mapping, which is often the next one's too.
+    mapping: Mapping,
+    search: Search,
+    pub registers: Registers,
+    copy: Copying,
+    window: Window,
+}
+
+#[repr(C)]
+struct Search {
+    first: u32,
+    rows: u32,
+    offset: u64,
+}
+
+#[repr(C)]
+struct Copying {
+    next: u64,
+    end: u64,
+    missing_pages: u32,
+    /// Whether `end` is known to lie in the stack, so that a fault is a hole and not its top.
+    end_is_known: u32,
+}
+
+#[repr(C)]
+struct Window {
+    start: u64,
+    bytes: u64,
+    words: [u64; WINDOW_BYTES as usize / 8],
+}
+
+/// Keyed by file and offset, so it serves every process and never goes stale.
+pub type RuleCache = [CachedRule; 1 << CACHE_BITS];
+
+#[repr(C)]
+pub struct CachedRule {
+    place: u64,
+    rule: Rule,
+}
+
+struct Context<'a> {
+    scratch: &'a mut Scratch,
+    image: &'a Image,
+}
+
+impl Window {
+    #[inline(always)]
+    fn read(&mut self, address: u64) -> Option<u64> {
+        if address.wrapping_sub(self.start) >= self.bytes && !self.fill(address) {
+            return None;
+        }
+        self.words.get((opaque(address.wrapping_sub(self.start) / 8) % (WINDOW_BYTES / 8)) as usize).copied()
+    }
+
+    #[inline(always)]
+    fn fill(&mut self, address: u64) -> bool {
+        // The next page may not be mapped, and that would fail the whole read.
+        let bytes = opaque(MEMORY_PAGE - address % MEMORY_PAGE).min(WINDOW_BYTES);
+        let failed = address % 8 != 0
+            || unsafe { bpf_probe_read_user(self.words.as_mut_ptr().cast(), bytes as u32, address as *const c_void) }
+                != 0;
+        self.start = address;
+        self.bytes = if failed { 0 } else { bytes };
+        !failed
+    }
+}
+
+extern "C" fn try_mapping(index: u64, context: &mut Context) -> i64 {
+    let walk = &mut context.scratch.walk;
+    let Some(mapping) = context.image.mappings.get(opaque(index & 0xffff_ffff) as usize) else { return STOP };
+    if walk.cursor.address().wrapping_sub(mapping.start) >= mapping.length {
+        return GO_ON;
+    }
+    walk.mapping = *mapping;
+    STOP
+}
+
+extern "C" fn halve(_: u64, search: &mut &mut Search) -> i64 {
+    let half = search.rows / 2;
+    let Some(row) = ROWS.get(search.first.wrapping_add(half)).filter(|_| half != 0) else { return STOP };
+    if u64::from(row.offset) <= search.offset {
+        search.first = search.first.wrapping_add(half);
+        search.rows -= half;
+    } else {
+        search.rows = half;
+    }
+    GO_ON
+}
+
+#[inline(always)]
+fn find_rule(context: &mut Context) -> Option<Rule> {
+    let within = |walk: &Walk| load(&walk.cursor).address().wrapping_sub(load(&walk.mapping.start));
+    if within(&context.scratch.walk) >= context.scratch.walk.mapping.length {
+        repeat(context.image.count.min(MAX_MAPPINGS as u32), try_mapping, context);
+    }
+    let Scratch { walk, rules, .. } = &mut *context.scratch;
+    let within = within(walk);
+    if within >= load(&walk.mapping.length) {
+        return None;
+    }
+    let file = walk.mapping.file;
+    if file == 0 {
+        return Some(walk.mapping.rule);
+    }
+    let offset = walk.mapping.offset.wrapping_add(within as u32);
+    let place = (u64::from(file) << 32) | u64::from(offset);
+    let slot = opaque(place.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CACHE_BITS));
+    let cached = rules.get_mut(slot as usize)?;
+    if cached.place != place {
+        let span = unsafe { PAGES.get(PageKey { file, page: offset >> PAGE_SHIFT }) }?;
+        walk.search = Search { first: span.first, rows: span.rows, offset: offset.into() };
+        repeat(PAGE_SHIFT + 1, halve, &mut &mut walk.search);
+        *cached = CachedRule { place, rule: ROWS.get(load(&walk.search.first))?.rule };
+    }
+    Some(load(&cached.rule))
+}
+
+extern "C" fn walk_frame(_: u64, context: &mut Context) -> i64 {
+    let rule = find_rule(context).unwrap_or(Rule::COMPLEX);
+    let scratch = &mut *context.scratch;
+    let Walk { cursor, window, .. } = &mut scratch.walk;
+    let address = arch::frame_address(cursor, rule);
+    let step = arch::step(cursor, rule, |address| window.read(address));
+    let (Step::Caller | Step::Outermost, Some(end)) = (step, scratch.end(8)) else {
+        scratch.header().ending = ending::UNFINISHED;
+        return STOP;
+    };
+    unsafe { *end.cast() = address };
+    scratch.length += 8;
+    scratch.header().user_frames += 1;
+    if step == Step::Caller {
+        return GO_ON;
+    }
+    scratch.header().ending = ending::COMPLETE;
+    STOP
+}
+
+extern "C" fn copy_page(index: u64, scratch: &mut &mut Scratch) -> i64 {
+    let Copying { next, end, end_is_known, .. } = scratch.walk.copy;
+    let bytes = opaque((MEMORY_PAGE - next % MEMORY_PAGE).min(end.wrapping_sub(next))).min(MEMORY_PAGE);
+    let Some(to) = scratch.end(MEMORY_PAGE).filter(|_| next < end) else { return STOP };
+    if unsafe { bpf_probe_read_user(to, bytes as u32, next as *const c_void) } != 0 {
+        // The red zone may lie in a page that was never touched.
+        if end_is_known == 0 && index > 0 {
+            scratch.walk.copy.end = next;
+            return STOP;
+        }
+        scratch.walk.copy.missing_pages |= 1 << (index % 32);
+    }
+    scratch.walk.copy.next = next.wrapping_add(bytes);
+    scratch.length += bytes;
+    GO_ON
+}
+
+/// Adds the registers, from which user space goes on.
+#[inline(always)]
+pub fn add_unfinished<'a>(scratch: &mut Scratch) -> Option<&'a mut Unfinished> {
+    let unfinished = unsafe { &mut *scratch.end(size_of::<Unfinished>() as u64)?.cast::<Unfinished>() };
+    read_into(&mut unfinished.leaf, &raw const scratch.walk.registers as u64);
+    unfinished.cursor = scratch.walk.cursor;
+    scratch.length += size_of::<Unfinished>() as u64;
+    scratch.header().ending = ending::UNFINISHED;
+    Some(unfinished)
+}
+
+#[inline(never)]
+fn add_copy(mut scratch: &mut Scratch, main_stack_top: u64, thread_pointer: u64) {
+    let Some(unfinished) = add_unfinished(scratch) else { return };
+    // From the leaf if that is near, so that user space can redo the walk with all the registers.
+    let (leaf, stuck) = (scratch.walk.registers.sp, scratch.walk.cursor.sp);
+    let sp = if stuck.wrapping_sub(leaf) < u64::from(MAX_COPY_BYTES / 2) { leaf } else { stuck };
+    let start = sp.wrapping_sub(RED_ZONE) & !7;
+    // The C libraries keep a thread's control block just above its stack.
+    let used = main_stack_top.wrapping_sub(start).min(thread_pointer.wrapping_sub(start));
+    // A crowded ring loses the rest of this stack, and not the samples to come.
+    let room = u64::from(config!(ring_bytes) / 4 * 3).saturating_sub(ring_bytes_in_use());
+    let room = room.min(MAX_COPY_BYTES.into()).min((RECORD_BYTES - MEMORY_PAGE).saturating_sub(scratch.length));
+    let end = start.wrapping_add(used.wrapping_add(64).min(room) & !7);
+    scratch.walk.copy = Copying { next: start, end, missing_pages: 0, end_is_known: (used < LARGEST_STACK).into() };
+    unfinished.copy_start = start;
+    unfinished.capped = (used > room).into();
+    repeat(MAX_COPY_BYTES / MEMORY_PAGE as u32 + 1, copy_page, &mut scratch);
+    unfinished.missing_pages = load(&scratch.walk.copy.missing_pages);
+}
+
+/// Reads the task's user registers. Returns its memory if there is a stack that can be walked.
+#[inline(always)]
+pub fn start(scratch: &mut Scratch, task: Task) -> Option<u64> {
+    scratch.walk.registers.orig_ax = u64::MAX;
+    let mm = task.user_memory()?;
+    task.read_user_registers(&mut scratch.walk.registers);
+    if arch::is_compat(scratch.walk.registers.cs) {
+        scratch.header().ending = ending::COMPAT;
+        if let Some(end) = scratch.end(8) {
+            unsafe { *end.cast() = scratch.walk.registers.ip };
+            scratch.length += 8;
+            scratch.header().user_frames = 1;
+        }
+        return None;
+    }
+    scratch.walk.cursor = scratch.walk.registers.cursor();
+    Some(mm)
+}
+
+#[inline(always)]
+pub fn add_user_frames(scratch: &mut Scratch, task: Task) {
+    let Some(mm) = start(scratch, task) else { return };
+    let header = scratch.header();
+    header.ending = ending::UNFINISHED;
+    if let Some(image) = unsafe { IMAGES.get(&header.task.image) } {
+        header.version = image.version;
+        header.ending = ending::TOO_DEEP;
+        scratch.walk.mapping.length = 0;
+        scratch.walk.window.bytes = 0;
+        repeat(config!(max_stack), walk_frame, &mut Context { scratch, image });
+    }
+    if load(&scratch.header().ending) == ending::UNFINISHED {
+        add_copy(scratch, member(mm, offset!(mm_start_stack)), task.get(offset!(task_tls)));
+    }
+}

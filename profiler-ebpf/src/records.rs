@@ -1,0 +1,159 @@
+//! What the programs send to user space.
+//!
+//! A record is a [`Header`], the details of its kind, the kernel frames, the user frames, and, when
+//! the kernel could not finish the walk, an [`Unfinished`] and a copy of the stack.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::arch::{Cursor, Registers};
+use crate::ledger::{Ledger, Wait};
+
+pub const MAX_KERNEL_FRAMES: usize = 127;
+/// The most that `--max-stack` can be.
+pub const MAX_USER_FRAMES: u32 = 8192;
+pub const MAX_COPY_BYTES: u32 = 64 << 10;
+pub const MAX_ARGV_BYTES: usize = 2048;
+pub const MAX_PATH_BYTES: usize = 512;
+pub const MEMORY_PAGE: u64 = 4096;
+
+pub mod kind {
+    /// `value` is the period.
+    pub const SAMPLE: u8 = 0;
+    /// Its details are [`super::WaitDetails`].
+    pub const WAIT: u8 = 1;
+    /// `value` is the [`crate::ledger::wait_key`] of the wait that this task ended.
+    pub const WAKER: u8 = 2;
+    /// From the task iterator. Its details are [`super::WaitDetails`], and `value` is the clock.
+    pub const THREAD: u8 = 3;
+    /// A whole [`super::ThreadEnd`]; `value` is the clock.
+    pub const THREAD_END: u8 = 4;
+    /// A whole [`super::Exec`]; `value` is the length of the arguments.
+    pub const EXEC: u8 = 5;
+}
+
+/// How the walk of the user stack ended.
+pub mod ending {
+    /// At the outermost frame, or the task has no user stack.
+    pub const COMPLETE: u8 = 0;
+    pub const TOO_DEEP: u8 = 1;
+    pub const UNFINISHED: u8 = 2;
+    pub const COMPAT: u8 = 3;
+    /// The iterator took no stack: the thread is running, or user space has it already.
+    pub const NOT_TAKEN: u8 = 4;
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Task {
+    /// As the profiler's PID namespace numbers them; 0 if it cannot see the task.
+    pub pid: u32,
+    pub tid: u32,
+    /// Names this process between two execs, and no other.
+    pub image: u64,
+    pub comm: [u64; 2],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Header {
+    /// On CLOCK_MONOTONIC.
+    pub time: u64,
+    pub value: u64,
+    pub task: Task,
+    pub cpu: u32,
+    /// The version of the image's mappings that the walk used.
+    pub version: u32,
+    pub kind: u8,
+    pub ending: u8,
+    pub in_kernel: u8,
+    pub padding: u8,
+    /// Return addresses after the first, leaf first.
+    pub kernel_frames: u16,
+    /// Leaf first, each already inside its instruction.
+    pub user_frames: u16,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Unfinished {
+    pub leaf: Registers,
+    /// The first frame that the record does not hold.
+    pub cursor: Cursor,
+    /// The address of the first copied byte.
+    pub copy_start: u64,
+    /// A bit for each page of the copy that could not be read.
+    pub missing_pages: u32,
+    /// The stack goes on past the copy.
+    pub capped: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct WaitDetails {
+    pub ledger: Ledger,
+    pub wait: Wait,
+    /// The thread's context switches so far. From the iterator only.
+    pub switches: u64,
+    /// Negative outside a system call.
+    pub syscall: i64,
+    pub arguments: [u64; 4],
+    pub object: Object,
+}
+
+/// What a system call's descriptor or path named at the time.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Object {
+    pub inode: u64,
+    pub peer_address: [u8; 16],
+    /// The inode's mode; 0 for an anonymous inode, or when there is no descriptor.
+    pub mode: u16,
+    pub family: u16,
+    /// In network byte order.
+    pub peer_port: u16,
+    pub own_port: u16,
+    /// For `poll` and `select`: how many descriptors, or 2 for any more than one.
+    pub descriptors: u16,
+    /// `name` is the names of a file and its folders, leaf first, each ended by a NUL.
+    pub name_is_reversed: u16,
+    pub name_is_cut: u16,
+    pub name_bytes: u16,
+    pub name: [u8; MAX_PATH_BYTES],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct ThreadEnd {
+    pub header: Header,
+    pub ledger: Ledger,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Exec {
+    pub header: Header,
+    pub argv: [u8; MAX_ARGV_BYTES],
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct SyscallKey {
+    /// As [`Ledger::id`].
+    pub thread: u64,
+    /// Has [`COMPAT_SYSCALL`] set for a 32-bit process.
+    pub number: u64,
+}
+
+pub const COMPAT_SYSCALL: u64 = 1 << 32;
+pub const MAX_SYSCALL_ENTRIES: u32 = 1 << 17;
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct SyscallCounts {
+    pub task: Task,
+    pub count: u64,
+    pub errors: u64,
+    pub ns: u64,
+    /// One more than the clock when the call in progress began, or 0.
+    pub entered: u64,
+}

@@ -1,0 +1,63 @@
+//! Unwind tables as the kernel holds them.
+//!
+//! A file's table is cut into pages by file offset. A page enters the kernel when a stack first
+//! needs it, and so does a process's mapping, so the kernel holds only what is hot.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::arch::Rule;
+
+/// A page covers 2^14 bytes of a file.
+pub const PAGE_SHIFT: u32 = 14;
+
+/// The rows that the kernel holds for all files together. When they are used up it starts afresh.
+pub const ARENA_ROWS: u32 = 1 << 19;
+pub const MAX_PAGES: u32 = 1 << 14;
+pub const MAX_IMAGES: u32 = 1 << 13;
+pub const MAX_MAPPINGS: usize = 60;
+
+/// The rule from `offset` up to the next row's. A page's first row starts where the page does.
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Row {
+    pub offset: u32,
+    pub rule: Rule,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct PageKey {
+    pub file: u32,
+    pub page: u32,
+}
+
+/// Where a page's rows are in the arena.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct PageSpan {
+    pub first: u32,
+    pub rows: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Mapping {
+    pub start: u64,
+    pub length: u64,
+    /// The file offset of `start`.
+    pub offset: u32,
+    /// Never reused. 0 for generated code, all of which follows `rule`.
+    pub file: u32,
+    pub rule: Rule,
+    pub padding: u32,
+}
+
+/// The mappings that one program image's stacks have passed through.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Image {
+    /// Records carry it, so that user space can tell a walk that used a mapping since replaced.
+    pub version: u32,
+    pub count: u32,
+    pub mappings: [Mapping; MAX_MAPPINGS],
+}
