@@ -124,7 +124,7 @@ fn privileges() -> Finding {
         }
         (_, false) => Err(Fault::new(
             format!("recording needs privileges, and this process lacks {names}"),
-            "run it with sudo, or once: sudo setcap cap_bpf,cap_perfmon+ep \"$(command -v spent)\"",
+            "run it with sudo, or grant them with `setcap cap_bpf,cap_perfmon+ep` on the binary",
         )),
     }
 }

@@ -49,6 +49,8 @@ pub struct Listed {
     pub name: String,
     pub kind: Kind,
     pub meaning: &'static str,
+    pub perf_type: u32,
+    pub config: u64,
     pub refusal: Option<Refusal>,
 }
 
@@ -154,8 +156,9 @@ pub fn survey() -> Vec<Listed> {
     let pmus = Pmu::all(Path::new(PMUS));
     let listed = |(name, kind, meaning): (String, _, _)| {
         // An event of a PMU that needs a parameter cannot be opened by its name alone.
-        let refusal = spelling::parse(&name, &pmus).ok()?.try_open().err();
-        Some(Listed { name, kind, meaning, refusal })
+        let event = spelling::parse(&name, &pmus).ok()?;
+        let &Encoding { perf_type, config: [config, ..], .. } = event.encodings.first()?;
+        Some(Listed { name, kind, meaning, perf_type, config, refusal: event.try_open().err() })
     };
     spelling::names(&pmus).into_iter().filter_map(listed).collect()
 }
