@@ -1,5 +1,7 @@
 //! The project's chores, run as `cargo xtask COMMAND`.
 
+mod bench;
+mod dist;
 mod ebpf;
 mod example;
 mod shell;
@@ -19,6 +21,8 @@ enum Task {
     Test(test::Args),
     Vm(vm::Args),
     BuildEbpf(ebpf::Args),
+    Bench(bench::Args),
+    Dist(dist::Args),
 }
 
 fn main() -> anyhow::Result<ExitCode> {
@@ -27,6 +31,8 @@ fn main() -> anyhow::Result<ExitCode> {
         Task::Test(args) => return test::run(args),
         Task::Vm(args) => return vm::run(args),
         Task::BuildEbpf(args) => ebpf::run(args)?,
+        Task::Bench(args) => return bench::run(args),
+        Task::Dist(args) => dist::run(args)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,7 +1,7 @@
 //! Running other programs, and the folders that every task shares.
 
 use std::env;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -43,6 +43,15 @@ pub fn as_root(program: impl AsRef<OsStr>) -> Command {
     let mut sudo = Command::new("sudo");
     sudo.arg(program);
     sudo
+}
+
+/// `sudo env`, with what the tests and benchmarks need of the environment that sudo drops.
+pub fn sudo_env() -> Command {
+    let mut command = as_root("env");
+    for name in ["PATH", "CARGO", "CARGO_HOME", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN", "SPENT_TEST_NO_SKIP"] {
+        command.args(env::var_os(name).map(|value| OsString::from_iter([format!("{name}=").into(), value])));
+    }
+    command
 }
 
 pub fn cargo() -> Command {
@@ -103,4 +112,20 @@ pub fn executable(build: &mut Command, target: &str) -> Result<PathBuf> {
 /// Builds the integration tests, and with them `spent`.
 pub fn integration_tests() -> Result<PathBuf> {
     executable(cargo().args(["test", "--no-run", "--test=it"]), "it")
+}
+
+#[derive(clap::Args)]
+pub struct SpentBinary {
+    /// Use this `spent`, and make no release build
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
+}
+
+impl SpentBinary {
+    pub fn path(&self) -> Result<PathBuf> {
+        match &self.binary {
+            Some(path) => path.canonicalize().with_context(|| format!("cannot use --binary {}", path.display())),
+            None => executable(cargo().args(["build", "--release", "--locked", "--bin=spent"]), "spent"),
+        }
+    }
 }

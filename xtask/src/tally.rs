@@ -12,6 +12,8 @@ pub struct Tally {
     /// Each with its place and its reason.
     skipped: Vec<String>,
     failures: Vec<String>,
+    /// The name of the test that began last.
+    latest: String,
 }
 
 impl Tally {
@@ -42,9 +44,12 @@ impl Tally {
         } else if let Some((name, outcome)) = line.strip_prefix("test ").and_then(|line| line.split_once(" ... ")) {
             if let Some(reason) = outcome.strip_prefix("ignored") {
                 self.skip(place, name.trim(), reason.trim_start_matches([',', ' ']));
-            } else if outcome.ends_with("FAILED") {
-                self.failures.push(format!("{place}: {}", name.trim()));
             }
+            self.latest = name.trim().to_owned();
+        }
+        // What a test prints can come between its name and its outcome.
+        if line == "FAILED" || line.ends_with(" ... FAILED") {
+            self.failures.push(format!("{place}: {}", self.latest));
         }
     }
 

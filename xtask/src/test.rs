@@ -1,19 +1,15 @@
 //! Runs every test in its place: unit tests as the user, integration tests as root, and then the guests.
 
 use std::env;
-use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::Result;
 
-use crate::shell::{Run, as_root, cargo, integration_tests, is_root, target_dir, workspace};
+use crate::shell::{Run, as_root, cargo, integration_tests, is_root, sudo_env, target_dir, workspace};
 use crate::tally::Tally;
 use crate::vm::{self, Series};
-
-/// What the tests need of the environment, which sudo would drop.
-const KEPT: [&str; 5] = ["PATH", "CARGO_HOME", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN", "SPENT_TEST_NO_SKIP"];
 
 /// Run the unit tests, the integration tests under sudo, and the guests if QEMU is installed
 #[derive(clap::Args)]
@@ -54,10 +50,7 @@ fn run_on_host(tests: &Path, filter: Option<&str>, tally: &mut Tally) -> Result<
         eprintln!("The integration tests load eBPF programs, so their binary runs under sudo.");
         as_root("true").run().inspect_err(|_| eprintln!("Without sudo, those that need root are skipped.")).is_ok()
     };
-    let mut command = if use_sudo { as_root("env") } else { Command::new("env") };
-    for name in KEPT {
-        command.args(env::var_os(name).map(|value| OsString::from_iter([format!("{name}=").into(), value])));
-    }
+    let mut command = if use_sudo { sudo_env() } else { Command::new("env") };
     command.arg("SPENT_TEST_PLACE=host").arg(tests).arg("--color=never").args(filter);
     tally.run("this machine", command.current_dir(workspace().join("profiler-user")))?;
     if use_sudo {

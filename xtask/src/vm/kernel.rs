@@ -53,27 +53,37 @@ impl Series {
 
     /// Returns a folder with [`IMAGE`] and [`INITRAMFS`].
     pub fn fetch(self) -> Result<PathBuf> {
-        let (package, kernels) = (self.package()?, cache_dir().join("kernels"));
-        let recipe = Sha256::digest(INIT.to_owned() + &MODULES.concat());
-        let boot = kernels.join(format!("{package}-{}", hex::encode(&recipe[..4])));
-        if boot.exists() {
-            return Ok(boot);
-        }
-        eprintln!("Fetching {package}");
+        let (package, recipe) = (self.package()?, Sha256::digest(INIT.to_owned() + &MODULES.concat()));
+        cached(&format!("{package}-{}", hex::encode(&recipe[..4])), |boot, _| {
+            let work = tempfile::tempdir_in(boot)?;
+            let unpacked = work.path().join("unpacked");
+            unpack(&package, &unpacked)?;
+            fs::rename(find_file(&unpacked, "vmlinuz-").context("the package has no kernel")?, boot.join(IMAGE))?;
+            pack_initramfs(&unpacked, &work.path().join("root"), File::create(boot.join(INITRAMFS))?)
+        })
+    }
+}
+
+/// A folder of the cache, which appears whole or not at all. `fill` gets an empty folder, and the path it will have.
+pub fn cached(name: &str, fill: impl FnOnce(&Path, &Path) -> Result<()>) -> Result<PathBuf> {
+    let kernels = cache_dir().join("kernels");
+    let folder = kernels.join(name);
+    if !folder.exists() {
         fs::create_dir_all(&kernels)?;
         let work = tempfile::tempdir_in(&kernels)?;
-        let [unpacked, result] = ["unpacked", "result"].map(|name| work.path().join(name));
-        Command::new("apt-get").args(["download", "-qq", &package]).current_dir(&work).run()?;
-        let archive = find_file(work.path(), &format!("{package}_")).context("apt-get downloaded nothing")?;
-        Command::new("dpkg-deb").arg("--extract").arg(archive).arg(&unpacked).run()?;
-
-        fs::create_dir(&result)?;
-        fs::rename(find_file(&unpacked, "vmlinuz-").context("the package has no kernel")?, result.join(IMAGE))?;
-        pack_initramfs(&unpacked, &work.path().join("root"), File::create(result.join(INITRAMFS))?)?;
+        fill(work.path(), &folder)?;
         // Another run may have got there first.
-        fs::rename(result, &boot).or_else(|error| if boot.exists() { Ok(()) } else { Err(error) })?;
-        Ok(boot)
+        fs::rename(&work, &folder).or_else(|error| if folder.exists() { Ok(()) } else { Err(error) })?;
     }
+    Ok(folder)
+}
+
+pub fn unpack(package: &str, root: &Path) -> Result<()> {
+    eprintln!("Fetching {package}");
+    let download = tempfile::tempdir()?;
+    Command::new("apt-get").args(["download", "-qq", package]).current_dir(&download).run()?;
+    let archive = find_file(download.path(), &format!("{package}_")).context("apt-get downloaded nothing")?;
+    Command::new("dpkg-deb").arg("--extract").arg(archive).arg(root).run()
 }
 
 fn find_file(folder: &Path, prefix: &str) -> Option<PathBuf> {

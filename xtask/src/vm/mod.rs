@@ -4,6 +4,7 @@
 //! overlay in memory, so it runs the binaries that were just built.
 
 mod kernel;
+mod module;
 
 use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
@@ -65,6 +66,9 @@ pub fn obstacle(series: Series) -> Option<String> {
 }
 
 pub fn run_tests(series: Series, tests: &Path, filter: Option<&str>, tally: &mut Tally) -> Result<()> {
+    if let Err(error) = module::build(series) {
+        eprintln!("The tests' kernel module was not built for the {series}: {error:#}");
+    }
     let no_skip = if env::var_os("SPENT_TEST_NO_SKIP").is_some() { "SPENT_TEST_NO_SKIP=1" } else { "" };
     let workloads = target_dir().join("tmp");
     // Compiling under emulation is slow, so the workloads that a guest had to build are kept for the next.

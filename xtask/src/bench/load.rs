@@ -1,0 +1,153 @@
+//! Recording under load: what is lost, what is cut short, and what it takes.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+use std::{env, thread};
+
+use anyhow::{Context, Result};
+
+use super::figures::{Targets, number};
+use super::watch::{Usage, Watched, measure};
+use super::{Bench, Info, python};
+use crate::shell::{Run, cargo, find_program, workspace};
+
+/// The rows that every load has.
+fn summarize(targets: &Targets, label: &str, usage: &Usage, info: &Info) {
+    let (lost, complete) = (info.total("losses"), info.percent_complete());
+    targets.note(&format!("{label}samples and waits"), info.total("samples") + info.total("waits"));
+    targets.judge(&format!("{label}losses"), detail(info, "losses"), "0", lost == 0.0);
+    targets.judge(&format!("{label}complete stacks, %"), format!("{complete:.2}"), "at least 99", complete >= 99.0);
+    targets.note(&format!("{label}incomplete stacks"), detail(info, "incomplete_stacks"));
+    targets.note(&format!("{label}unwound in the kernel, %"), number(info.percent_in_kernel()));
+    targets.note(&format!("{label}peak RSS + maps, MB"), memory(usage));
+}
+
+fn detail(info: &Info, key: &str) -> String {
+    let counts = info.0[key].as_object().into_iter().flatten().map(|(cause, count)| format!("{count} {cause}"));
+    counts.reduce(|all, count| format!("{all}, {count}")).unwrap_or("0".to_owned())
+}
+
+fn memory(usage: &Usage) -> String {
+    format!("{} + {}", number(usage.peak_rss_mb), number(usage.peak_maps_mb))
+}
+
+pub fn threads(bench: &Bench) -> Result<()> {
+    const THREADS: usize = 10_000;
+    let arguments = [bench.workload("threads")?, THREADS.to_string(), bench.seconds().to_string()];
+    let usage = measure(bench.spent(&["record", "--off-cpu", "--"]).args(arguments))?;
+    let (targets, info) = (Targets::begin(), bench.info()?);
+    let accounted = info.0["threads"].as_array().map_or(0, Vec::len);
+    targets.judge("threads in the ledger", accounted, &(THREADS + 1).to_string(), accounted == THREADS + 1);
+    summarize(&targets, "", &usage, &info);
+    Ok(())
+}
+
+pub fn processes(bench: &Bench) -> Result<()> {
+    let arguments = [bench.workload("spawner")?, "1000".to_owned(), bench.seconds().to_string()];
+    let usage = measure(bench.spent(&["record", "--"]).args(arguments))?;
+    let (targets, rate) = (Targets::begin(), usage.figure("per_second")?);
+    targets.judge("processes started a second", rate, "1000, within 1%", rate >= 990.0);
+    targets.note("own CPU time, s", number(usage.cpu_seconds - usage.figure("cpu_ns")? / 1e9));
+    summarize(&targets, "", &usage, &bench.info()?);
+    Ok(())
+}
+
+pub fn rate(bench: &Bench) -> Result<()> {
+    let record = |rate: &str| -> Result<_> {
+        let usage = measure(bench.spent(&["record", "-F", rate, "--"]).args(python(bench.seconds())?))?;
+        Ok((usage.cpu_seconds - usage.figure("cpu_seconds")?, usage, bench.info()?))
+    };
+    let ((slow_cpu, _, slow), (fast_cpu, usage, fast)) = (record("999")?, record("10000")?);
+    let targets = Targets::begin();
+    summarize(&targets, "", &usage, &fast);
+    targets.note("own CPU time, s", number(fast_cpu));
+    let per_sample = (fast_cpu - slow_cpu) / (fast.total("samples") - slow.total("samples"));
+    targets.note("own CPU time for each sample more than at 999 Hz, µs", number(per_sample * 1e6));
+    targets.note(
+        "at that cost, cores that the reader takes for 256 busy CPUs at 99 Hz",
+        number(per_sample * 256.0 * 99.0),
+    );
+    Ok(())
+}
+
+/// Samples every page fault of a program that does nothing else. A timer fast enough to flood the
+/// rings would leave the machine no time between interrupts, and would give no true count to compare with.
+pub fn overload(bench: &Bench) -> Result<()> {
+    let arguments = [bench.workload("fault_storm")?, bench.seconds().to_string()];
+    let targets = Targets::begin();
+    for (label, stopped_ms) in [("reader free", 0), ("reader stopped 9/10 of the time", 900)] {
+        let recorder = Watched::start(bench.spent(&["record", "-e", "page-faults", "-c", "1", "--"]).args(&arguments))?;
+        recorder.wait_until_attached()?;
+        for _ in (1..bench.seconds()).filter(|_| stopped_ms > 0) {
+            recorder.signal(libc::SIGSTOP);
+            thread::sleep(Duration::from_millis(stopped_ms));
+            recorder.signal(libc::SIGCONT);
+            thread::sleep(Duration::from_millis(1000 - stopped_ms));
+        }
+        let (usage, info) = (recorder.wait()?, bench.info()?);
+        let (faults, kept, lost) = (usage.figure("faults")?, info.total("samples"), info.total("lost_samples"));
+        let accounted = 100.0 * (kept + lost) / faults;
+        targets.note(&format!("{label}: faults a second"), number(faults / f64::from(bench.seconds())));
+        targets.note(&format!("{label}: kept + lost"), format!("{kept} + {lost}"));
+        let is_close = (accounted - 100.0).abs() <= 1.0;
+        targets.judge(
+            &format!("{label}: that as % of the faults"),
+            format!("{accounted:.2}"),
+            "100, within 1",
+            is_close,
+        );
+        targets.note(&format!("{label}: complete stacks, %"), format!("{:.2}", info.percent_complete()));
+        targets.note(&format!("{label}: peak RSS + maps, MB"), memory(&usage));
+    }
+    Ok(())
+}
+
+/// Both compile dependencies of this project, whose sources cargo has fetched.
+pub fn compilers(bench: &Bench) -> Result<()> {
+    let targets = Targets::begin();
+    let mut record = bench.spent(&["record", "--"]);
+    record.arg(env::var_os("CARGO").unwrap_or("cargo".into())).args(["build", "--release", "--frozen", "--package"]);
+    record.arg(if bench.quick { "hex" } else { "xtask" }).arg("--manifest-path").arg(workspace().join("Cargo.toml"));
+    let usage = measure(record.env("CARGO_TARGET_DIR", bench.path("target")))?;
+    summarize(&targets, "rustc: ", &usage, &bench.info()?);
+
+    let clang = find_program("clang").context("clang is not installed")?;
+    let metadata =
+        cargo().args(["metadata", "--format-version=1", "--frozen", "--filter-platform=host-tuple"]).read()?;
+    let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
+    let zstd = metadata["packages"].as_array().into_iter().flatten().find(|package| package["name"] == "zstd-sys");
+    let manifest =
+        zstd.and_then(|package| package["manifest_path"].as_str()).context("zstd-sys is not a dependency")?;
+    let files = if bench.quick { &["compress"][..] } else { &["compress", "fast", "lazy", "opt"] };
+    let sources =
+        files.iter().map(|name| Path::new(manifest).with_file_name(format!("zstd/lib/compress/zstd_{name}.c")));
+    let usage = measure(bench.spent(&["record", "--"]).arg(clang).args(["-O2", "-c"]).args(sources))?;
+    summarize(&targets, "clang: ", &usage, &bench.info()?);
+    Ok(())
+}
+
+pub fn long(bench: &Bench) -> Result<()> {
+    let (spinners, targets) = (bench.workload("spinners")?, Targets::begin());
+    for seconds in if bench.quick { [2, 4] } else { [60, 600] } {
+        let usage = measure(&mut bench.spent(&["record", "--", &spinners, &seconds.to_string()]))?;
+        let (info, mut sampled) = (bench.info()?, BTreeMap::new());
+        for line in bench.spent(&["export", "--format", "jsonl"]).read()?.lines() {
+            let row: serde_json::Value = serde_json::from_str(line)?;
+            *sampled.entry(row["cpu"].as_u64()).or_insert(0.0) += row["ns"].as_f64().unwrap_or(f64::NAN);
+        }
+        for cpu in info.0["cpus"].as_array().into_iter().flatten() {
+            let Ok(own_clock) = usage.figure(&format!("cpu{}", cpu["cpu"])) else { continue };
+            let total = sampled.get(&cpu["cpu"].as_u64()).unwrap_or(&0.0);
+            for (name, truth) in
+                [("its busy time", cpu["busy_ns"].as_f64().unwrap_or(f64::NAN)), ("its thread's clock", own_clock)]
+            {
+                let error = 100.0 * (total / truth - 1.0);
+                let measure = format!("{seconds} s: CPU {} against {name}, %", cpu["cpu"]);
+                targets.judge(&measure, format!("{error:+.2}"), "within 1", error.abs() <= 1.0);
+            }
+        }
+        summarize(&targets, &format!("{seconds} s: "), &usage, &info);
+    }
+    Ok(())
+}

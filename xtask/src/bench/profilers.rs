@@ -1,0 +1,198 @@
+//! How each profiler is run on the Python loop, and how its output is read.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use super::watch::{MB, Owned, Usage, measure};
+use super::{Bench, python};
+use crate::shell::{Run, cache_dir, cargo, find_program};
+
+/// A stack that has this function was walked to its end, near enough. The binary exports it.
+const OUTERMOST: &str = "Py_BytesMain";
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Profiler {
+    Spent,
+    Perf,
+    ProfileBee,
+    Lightswitch,
+}
+
+/// One run. What a profiler doesn't have is NaN.
+pub struct Outcome {
+    pub samples: f64,
+    pub percent_complete: f64,
+    pub ebpf_us_per_sample: f64,
+    pub own_cpu_seconds: f64,
+    pub rss_mb: f64,
+    pub maps_mb: f64,
+    pub file_mb: f64,
+    pub first_report_seconds: f64,
+    pub later_report_seconds: f64,
+}
+
+pub fn install_peers() -> Result<()> {
+    let install = |arguments: &[&str]| {
+        let mut install = cargo();
+        install.args(["install", "--locked", "--root"]).arg(cache_dir().join("peers")).args(arguments);
+        install.env("LIBBPF_SYS_LIBRARY_PATH", "/usr/lib/x86_64-linux-gnu").env_remove("CARGO_TARGET_DIR").run()
+    };
+    // Its default features are a terminal view and uploaders, which would only add to its memory.
+    install(&["profile-bee@0.3.13", "--no-default-features", "--bin=probee"])?;
+    install(&["lightswitch@0.7.0"]).context("lightswitch needs clang, libelf-dev and zlib1g-dev")
+}
+
+/// Runs a peer with the tracefs and debugfs that it needs, in a mount namespace of its own.
+pub fn with_tracefs(bench: &Bench, program: impl AsRef<OsStr>) -> Command {
+    let script = r#"cd /sys/kernel; mountpoint -q tracing || mount -t tracefs none tracing
+        mountpoint -q debug || mount -t debugfs none debug; cd "$OLDPWD"; exec "$0" "$@""#;
+    let mut command = bench.command("unshare");
+    command.args(["--mount", "sh", "-c", script]).arg(program);
+    command
+}
+
+impl Profiler {
+    pub const ALL: [Self; 4] = [Self::Spent, Self::Perf, Self::ProfileBee, Self::Lightswitch];
+
+    pub fn name(self) -> &'static str {
+        ["spent", "perf", "profile-bee", "lightswitch"][self as usize]
+    }
+
+    pub fn program(self, bench: &Bench) -> Option<PathBuf> {
+        let peer =
+            |name| Some(cache_dir().join("peers/bin").join(name)).filter(|path| path.exists()).or(find_program(name));
+        match self {
+            Self::Spent => Some(bench.spent.clone()),
+            Self::Perf => peer("perf"),
+            Self::ProfileBee => peer("probee"),
+            Self::Lightswitch => peer("lightswitch"),
+        }
+    }
+
+    pub fn run(self, bench: &Bench) -> Result<Outcome> {
+        let program = self.program(bench).context("it is not installed")?;
+        let outcome = match self {
+            Self::Spent => spent(bench),
+            Self::Perf => perf(bench, program),
+            Self::ProfileBee => profile_bee(bench, program),
+            Self::Lightswitch => lightswitch(bench, program),
+        }?;
+        ensure!(outcome.samples > 0.0, "{} took no samples", self.name());
+        Ok(outcome)
+    }
+}
+
+impl Outcome {
+    /// `python_seconds` is the CPU time in `usage` that belongs to a child of the profiler.
+    fn new(usage: &Usage, python_seconds: f64, (samples, complete): (f64, f64)) -> Self {
+        Self {
+            samples,
+            percent_complete: 100.0 * complete / samples,
+            ebpf_us_per_sample: if usage.peak_maps_mb > 0.0 {
+                usage.sampling_seconds * 1e6 / samples
+            } else {
+                f64::NAN
+            },
+            own_cpu_seconds: usage.cpu_seconds - python_seconds,
+            rss_mb: usage.peak_rss_mb,
+            maps_mb: usage.peak_maps_mb,
+            file_mb: f64::NAN,
+            first_report_seconds: f64::NAN,
+            later_report_seconds: f64::NAN,
+        }
+    }
+}
+
+/// For a profiler that writes `file`, and has a command that reports on it.
+fn record_and_report(
+    bench: &Bench,
+    [mut record, mut report]: [Command; 2],
+    file: &str,
+    count: impl FnOnce() -> Result<(f64, f64)>,
+) -> Result<Outcome> {
+    let usage = measure(record.args(python(bench.seconds())?))?;
+    let (first, later) = (measure(&mut report)?, measure(&mut report)?);
+    Ok(Outcome {
+        file_mb: bench.path(file).metadata()?.len() as f64 / MB,
+        first_report_seconds: usage.ended - usage.figure("ended")? + first.wall_seconds,
+        later_report_seconds: later.wall_seconds,
+        ..Outcome::new(&usage, usage.figure("cpu_seconds")?, count()?)
+    })
+}
+
+fn spent(bench: &Bench) -> Result<Outcome> {
+    let commands = [bench.spent(&["record", "-e", "cpu-clock", "-F", "999", "--"]), bench.spent(&["report"])];
+    record_and_report(bench, commands, "profile.spent", || {
+        let (mut samples, mut complete) = (0.0, 0.0);
+        for line in bench.spent(&["export", "--format", "jsonl"]).read()?.lines() {
+            let count = serde_json::from_str::<serde_json::Value>(line)?["samples"].as_f64().unwrap_or(0.0);
+            samples += count;
+            complete += if line.contains(OUTERMOST) { count } else { 0.0 };
+        }
+        Ok((samples, complete))
+    })
+}
+
+fn perf(bench: &Bench, program: PathBuf) -> Result<Outcome> {
+    let perf = |arguments: &[&str]| {
+        let mut perf = bench.command(&program);
+        perf.arg("--buildid-dir").arg(bench.path("perf-cache")).args(arguments);
+        perf
+    };
+    let record = perf(&["record", "-o", "perf.data", "-e", "cpu-clock", "-F", "999", "--call-graph", "dwarf", "--"]);
+    record_and_report(bench, [record, perf(&["report", "-i", "perf.data", "--stdio"])], "perf.data", || {
+        // Streamed, as this process's peak memory would count toward that of every later child.
+        let mut script = perf(&["script", "-i", "perf.data", "-F", "comm,ip,sym", "--no-inline"]);
+        let mut script = Owned(script.stdout(Stdio::piped()).spawn()?);
+        let (mut samples, mut complete) = (0.0, 0.0);
+        for line in BufReader::new(script.0.stdout.take().expect("it was piped")).lines() {
+            let line = line?;
+            samples += f64::from(line.starts_with("python3"));
+            complete += f64::from(line.ends_with(OUTERMOST));
+        }
+        Ok((samples, complete))
+    })
+}
+
+fn profile_bee(bench: &Bench, program: PathBuf) -> Result<Outcome> {
+    // With --pid it samples every process until its tables are loaded. With --self-profile its event
+    // belongs to itself and the child that inherits it, and its filter then keeps the child alone.
+    let mut record = with_tracefs(bench, program);
+    record.args(["--self-profile", "--dwarf=true", "--frequency=999", "--time=0", "--output=bee.folded", "--"]);
+    let usage = measure(record.args(python(bench.seconds())?))?;
+    let folded = fs::read_to_string(bench.path("bee.folded"))?;
+    let count = |part: &str| {
+        let stacks = folded.lines().filter(|line| line.starts_with("python3") && line.contains(part));
+        stacks.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
+    };
+    Ok(Outcome::new(&usage, usage.figure("cpu_seconds")?, (count(""), count(OUTERMOST))))
+}
+
+fn lightswitch(bench: &Bench, program: PathBuf) -> Result<Outcome> {
+    let python = start_python(bench)?;
+    let cache = tempfile::tempdir_in(&bench.scratch)?;
+    let mut record = with_tracefs(bench, program);
+    // It takes only prime rates.
+    record.args(["--sample-freq=997", "--sender=local-disk", "--profile-name=lightswitch.svg"]);
+    record.args([format!("--pids={}", python.0.id()), format!("--duration={}", bench.seconds())]);
+    let usage = measure(record.arg("--cache-dir-base").arg(cache.path()))?;
+    let graph = fs::read_to_string(bench.path("lightswitch.svg"))?;
+    let count = |frame: &str| {
+        let titles = graph.split("<title>").filter_map(|title| title.strip_prefix(frame)?.strip_prefix(" ("));
+        titles.filter_map(|title| title.split(' ').next()?.replace(',', "").parse::<f64>().ok()).sum()
+    };
+    Ok(Outcome::new(&usage, 0.0, (count("all"), count(OUTERMOST))))
+}
+
+/// Starts the Python loop for a profiler to attach to, and waits until it is looping.
+pub fn start_python(bench: &Bench) -> Result<Owned> {
+    let [program, arguments @ ..] = python(600)?;
+    let mut python = Owned(bench.command(program).args(arguments).stdout(Stdio::piped()).spawn()?);
+    BufReader::new(python.0.stdout.as_mut().expect("it was piped")).read_line(&mut String::new())?;
+    Ok(python)
+}

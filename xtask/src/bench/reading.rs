@@ -1,0 +1,57 @@
+//! Views of very large recordings.
+
+use anyhow::{Result, ensure};
+
+use super::Bench;
+use super::figures::{Series, Targets, number};
+use super::watch::{MB, Usage, measure};
+use crate::shell::{Run, workspace};
+
+fn generate(bench: &Bench, samples: u64, stacks: u64) -> Result<()> {
+    bench.command(&bench.generator).args(["profile.spent", &samples.to_string(), &stacks.to_string()]).run()?;
+    let read = bench.info()?.total("samples");
+    ensure!(read == samples as f64, "spent reads {read} of {samples} samples");
+    Ok(())
+}
+
+pub fn report(bench: &Bench) -> Result<()> {
+    let whole = if bench.quick { 2_500_000 } else { 250_000_000 };
+    let targets = Targets::begin();
+    let mut times = Vec::new();
+    for samples in [whole / 10, whole] {
+        generate(bench, samples, 200_000)?;
+        let runs =
+            (0..bench.rounds.min(3)).map(|_| measure(&mut bench.spent(&["report"]))).collect::<Result<Vec<_>>>()?;
+        let series = |measure: fn(&Usage) -> f64| Series::from_iter(runs.iter().map(measure));
+        let size = format!("{} million samples", samples as f64 / 1e6);
+        targets.note(&format!("{size}: file, MB"), number(bench.path("profile.spent").metadata()?.len() as f64 / MB));
+        targets.at_most(&format!("{size}: time, s"), &series(|run| run.wall_seconds), 30.0);
+        targets.at_most(&format!("{size}: peak RSS, MB"), &series(|run| run.peak_rss_mb), 1000.0);
+        times.push(series(|run| run.wall_seconds));
+    }
+    targets.note("time for ten times the samples, as a multiple", times[1].over(&times[0]));
+    Ok(())
+}
+
+pub fn page(bench: &Bench) -> Result<()> {
+    ensure!(workspace().join("node_modules").exists(), "it drives Chromium from Node.js: run `npm ci` first");
+    generate(bench, 1_000_000, 100_000)?;
+    let writing = measure(&mut bench.spent(&["flame", "-o", "flame.html"]))?;
+    let driver = workspace().join("profiler-user/tests/it/page/measure.js");
+    let times: serde_json::Value = serde_json::from_str(&bench.command("node").arg(driver).arg("flame.html").read()?)?;
+
+    let targets = Targets::begin();
+    targets.note("writing the page, s", number(writing.wall_seconds));
+    targets.note("its size, MB", number(bench.path("flame.html").metadata()?.len() as f64 / MB));
+    for (action, limit) in [("open", 2000.0), ("zoom", 100.0)] {
+        let [median, slowest] =
+            ["ms", "max_ms"].map(|key| times[format!("{action}_{key}")].as_f64().unwrap_or(f64::NAN));
+        targets.judge(
+            &format!("{action}, ms"),
+            format!("{median} (up to {slowest})"),
+            &format!("under {limit}"),
+            median < limit,
+        );
+    }
+    Ok(())
+}

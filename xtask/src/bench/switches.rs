@@ -1,0 +1,76 @@
+//! What tracing waits adds to a context switch.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Command, Stdio};
+
+use anyhow::{Result, ensure};
+
+use super::Bench;
+use super::figures::{Series, Targets};
+use super::profilers::with_tracefs;
+use super::watch::{Owned, Usage, Watched};
+use crate::shell::find_program;
+
+/// Two threads that pass a byte to and fro on one CPU, whenever they are told to.
+struct PingPong {
+    process: Owned,
+    round_trips: u32,
+}
+
+impl PingPong {
+    fn ns_per_switch(&mut self) -> Result<f64> {
+        writeln!(self.process.0.stdin.as_mut().expect("it was piped"), "{}", self.round_trips)?;
+        let mut answer = String::new();
+        BufReader::new(self.process.0.stdout.as_mut().expect("it was piped")).read_line(&mut answer)?;
+        Ok(answer.trim().parse()?)
+    }
+
+    /// The time that a tracer adds, against the mean of a run just before it and one just after.
+    fn added_by(&mut self, tracer: &mut Command) -> Result<(f64, Usage)> {
+        let before = self.ns_per_switch()?;
+        let tracer = Watched::start(tracer)?;
+        tracer.wait_until_attached()?;
+        let traced = self.ns_per_switch()?;
+        tracer.signal(libc::SIGINT);
+        let usage = tracer.wait()?;
+        Ok((traced - (before + self.ns_per_switch()?) / 2.0, usage))
+    }
+}
+
+pub fn beside_offcputime(bench: &Bench) -> Result<()> {
+    let process = bench.command(bench.workload("pingpong")?).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let mut game = PingPong { process: Owned(process), round_trips: if bench.quick { 30_000 } else { 300_000 } };
+    let sleeper = Owned(bench.command("sleep").arg("1h").spawn()?);
+    let [players, sleeper] = [&game.process, &sleeper].map(|process| process.0.id().to_string());
+    let offcputime = find_program("offcputime");
+    if offcputime.is_none() {
+        println!("offcputime is left out: libbpf-tools is not installed\n");
+    }
+
+    let [mut plain, mut target, mut complete, mut bystander, mut theirs] = [const { Vec::new() }; 5];
+    for _ in 0..bench.rounds {
+        plain.push(game.ns_per_switch()?);
+        target.push(game.added_by(&mut bench.spent(&["record", "--off-cpu", "-p", &players]))?.0);
+        complete.push(bench.info()?.percent_complete());
+        if let Some(offcputime) = &offcputime {
+            let (added, usage) = game.added_by(with_tracefs(bench, offcputime).args(["-p", &players]))?;
+            ensure!(usage.output.contains("pingpong"), "offcputime saw no wait:\n{}", usage.output);
+            theirs.push(added);
+        }
+        bystander.push(game.added_by(&mut bench.spent(&["record", "--off-cpu", "-p", &sleeper]))?.0);
+    }
+
+    let [plain, target, complete, bystander] = [plain, target, complete, bystander].map(Series::from_iter);
+    let theirs = offcputime.map(|_| Series::from_iter(theirs));
+    let targets = Targets::begin();
+    targets.note("a switch, not traced, ns", plain);
+    targets.note("added by spent, ns", &target);
+    targets.note("complete stacks, %", complete);
+    targets.note("added by spent to a thread that it does not record, ns", &bystander);
+    if let Some(theirs) = &theirs {
+        targets.note("added by offcputime, which follows frame pointers, ns", theirs);
+    }
+    targets.ratio("added by spent, over offcputime's", &target, theirs.clone(), 1.0 / 3.0);
+    targets.ratio("added to a thread that is not recorded, over offcputime's", &bystander, theirs, 1.0 / 10.0);
+    Ok(())
+}

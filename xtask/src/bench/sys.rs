@@ -1,0 +1,73 @@
+//! The system calls that the benchmarks need and the standard library lacks.
+
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+
+const MAP_LOOKUP_ELEM: i32 = 1;
+const MAP_GET_NEXT_KEY: i32 = 4;
+const PROG_GET_FD_BY_ID: i32 = 13;
+const MAP_GET_FD_BY_ID: i32 = 14;
+const ENABLE_STATS: i32 = 32;
+
+/// # Safety
+/// Each pointer among the attributes must be valid for what the command does with it.
+unsafe fn bpf(command: i32, attributes: [u64; 4]) -> io::Result<i32> {
+    // SAFETY: the kernel reads the attributes within their size, and the caller answers for their pointers.
+    match unsafe { libc::syscall(libc::SYS_bpf, command, attributes.as_ptr(), size_of_val(&attributes)) } {
+        ..0 => Err(io::Error::last_os_error()),
+        result => Ok(result as i32),
+    }
+}
+
+fn open(command: i32, argument: u64) -> io::Result<OwnedFd> {
+    // SAFETY: the three commands that come here take one number, and return a new descriptor.
+    unsafe { bpf(command, [argument, 0, 0, 0]).map(|descriptor| OwnedFd::from_raw_fd(descriptor)) }
+}
+
+/// The kernel times every eBPF program until the descriptor is closed.
+pub fn time_programs() -> io::Result<OwnedFd> {
+    open(ENABLE_STATS, 0)
+}
+
+pub fn open_program(id: u64) -> io::Result<OwnedFd> {
+    open(PROG_GET_FD_BY_ID, id)
+}
+
+pub fn open_map(id: u64) -> io::Result<OwnedFd> {
+    open(MAP_GET_FD_BY_ID, id)
+}
+
+/// The IDs of the maps in a map of maps.
+pub fn inner_maps(outer: &OwnedFd) -> Vec<u64> {
+    // No key is larger than an eBPF program's stack.
+    let (mut key, mut ids) = ([0u8; 512], Vec::new());
+    let (outer, key) = (outer.as_raw_fd() as u64, key.as_mut_ptr() as u64);
+    let mut previous = 0;
+    // SAFETY: the kernel reads a key, unless it is null, before it writes the next one to the same buffer.
+    while unsafe { bpf(MAP_GET_NEXT_KEY, [outer, previous, key, 0]) }.is_ok() {
+        let mut id = 0u32;
+        // SAFETY: a map of maps answers a look-up with an ID of four bytes.
+        if unsafe { bpf(MAP_LOOKUP_ELEM, [outer, key, &raw mut id as u64, 0]) }.is_ok() {
+            ids.push(id.into());
+        }
+        previous = key;
+    }
+    ids
+}
+
+/// Waits for a child, and returns its wait status and what it used, with the children that it waited for.
+pub fn wait(pid: u32) -> io::Result<(i32, libc::rusage)> {
+    // SAFETY: `rusage` is all integers, and both pointers are to locals.
+    unsafe {
+        let (mut status, mut usage) = (0, std::mem::zeroed());
+        match libc::wait4(pid as i32, &mut status, 0, &mut usage) {
+            ..0 => Err(io::Error::last_os_error()),
+            _ => Ok((status, usage)),
+        }
+    }
+}
+
+pub fn signal(child: &std::process::Child, signal: i32) {
+    // SAFETY: it takes no pointers.
+    unsafe { libc::kill(child.id() as i32, signal) };
+}
