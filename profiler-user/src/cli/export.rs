@@ -1,9 +1,12 @@
-use std::path::PathBuf;
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+
+use anyhow::anyhow;
 
 use super::input::{self, Input};
 use super::select::SelectArgs;
-use crate::export::{folded, jsonl};
+use crate::export::{callgrind, firefox, folded, jsonl, pprof};
 use crate::query::States;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -12,6 +15,12 @@ enum Format {
     Jsonl,
     /// One line for each distinct stack, for flame graph tools
     Folded,
+    /// Gzipped protobuf, for `go tool pprof`
+    Pprof,
+    /// For KCachegrind and `callgrind_annotate`
+    Callgrind,
+    /// Every sample and wait on a timeline, for the Firefox Profiler
+    Firefox,
 }
 
 /// Write a recording in another tool's format
@@ -30,12 +39,23 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (split, write): (_, fn(&_, &mut dyn std::io::Write) -> _) = match args.format {
+    let (split, write): (_, fn(&_, &mut dyn Write) -> _) = match args.format {
         Format::Jsonl => (jsonl::SPLIT, jsonl::write),
         Format::Folded => (folded::SPLIT, folded::write),
+        Format::Pprof => (pprof::SPLIT, pprof::write),
+        Format::Callgrind => (callgrind::SPLIT, callgrind::write),
+        Format::Firefox => (firefox::SPLIT, firefox::write),
     };
+    if args.format == Format::Pprof && args.output == Path::new("-") && io::stdout().is_terminal() {
+        return Err(super::wrong_call(anyhow!(
+            "pprof's format is binary; write it to a file, as with -o profile.pb.gz"
+        )));
+    }
     let states = if args.format == Format::Jsonl { States::All } else { States::Running };
     let selection = args.input.load(&args.select.select(states), split)?;
+    if args.select.select(States::All).states != selection.select.states && selection.facts.header.off_cpu {
+        input::warn("this is CPU time alone; add --state all or --state off-cpu for the waits");
+    }
     input::write_to(&args.output, |out| Ok(write(&selection, out)?))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,4 +1,7 @@
 //! Other tools' formats, one file each. Each has the `SPLIT` that its query needs, and a `write`.
 
+pub mod callgrind;
+pub mod firefox;
 pub mod folded;
 pub mod jsonl;
+pub mod pprof;

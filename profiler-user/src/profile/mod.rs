@@ -4,6 +4,8 @@
 //! Only what a query touches is imported, and inlined calls become frames of their own.
 
 mod facts;
+#[cfg(test)]
+pub mod fixture;
 mod import;
 mod source;
 mod words;

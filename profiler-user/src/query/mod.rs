@@ -10,6 +10,8 @@ mod roles;
 mod scan;
 mod select;
 mod selection;
+#[cfg(test)]
+mod tests;
 mod time;
 pub mod tree;
 pub mod waits;

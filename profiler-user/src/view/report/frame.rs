@@ -36,7 +36,7 @@ fn subject(selection: &Selection) -> String {
 }
 
 /// The selection in words, so that a pasted report says what it leaves out.
-fn filters(selection: &Selection) -> Vec<String> {
+pub fn filters(selection: &Selection) -> Vec<String> {
     let (select, header) = (&selection.select, &selection.facts.header);
     let list = |name: &str, ids: &[u32]| match ids {
         [] => None,

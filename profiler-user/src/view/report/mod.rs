@@ -4,7 +4,11 @@ mod frame;
 pub mod groups;
 pub mod json;
 pub mod screen;
+#[cfg(test)]
+mod tests;
 pub mod tree;
+
+pub use frame::filters;
 
 use crate::profile::{FrameKind, FunctionId, Profile, file_name};
 use crate::query::{Selection, Unit};

@@ -1,0 +1,171 @@
+//! pprof's gzipped protobuf, with labels, lines and inline frames.
+
+mod proto;
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use indexmap::{IndexMap, IndexSet};
+use prost::Message;
+use rustc_hash::FxBuildHasher;
+
+use crate::profile::{FileId, FrameId, FrameKind, FunctionId, ModuleId, Profile, StackId, State, Word};
+use crate::query::{Amount, Row, Selection, Split, States, Threads, Time, Unit};
+use crate::view::text::safe;
+
+pub const SPLIT: Split = Split { threads: Threads::Each, cpus: false, time: Time::Whole, mixed_units: false };
+
+/// Keys and values. Those with an empty value are left out.
+pub type Labels<'a> = Vec<(&'a str, Cow<'a, str>)>;
+
+/// The tables of the output. An entry's ID is its position plus one; a string's is its position.
+struct Tables<'a> {
+    profile: &'a Profile,
+    strings: IndexSet<String, FxBuildHasher>,
+    modules: IndexSet<ModuleId, FxBuildHasher>,
+    functions: IndexSet<(FunctionId, Option<FileId>), FxBuildHasher>,
+    /// The frames of one instruction, from the innermost inlined one.
+    locations: IndexSet<Vec<FrameId>, FxBuildHasher>,
+}
+
+impl Tables<'_> {
+    /// pprof prints names to a terminal as they are.
+    fn string(&mut self, text: &str) -> i64 {
+        let text = safe(text);
+        self.strings.get_index_of(&*text).unwrap_or_else(|| self.strings.insert_full(text.into_owned()).0) as i64
+    }
+
+    fn value_type(&mut self, name: &str, unit: &str) -> proto::ValueType {
+        proto::ValueType { name: self.string(name), unit: self.string(unit) }
+    }
+
+    fn stack(&mut self, stack: StackId) -> Vec<u64> {
+        let frames: Vec<_> = self.profile.walk(stack).collect();
+        let instructions = frames.split_inclusive(|&frame| !self.profile[frame].inline);
+        let locations = &mut self.locations;
+        let id = |frames: &[FrameId]| {
+            locations.get_index_of(frames).unwrap_or_else(|| locations.insert_full(frames.to_vec()).0) as u64 + 1
+        };
+        instructions.map(id).collect()
+    }
+
+    fn finish(mut self, out: &mut proto::Profile) {
+        let profile = self.profile;
+        for (id, frames) in (1..).zip(&self.locations) {
+            let lines = frames.iter().map(|&frame| &profile[frame]).map(|frame| proto::Line {
+                function: self.functions.insert_full((frame.function, frame.file)).0 as u64 + 1,
+                line: frame.line.into(),
+            });
+            let (lines, frame) = (lines.collect(), &profile[frames[0]]);
+            let mapping = match frame.kind {
+                FrameKind::Marker => 0,
+                _ => self.modules.insert_full(frame.module).0 as u64 + 1,
+            };
+            out.locations.push(proto::Location { id, mapping, address: frame.offset, lines });
+        }
+        // With no system name, pprof leaves a name as it is.
+        for (id, (function, file)) in (1..).zip(std::mem::take(&mut self.functions)) {
+            let (name, file) =
+                (self.string(&profile[function].name), self.string(file.map_or("", |file| &profile[file])));
+            out.functions.push(proto::Function { id, name, file });
+        }
+        // Each mapping starts at 0, so an address is an offset. The flags stop pprof from naming frames again.
+        for (id, module) in (1..).zip(std::mem::take(&mut self.modules)) {
+            out.mappings.push(proto::Mapping {
+                id,
+                memory_limit: 1 << 56,
+                path: self.string(&profile[module].path),
+                build_id: self.string(&hex::encode(&profile[module].build_id)),
+                has_functions: true,
+                has_files: true,
+                has_lines: true,
+                has_inline_frames: true,
+            });
+        }
+        out.strings = self.strings.into_iter().collect();
+    }
+}
+
+/// Everything that tells a row apart.
+fn all_labels<'a>(profile: &'a Profile, row: &Row) -> Labels<'a> {
+    let (thread, process, cause) = (&profile[row.thread], profile.process_of(row.thread), &profile[row.cause]);
+    let waker = cause.waker.map(|waker| waker.thread.map_or(waker.kind.word(), |thread| &profile[thread].comm));
+    let texts = [
+        ("comm", thread.comm.as_str()),
+        ("command", &process.command),
+        ("cgroup", &process.cgroup),
+        ("host", &process.host),
+        ("state", row.state.word()),
+        ("reason", cause.reason.map_or("", Word::word)),
+        ("syscall", &cause.syscall),
+        ("object", &cause.object),
+        ("waker", waker.unwrap_or("")),
+    ];
+    let ids = [("pid", process.pid), ("tid", thread.tid)].map(|(key, id)| (key, id.to_string().into()));
+    texts.into_iter().map(|(key, text)| (key, text.into())).chain(ids).collect()
+}
+
+pub fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
+    write_part(selection, selection.select.states, |row| Some(all_labels(&selection.profile, row)), out)
+}
+
+/// Writes the rows in `states` to which `labels` gives labels. Rows with the same stack and labels become one sample.
+///
+/// The value's type is `cpu`, `off_cpu` or `wall`, in nanoseconds, or else the event's name.
+pub fn write_part<'a>(
+    selection: &'a Selection,
+    states: States,
+    labels: impl Fn(&'a Row) -> Option<Labels<'a>>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let (profile, header) = (&selection.profile, &selection.facts.header);
+    let mut tables = Tables {
+        profile,
+        strings: IndexSet::from_iter([String::new()]),
+        modules: IndexSet::default(),
+        functions: IndexSet::default(),
+        locations: IndexSet::default(),
+    };
+    let mut label_sets = IndexSet::<Vec<proto::Label>, FxBuildHasher>::default();
+    let mut sums = IndexMap::<(StackId, usize), Amount, FxBuildHasher>::default();
+    for row in selection.rows.iter().filter(|row| states.has(row.state)) {
+        let Some(labels) = labels(row) else { continue };
+        let labels = labels.iter().filter(|(_, text)| !text.is_empty());
+        let labels = labels.map(|(key, text)| proto::Label { key: tables.string(key), text: tables.string(text) });
+        *sums.entry((row.stack, label_sets.insert_full(labels.collect()).0)).or_default() += row.amount;
+    }
+    // The first mapping is taken for the program, which is where the weightiest stack begins.
+    let weightiest = sums.iter().max_by_key(|(_, amount)| amount.value).map(|(&(stack, _), _)| profile.frames(stack));
+    let native = weightiest.into_iter().flatten().filter(|frame| frame.kind == FrameKind::Native);
+    tables
+        .modules
+        .extend(native.map(|frame| frame.module).find(|&module| !profile.module_name(module).contains(".so")));
+
+    let value_type = match &selection.unit {
+        _ if !states.has(State::Running) => tables.value_type("off_cpu", "nanoseconds"),
+        Unit::Events(event) => tables.value_type(event, "count"),
+        Unit::Nanos if states == States::All && header.off_cpu => tables.value_type("wall", "nanoseconds"),
+        Unit::Nanos => tables.value_type("cpu", "nanoseconds"),
+    };
+    let sample = |((stack, labels), amount): ((StackId, usize), Amount)| proto::Sample {
+        locations: tables.stack(stack),
+        values: vec![amount.samples as i64, amount.value as i64],
+        labels: label_sets[labels].clone(),
+    };
+    let mut message = proto::Profile {
+        samples: sums.into_iter().map(sample).collect(),
+        sample_types: vec![tables.value_type("samples", "count"), value_type],
+        time_nanos: selection.origin.saturating_add(selection.span.start) as i64,
+        duration_nanos: selection.facts.duration() as i64,
+        period_type: Some(value_type),
+        period: if states.has(State::Running) { selection.period() } else { header.wait_interval_ns } as i64,
+        ..proto::Profile::default()
+    };
+    tables.finish(&mut message);
+
+    let mut zipped = GzEncoder::new(out, Compression::default());
+    zipped.write_all(&message.encode_to_vec())?;
+    zipped.finish().map(drop)
+}
