@@ -1,6 +1,76 @@
-#[derive(clap::Args)]
-pub struct Args {}
+mod code;
+pub(super) mod sources;
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("not built yet")
+use std::fs;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use sources::{SourceFlags, Sources};
+
+use super::input::{self, Input};
+use super::select::SelectArgs;
+use super::wrong_call;
+use crate::query::States;
+use crate::query::lines::{Lines, SPLIT, functions_named};
+use crate::view::annotate::{Annotation, Contents, html, terminal};
+
+/// Show the source, with each line's share of the time
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    input: Input,
+    /// Show this function and the code inlined in it; a part of its name will do
+    #[arg(short, long)]
+    function: Option<String>,
+    /// Show the instructions, between their source lines
+    #[arg(long)]
+    asm: bool,
+    /// Write HTML pages with an index to this folder
+    #[arg(short, long, value_name = "HTML_DIR", value_hint = clap::ValueHint::DirPath)]
+    output: Option<PathBuf>,
+    /// The most functions to list [default: 5; in HTML 100, and as many files]
+    #[arg(long, value_name = "COUNT")]
+    limit: Option<NonZeroUsize>,
+    #[command(flatten)]
+    source_flags: SourceFlags,
+    #[command(flatten)]
+    select: SelectArgs,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    if args.output.as_deref() == Some(Path::new("-")) {
+        return Err(wrong_call(anyhow!("-o takes a folder for the HTML pages; leave it out for standard output")));
+    }
+    let selection = args.input.load(&args.select.select(States::Running), SPLIT)?;
+    ensure!(!selection.rows.is_empty(), "there is nothing to annotate");
+    let only = args.function.as_ref().map(|name| functions_named(&selection, name));
+    if let Some((name, only)) = args.function.as_ref().zip(only.as_ref()) {
+        ensure!(!only.is_empty(), "no function in the selection has {name:?} in its name; `spent report --by function` lists them");
+    }
+
+    let mut sources = Sources::new(&selection, &args.source_flags)?;
+    let lines = Lines::of(&selection, only.as_ref(), |path| sources.is_on_disk(path));
+    let contents = match args.output {
+        Some(_) => Contents::for_pages(&selection, &lines, args.limit.map_or(100, usize::from)),
+        None => Contents::for_terminal(&selection, &lines, only.as_ref(), args.limit.map_or(5, usize::from)),
+    };
+    for (file, module) in contents.sources(&lines) {
+        sources.load(&selection.profile[file], module);
+    }
+    let code = if args.asm { code::of(&contents.routines, &selection, &mut sources) } else { Vec::new() };
+    let annotation = Annotation { selection: &selection, lines: &lines, contents, sources: &sources.files, code };
+
+    let Some(folder) = &args.output else {
+        input::print(|out| terminal::write(&annotation, out))?;
+        return Ok(ExitCode::SUCCESS);
+    };
+    fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
+    for (name, page) in html::pages(&annotation) {
+        input::write_to(&folder.join(name), |out| Ok(out.write_all(page.as_bytes())?))?;
+    }
+    annotation.notes().iter().for_each(|note| input::warn(note));
+    input::warn(&format!("wrote {}; open it in a browser", folder.join(html::INDEX).display()));
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,6 +1,106 @@
-#[derive(clap::Args)]
-pub struct Args {}
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("not built yet")
+use anyhow::{Result, anyhow, ensure};
+
+use super::select::{SelectArgs, moment_range};
+use super::{input, wrong_call};
+use crate::query::diff::{Comparison, SPLIT};
+use crate::query::{Moment, Select, States};
+use crate::view::diff as view;
+
+const REGRESSION: u8 = 3;
+
+/// Compare two recordings, two folders, or two ranges of time
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  spent diff old.spent new.spent --fail-above 5
+  spent diff /var/lib/spent --before 13:00..13:10 --after 14:00..14:10 -o diff.html")]
+pub struct Args {
+    /// A recording, or a folder of them
+    #[arg(value_name = "BEFORE")]
+    first: Option<PathBuf>,
+    /// Another; with --before and --after it defaults to BEFORE
+    #[arg(value_name = "AFTER")]
+    second: Option<PathBuf>,
+    /// Take only this time from BEFORE; each end is written as for --from
+    #[arg(long, value_name = "FROM..TO", value_parser = range, conflicts_with_all = ["from", "to"])]
+    before: Option<TimeRange>,
+    /// Take only this time from AFTER
+    #[arg(long, value_name = "FROM..TO", value_parser = range, conflicts_with_all = ["from", "to"])]
+    after: Option<TimeRange>,
+    /// Scale BEFORE to AFTER's length, for a steady load that was recorded for different times
+    #[arg(long)]
+    normalize: bool,
+    /// Also write a flame page, red where the time grew and blue where it shrank
+    #[arg(short, long, value_name = "OUT.html")]
+    output: Option<PathBuf>,
+    /// Print every function as JSON
+    #[arg(long)]
+    json: bool,
+    /// Exit 3 if the total, or a function's self time, grew by more than this share of BEFORE's total and the noise
+    #[arg(long, value_name = "PERCENT", value_parser = percentage, allow_negative_numbers = true)]
+    fail_above: Option<f64>,
+    /// The most rows to print
+    #[arg(long, value_name = "ROWS", default_value_t = 20)]
+    limit: usize,
+    #[command(flatten)]
+    select: SelectArgs,
+}
+
+#[derive(Clone)]
+struct TimeRange {
+    text: String,
+    ends: (Option<Moment>, Option<Moment>),
+}
+
+fn range(text: &str) -> Result<TimeRange, String> {
+    Ok(TimeRange { text: text.to_owned(), ends: moment_range(text)? })
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse().ok();
+    number.filter(|number: &f64| number.is_finite() && *number >= 0.0).ok_or("give a number from 0 up, such as 5")
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let page_on_stdout = args.output.as_deref() == Some(Path::new("-"));
+    if args.second.is_none() && (args.before.is_none() || args.after.is_none()) {
+        return Err(wrong_call(anyhow!("name two recordings, or one with both --before FROM..TO and --after FROM..TO")));
+    } else if args.json && page_on_stdout {
+        return Err(wrong_call(anyhow!("--json and -o - both write to standard output; give -o a file")));
+    } else if args.output.as_ref().is_some_and(|path| path.extension().is_some_and(|it| it == "svg")) {
+        return Err(wrong_call(anyhow!("diff draws an HTML page; give -o a name that ends in .html")));
+    }
+
+    let first = input::open(args.first.as_slice())?;
+    let second = args.second.as_ref().map(|path| input::open(std::slice::from_ref(path))).transpose()?;
+    let select = args.select.select(States::Running);
+    let load = |recordings, range: &Option<TimeRange>| {
+        let (from, to) = range.as_ref().map_or((select.from, select.to), |range| range.ends);
+        input::load(recordings, &Select { from, to, ..select.clone() }, SPLIT)
+    };
+    let (before, after) = (load(&first, &args.before)?, load(second.as_ref().unwrap_or(&first), &args.after)?);
+    for (name, side) in [("BEFORE", &before), ("AFTER", &after)] {
+        // A check that passed on nothing would hide a run that failed.
+        ensure!(args.fail_above.is_none() || !side.rows.is_empty(), "{name} is empty, so --fail-above cannot judge it");
+    }
+    let comparison = Comparison::new(before, after, args.normalize)?;
+    let labels = [(&args.first, &args.before), (&args.second.or(args.first.clone()), &args.after)].map(|(path, range)| {
+        let parts = path.iter().map(|path| path.display().to_string());
+        parts.chain(range.iter().map(|range| range.text.clone())).collect::<Vec<_>>().join(" ")
+    });
+
+    if let Some(path) = &args.output {
+        input::write_to(path, |out| Ok(view::page(&comparison, &labels, out)?))?;
+    }
+    let printed = match (args.json, page_on_stdout) {
+        (true, _) => input::print_json(&view::json(&comparison, &labels, args.fail_above)),
+        (false, false) => input::print(|out| view::text(&comparison, &labels, args.limit, out)),
+        (false, true) => Ok(()),
+    };
+    // The verdict stands even if the reader of a pipe has left.
+    let regressions = args.fail_above.map(|percent| view::regressions(&comparison, percent)).unwrap_or_default();
+    regressions.iter().for_each(|regression| input::warn(regression));
+    if regressions.is_empty() { printed.map(|()| ExitCode::SUCCESS) } else { Ok(REGRESSION.into()) }
 }

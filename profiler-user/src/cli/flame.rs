@@ -1,6 +1,52 @@
-#[derive(clap::Args)]
-pub struct Args {}
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("not built yet")
+use anyhow::{Result, ensure};
+
+use super::annotate::sources::{SourceFlags, Sources};
+use super::input::{self, Input};
+use super::select::SelectArgs;
+use crate::profile::Frame;
+use crate::query::States;
+use crate::view::flame::{self, Data, svg};
+
+/// Draw a flame graph: a page to explore, or an SVG
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    input: Input,
+    /// Where to write; a name that ends in .svg gets a still picture, and - is standard output
+    #[arg(short, long, value_name = "OUT", default_value = "flame.html")]
+    output: PathBuf,
+    /// Put the text of the sampled source lines in the page
+    #[arg(long)]
+    source: bool,
+    #[command(flatten)]
+    source_flags: SourceFlags,
+    #[command(flatten)]
+    select: SelectArgs,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let is_svg = args.output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("svg"));
+    let selection = args.input.load(&args.select.select(States::All), if is_svg { svg::SPLIT } else { flame::SPLIT })?;
+    ensure!(!selection.rows.is_empty(), "there is nothing to draw");
+    if is_svg {
+        input::write_to(&args.output, |out| Ok(svg::write(&selection, out)?))?;
+    } else {
+        let mut sources = Sources::new(&selection, &args.source_flags)?;
+        let mut text = |frame: &Frame| {
+            let path = selection.profile.file(frame).filter(|_| args.source)?;
+            Some(sources.load(path, frame.module).as_ref().ok()?.line(frame.line)?.to_owned())
+        };
+        let mut data = Data::of(&selection, &mut text);
+        let changes = crate::view::annotate::changes(&sources.files);
+        changes.iter().for_each(|change| input::warn(change));
+        data.notes.extend(changes);
+        input::write_to(&args.output, |out| Ok(flame::write_page(&data, out)?))?;
+    }
+    if args.output != Path::new("-") {
+        input::warn(&format!("wrote {}; open it in a browser", args.output.display()));
+    }
+    Ok(ExitCode::SUCCESS)
 }

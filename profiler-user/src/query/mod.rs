@@ -5,6 +5,8 @@
 mod clock;
 mod group;
 pub mod overview;
+pub mod diff;
+pub mod lines;
 mod quality;
 mod roles;
 mod scan;

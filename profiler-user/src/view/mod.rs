@@ -1,5 +1,8 @@
 //! Lays out the results of queries. A view gets a result and a `Write`; it never filters or prints.
 
+pub mod annotate;
+pub mod diff;
+pub mod flame;
 pub mod info;
 pub mod quality;
 pub mod report;

@@ -1,0 +1,80 @@
+//! Disassembles routines, and finds the source line of each instruction.
+
+use anyhow::{Context, Result, bail};
+use indexmap::IndexMap;
+
+use super::sources::Sources;
+use crate::binary::SymbolTable;
+use crate::binary::disassembly::disassemble;
+use crate::profile::ModuleId;
+use crate::query::Selection;
+use crate::query::lines::{Routine, is_standard_library};
+use crate::recording::{Frame, ModuleKind};
+use crate::symbols::Namer;
+use crate::view::annotate::{Code, Located};
+
+pub fn of(routines: &[Routine], selection: &Selection, sources: &mut Sources) -> Vec<Code> {
+    let mut code: Vec<_> = routines.iter().map(|&routine| Code { routine, body: Ok(Vec::new()) }).collect();
+    let mut by_module = IndexMap::<ModuleId, Vec<&mut Code>>::new();
+    for one in &mut code {
+        by_module.entry(one.routine.module).or_default().push(one);
+    }
+    for (module, mut group) in by_module {
+        let build = sources.build(module);
+        let symbols = SymbolTable::functions(build.binary.iter().chain(&build.debug_file));
+        for one in &mut group {
+            one.body = decode(one.routine, selection, sources, &symbols).map_err(|error| error.to_string());
+        }
+        let instructions = group.iter_mut().filter_map(|one| one.body.as_mut().ok()).flatten();
+        locate(instructions.collect(), module, selection, sources);
+    }
+    code
+}
+
+fn decode(routine: Routine, selection: &Selection, sources: &mut Sources, symbols: &SymbolTable) -> Result<Vec<Located>> {
+    let module = &selection.profile[routine.module];
+    if module.kind() != ModuleKind::File {
+        bail!("its code is in no file");
+    }
+    let build = sources.build(routine.module);
+    let binary = build.binary.as_ref().with_context(|| {
+        format!("the build of {} that ran is not on this machine; give its folder with --debug-dir", module.path)
+    })?;
+    let extent = routine.start.and_then(|offset| {
+        let start = binary.address_of(offset)?;
+        let end = symbols.at(start).map(|symbol| symbol.end).or_else(|| Some(binary.cfi().entry_at(start)?.end()))?;
+        Some((offset, start..end))
+    });
+    let (offset, addresses) = extent.context("neither symbols nor unwind data tell where it starts and ends")?;
+    let instructions = disassemble(binary, &selection.facts.header.arch, addresses.clone())?;
+    let offset_of = |address: u64| offset.saturating_add(address - addresses.start);
+    let located = instructions.into_iter().map(|instruction| Located {
+        offsets: offset_of(instruction.addresses.start)..offset_of(instruction.addresses.end),
+        target_offset: instruction.target.filter(|to| !addresses.contains(to)).and_then(|to| binary.offset_of(to)),
+        target_name: None,
+        place: None,
+        instruction,
+    });
+    Ok(located.collect())
+}
+
+/// Names a module's instructions and their targets in one go, as its debug information is slow to open.
+fn locate(mut instructions: Vec<&mut Located>, module: ModuleId, selection: &Selection, sources: &mut Sources) {
+    let offsets = instructions.iter().flat_map(|one| [one.offsets.start, one.target_offset.unwrap_or(one.offsets.start)]);
+    let frames: Vec<_> = offsets.map(|offset| Frame { offset, ..Frame::default() }).collect();
+    let names = Namer::new(sources.search.clone()).name(&[selection.profile[module].clone()], &frames, &[None]);
+    let text = |index: u32| names.strings[index as usize].as_str();
+    for name in &names.frames {
+        let (one, is_target) = (&mut instructions[name.frame as usize / 2], name.frame % 2 == 1);
+        if is_target {
+            let function = name.locations.first().filter(|at| one.target_offset.is_some() && at.function != 0);
+            one.target_name = function.map(|at| text(at.function).to_owned());
+        } else {
+            let known = name.locations.iter().filter(|at| at.line > 0);
+            if let Some(at) = known.max_by_key(|at| !is_standard_library(text(at.file))) {
+                sources.load(text(at.file), module);
+                one.place = Some((text(at.file).to_owned(), at.line));
+            }
+        }
+    }
+}

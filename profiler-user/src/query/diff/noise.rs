@@ -1,0 +1,130 @@
+//! Tells a change from sampling noise.
+//!
+//! A sampled total is treated as a count of equal steps, each of variance / weight. If nothing
+//! changed, both sides have one mean, and the likelihood ratio of "two means" to "one mean" exceeds
+//! e^b with a probability of at most 2e^-b (Chernoff's bound). Unlike a normal approximation, that
+//! holds for a handful of samples too, and between different rates. The risk is shared among all
+//! the functions that are compared, so a large profile raises no more false alarms than a small one.
+//!
+//! view/flame/page/noise.js applies the same test to the frames of a flame graph.
+
+/// The accepted chance of any false alarm in a whole comparison.
+const FALSE_ALARM_RISK: f64 = 0.05;
+
+/// A sampled total.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Estimate {
+    pub weight: f64,
+    pub variance: f64,
+}
+
+impl std::ops::AddAssign for Estimate {
+    fn add_assign(&mut self, other: Self) {
+        self.weight += other.weight;
+        self.variance += other.variance;
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Test {
+    /// The logarithm of the likelihood ratio that a real change must exceed.
+    pub bound: f64,
+    /// What one sample weighs, before and after.
+    pub quantum: [f64; 2],
+    /// The most that could have been sampled, before and after. A function that takes all of it has no noise.
+    pub capacity: [f64; 2],
+}
+
+impl Test {
+    pub fn new(comparisons: usize, quantum: [f64; 2], capacity: [f64; 2]) -> Self {
+        Self { bound: (2.0 * comparisons as f64 / FALSE_ALARM_RISK).ln(), quantum, capacity }
+    }
+
+    /// How large a change noise could explain. The change is real just when it is larger.
+    pub fn noise(&self, sides: [Estimate; 2]) -> f64 {
+        let steps = [0, 1].map(|i| {
+            let variance = sides[i].variance * (1.0 - sides[i].weight / self.capacity[i]).max(0.0);
+            // One more sample's worth keeps the step above 0 for exact totals, and defined for empty ones.
+            (variance + self.quantum[i].powi(2)) / (sides[i].weight + self.quantum[i])
+        });
+        let [before, after] = sides.map(|side| side.weight);
+        let mean = (before * steps[1] + after * steps[0]) / (steps[0] + steps[1]);
+        let term = |weight: f64, step: f64| if weight > 0.0 { weight / step * (weight / mean).ln() } else { 0.0 };
+        let surprise = term(before, steps[0]) + term(after, steps[1]);
+        if surprise > 1e-6 {
+            (after - before).abs() * (self.bound / surprise).sqrt()
+        } else {
+            // The limit of the above as the two sides meet.
+            (2.0 * self.bound * mean * (steps[0] + steps[1])).sqrt()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::Rng;
+    use proptest::test_runner::{RngAlgorithm, TestRng};
+
+    use super::*;
+
+    const UNLIMITED: [f64; 2] = [f64::MAX; 2];
+
+    fn samples(count: f64, period: f64) -> Estimate {
+        Estimate { weight: count * period, variance: count * period * period }
+    }
+
+    fn is_real(test: &Test, sides: [Estimate; 2]) -> bool {
+        (sides[1].weight - sides[0].weight).abs() > test.noise(sides)
+    }
+
+    /// How many random arrivals fall in a time in which `mean` are expected.
+    fn poisson(mean: f64, random: &mut TestRng) -> f64 {
+        let mut time = 0.0;
+        let arrivals = std::iter::repeat_with(|| {
+            time -= ((f64::from(random.next_u32()) + 0.5) / 2f64.powi(32)).ln();
+            time
+        });
+        arrivals.take_while(|&time| time < mean).count() as f64
+    }
+
+    #[test]
+    fn a_thousand_unchanged_functions_seldom_raise_even_one_alarm() {
+        let mut random = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
+        for periods in [[1.0, 1.0], [10.0, 1.0], [1.0, 100.0]] {
+            let test = Test::new(1000, periods, UNLIMITED);
+            let mut has_alarm = || {
+                (1..=1000).any(|rank| {
+                    let time = 1000.0 / f64::from(rank);
+                    is_real(&test, periods.map(|period| samples(poisson(time / period, &mut random), period)))
+                })
+            };
+            let alarms = (0..200).filter(|_| has_alarm()).count();
+            assert!(alarms <= 10, "{alarms} of 200 comparisons at {periods:?}");
+        }
+    }
+
+    #[test]
+    fn a_change_is_real_only_with_enough_samples_behind_it() {
+        let test = Test::new(1000, [1.0, 1.0], UNLIMITED);
+        assert!(!is_real(&test, [samples(30.0, 1.0), samples(40.0, 1.0)]));
+        assert!(is_real(&test, [samples(3000.0, 1.0), samples(4000.0, 1.0)]));
+        assert!(!is_real(&test, [samples(0.0, 1.0), samples(5.0, 1.0)]));
+        assert!(is_real(&test, [samples(0.0, 1.0), samples(25.0, 1.0)]));
+    }
+
+    #[test]
+    fn shares_of_a_thread_that_is_always_busy_seldom_raise_an_alarm() {
+        let mut random = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
+        let test = Test::new(3, [1.0; 2], [1000.0; 2]);
+        for percent in [2, 50, 90, 99] {
+            let mut draw = || samples((0..1000).filter(|_| random.next_u32() % 100 < percent).count() as f64, 1.0);
+            let alarms = (0..1000).filter(|_| is_real(&test, [draw(), draw()])).count();
+            assert!(alarms <= 16, "{alarms} of 1000 comparisons at {percent}%");
+        }
+    }
+
+    #[test]
+    fn a_slow_rate_may_well_miss_what_a_fast_one_sees() {
+        assert!(!is_real(&Test::new(10, [50.0, 1.0], UNLIMITED), [samples(0.0, 50.0), samples(100.0, 1.0)]));
+    }
+}

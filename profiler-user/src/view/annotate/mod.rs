@@ -1,0 +1,140 @@
+//! Source and instructions with their shares. listing.rs makes the rows, for the terminal and for HTML alike.
+
+pub mod html;
+mod listing;
+pub mod terminal;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use rustc_hash::FxHashSet;
+
+use super::quality;
+use super::text::{percent, safe};
+use crate::binary::disassembly::Instruction;
+use crate::binary::source::{Change, Source};
+use crate::profile::{FileId, FrameKind, FunctionId, ModuleId};
+use crate::query::lines::{Lines, Place, Routine, is_standard_library};
+use crate::query::{Quality, Selection};
+
+/// By path: the text, or why there is none.
+pub type SourceFiles = BTreeMap<String, Result<Source, String>>;
+
+/// An instruction, and where it came from.
+pub struct Located {
+    pub instruction: Instruction,
+    pub offsets: Range<u64>,
+    pub place: Option<(String, u32)>,
+    /// Where it leads, if that is outside its function.
+    pub target_offset: Option<u64>,
+    pub target_name: Option<String>,
+}
+
+pub struct Code {
+    pub routine: Routine,
+    /// The instructions, or why there are none.
+    pub body: Result<Vec<Located>, String>,
+}
+
+/// What will be shown, each the hottest first. It is chosen before any file is read or fetched.
+pub struct Contents {
+    lines: Vec<Place>,
+    functions: Vec<FunctionId>,
+    files: Vec<FileId>,
+    pub routines: Vec<Routine>,
+}
+
+impl Contents {
+    pub fn for_pages(selection: &Selection, lines: &Lines, limit: usize) -> Self {
+        let mut contents = Self::ranked(selection, lines, None, 30, limit);
+        contents.files = lines.hottest_files().into_iter().take(limit).collect();
+        contents
+    }
+
+    pub fn for_terminal(selection: &Selection, lines: &Lines, only: Option<&FxHashSet<FunctionId>>, limit: usize) -> Self {
+        let mut contents = Self::ranked(selection, lines, only, 10, limit);
+        // What is a hundred times colder than the hottest would only push that off the screen.
+        let floor = lines.lines.values().map(|line| line.cost.heat()).max().unwrap_or(0) / 100;
+        contents.lines.retain(|place| lines.lines[place].cost.heat() >= floor);
+        if only.is_none() {
+            contents.functions.retain(|id| lines.functions[id].cost.heat() >= floor);
+            let floor = lines.routines.values().map(|cost| cost.own).max().unwrap_or(0) / 100;
+            contents.routines.retain(|routine| lines.routines[routine].own >= floor);
+        }
+        contents
+    }
+
+    fn ranked(selection: &Selection, lines: &Lines, only: Option<&FxHashSet<FunctionId>>, top: usize, limit: usize) -> Self {
+        let profile = &selection.profile;
+        let is_asked = |id: &FunctionId| only.is_some_and(|only| only.contains(id));
+        let is_worthwhile = |id: &FunctionId| {
+            let function = &lines.functions[id];
+            function.cost.heat() > 0 && function.places.iter().any(|place| !is_standard_library(&profile[place.0]))
+        };
+        let mut functions: Vec<_> = lines.hottest_functions().into_iter().filter(|id| is_asked(id) || is_worthwhile(id)).collect();
+        functions.sort_by_key(|id| Reverse(is_asked(id).then(|| lines.functions[id].cost.total)));
+        functions.truncate(limit);
+        let has_file = |routine: &Routine| only.is_some() || profile[routine.function].kind == FrameKind::Native;
+        Self {
+            lines: lines.hottest_lines(profile).into_iter().take(top).collect(),
+            functions,
+            files: Vec::new(),
+            routines: lines.hottest_routines().into_iter().filter(has_file).take(limit).collect(),
+        }
+    }
+
+    /// The files that it shows, each with a build that it went into.
+    pub fn sources(&self, lines: &Lines) -> BTreeMap<FileId, ModuleId> {
+        let places = self.functions.iter().flat_map(|id| &lines.functions[id].places).chain(&self.lines);
+        let files: BTreeSet<FileId> = places.map(|place| place.0).chain(self.files.iter().copied()).collect();
+        let shown = lines.lines.iter().filter(|(place, _)| files.contains(&place.0));
+        shown.map(|(place, line)| (place.0, line.module)).collect()
+    }
+}
+
+pub struct Annotation<'a> {
+    pub selection: &'a Selection,
+    pub lines: &'a Lines,
+    pub contents: Contents,
+    pub sources: &'a SourceFiles,
+    /// Empty without `--asm`.
+    pub code: Vec<Code>,
+}
+
+fn describe(change: Change) -> &'static str {
+    match change {
+        Change::Differs => "has changed since the build, so its text may not match the shares",
+        Change::Newer => "is newer than the build, and may have changed since",
+    }
+}
+
+/// A warning for each file that may not be the one that was compiled.
+pub fn changes(sources: &SourceFiles) -> Vec<String> {
+    let changed = sources.iter().filter_map(|(path, source)| Some((path, source.as_ref().ok()?.change?)));
+    changed.map(|(path, change)| format!("{} {}", safe(path), describe(change))).collect()
+}
+
+impl Annotation<'_> {
+    /// The warnings that concern all of it.
+    pub fn notes(&self) -> Vec<String> {
+        let profile = &self.selection.profile;
+        let mut notes = changes(self.sources);
+        let mut modules: Vec<_> = self.lines.without_lines.iter().collect();
+        modules.sort_by_key(|&(_, &value)| Reverse(value));
+        for (&module, &value) in modules.into_iter().take(3).filter(|&(_, &value)| value > self.lines.total / 100) {
+            let remedy = profile.remedy(module).unwrap_or("build it with -g, or install its debug package");
+            let (share, name) = (percent(value, self.lines.total), profile.module_name(module));
+            notes.push(safe(&format!("{share} is in {name} with no source line: {remedy}")).into_owned());
+        }
+        notes
+    }
+
+    fn quality(&self) -> String {
+        format!("Quality: {}", quality::summary(self.selection, &Quality::of(self.selection)))
+    }
+
+    fn text_of(&self, path: &str, line: u32) -> Option<&str> {
+        self.sources.get(path)?.as_ref().ok()?.line(line)
+    }
+}

@@ -1,0 +1,114 @@
+//! The hottest lines, and then the listings, for a terminal.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+
+use anstyle::{AnsiColor, Style};
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+use super::Annotation;
+use super::listing::{HEADINGS, Kind, Listing, figures};
+use crate::view::flame::title;
+use crate::view::info::sampling;
+use crate::view::text::{counted, fit, percent, value};
+
+const COLUMNS: usize = 100;
+const BOLD: Style = Style::new().bold();
+const FAINT: Style = Style::new().dimmed();
+const WARNING: Style = AnsiColor::Yellow.on_default();
+
+fn gutter(cells: &[impl AsRef<str>]) -> String {
+    cells.iter().map(|cell| format!("{:>7}", cell.as_ref())).collect()
+}
+
+fn padded(text: &str, width: usize) -> String {
+    let text = fit(text, width);
+    format!("{text}{}", " ".repeat(width.saturating_sub(text.width())))
+}
+
+/// Cuts the end off a line of source, which reads from its start.
+fn clipped(text: &str, columns: usize) -> String {
+    if text.width() <= columns {
+        return text.to_owned();
+    }
+    let mut used = 1;
+    let fits = |c: &char| {
+        used += c.width().unwrap_or(0);
+        used <= columns
+    };
+    text.chars().take_while(fits).chain(['…']).collect()
+}
+
+pub fn write(annotation: &Annotation, out: &mut dyn Write) -> io::Result<()> {
+    let Annotation { selection, lines, contents, code, .. } = annotation;
+    let (amount, samples) = (value(lines.total, &selection.unit), counted(selection.total().samples, "sample"));
+    let facts = format!("{}   {samples}   shares are of {amount}", sampling(&selection.facts));
+    writeln!(out, "{BOLD}{}{BOLD:#}   {facts}", fit(&title(selection), 36))?;
+    write_hottest(annotation, out)?;
+
+    let mut shown = BTreeSet::new();
+    // A closure shares its lines with the function around it.
+    let mut is_new = |id| {
+        let places = &lines.functions[id].places;
+        places.is_empty() || places.iter().filter(|&place| shown.insert(place)).count() > 0
+    };
+    let mut listings: Vec<_> = code.iter().map(|code| annotation.code_listing(code, false)).collect();
+    if code.iter().all(|code| code.body.is_err()) {
+        listings.extend(contents.functions.iter().filter(|id| is_new(*id)).flat_map(|&id| annotation.function_listings(id)));
+    }
+    listings.iter().try_for_each(|listing| write_listing(listing, lines.total, out))?;
+
+    writeln!(out, "\n{}", annotation.quality())?;
+    if lines.lines.is_empty() && code.is_empty() {
+        writeln!(out, "{WARNING}None of this time has a source line. --asm shows the instructions.{WARNING:#}")?;
+    }
+    annotation.notes().iter().try_for_each(|note| writeln!(out, "{WARNING}Warning: {note}{WARNING:#}"))
+}
+
+fn write_hottest(annotation: &Annotation, out: &mut dyn Write) -> io::Result<()> {
+    let (places, lines) = (&annotation.contents.lines, annotation.lines);
+    if places.is_empty() {
+        return Ok(());
+    }
+    let names: Vec<_> = (places.iter())
+        .map(|place| [annotation.place_name(*place), annotation.function_name(lines.lines[place].function)])
+        .collect();
+    let widths = [0, 1].map(|column| names.iter().map(|name| name[column].width()).fold(8, usize::max).min(24));
+    let start = |figures: &str, [place, function]: [&str; 2]| {
+        format!("{figures}  {}  {}  ", padded(place, widths[0]), padded(function, widths[1]))
+    };
+    writeln!(out, "\n{BOLD}{}SOURCE{BOLD:#}", start(&gutter(&HEADINGS), ["LINE", "FUNCTION"]))?;
+    for (&place, [place_name, function]) in places.iter().zip(&names) {
+        let row = annotation.source_row(place);
+        let start = start(&gutter(&figures(&row.cost, lines.total)), [place_name, function]);
+        let text = if row.text.is_empty() { &row.remark } else { row.text.trim() };
+        writeln!(out, "{}", clipped(format!("{start}{text}").trim_end(), COLUMNS))?;
+    }
+    Ok(())
+}
+
+fn write_listing(listing: &Listing, total: u64, out: &mut dyn Write) -> io::Result<()> {
+    let Listing { title, subtitle, cost, warning, rows } = listing;
+    let shares = format!("self {}, total {}", percent(cost.own, total), percent(cost.total, total));
+    writeln!(out, "\n{BOLD}{}{BOLD:#}   {shares}\n{FAINT}{subtitle}{FAINT:#}", fit(title, 70))?;
+    warning.iter().try_for_each(|warning| writeln!(out, "{WARNING}{warning}{WARNING:#}"))?;
+
+    let label_width = rows.iter().map(|row| row.label.width()).max().unwrap_or(0);
+    let hottest = rows.iter().map(|row| row.cost.total).max().unwrap_or(0);
+    for row in rows {
+        let style = match row.cost.total {
+            _ if row.kind == Kind::Origin => AnsiColor::Cyan.on_default(),
+            0 => FAINT,
+            value if value > hottest / 2 => AnsiColor::Red.on_default().bold(),
+            value if value > hottest / 10 => AnsiColor::Yellow.on_default(),
+            _ => Style::new(),
+        };
+        let indent = if row.kind == Kind::Instruction { "  " } else { "" };
+        let start = format!("{}  {:>label_width$} │ {indent}{}", gutter(&figures(&row.cost, total)), row.label, row.text);
+        let start = clipped(start.trim_end(), COLUMNS + 40);
+        let (joint, remark_style) = if row.kind == Kind::Origin { ("  ", style) } else { ("  → ", FAINT) };
+        let remark = if row.remark.is_empty() { String::new() } else { clipped(&format!("{joint}{}", row.remark), 70) };
+        writeln!(out, "{style}{start}{style:#}{remark_style}{remark}{remark_style:#}")?;
+    }
+    Ok(())
+}

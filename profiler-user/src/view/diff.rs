@@ -1,0 +1,177 @@
+//! A comparison as a table, as JSON, and as a red and blue flame page.
+
+use std::io::{self, Write};
+
+use anstyle::{AnsiColor, Style};
+use serde_json::{Value, json};
+use unicode_width::UnicodeWidthStr;
+
+use super::flame::{self, Data};
+use super::info::{quality_json, sampling};
+use super::quality;
+use super::text::{counted, fit, safe, time, value};
+use crate::query::diff::{Change, Comparison, Name, Side};
+use crate::query::{Quality, Selection, Unit};
+
+/// What the command line called BEFORE and AFTER.
+pub type Labels = [String; 2];
+
+const SIDES: [&str; 2] = ["Before", "After"];
+/// How many changes within the noise follow the real ones.
+const NOISY_ROWS: usize = 5;
+
+fn amount(number: f64, unit: &Unit) -> String {
+    value(number.abs().round() as u64, unit)
+}
+
+fn signed(change: &Change, unit: &Unit) -> String {
+    let sign = match change.growth().round() {
+        0.0 => "",
+        ..0.0 => "-",
+        _ => "+",
+    };
+    format!("{sign}{}", amount(change.growth(), unit))
+}
+
+/// The growth as a share of BEFORE's total.
+fn of_total(change: &Change, comparison: &Comparison) -> String {
+    match comparison.total.before {
+        0.0 => "new".to_owned(),
+        total => format!("{:+.1}%", 100.0 * change.growth() / total),
+    }
+}
+
+fn style(change: &Change) -> Style {
+    match (change.is_real(), change.growth() > 0.0) {
+        (false, _) => Style::new().dimmed(),
+        (true, true) => AnsiColor::Red.on_default(),
+        (true, false) => AnsiColor::Blue.on_default(),
+    }
+}
+
+fn headline(comparison: &Comparison) -> String {
+    let (total, unit) = (&comparison.total, comparison.unit());
+    format!(
+        "{} → {}: {} ({}), {} the sampling noise of ±{}",
+        amount(total.before, unit),
+        amount(total.after, unit),
+        signed(total, unit),
+        of_total(total, comparison),
+        if total.is_real() { "beyond" } else { "within" },
+        amount(total.noise, unit),
+    )
+}
+
+/// What could make the comparison mislead.
+pub fn cautions(comparison: &Comparison) -> Vec<String> {
+    let [before, after] = comparison.sides.each_ref().map(|side| &side.selection);
+    let [old, new] = [before, after].map(|side| &side.facts);
+    let mut cautions = Vec::new();
+    // A command's duration is a result. That of anything else was chosen.
+    let is_whole_command = |side: &Selection| side.facts.header.target.is_empty() && !side.facts.prorated;
+    let scale = comparison.sides[0].scale;
+    if scale != 1.0 {
+        cautions.push(format!("BEFORE is multiplied by {scale:.3}, to match AFTER's length"));
+    } else if !(is_whole_command(before) && is_whole_command(after) && old.recordings == new.recordings)
+        && old.duration().abs_diff(new.duration()) > old.duration() / 20
+    {
+        let [old, new] = [old, new].map(|facts| time(facts.duration()));
+        cautions.push(format!("BEFORE covers {old} and AFTER {new}; for a steady load, compare with --normalize"));
+    }
+    if (old.header.no_kernel, old.header.mode) != (new.header.no_kernel, new.header.mode) {
+        cautions.push("the sides were recorded with different --no-kernel or --mode; give that flag here too".to_owned());
+    }
+    if let Some((old, new)) = old.exit_status.zip(new.exit_status).filter(|(old, new)| old != new) {
+        cautions.push(format!("the command exited with {old} before and {new} after, so it may have done other work"));
+    }
+    for (name, side) in SIDES.iter().zip([before, after]) {
+        cautions.extend(quality::faults(side, &Quality::of(side)).iter().take(3).map(|fault| format!("{name}: {fault}")));
+    }
+    cautions
+}
+
+pub fn text(comparison: &Comparison, labels: &Labels, limit: usize, out: &mut dyn Write) -> io::Result<()> {
+    let (bold, unit) = (Style::new().bold(), comparison.unit());
+    for ((name, label), Side { selection, .. }) in SIDES.iter().zip(labels).zip(&comparison.sides) {
+        let (facts, samples) = (&selection.facts, counted(selection.total().samples, "sample"));
+        writeln!(out, "{name:<7} {}   {}   {}   {samples}", fit(&safe(label), 40), time(facts.duration()), sampling(facts))?;
+    }
+    let total_style = if comparison.total.is_real() { style(&comparison.total) } else { Style::new() };
+    writeln!(out, "Total   {total_style}{}{total_style:#}\n", headline(comparison))?;
+
+    let changed: Vec<_> = comparison.functions.iter().filter(|function| function.own.growth().round() != 0.0).collect();
+    let real = changed.iter().filter(|function| function.own.is_real()).count();
+    let shown = &changed[..changed.len().min(real + NOISY_ROWS).min(limit)];
+    let names: Vec<_> = shown.iter().map(|function| fit(&safe(&function.name.text), 34).into_owned()).collect();
+    let width = names.iter().map(|name| name.width()).fold("FUNCTION".len(), usize::max);
+    if !shown.is_empty() {
+        writeln!(out, "{bold}     SELF  OF TOTAL    BEFORE     AFTER     NOISE  {:width$}  MODULE{bold:#}", "FUNCTION")?;
+    }
+    for (function, name) in shown.iter().zip(names) {
+        let (own, style) = (&function.own, style(&function.own));
+        let change = format!("{}{}", if own.is_real() { "" } else { "~" }, signed(own, unit));
+        let [before, after, noise] = [own.before, own.after, own.noise].map(|number| amount(number, unit));
+        let (share, noise, gap) = (of_total(own, comparison), format!("±{noise}"), " ".repeat(width - name.width()));
+        let module = fit(&safe(&function.module), 47 - width).into_owned();
+        writeln!(out, "{style}{change:>9} {share:>9} {before:>9} {after:>9} {noise:>9}  {name}{gap}  {module}{style:#}")?;
+    }
+    let verdict = match real {
+        0 => "No function's self time changed by more than the noise".to_owned(),
+        _ if real > shown.len() => format!("{real} functions changed by more than the noise; --limit shows more"),
+        _ => format!("{} changed by more than the noise", counted(real as u64, "function")),
+    };
+    let key = if shown.len() > real { " A change marked ~ is within it." } else { "" };
+    writeln!(out, "{}{verdict}.{key}", if shown.is_empty() { "" } else { "\n" })?;
+    cautions(comparison).iter().try_for_each(|caution| writeln!(out, "Note: {caution}"))
+}
+
+/// One line for each thing that grew by more than `percent`.
+pub fn regressions(comparison: &Comparison, percent: f64) -> Vec<String> {
+    let describe = |(name, change): (Option<&Name>, Change)| {
+        let what = name.map_or("the total".to_owned(), |name| format!("{}'s self time", safe(&name.text)));
+        let (growth, share) = (amount(change.growth(), comparison.unit()), of_total(&change, comparison));
+        format!("{what} grew by {growth} ({share} of BEFORE's total), above the limit of {percent}%")
+    };
+    comparison.regressions(percent).into_iter().map(describe).collect()
+}
+
+pub fn json(comparison: &Comparison, labels: &Labels, fail_above: Option<f64>) -> Value {
+    let change = |change: &Change| {
+        let [before, after, noise] = [change.before, change.after, change.noise].map(|number| number.round() as i64);
+        json!({ "before": before, "after": after, "change": after - before, "noise": noise, "significant": change.is_real() })
+    };
+    let [before, after] = [0, 1].map(|i| {
+        let Side { selection, scale, .. } = &comparison.sides[i];
+        let quality = quality_json(selection, &Quality::of(selection));
+        json!({ "label": labels[i], "duration_ns": selection.facts.duration(), "scale": scale, "quality": quality })
+    });
+    let functions = comparison.functions.iter().map(|function| {
+        json!({
+            "function": function.name.text, "module": function.module, "kernel": function.name.in_kernel,
+            "self": change(&function.own), "total": change(&function.total),
+            "regression": fail_above.map(|percent| comparison.is_regression(&function.own, percent)),
+        })
+    });
+    json!({
+        "unit": match comparison.unit() {
+            Unit::Nanos => "ns",
+            Unit::Events(event) => event,
+        },
+        "before": before,
+        "after": after,
+        "total": change(&comparison.total),
+        "functions": Value::from_iter(functions),
+        "fail_above": fail_above,
+        "failed": fail_above.map(|percent| !comparison.regressions(percent).is_empty()),
+        "notes": cautions(comparison),
+    })
+}
+
+pub fn page(comparison: &Comparison, labels: &Labels, out: &mut dyn Write) -> io::Result<()> {
+    let mut data = Data::of_comparison(comparison);
+    data.title = format!("{} → {}", safe(&labels[0]), safe(&labels[1]));
+    data.facts = vec![headline(comparison), flame::title(&comparison.sides[1].selection)];
+    data.notes = cautions(comparison);
+    data.notes.insert(0, "Grey frames, and changes marked ~, are within the sampling noise.".to_owned());
+    flame::write_page(&data, out)
+}

@@ -1,0 +1,47 @@
+//! Flame graphs: a still SVG, and a page to explore that is one file and needs no network.
+//!
+//! The page's own files are in page/. Its modules become one script, so their top-level names must differ.
+
+mod data;
+mod labels;
+pub mod svg;
+
+use std::io::{self, Write};
+
+use base64::engine::general_purpose::STANDARD;
+use base64::write::EncoderWriter;
+pub use data::Data;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+pub use labels::title;
+use regex::Regex;
+
+use crate::query::{Split, Threads, Time};
+
+/// The time strip has at most this many bars.
+pub const SPLIT: Split = Split { threads: Threads::Each, cpus: false, time: Time::Slices(300), mixed_units: false };
+
+pub const THEME: &str = include_str!("page/theme.css");
+
+macro_rules! modules {
+    ($($name:literal)*) => { concat!($(include_str!(concat!("page/", $name, ".js"))),*) };
+}
+
+const MODULES: &str = modules!(
+    "data" "view" "format" "dom" "noise" "selection" "tree" "breakdown" "palette"
+    "details" "graph" "strip" "table" "controls" "main"
+);
+
+pub fn write_page(data: &Data, out: &mut dyn Write) -> io::Result<()> {
+    let style = format!("<style>\n{THEME}{}</style>", include_str!("page/page.css"));
+    let page = include_str!("page/page.html").replace("<!--STYLE-->", &style);
+    let (start, end) = page.split_once("<!--SCRIPT-->").expect("the page has a place for its script");
+    let script = Regex::new(r"(?ms)^import .*?;\n").expect("the pattern is valid").replace_all(MODULES, "");
+
+    // Base64 has no character that means anything in HTML, whatever the names in it are.
+    write!(out, r#"{start}<script id="profile" type="text/plain">"#)?;
+    let mut packed = GzEncoder::new(EncoderWriter::new(&mut *out, &STANDARD), Compression::new(4));
+    packed.write_all(&serde_json::to_vec(data)?)?;
+    packed.finish()?.finish()?;
+    write!(out, "</script>\n<script type=\"module\">\n{script}</script>{end}")
+}

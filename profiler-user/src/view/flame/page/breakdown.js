@@ -1,0 +1,102 @@
+// Divides the time of a frame, or of a function, by line, caller, callee and wait.
+
+import { Tally } from "./selection.js";
+/** @import { Selected } from "./selection.js" */
+/** @import { Frame } from "./tree.js" */
+
+/** Tallies by key. A row counts once for a key, however often recursion repeats it. */
+export class Tallies {
+  /** @type {Map<number, {key: number, tally: Tally, lastRow: number}>} */
+  #entries = new Map();
+  #selected;
+
+  /** @param {Selected} selected */
+  constructor(selected) {
+    this.#selected = selected;
+  }
+
+  /**
+   * @param {number} key
+   * @param {number} row
+   */
+  add(key, row) {
+    let entry = this.#entries.get(key);
+    if (!entry) this.#entries.set(key, (entry = { key, tally: new Tally(), lastRow: -1 }));
+    if (entry.lastRow !== row) this.#selected.add(entry.tally, row);
+    entry.lastRow = row;
+  }
+
+  /** @param {number} count */
+  heaviest(count) {
+    const weightOf = (/** @type {{tally: Tally}} */ { tally: { weight } }) => weight[0] + weight[1] + weight[2];
+    return [...this.#entries.values()].sort((a, b) => weightOf(b) - weightOf(a)).slice(0, count);
+  }
+}
+
+export class Breakdown {
+  total = new Tally();
+  self = new Tally();
+  #lastRow = -1;
+
+  /** @param {Selected} selected */
+  constructor(selected) {
+    this.selected = selected;
+    /** By site. */
+    this.lines = new Tallies(selected);
+    /** By function. */
+    this.callers = new Tallies(selected);
+    this.callees = new Tallies(selected);
+    /** By the wait's function. */
+    this.waits = new Tallies(selected);
+    /** By cause. */
+    this.wakers = new Tallies(selected);
+  }
+
+  /** @param {Frame} frame */
+  static ofFrame(frame) {
+    const { tree } = frame;
+    const breakdown = new Breakdown(tree.selected);
+    for (const row of frame.rows) breakdown.#add(row, tree.place(row, frame.depth));
+    return breakdown;
+  }
+
+  /**
+   * @param {Selected} selected
+   * @param {number} wanted
+   */
+  static ofFunction(selected, wanted) {
+    const breakdown = new Breakdown(selected);
+    const { start, func } = selected.paths;
+    for (const row of selected.rows) {
+      for (let at = start[row]; at < start[row + 1]; at++) if (func[at] === wanted) breakdown.#add(row, at);
+    }
+    return breakdown;
+  }
+
+  /**
+   * @param {number} row
+   * @param {number} at The frame's place in the paths; -1 for the root.
+   */
+  #add(row, at) {
+    const { selected } = this;
+    const { start, leaf, site, func } = selected.paths;
+    const { rows, sites, causes, functions } = selected.data;
+    if (row !== this.#lastRow) selected.add(this.total, row);
+    this.#lastRow = row;
+    const cause = rows.cause[row];
+    if (cause) this.waits.add(func[leaf[row] + 1], row);
+    if (causes[cause].waker) this.wakers.add(cause, row);
+
+    if (at < 0 || functions[func[at]].kind === "group") {
+      // It has no lines of its own, so it gets the innermost known line of each stack.
+      let inner = leaf[row];
+      while (inner > start[row] && !sites.line[site[inner]]) inner--;
+      if (sites.line[site[inner]]) this.lines.add(site[inner], row);
+      return;
+    }
+    if (sites.line[site[at]]) this.lines.add(site[at], row);
+    if (at > start[row]) this.callers.add(func[at - 1], row);
+    if (at < leaf[row]) this.callees.add(func[at + 1], row);
+    if (at === leaf[row]) selected.add(this.self, row);
+  }
+}

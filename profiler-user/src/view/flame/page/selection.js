@@ -1,0 +1,165 @@
+// The rows that the switches keep, each with its stack laid out flat, so that every question is one scan.
+
+/** @import { Data, Thread } from "./data.js" */
+/** @import { View } from "./view.js" */
+
+/**
+ * Row r's frames, from the root, are at `start[r]` up to `start[r + 1]` in `site` and `func`.
+ * `leaf[r]` is the place of the frame that has its self time: the last that is no wait.
+ * @typedef {{start: Uint32Array, leaf: Uint32Array, site: Uint32Array, func: Uint32Array}} Paths
+ */
+
+/**
+ * @param {Data} data
+ * @param {View} view
+ * @returns {Paths}
+ */
+export function layOutPaths({ stacks, sites, functions, rows, threads, causes, kernelSite }, view) {
+  const shown = Uint8Array.from(sites.func, (func) => Number(view.kernel || functions[func].kind !== "kernel"));
+  const depth = new Uint32Array(stacks.up.length);
+  for (let node = 1; node < depth.length; node++)
+    depth[node] = depth[node - stacks.up[node]] + shown[stacks.site[node]];
+
+  const grouped = Number(view.group !== "none");
+  const start = new Uint32Array(rows.stack.length + 1);
+  rows.stack.forEach((stack, row) => {
+    start[row + 1] = start[row] + grouped + Math.max(depth[stack], 1) + Number(rows.cause[row] > 0);
+  });
+
+  const site = new Uint32Array(start[rows.stack.length]);
+  const leaf = new Uint32Array(rows.stack.length);
+  rows.stack.forEach((stack, row) => {
+    let at = start[row + 1];
+    if (rows.cause[row]) site[--at] = causes[rows.cause[row]].site;
+    leaf[row] = at - 1;
+    if (!depth[stack]) site[--at] = kernelSite;
+    for (let node = stack; node; node -= stacks.up[node]) if (shown[stacks.site[node]]) site[--at] = stacks.site[node];
+    if (grouped) site[at - 1] = threads[rows.thread[row]][/** @type {keyof Thread} */ (view.group)];
+  });
+  const func = new Uint32Array(site.length);
+  for (let at = 0; at < site.length; at++) func[at] = sites.func[site[at]];
+  return { start, leaf, site, func };
+}
+
+/** Weight and sampling variance, by channel. */
+export class Tally {
+  weight = [0, 0, 0];
+  variance = [0, 0, 0];
+  /** The weight of the channels that are switched on. */
+  width = 0;
+}
+
+export class Selected {
+  /**
+   * @param {Data} data
+   * @param {View} view
+   * @param {Paths} paths
+   */
+  constructor(data, view, paths) {
+    const { rows, time, threads } = data;
+    this.data = data;
+    this.paths = paths;
+
+    /** By row, within the time range. */
+    this.weight = Float64Array.from(rows.weight);
+    if (time && view.range.length) {
+      const [first, end] = view.range;
+      this.weight.fill(0);
+      time.bucket.forEach((bucket, cell) => {
+        if (bucket >= first && bucket < end) this.weight[time.row[cell]] += time.weight[cell];
+      });
+    }
+
+    const threadKept = threads.map(
+      ({ process, thread }) =>
+        (view.process < 0 || process === view.process) && (view.thread < 0 || thread === view.thread),
+    );
+    /** By row: whether the switches keep it, whatever the time range. */
+    this.switchedOn = new Uint8Array(this.weight.length);
+    /** By row: what it adds to a frame's width. */
+    this.width = new Float64Array(this.weight.length);
+    /** By channel, with those that are switched off. */
+    this.channelWeight = [0, 0, 0];
+    const kept = [];
+    for (let row = 0; row < this.weight.length; row++) {
+      if (!threadKept[rows.thread[row]]) continue;
+      this.channelWeight[rows.channel[row]] += this.weight[row];
+      this.switchedOn[row] = Number(view.channels.includes(rows.channel[row]));
+      this.width[row] = this.switchedOn[row] * this.weight[row];
+      // A diff draws one side, and colours it by both.
+      if (this.width[row] > 0 || data.noise) kept.push(row);
+    }
+    this.rows = Uint32Array.from(kept);
+    this.total = this.tally(this.rows);
+  }
+
+  /**
+   * @param {Tally} tally
+   * @param {number} row
+   */
+  add(tally, row) {
+    const channel = this.data.rows.channel[row];
+    tally.width += this.width[row];
+    tally.weight[channel] += this.weight[row];
+    if (this.data.noise) tally.variance[channel] += this.data.noise.variance[row];
+  }
+
+  /** @param {Uint32Array} rows */
+  tally(rows) {
+    const tally = new Tally();
+    for (let i = 0; i < rows.length; i++) this.add(tally, rows[i]);
+    return tally;
+  }
+
+  /** Self and total for each function that is on a stack. Recursion counts once. */
+  byFunction() {
+    const { start, leaf, func } = this.paths;
+    /** @type {{func: number, self: Tally, total: Tally, lastRow: number}[]} */
+    const found = new Array(this.data.functions.length);
+    for (const row of this.rows) {
+      for (let at = start[row]; at <= leaf[row]; at++) {
+        const entry = (found[func[at]] ??= { func: func[at], self: new Tally(), total: new Tally(), lastRow: -1 });
+        if (entry.lastRow !== row) this.add(entry.total, row);
+        entry.lastRow = row;
+      }
+      this.add(found[func[leaf[row]]].self, row);
+    }
+    return found.filter((entry) => this.data.functions[entry.func].kind !== "group");
+  }
+
+  /**
+   * Marks the functions whose names match, and the rows that have one of them.
+   * @param {string} query
+   */
+  search(query) {
+    if (!query) return null;
+    const matches = matcher(query);
+    const functions = Uint8Array.from(this.data.functions, ({ name }) => Number(matches(name)));
+    const { start, func } = this.paths;
+    const rows = new Uint8Array(this.weight.length);
+    let width = 0;
+    for (let row = 0; row < rows.length; row++) {
+      for (let at = start[row]; at < start[row + 1] && !rows[row]; at++) rows[row] = functions[func[at]];
+      width += rows[row] * this.width[row];
+    }
+    return { functions, rows, width };
+  }
+}
+
+/** @typedef {ReturnType<Selected["search"]>} Found */
+
+/**
+ * Names are full of brackets and stars, so a query matches as plain text too. A capital makes case matter.
+ * @param {string} query
+ * @returns {(name: string) => boolean}
+ */
+function matcher(query) {
+  const exactCase = query !== query.toLowerCase();
+  const asText = (/** @type {string} */ name) => (exactCase ? name : name.toLowerCase()).includes(query);
+  try {
+    const pattern = new RegExp(query, exactCase ? "" : "i");
+    return (name) => pattern.test(name) || asText(name);
+  } catch {
+    return asText;
+  }
+}
