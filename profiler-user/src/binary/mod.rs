@@ -3,13 +3,13 @@
 mod cfi;
 mod debug_files;
 mod debuginfod;
+pub mod disassembly;
+mod elf;
 mod gopclntab;
 mod packages;
 mod relocations;
-mod stubs;
-pub mod disassembly;
-mod elf;
 pub mod source;
+mod stubs;
 mod symtab;
 
 pub use cfi::{Cfi, CfiEntry};

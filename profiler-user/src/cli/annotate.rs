@@ -2,7 +2,6 @@ mod code;
 pub(super) mod sources;
 
 use std::fs;
-use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -13,7 +12,8 @@ use super::input::{self, Input};
 use super::select::SelectArgs;
 use super::wrong_call;
 use crate::query::States;
-use crate::query::lines::{Lines, SPLIT, functions_named};
+use crate::query::lines::{Lines, SPLIT};
+use crate::query::tree::find_function;
 use crate::view::annotate::{Annotation, Contents, html, terminal};
 
 /// Show the source, with each line's share of the time
@@ -30,9 +30,9 @@ pub struct Args {
     /// Write HTML pages with an index to this folder
     #[arg(short, long, value_name = "HTML_DIR", value_hint = clap::ValueHint::DirPath)]
     output: Option<PathBuf>,
-    /// The most functions to list [default: 5; in HTML 100, and as many files]
+    /// The most functions to list; 0 is all [default: 5; in HTML 100, and as many files]
     #[arg(long, value_name = "COUNT")]
-    limit: Option<NonZeroUsize>,
+    limit: Option<usize>,
     #[command(flatten)]
     source_flags: SourceFlags,
     #[command(flatten)]
@@ -45,16 +45,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let selection = args.input.load(&args.select.select(States::Running), SPLIT)?;
     ensure!(!selection.rows.is_empty(), "there is nothing to annotate");
-    let only = args.function.as_ref().map(|name| functions_named(&selection, name));
-    if let Some((name, only)) = args.function.as_ref().zip(only.as_ref()) {
-        ensure!(!only.is_empty(), "no function in the selection has {name:?} in its name; `spent report --by function` lists them");
-    }
+    let only = args.function.as_ref().map(|name| find_function(&selection, name)).transpose()?;
 
     let mut sources = Sources::new(&selection, &args.source_flags)?;
-    let lines = Lines::of(&selection, only.as_ref(), |path| sources.is_on_disk(path));
+    let lines = Lines::of(&selection, only.as_deref(), |path| sources.is_on_disk(path));
+    let limit = args.limit.map(|limit| if limit == 0 { usize::MAX } else { limit });
     let contents = match args.output {
-        Some(_) => Contents::for_pages(&selection, &lines, args.limit.map_or(100, usize::from)),
-        None => Contents::for_terminal(&selection, &lines, only.as_ref(), args.limit.map_or(5, usize::from)),
+        Some(_) => Contents::for_pages(&selection, &lines, limit.unwrap_or(100)),
+        None => Contents::for_terminal(&selection, &lines, only.as_deref(), limit.unwrap_or(5)),
     };
     for (file, module) in contents.sources(&lines) {
         sources.load(&selection.profile[file], module);

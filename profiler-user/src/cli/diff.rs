@@ -41,7 +41,7 @@ pub struct Args {
     /// Exit 3 if the total, or a function's self time, grew by more than this share of BEFORE's total and the noise
     #[arg(long, value_name = "PERCENT", value_parser = percentage, allow_negative_numbers = true)]
     fail_above: Option<f64>,
-    /// The most rows to print
+    /// The most rows to print; 0 is all
     #[arg(long, value_name = "ROWS", default_value_t = 20)]
     limit: usize,
     #[command(flatten)]
@@ -66,7 +66,9 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
 pub fn run(args: Args) -> Result<ExitCode> {
     let page_on_stdout = args.output.as_deref() == Some(Path::new("-"));
     if args.second.is_none() && (args.before.is_none() || args.after.is_none()) {
-        return Err(wrong_call(anyhow!("name two recordings, or one with both --before FROM..TO and --after FROM..TO")));
+        return Err(wrong_call(anyhow!(
+            "name two recordings, or one with both --before FROM..TO and --after FROM..TO"
+        )));
     } else if args.json && page_on_stdout {
         return Err(wrong_call(anyhow!("--json and -o - both write to standard output; give -o a file")));
     } else if args.output.as_ref().is_some_and(|path| path.extension().is_some_and(|it| it == "svg")) {
@@ -86,10 +88,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         ensure!(args.fail_above.is_none() || !side.rows.is_empty(), "{name} is empty, so --fail-above cannot judge it");
     }
     let comparison = Comparison::new(before, after, args.normalize)?;
-    let labels = [(&args.first, &args.before), (&args.second.or(args.first.clone()), &args.after)].map(|(path, range)| {
-        let parts = path.iter().map(|path| path.display().to_string());
-        parts.chain(range.iter().map(|range| range.text.clone())).collect::<Vec<_>>().join(" ")
-    });
+    let labels =
+        [(&args.first, &args.before), (&args.second.or(args.first.clone()), &args.after)].map(|(path, range)| {
+            let parts = path.iter().map(|path| path.display().to_string());
+            parts.chain(range.iter().map(|range| range.text.clone())).collect::<Vec<_>>().join(" ")
+        });
 
     if let Some(path) = &args.output {
         input::write_to(path, |out| Ok(view::page(&comparison, &labels, out)?))?;

@@ -29,7 +29,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let is_svg = args.output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("svg"));
-    let selection = args.input.load(&args.select.select(States::All), if is_svg { svg::SPLIT } else { flame::SPLIT })?;
+    let selection =
+        args.input.load(&args.select.select(States::All), if is_svg { svg::SPLIT } else { flame::SPLIT })?;
     ensure!(!selection.rows.is_empty(), "there is nothing to draw");
     if is_svg {
         input::write_to(&args.output, |out| Ok(svg::write(&selection, out)?))?;

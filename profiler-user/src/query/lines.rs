@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::{Selection, Split, Threads, Time};
 use crate::profile::{FileId, Frame, FrameKind, FunctionId, ModuleId, Profile, StackId};
@@ -90,22 +90,10 @@ pub struct Lines {
 
 /// Code that a compiler inlines from its own libraries, which says little without the line that uses it.
 pub fn is_standard_library(path: &str) -> bool {
-    ["/rustc/", "/rust/deps/", "/usr/include/", "/usr/lib/gcc/", "/usr/lib/llvm"].iter().any(|top| path.starts_with(top))
+    ["/rustc/", "/rust/deps/", "/usr/include/", "/usr/lib/gcc/", "/usr/lib/llvm"]
+        .iter()
+        .any(|top| path.starts_with(top))
         || ["/lib/rustlib/src/", "/include/c++/"].iter().any(|part| path.contains(part))
-}
-
-/// The functions with this very name; if there are none, those that have it in their name.
-pub fn functions_named(selection: &Selection, name: &str) -> FxHashSet<FunctionId> {
-    let profile = &selection.profile;
-    let frames = selection.rows.iter().flat_map(|row| profile.walk(row.stack));
-    let seen: FxHashSet<FunctionId> = frames.map(|frame| profile[frame].function).collect();
-    let tests: [&dyn Fn(&str) -> bool; 3] = [
-        &|full| full == name,
-        &|full| full.split('(').next().is_some_and(|path| path.rsplit([':', '.']).next() == Some(name)),
-        &|full| full.contains(name),
-    ];
-    let mut found = tests.iter().map(|test| seen.iter().copied().filter(|&id| test(&profile[id].name)).collect());
-    found.find(|found: &FxHashSet<_>| !found.is_empty()).unwrap_or_default()
 }
 
 fn place_of(frame: &Frame) -> Option<Place> {
@@ -122,7 +110,7 @@ fn hottest<'a, Key: Copy + Ord>(costs: impl Iterator<Item = (Key, &'a Cost)>) ->
 impl Lines {
     /// With `only`, it takes just those functions and the code inlined in them.
     /// `has_source` tells the files that the reader has, and so could change.
-    pub fn of(selection: &Selection, only: Option<&FxHashSet<FunctionId>>, has_source: impl Fn(&str) -> bool) -> Self {
+    pub fn of(selection: &Selection, only: Option<&[FunctionId]>, has_source: impl Fn(&str) -> bool) -> Self {
         let profile = &selection.profile;
         let mut lines = Self { total: selection.total().value, ..Self::default() };
         // For each file: whether it is the program's own and not the standard library's, and whether it is at hand.

@@ -3,10 +3,10 @@
 //! [`run`] gives a [`Selection`]; the other modules group it, and views only lay out the result.
 
 mod clock;
-mod group;
-pub mod overview;
 pub mod diff;
+mod group;
 pub mod lines;
+pub mod overview;
 mod quality;
 mod roles;
 mod scan;

@@ -9,7 +9,9 @@ use unicode_width::UnicodeWidthStr;
 use super::flame::{self, Data};
 use super::info::{quality_json, sampling};
 use super::quality;
-use super::text::{counted, fit, safe, time, value};
+use super::report::SCREEN_WIDTH;
+use super::table::{BOLD, paragraph};
+use super::text::{counted, fit, fit_name, safe, time, value};
 use crate::query::diff::{Change, Comparison, Name, Side};
 use crate::query::{Quality, Selection, Unit};
 
@@ -79,33 +81,46 @@ pub fn cautions(comparison: &Comparison) -> Vec<String> {
         cautions.push(format!("BEFORE covers {old} and AFTER {new}; for a steady load, compare with --normalize"));
     }
     if (old.header.no_kernel, old.header.mode) != (new.header.no_kernel, new.header.mode) {
-        cautions.push("the sides were recorded with different --no-kernel or --mode; give that flag here too".to_owned());
+        cautions
+            .push("the sides were recorded with different --no-kernel or --mode; give that flag here too".to_owned());
     }
     if let Some((old, new)) = old.exit_status.zip(new.exit_status).filter(|(old, new)| old != new) {
         cautions.push(format!("the command exited with {old} before and {new} after, so it may have done other work"));
     }
     for (name, side) in SIDES.iter().zip([before, after]) {
-        cautions.extend(quality::faults(side, &Quality::of(side)).iter().take(3).map(|fault| format!("{name}: {fault}")));
+        cautions
+            .extend(quality::faults(side, &Quality::of(side)).iter().take(3).map(|fault| format!("{name}: {fault}")));
     }
     cautions
 }
 
+/// A `limit` of 0 shows every change.
 pub fn text(comparison: &Comparison, labels: &Labels, limit: usize, out: &mut dyn Write) -> io::Result<()> {
-    let (bold, unit) = (Style::new().bold(), comparison.unit());
+    let unit = comparison.unit();
     for ((name, label), Side { selection, .. }) in SIDES.iter().zip(labels).zip(&comparison.sides) {
         let (facts, samples) = (&selection.facts, counted(selection.total().samples, "sample"));
-        writeln!(out, "{name:<7} {}   {}   {}   {samples}", fit(&safe(label), 40), time(facts.duration()), sampling(facts))?;
+        writeln!(
+            out,
+            "{name:<7} {}   {}   {}   {samples}",
+            fit(&safe(label), 40),
+            time(facts.duration()),
+            sampling(facts)
+        )?;
     }
     let total_style = if comparison.total.is_real() { style(&comparison.total) } else { Style::new() };
     writeln!(out, "Total   {total_style}{}{total_style:#}\n", headline(comparison))?;
 
     let changed: Vec<_> = comparison.functions.iter().filter(|function| function.own.growth().round() != 0.0).collect();
     let real = changed.iter().filter(|function| function.own.is_real()).count();
-    let shown = &changed[..changed.len().min(real + NOISY_ROWS).min(limit)];
-    let names: Vec<_> = shown.iter().map(|function| fit(&safe(&function.name.text), 34).into_owned()).collect();
+    let shown = if limit == 0 { &changed } else { &changed[..changed.len().min(real + NOISY_ROWS).min(limit)] };
+    let names: Vec<_> = shown.iter().map(|function| fit_name(&safe(&function.name.text), 34).into_owned()).collect();
     let width = names.iter().map(|name| name.width()).fold("FUNCTION".len(), usize::max);
     if !shown.is_empty() {
-        writeln!(out, "{bold}     SELF  OF TOTAL    BEFORE     AFTER     NOISE  {:width$}  MODULE{bold:#}", "FUNCTION")?;
+        writeln!(
+            out,
+            "{BOLD}     SELF  OF TOTAL    BEFORE     AFTER     NOISE  {:width$}  MODULE{BOLD:#}",
+            "FUNCTION"
+        )?;
     }
     for (function, name) in shown.iter().zip(names) {
         let (own, style) = (&function.own, style(&function.own));
@@ -113,7 +128,10 @@ pub fn text(comparison: &Comparison, labels: &Labels, limit: usize, out: &mut dy
         let [before, after, noise] = [own.before, own.after, own.noise].map(|number| amount(number, unit));
         let (share, noise, gap) = (of_total(own, comparison), format!("±{noise}"), " ".repeat(width - name.width()));
         let module = fit(&safe(&function.module), 47 - width).into_owned();
-        writeln!(out, "{style}{change:>9} {share:>9} {before:>9} {after:>9} {noise:>9}  {name}{gap}  {module}{style:#}")?;
+        writeln!(
+            out,
+            "{style}{change:>9} {share:>9} {before:>9} {after:>9} {noise:>9}  {name}{gap}  {module}{style:#}"
+        )?;
     }
     let verdict = match real {
         0 => "No function's self time changed by more than the noise".to_owned(),
@@ -122,7 +140,7 @@ pub fn text(comparison: &Comparison, labels: &Labels, limit: usize, out: &mut dy
     };
     let key = if shown.len() > real { " A change marked ~ is within it." } else { "" };
     writeln!(out, "{}{verdict}.{key}", if shown.is_empty() { "" } else { "\n" })?;
-    cautions(comparison).iter().try_for_each(|caution| writeln!(out, "Note: {caution}"))
+    cautions(comparison).iter().try_for_each(|caution| paragraph("Note: ", caution, SCREEN_WIDTH, out))
 }
 
 /// One line for each thing that grew by more than `percent`.

@@ -71,7 +71,9 @@ impl Source {
         let mut bytes = Vec::new();
         file.take(status.len()).read_to_end(&mut bytes)?;
         let change = match original {
-            Original::Before(ns) => (status.modified()? > UNIX_EPOCH + Duration::from_nanos(ns)).then_some(Change::Newer),
+            Original::Before(ns) => {
+                (status.modified()? > UNIX_EPOCH + Duration::from_nanos(ns)).then_some(Change::Newer)
+            }
             Original::Certain => None,
         };
         Ok(Self { lines: String::from_utf8_lossy(&bytes).lines().map(str::to_owned).collect(), change })

@@ -31,7 +31,12 @@ pub fn of(routines: &[Routine], selection: &Selection, sources: &mut Sources) ->
     code
 }
 
-fn decode(routine: Routine, selection: &Selection, sources: &mut Sources, symbols: &SymbolTable) -> Result<Vec<Located>> {
+fn decode(
+    routine: Routine,
+    selection: &Selection,
+    sources: &mut Sources,
+    symbols: &SymbolTable,
+) -> Result<Vec<Located>> {
     let module = &selection.profile[routine.module];
     if module.kind() != ModuleKind::File {
         bail!("its code is in no file");
@@ -60,7 +65,8 @@ fn decode(routine: Routine, selection: &Selection, sources: &mut Sources, symbol
 
 /// Names a module's instructions and their targets in one go, as its debug information is slow to open.
 fn locate(mut instructions: Vec<&mut Located>, module: ModuleId, selection: &Selection, sources: &mut Sources) {
-    let offsets = instructions.iter().flat_map(|one| [one.offsets.start, one.target_offset.unwrap_or(one.offsets.start)]);
+    let offsets =
+        instructions.iter().flat_map(|one| [one.offsets.start, one.target_offset.unwrap_or(one.offsets.start)]);
     let frames: Vec<_> = offsets.map(|offset| Frame { offset, ..Frame::default() }).collect();
     let names = Namer::new(sources.search.clone()).name(&[selection.profile[module].clone()], &frames, &[None]);
     let text = |index: u32| names.strings[index as usize].as_str();

@@ -52,10 +52,10 @@ impl<'a> Sources<'a> {
         let build = self.builds.entry(id).or_insert_with(|| {
             let module = &self.selection.profile[id];
             let path = Path::new(&module.path);
-            let binary = self.search.local_binary(path, &module.build_id, module.modified_ns);
+            let binary = self.search.binary(path, &module.build_id, module.modified_ns);
             let wanted = Wanted { path, build_id: &module.build_id, binary: binary.as_ref() };
             let has_dwarf = binary.as_ref().is_some_and(Binary::has_dwarf);
-            let debug_file = if has_dwarf { None } else { self.search.local_debug_file(&wanted) };
+            let debug_file = if has_dwarf { None } else { self.search.debug_file(&wanted) };
             Rc::new(Build { binary, debug_file })
         });
         build.clone()
@@ -70,12 +70,27 @@ impl<'a> Sources<'a> {
         &self.files[path]
     }
 
+    /// A file on disk that may have changed gives way to debuginfod's copy.
     fn read(&mut self, path: &str, module: ModuleId) -> Result<Source, String> {
-        let file = source::find(Path::new(path), self.maps).ok_or("not found; say where it is with --source-map OLD=NEW")?;
+        let on_disk =
+            source::find(Path::new(path), self.maps).map(|file| Source::read(file, self.original(path, module)));
+        let found = match on_disk {
+            Some(Ok(ref source)) if source.change.is_none() => on_disk,
+            _ => self.fetch(path, module).or(on_disk),
+        };
+        let found = found.ok_or("it is not on this machine; say where it is with --source-map OLD=NEW")?;
+        found.map_err(|error| error.to_string())
+    }
+
+    fn fetch(&self, path: &str, module: ModuleId) -> Option<Result<Source>> {
+        let cached = self.search.source_file(&self.selection.profile[module].build_id, path)?;
+        Some(Source::read(source::find(&cached, &[])?, Original::Certain))
+    }
+
+    fn original(&mut self, path: &str, module: ModuleId) -> Original {
         let build = self.build(module);
         let recorded = self.selection.origin.saturating_add(self.selection.span.end);
         let built = build.binary.as_ref().map_or(recorded, |binary| binary.modified_ns().min(recorded));
-        let original = Original::Before(built);
-        Source::read(file, original).map_err(|error| format!("cannot be read: {error}"))
+        Original::Before(built)
     }
 }

@@ -122,9 +122,15 @@ impl Comparison {
         let (totals, sums) = add_up(&sides);
         let comparisons = 1 + sums.values().filter(|sums| sums.own.iter().any(|own| own.weight > 0.0)).count();
         let test = Test::new(comparisons, sides.each_ref().map(Side::quantum), sides.each_ref().map(Side::capacity));
-        let change = |pair: [Estimate; 2]| Change { before: pair[0].weight, after: pair[1].weight, noise: test.noise(pair) };
+        let change =
+            |pair: [Estimate; 2]| Change { before: pair[0].weight, after: pair[1].weight, noise: test.noise(pair) };
         let mut functions: Vec<_> = (sums.into_iter().filter(|(_, sums)| sums.last_row.is_some()))
-            .map(|(name, sums)| FunctionChange { name, module: sums.module, own: change(sums.own), total: change(sums.total) })
+            .map(|(name, sums)| FunctionChange {
+                name,
+                module: sums.module,
+                own: change(sums.own),
+                total: change(sums.total),
+            })
             .collect();
         functions.sort_by(|a, b| {
             (b.own.is_real().cmp(&a.own.is_real()))
@@ -147,7 +153,11 @@ impl Comparison {
     /// What grew too much: the total, as `None`, and functions' self time.
     pub fn regressions(&self, percent: f64) -> Vec<(Option<&Name>, Change)> {
         let functions = self.functions.iter().map(|function| (Some(&function.name), function.own));
-        [(None, self.total)].into_iter().chain(functions).filter(|(_, change)| self.is_regression(change, percent)).collect()
+        [(None, self.total)]
+            .into_iter()
+            .chain(functions)
+            .filter(|(_, change)| self.is_regression(change, percent))
+            .collect()
     }
 }
 

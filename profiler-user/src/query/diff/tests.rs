@@ -9,7 +9,8 @@ const MS: u64 = 1_000_000;
 fn selection(build: u8, functions: &[(u64, &str, u64)]) -> Selection {
     let metric = Metric { event: "cpu-clock".into(), unit: "ns".into(), frequency: 1000, period: 0 };
     let mut writer = Writer::new(Vec::new(), &Header { metric: Some(metric), ..Header::default() }).unwrap();
-    let module = Module { kind: ModuleKind::File.into(), path: "/bin/app".into(), build_id: vec![build], modified_ns: 0 };
+    let module =
+        Module { kind: ModuleKind::File.into(), path: "/bin/app".into(), build_id: vec![build], modified_ns: 0 };
     let (module, process) = (writer.module(module), writer.process(Process::default()));
     let thread = writer.thread(process, 1, "app");
     let mut time = 0;
@@ -24,7 +25,8 @@ fn selection(build: u8, functions: &[(u64, &str, u64)]) -> Selection {
     }
     writer.flush(Totals { active: vec![Interval { start_ns: 0, end_ns: time }], ..Totals::default() }).unwrap();
     let source = Source::memory("test", writer.finish(Names::default()).unwrap()).unwrap();
-    run(&Recordings::new(vec![source]).unwrap(), &Select { states: States::Running, ..Select::default() }, SPLIT).unwrap()
+    run(&Recordings::new(vec![source]).unwrap(), &Select { states: States::Running, ..Select::default() }, SPLIT)
+        .unwrap()
 }
 
 fn rows(comparison: &Comparison) -> Vec<(&str, f64, bool)> {
@@ -53,7 +55,9 @@ fn a_function_that_grows_fails_the_limit_though_the_total_is_the_same() {
     let before = selection(1, &[(1, "a", 200), (2, "b", 800)]);
     let after = selection(1, &[(1, "a", 400), (2, "b", 600)]);
     let comparison = Comparison::new(before, after, false).unwrap();
-    let failed = |percent| comparison.regressions(percent).iter().map(|(name, _)| name.unwrap().text.clone()).collect::<Vec<_>>();
+    let failed = |percent| {
+        comparison.regressions(percent).iter().map(|(name, _)| name.unwrap().text.clone()).collect::<Vec<_>>()
+    };
     assert_eq!(failed(19.0), ["a"]);
     assert!(failed(21.0).is_empty());
 }

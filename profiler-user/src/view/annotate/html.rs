@@ -19,9 +19,11 @@ const SHORTCUTS: usize = 8;
 pub fn pages<'a>(annotation: &'a Annotation) -> impl Iterator<Item = (String, String)> + 'a {
     let total = annotation.lines.total;
     let files = annotation.contents.files.iter().enumerate();
-    let files = files.map(move |(rank, &file)| (page_name("source", rank), listing(&annotation.file_listing(file), total)));
+    let files =
+        files.map(move |(rank, &file)| (page_name("source", rank), listing(&annotation.file_listing(file), total)));
     let code = annotation.code.iter().enumerate();
-    let code = code.map(move |(rank, code)| (page_name("code", rank), listing(&annotation.code_listing(code, true), total)));
+    let code =
+        code.map(move |(rank, code)| (page_name("code", rank), listing(&annotation.code_listing(code, true), total)));
     files.chain(code).chain([(INDEX.to_owned(), index(annotation))])
 }
 
@@ -56,7 +58,10 @@ fn warning(text: &str) -> String {
 
 fn head(columns: &[&str]) -> String {
     let figures = HEADINGS.map(|heading| format!("<th class=\"number\">{heading}</th>")).concat();
-    format!("<thead><tr>{figures}{}</tr></thead>\n", String::from_iter(columns.iter().map(|name| format!("<th>{name}</th>"))))
+    format!(
+        "<thead><tr>{figures}{}</tr></thead>\n",
+        String::from_iter(columns.iter().map(|name| format!("<th>{name}</th>")))
+    )
 }
 
 fn figure_cells(cost: &Cost, total: u64) -> String {
@@ -140,9 +145,11 @@ fn listing(listing: &Listing, total: u64) -> String {
             // The root keeps small shares visible.
             (_, value) => format!("id=\"L{}\" style=\"--share:{:.2}\"", row.label, share(value, most).sqrt()),
         };
-        let remark = if row.remark.is_empty() { String::new() } else { format!("<span>{}</span>", escaped(&row.remark)) };
+        let remark =
+            if row.remark.is_empty() { String::new() } else { format!("<span>{}</span>", escaped(&row.remark)) };
         let (figures, text) = (figure_cells(&row.cost, total), escaped(&row.text));
-        body += &format!("<tr {attributes}>{figures}<td class=\"label\">{}</td><td>{text}{remark}</td></tr>\n", row.label);
+        body +=
+            &format!("<tr {attributes}>{figures}<td class=\"label\">{}</td><td>{text}{remark}</td></tr>\n", row.label);
     }
     page(&listing.title, &listing.subtitle, &(body + "</table>\n"))
 }

@@ -97,7 +97,8 @@ impl Annotation<'_> {
     pub(super) fn source_row(&self, (file, number): Place) -> Row {
         let line = self.lines.lines.get(&(file, number));
         let callee = line.filter(|line| line.cost.total > line.cost.own).and_then(|line| line.main_callee());
-        let remark = callee.map(|(id, inline)| format!("{} {}", if inline { "inlines" } else { "calls" }, self.function_name(id)));
+        let remark = callee
+            .map(|(id, inline)| format!("{} {}", if inline { "inlines" } else { "calls" }, self.function_name(id)));
         Row {
             kind: Kind::Source,
             cost: line.map(|line| line.cost).unwrap_or_default(),
@@ -110,7 +111,9 @@ impl Annotation<'_> {
     /// How many lines a file has, and what is wrong with it.
     fn condition(&self, file: FileId) -> (u32, Option<String>) {
         match self.sources.get(&self.selection.profile[file]) {
-            Some(Ok(source)) => (source.line_count(), source.change.map(|change| format!("This file {}.", describe(change)))),
+            Some(Ok(source)) => {
+                (source.line_count(), source.change.map(|change| format!("This file {}.", describe(change))))
+            }
             Some(Err(why)) => (0, Some(format!("No source: {}.", safe(why)))),
             None => (0, None),
         }
@@ -162,9 +165,8 @@ impl Annotation<'_> {
     /// Unless it is to be `whole`, only the instructions near those that have time.
     pub(super) fn code_listing(&self, Code { routine, body }: &Code, whole: bool) -> Listing {
         let instructions = body.as_deref().unwrap_or_default();
-        let costs: Vec<Cost> = (instructions.iter())
-            .map(|one| self.lines.instruction(routine.module, one.offsets.clone()))
-            .collect();
+        let costs: Vec<Cost> =
+            (instructions.iter()).map(|one| self.lines.instruction(routine.module, one.offsets.clone())).collect();
         let indexes = 0..instructions.len() as u32;
         let warm = indexes.clone().filter(|&index| whole || costs[index as usize].total > 0);
         let mut last = None;

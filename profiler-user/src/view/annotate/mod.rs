@@ -8,8 +8,6 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use rustc_hash::FxHashSet;
-
 use super::quality;
 use super::text::{percent, safe};
 use crate::binary::disassembly::Instruction;
@@ -52,7 +50,7 @@ impl Contents {
         contents
     }
 
-    pub fn for_terminal(selection: &Selection, lines: &Lines, only: Option<&FxHashSet<FunctionId>>, limit: usize) -> Self {
+    pub fn for_terminal(selection: &Selection, lines: &Lines, only: Option<&[FunctionId]>, limit: usize) -> Self {
         let mut contents = Self::ranked(selection, lines, only, 10, limit);
         // What is a hundred times colder than the hottest would only push that off the screen.
         let floor = lines.lines.values().map(|line| line.cost.heat()).max().unwrap_or(0) / 100;
@@ -65,14 +63,15 @@ impl Contents {
         contents
     }
 
-    fn ranked(selection: &Selection, lines: &Lines, only: Option<&FxHashSet<FunctionId>>, top: usize, limit: usize) -> Self {
+    fn ranked(selection: &Selection, lines: &Lines, only: Option<&[FunctionId]>, top: usize, limit: usize) -> Self {
         let profile = &selection.profile;
         let is_asked = |id: &FunctionId| only.is_some_and(|only| only.contains(id));
         let is_worthwhile = |id: &FunctionId| {
             let function = &lines.functions[id];
             function.cost.heat() > 0 && function.places.iter().any(|place| !is_standard_library(&profile[place.0]))
         };
-        let mut functions: Vec<_> = lines.hottest_functions().into_iter().filter(|id| is_asked(id) || is_worthwhile(id)).collect();
+        let mut functions: Vec<_> =
+            lines.hottest_functions().into_iter().filter(|id| is_asked(id) || is_worthwhile(id)).collect();
         functions.sort_by_key(|id| Reverse(is_asked(id).then(|| lines.functions[id].cost.total)));
         functions.truncate(limit);
         let has_file = |routine: &Routine| only.is_some() || profile[routine.function].kind == FrameKind::Native;

@@ -10,20 +10,17 @@ use super::Annotation;
 use super::listing::{HEADINGS, Kind, Listing, figures};
 use crate::view::flame::title;
 use crate::view::info::sampling;
-use crate::view::text::{counted, fit, percent, value};
+use crate::view::report::SCREEN_WIDTH;
+use crate::view::table::{self, BOLD, Table};
+use crate::view::text::{counted, fit, fit_name, percent, value};
 
-const COLUMNS: usize = 100;
-const BOLD: Style = Style::new().bold();
+/// Longer lines of source are cut.
+const LISTING_WIDTH: usize = 140;
 const FAINT: Style = Style::new().dimmed();
 const WARNING: Style = AnsiColor::Yellow.on_default();
 
 fn gutter(cells: &[impl AsRef<str>]) -> String {
-    cells.iter().map(|cell| format!("{:>7}", cell.as_ref())).collect()
-}
-
-fn padded(text: &str, width: usize) -> String {
-    let text = fit(text, width);
-    format!("{text}{}", " ".repeat(width.saturating_sub(text.width())))
+    cells.iter().map(|cell| format!("{:>6}  ", cell.as_ref())).collect()
 }
 
 /// Cuts the end off a line of source, which reads from its start.
@@ -54,7 +51,9 @@ pub fn write(annotation: &Annotation, out: &mut dyn Write) -> io::Result<()> {
     };
     let mut listings: Vec<_> = code.iter().map(|code| annotation.code_listing(code, false)).collect();
     if code.iter().all(|code| code.body.is_err()) {
-        listings.extend(contents.functions.iter().filter(|id| is_new(*id)).flat_map(|&id| annotation.function_listings(id)));
+        listings.extend(
+            contents.functions.iter().filter(|id| is_new(*id)).flat_map(|&id| annotation.function_listings(id)),
+        );
     }
     listings.iter().try_for_each(|listing| write_listing(listing, lines.total, out))?;
 
@@ -70,27 +69,29 @@ fn write_hottest(annotation: &Annotation, out: &mut dyn Write) -> io::Result<()>
     if places.is_empty() {
         return Ok(());
     }
-    let names: Vec<_> = (places.iter())
-        .map(|place| [annotation.place_name(*place), annotation.function_name(lines.lines[place].function)])
-        .collect();
-    let widths = [0, 1].map(|column| names.iter().map(|name| name[column].width()).fold(8, usize::max).min(24));
-    let start = |figures: &str, [place, function]: [&str; 2]| {
-        format!("{figures}  {}  {}  ", padded(place, widths[0]), padded(function, widths[1]))
-    };
-    writeln!(out, "\n{BOLD}{}SOURCE{BOLD:#}", start(&gutter(&HEADINGS), ["LINE", "FUNCTION"]))?;
-    for (&place, [place_name, function]) in places.iter().zip(&names) {
-        let row = annotation.source_row(place);
-        let start = start(&gutter(&figures(&row.cost, lines.total)), [place_name, function]);
-        let text = if row.text.is_empty() { &row.remark } else { row.text.trim() };
-        writeln!(out, "{}", clipped(format!("{start}{text}").trim_end(), COLUMNS))?;
+    let rows: Vec<_> = places.iter().map(|&place| annotation.source_row(place)).collect();
+    let mut table = Table::default();
+    for (column, heading) in HEADINGS.iter().enumerate() {
+        let cells = rows.iter().map(|row| format!("{:>6}", figures(&row.cost, lines.total)[column]));
+        table.column(heading, table::Kind::Number, cells);
     }
-    Ok(())
+    let texts = rows.iter().map(|row| clipped(if row.text.is_empty() { &row.remark } else { row.text.trim() }, 44));
+    table
+        .column("LINE", table::Kind::Text, places.iter().map(|&place| annotation.place_name(place)))
+        .column(
+            "FUNCTION",
+            table::Kind::Name,
+            places.iter().map(|it| annotation.function_name(lines.lines[it].function)),
+        )
+        .column("SOURCE", table::Kind::Subject, texts);
+    writeln!(out)?;
+    table.write(Some(SCREEN_WIDTH), out)
 }
 
 fn write_listing(listing: &Listing, total: u64, out: &mut dyn Write) -> io::Result<()> {
     let Listing { title, subtitle, cost, warning, rows } = listing;
     let shares = format!("self {}, total {}", percent(cost.own, total), percent(cost.total, total));
-    writeln!(out, "\n{BOLD}{}{BOLD:#}   {shares}\n{FAINT}{subtitle}{FAINT:#}", fit(title, 70))?;
+    writeln!(out, "\n{BOLD}{}{BOLD:#}   {shares}\n{FAINT}{subtitle}{FAINT:#}", fit_name(title, 70))?;
     warning.iter().try_for_each(|warning| writeln!(out, "{WARNING}{warning}{WARNING:#}"))?;
 
     let label_width = rows.iter().map(|row| row.label.width()).max().unwrap_or(0);
@@ -104,8 +105,8 @@ fn write_listing(listing: &Listing, total: u64, out: &mut dyn Write) -> io::Resu
             _ => Style::new(),
         };
         let indent = if row.kind == Kind::Instruction { "  " } else { "" };
-        let start = format!("{}  {:>label_width$} │ {indent}{}", gutter(&figures(&row.cost, total)), row.label, row.text);
-        let start = clipped(start.trim_end(), COLUMNS + 40);
+        let start = format!("{}{:>label_width$} │ {indent}{}", gutter(&figures(&row.cost, total)), row.label, row.text);
+        let start = clipped(start.trim_end(), LISTING_WIDTH);
         let (joint, remark_style) = if row.kind == Kind::Origin { ("  ", style) } else { ("  → ", FAINT) };
         let remark = if row.remark.is_empty() { String::new() } else { clipped(&format!("{joint}{}", row.remark), 70) };
         writeln!(out, "{style}{start}{style:#}{remark_style}{remark}{remark_style:#}")?;

@@ -135,7 +135,8 @@ impl Data {
         let quality = Quality::of(selection);
         let summary = format!("Quality: {}", quality::summary(selection, &quality));
         let warnings = quality::unfinished(selection).into_iter().chain(quality::why_empty(selection));
-        let notes = warnings.chain(selection.notes.clone()).chain([summary]).chain(quality::faults(selection, &quality));
+        let notes =
+            warnings.chain(selection.notes.clone()).chain([summary]).chain(quality::faults(selection, &quality));
         Self {
             title: labels::title(selection),
             facts: labels::facts(selection, &quality),
@@ -210,7 +211,8 @@ impl Tables {
     }
 
     fn finish(self) -> Data {
-        let nodes = (0..).zip(self.nodes).map(|(node, (parent, site))| (node - parent, if node == 0 { 0 } else { site }));
+        let nodes =
+            (0..).zip(self.nodes).map(|(node, (parent, site))| (node - parent, if node == 0 { 0 } else { site }));
         let (up, site) = nodes.unzip();
         let (functions, files) = (Vec::from_iter(self.functions), Vec::from_iter(self.files));
         Data { functions, files, stacks: Stacks { up, site }, ..self.data }
@@ -234,9 +236,24 @@ struct Adder<'a> {
 }
 
 impl<'a> Adder<'a> {
-    fn new(tables: &'a mut Tables, selection: &'a Selection, renaming: Option<Renaming<'a>>, source: SourceText<'a>) -> Self {
-        let (sites, threads, nodes) = (FxHashMap::default(), FxHashMap::default(), vec![0; selection.profile.stack_count()]);
-        Self { tables, selection, renaming, source, sites, nodes, threads, causes: FxHashMap::from_iter([(RUNNING, 0)]) }
+    fn new(
+        tables: &'a mut Tables,
+        selection: &'a Selection,
+        renaming: Option<Renaming<'a>>,
+        source: SourceText<'a>,
+    ) -> Self {
+        let (sites, threads, nodes) =
+            (FxHashMap::default(), FxHashMap::default(), vec![0; selection.profile.stack_count()]);
+        Self {
+            tables,
+            selection,
+            renaming,
+            source,
+            sites,
+            nodes,
+            threads,
+            causes: FxHashMap::from_iter([(RUNNING, 0)]),
+        }
     }
 
     fn row(&mut self, row: &Row, channel: u8, weight: u64) -> u32 {
@@ -293,7 +310,11 @@ impl<'a> Adder<'a> {
             let process_name = labels::process(selection, thread.process);
             let entry = Thread {
                 command: tables.label(safe(&process.command).into_owned(), "", Kind::Group),
-                thread: tables.label(format!("{} (tid {})", safe(&thread.comm), thread.tid), &process_name, Kind::Group),
+                thread: tables.label(
+                    format!("{} (tid {})", safe(&thread.comm), thread.tid),
+                    &process_name,
+                    Kind::Group,
+                ),
                 process: tables.label(process_name, "", Kind::Group),
             };
             tables.data.threads.push(entry);

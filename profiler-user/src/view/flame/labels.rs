@@ -24,7 +24,8 @@ pub fn title(selection: &Selection) -> String {
 }
 
 pub fn facts(selection: &Selection, quality: &Quality) -> Vec<String> {
-    let mut facts = vec![time(selection.facts.duration()), sampling(&selection.facts), counted(quality.samples, "sample")];
+    let mut facts =
+        vec![time(selection.facts.duration()), sampling(&selection.facts), counted(quality.samples, "sample")];
     if selection.has_waits() {
         facts.push(counted(quality.waits, "wait"));
     }

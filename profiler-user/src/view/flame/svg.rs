@@ -27,7 +27,8 @@ const LABEL_PAINT: Paint = ([222, 225, 231], " _[j]");
 /// Adds a frame to a folded stack.
 fn push(line: &mut String, palette: &mut PaletteMap, name: &str, (colour, ending): Paint) {
     // The format has no escapes: U+037E looks like a semicolon, and a line that starts with "# " is a comment.
-    let name = safe(name.trim()).replace(';', "\u{37e}").replace("# ", "#\u{a0}").replace(['\u{fffe}', '\u{ffff}'], "?");
+    let name =
+        safe(name.trim()).replace(';', "\u{37e}").replace("# ", "#\u{a0}").replace(['\u{fffe}', '\u{ffff}'], "?");
     let name = name + ending;
     if palette.get(&name).is_none() {
         let shade = (crc32fast::hash(name.as_bytes()) % 20) as u8;

@@ -9,7 +9,9 @@ const HOSTILE = "</script><img src=x onerror=alert(1)>";
 
 const text = (page, selector) => page.locator(selector).first().innerText();
 const tableRows = (page) =>
-  page.locator("#functions tbody tr").evaluateAll((rows) => rows.map((row) => [...row.cells].map((cell) => cell.textContent)));
+  page
+    .locator("#functions tbody tr")
+    .evaluateAll((rows) => rows.map((row) => [...row.cells].map((cell) => cell.textContent)));
 const rowOf = async (page, name) => (await tableRows(page)).find((cells) => cells.at(-2) === name);
 const pickRow = (page, name) => page.locator("#functions").getByText(name, { exact: true }).click();
 const section = (page, heading) => page.locator(`#details h3:text-is("${heading}") + table`).innerText();
@@ -165,10 +167,37 @@ async function sourcePages(page, url) {
   assert.match(await text(page, "main"), /div\s+r/);
 }
 
+async function stillPicture(page, url) {
+  await page.goto(url);
+  const frames = await page.evaluate(() =>
+    [...document.querySelectorAll("#frames > g")].map((frame) => ({
+      title: frame.querySelector("title").textContent,
+      fill: frame.querySelector("rect").getAttribute("fill").match(/\d+/g).map(Number),
+      width: parseFloat(frame.querySelector("rect").getAttribute("width")),
+    })),
+  );
+  const widestFirst = frames.toSorted((a, b) => b.width - a.width);
+  const fill = (name) => widestFirst.find(({ title }) => title.startsWith(name)).fill;
+  const strongest = (name) => ["red", "green", "blue"][fill(name).indexOf(Math.max(...fill(name)))];
+  assert.deepEqual(["running (", "runnable (", "blocked (", "await_end ("].map(strongest), [
+    "red",
+    "green",
+    "blue",
+    "blue",
+  ]);
+  // Shades of one colour differ by the same amount in all three parts.
+  const hue = (name) => fill(name).map((part) => part - fill(name)[0]);
+  assert.deepEqual(hue("await_end ("), hue("blocked ("));
+  assert.notDeepEqual(hue("do_syscall_64 ("), hue("blocked ("));
+  assert(frames.some(({ title }) => title.startsWith(HOSTILE)));
+  assert.equal(await page.locator("img").count(), 0);
+}
+
 const [scenario, path] = process.argv.slice(2);
 const url = pathToFileURL(path).href;
 await withPage(async (page) => {
   if (scenario === "source") return sourcePages(page, url);
+  if (scenario === "svg") return stillPicture(page, url);
   for (const step of flameScenarios[scenario]) {
     await openFlame(page, url);
     await step(page);

@@ -1,0 +1,82 @@
+use std::fs;
+
+use serde_json::Value;
+
+use super::{BROWSER, in_browser};
+use crate::support::*;
+
+fn record_budget(scratch: &Scratch, output: &str, extra_ms: u32) {
+    let program = c("budget", &[&format!("-DEXTRA_MS={extra_ms}")]);
+    scratch.spent(&["record", "-o", output, "--", &program]).succeeded();
+}
+
+fn json(ran: &Ran) -> Value {
+    serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{ran:?}"))
+}
+
+fn change_ms(diff: &Value, name: &str, part: &str) -> f64 {
+    let function = diff["functions"].as_array().unwrap().iter().find(|function| function["function"] == name);
+    function.unwrap()[part]["change"].as_f64().unwrap() / 1e6
+}
+
+case!(equal_runs_pass_and_a_function_that_got_slower_fails, Host, Root, Tool("cc"));
+fn equal_runs_pass_and_a_function_that_got_slower_fails() {
+    let scratch = Scratch::new();
+    for (folder, extra_ms) in [("first", 0), ("second", 0), ("slower", 300)] {
+        fs::create_dir(scratch.path(folder)).unwrap();
+        record_budget(&scratch, &format!("{folder}/run.spent"), extra_ms);
+    }
+    scratch.spent(&["diff", "first/run.spent", "second/run.spent", "--fail-above", "5"]).succeeded();
+    scratch.spent(&["diff", "slower", "first", "--fail-above", "5"]).succeeded();
+    scratch.spent(&["diff", "first", "slower", "--fail-above", "50"]).succeeded();
+
+    let ran = scratch.spent(&["diff", "first", "slower", "--fail-above", "5", "--json"]);
+    assert!(ran.status == 3 && ran.stderr.contains("parse's self time grew"), "{ran:?}");
+    let diff = json(&ran);
+    let real = diff["functions"].as_array().unwrap().iter().filter(|function| function["self"]["significant"] == true);
+    assert_eq!(real.map(|function| &function["function"]).collect::<Vec<_>>(), ["parse"]);
+    assert_near("parse's growth", change_ms(&diff, "parse", "self"), 300.0, 80.0);
+    assert_near("main's growth with its callees", change_ms(&diff, "main", "total"), 300.0, 80.0);
+}
+
+case!(two_ranges_of_one_recording_are_compared_and_names_stay_text, Host, Root, Tool("cc"));
+fn two_ranges_of_one_recording_are_compared_and_names_stay_text() {
+    let scratch = Scratch::new();
+    scratch.spent(&["record", "--", &c("acts", &[])]).succeeded();
+    let ranges = ["diff", "--before", "..300ms", "--after", "300ms.."];
+    let diff = json(&scratch.spent(&[&ranges[..], &["--json"]].concat()));
+    assert_near("late's growth", change_ms(&diff, "late", "total"), 200.0, 50.0);
+    assert!(diff["notes"].to_string().contains("--normalize"), "{diff}");
+
+    let text = run(scratch.spent_command(&ranges).env("CLICOLOR_FORCE", "1")).succeeded().stdout;
+    assert!(text.contains("</script><img") && !text.contains("\x1b[31m漢"), "{text}");
+    let page = scratch.spent(&[&ranges[..], &["-o", "-"]].concat()).succeeded().stdout;
+    assert!(page.starts_with("<!doctype html>") && !page.contains("<img"));
+
+    let empty = scratch.spent(&["diff", "--before", "..1s", "--after", "1h..", "--fail-above", "5"]);
+    assert!(empty.status == 1 && empty.stderr.contains("AFTER is empty"), "{empty:?}");
+}
+
+case!(the_page_is_red_where_time_grew_and_blue_where_it_shrank, Host, Root, Tool("cc"), BROWSER);
+fn the_page_is_red_where_time_grew_and_blue_where_it_shrank() {
+    let scratch = Scratch::new();
+    record_budget(&scratch, "fast.spent", 0);
+    record_budget(&scratch, "slow.spent", 300);
+    for (before, after, direction) in [("fast.spent", "slow.spent", "slower"), ("slow.spent", "fast.spent", "faster")] {
+        scratch.spent(&["diff", before, after, "-o", "diff.html"]).succeeded();
+        in_browser(&scratch, &["diff", "diff.html", direction]);
+    }
+}
+
+case!(a_wrong_call_says_what_to_give, Host);
+fn a_wrong_call_says_what_to_give() {
+    for (arguments, remedy) in [
+        (&["diff", "one.spent"][..], "name two recordings"),
+        (&["diff", "a", "b", "--fail-above", "NaN"], "a number from 0 up"),
+        (&["diff", "--before", "1s", "--after", "2s..3s"], "FROM..TO"),
+        (&["annotate", "--source-map", "/build"], "OLD=NEW"),
+    ] {
+        let ran = Scratch::new().spent(arguments);
+        assert!(ran.status == 2 && ran.stderr.contains(remedy), "{ran:?}");
+    }
+}
