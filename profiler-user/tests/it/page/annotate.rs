@@ -1,7 +1,7 @@
 use std::fs::{self, File};
 use std::time::{Duration, SystemTime};
 
-use super::{BROWSER, in_browser};
+use super::{browser, in_browser};
 use crate::support::*;
 
 fn recorded(program: &str) -> Scratch {
@@ -150,7 +150,7 @@ fn hostile_names_stay_text_in_the_terminal_and_in_html() {
     assert!(!html.contains("<img") && !html.contains("</script") && !html.contains('\x1b'));
 }
 
-case!(the_index_leads_to_the_hot_line_and_to_its_instructions, Host, Root, Tool("cc"), BROWSER);
+case!(the_index_leads_to_the_hot_line_and_to_its_instructions, Host, Root, Tool("cc"), Check(browser));
 fn the_index_leads_to_the_hot_line_and_to_its_instructions() {
     let scratch = recorded(&c("hot_line", &[]));
     scratch.spent(&["annotate", "--asm", "-o", "pages"]).succeeded();

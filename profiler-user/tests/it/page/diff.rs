@@ -2,7 +2,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use super::{BROWSER, in_browser};
+use super::{browser, in_browser};
 use crate::support::*;
 
 fn record_budget(scratch: &Scratch, output: &str, extra_ms: u32) {
@@ -57,7 +57,7 @@ fn two_ranges_of_one_recording_are_compared_and_names_stay_text() {
     assert!(empty.status == 1 && empty.stderr.contains("AFTER is empty"), "{empty:?}");
 }
 
-case!(the_page_is_red_where_time_grew_and_blue_where_it_shrank, Host, Root, Tool("cc"), BROWSER);
+case!(the_page_is_red_where_time_grew_and_blue_where_it_shrank, Host, Root, Tool("cc"), Check(browser));
 fn the_page_is_red_where_time_grew_and_blue_where_it_shrank() {
     let scratch = Scratch::new();
     record_budget(&scratch, "fast.spent", 0);

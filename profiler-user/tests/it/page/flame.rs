@@ -1,6 +1,6 @@
 use std::fs;
 
-use super::{BROWSER, in_browser};
+use super::{browser, in_browser};
 use crate::support::*;
 
 fn acts(flags: &[&str]) -> Scratch {
@@ -9,21 +9,21 @@ fn acts(flags: &[&str]) -> Scratch {
     scratch
 }
 
-case!(the_page_zooms_searches_filters_and_keeps_names_as_text, Host, Root, Tool("cc"), BROWSER);
+case!(the_page_zooms_searches_filters_and_keeps_names_as_text, Host, Root, Tool("cc"), Check(browser));
 fn the_page_zooms_searches_filters_and_keeps_names_as_text() {
     let scratch = acts(&[]);
     scratch.spent(&["flame", "--source"]).succeeded();
     in_browser(&scratch, &["cpu", "flame.html"]);
 }
 
-case!(the_page_shows_what_a_wait_was_on_and_who_ended_it, Host, Root, Tool("cc"), BROWSER);
+case!(the_page_shows_what_a_wait_was_on_and_who_ended_it, Host, Root, Tool("cc"), Check(browser));
 fn the_page_shows_what_a_wait_was_on_and_who_ended_it() {
     let scratch = acts(&["--off-cpu"]);
     scratch.spent(&["flame", "-o", "waits.html"]).succeeded();
     in_browser(&scratch, &["waits", "waits.html"]);
 }
 
-case!(the_svg_colours_the_kernel_and_each_state_and_keeps_names_as_text, Host, Root, Tool("cc"), BROWSER);
+case!(the_svg_colours_the_kernel_and_each_state_and_keeps_names_as_text, Host, Root, Tool("cc"), Check(browser));
 fn the_svg_colours_the_kernel_and_each_state_and_keeps_names_as_text() {
     let scratch = acts(&["--off-cpu"]);
     scratch.spent(&["flame", "-o", "flame.svg"]).succeeded();

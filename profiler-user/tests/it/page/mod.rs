@@ -6,13 +6,13 @@ mod flame;
 
 use std::path::{Path, PathBuf};
 
-use crate::support::{Check, Need, Scratch, Tool, run};
+use crate::support::{Scratch, Tool, run};
 
-const BROWSER: Need = Check(|| {
+fn browser() -> Option<String> {
     let installed = Path::new(env!("CARGO_MANIFEST_DIR")).join("../node_modules/playwright-core").exists();
     let tools = Tool("node").missing().or_else(|| Tool("chromium").missing());
     tools.or_else(|| (!installed).then(|| "playwright-core is not installed: npm ci".to_owned()))
-});
+}
 
 /// Runs a scenario of browser.js on a page in the scratch folder.
 #[track_caller]
