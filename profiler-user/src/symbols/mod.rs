@@ -6,6 +6,7 @@
 mod demangle;
 mod dwarf;
 mod file;
+mod improve;
 mod jit;
 mod kallsyms;
 mod kernel;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+pub use improve::{Improvement, improve};
 pub use jit::{CodeMap, JitSymbols, parse_jitdump, parse_perf_map};
 pub use kallsyms::{KernelSymbol, KernelSymbols};
 pub use namer::Namer;

@@ -1,0 +1,152 @@
+//! `spent` against llvm-symbolizer, on addresses spread over real binaries.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use object::{Object, ObjectSection, ObjectSymbol};
+
+use super::recording::{Header, Module, ModuleKind, Names, Reader, Totals, Writer};
+use crate::support::*;
+
+const ADDRESSES: u64 = 10_000;
+const LIBC: &str = "/usr/lib/x86_64-linux-gnu/libc.so.6";
+
+/// Function, file and line, from the outermost function in.
+type Chain = Vec<(String, PathBuf, u32)>;
+
+/// Has `spent symbolize` name a recording of just these file offsets.
+fn by_spent(scratch: &Scratch, path: &str, build_id: &[u8], offsets: &[u64]) -> Vec<Chain> {
+    let recording = scratch.path("profile.spent");
+    let mut writer = Writer::new(fs::File::create(&recording).unwrap(), &Header::default()).unwrap();
+    let module = Module { kind: ModuleKind::File.into(), path: path.into(), build_id: build_id.into(), modified_ns: 0 };
+    let module = writer.module(module);
+    offsets.iter().for_each(|&offset| _ = writer.frame(module, offset, ""));
+    writer.flush(Totals::default()).unwrap();
+    writer.finish(Names::default()).unwrap();
+    if let Ok(keep) = std::env::var("KEEP") { fs::copy(&recording, format!("{keep}/{}.spent", path.rsplit('/').next().unwrap())).unwrap(); }
+    scratch.spent(&["symbolize"]).succeeded();
+
+    let mut chains = vec![Chain::new(); offsets.len()];
+    for names in Reader::new(fs::File::open(recording).unwrap()).unwrap().definitions().unwrap().names {
+        let text = |index: u32| names.strings[index as usize].clone();
+        for frame in &names.frames {
+            let places = frame.locations.iter().map(|at| (text(at.function), text(at.file).into(), at.line));
+            chains[frame.frame as usize] = places.collect();
+        }
+    }
+    chains
+}
+
+/// With the functions' names still mangled.
+fn by_llvm(scratch: &Scratch, path: &str, addresses: &[u64]) -> Vec<Chain> {
+    fs::write(scratch.path("addresses"), String::from_iter(addresses.iter().map(|at| format!("{at:#x}\n")))).unwrap();
+    let mut command = scratch.command("llvm-symbolizer");
+    command.args(["--output-style=JSON", "--no-demangle", "--obj", path]);
+    let answers = run(command.stdin(fs::File::open(scratch.path("addresses")).unwrap())).succeeded().stdout;
+    let chains = answers.lines().map(|line| {
+        let answer: serde_json::Value = serde_json::from_str(line).unwrap();
+        let places = answer["Symbol"].as_array().unwrap().iter().rev().map(|place| {
+            let text = |key: &str| place[key].as_str().unwrap().to_owned();
+            (text("FunctionName"), text("FileName").into(), place["Line"].as_u64().unwrap() as u32)
+        });
+        places.filter(|place: &(String, _, _)| !place.0.is_empty()).collect()
+    });
+    chains.collect()
+}
+
+/// A symbol as docs/names.md says that it is shown.
+fn shown(symbol: &str) -> String {
+    let symbol = symbol.split('@').next().unwrap().trim_start_matches("__GI_");
+    let suffixes = [".cold", ".part.", ".isra.", ".constprop.", ".lto_priv.", ".localalias", ".llvm."];
+    let symbol = &symbol[..suffixes.iter().filter_map(|suffix| symbol.find(suffix)).min().unwrap_or(symbol.len())];
+    let options = cpp_demangle::DemangleOptions::new().no_return_type();
+    let as_cpp = || cpp_demangle::Symbol::new(symbol).ok()?.demangle_with_options(&options).ok();
+    match rustc_demangle::try_demangle(symbol) {
+        Ok(rust) => format!("{rust:#}"),
+        Err(_) => symbol.starts_with("_Z").then(as_cpp).flatten().unwrap_or_else(|| symbol.to_owned()),
+    }
+}
+
+fn debug_file_of(path: &str) -> Option<PathBuf> {
+    let id = hex::encode(object::File::parse(&*fs::read(path).ok()?).ok()?.build_id().ok()??);
+    Some(PathBuf::from(format!("/usr/lib/debug/.build-id/{}/{}.debug", &id[..2], &id[2..]))).filter(|path| path.exists())
+}
+
+fn is_same_file(ours: &Path, llvm: &Path) -> bool {
+    // LLVM puts a relative compilation directory before a file that is in it twice.
+    ours == llvm || (ours.is_relative() && llvm.ends_with(ours.strip_prefix(".").unwrap_or(ours)))
+}
+
+fn assert_agreement(path: &str) {
+    let (bytes, debug_bytes) = (fs::read(path).unwrap(), fs::read(debug_file_of(path).unwrap_or(path.into())).unwrap());
+    let (elf, debug_elf) = (object::File::parse(&*bytes).unwrap(), object::File::parse(&*debug_bytes).unwrap());
+    let text = elf.section_by_name(".text").unwrap();
+    let code = text.address()..text.address() + text.size();
+    let symbols = debug_elf.symbols().filter(|symbol| symbol.size() > 0 && code.contains(&symbol.address()));
+    let mut functions = HashMap::<_, Vec<_>>::new();
+    for symbol in symbols {
+        functions.entry(symbol.address()..symbol.address() + symbol.size()).or_default().push(symbol.name().unwrap());
+    }
+    // Padding between functions never runs, so the addresses are spread over the functions' own bytes.
+    let mut functions = Vec::from_iter(functions);
+    functions.sort_by_key(|(addresses, _)| (addresses.start, addresses.end));
+    functions.dedup_by(|next, kept| next.0.start < kept.0.end);
+    let step = functions.iter().map(|(addresses, _)| addresses.end - addresses.start).sum::<u64>() / ADDRESSES;
+    let all = functions.iter().flat_map(|(addresses, aliases)| addresses.clone().map(move |address| (address, aliases)));
+    let (addresses, aliases): (Vec<_>, Vec<_>) = all.step_by(step as usize).take(ADDRESSES as usize).unzip();
+    let offsets = Vec::from_iter(addresses.iter().map(|at| at - code.start + text.file_range().unwrap().0));
+
+    let scratch = Scratch::new();
+    let ours = by_spent(&scratch, path, elf.build_id().unwrap().unwrap(), &offsets);
+    let theirs = by_llvm(&scratch, path, &addresses);
+    assert_eq!([ours.len(), theirs.len()], [ADDRESSES as usize; 2]);
+    let differs = |&index: &usize| {
+        let (ours, theirs) = (&ours[index], &theirs[index]);
+        let is_alias = |name: &str| aliases[index].iter().any(|alias| shown(alias) == name);
+        let is_same = ours.iter().zip(theirs).enumerate().all(|(depth, (ours, theirs))| {
+            let name = shown(&theirs.0);
+            let is_cut = ours.0.len() > 4096 && name.starts_with(ours.0.trim_end_matches('.'));
+            // Without a line, LLVM gives the file that the symbol table names.
+            (ours.0 == name || is_cut || (depth == 0 && is_alias(&ours.0) && is_alias(&name)))
+                && ours.2 == theirs.2
+                && (ours.2 == 0 || is_same_file(&ours.1, &theirs.1))
+        });
+        !is_same || ours.len() != theirs.len()
+    };
+    let differences = Vec::from_iter((0..addresses.len()).filter(differs));
+    let with_lines = ours.iter().filter(|chain| chain.iter().any(|place| place.2 != 0)).count();
+    let inlined = ours.iter().filter(|chain| chain.len() > 1).count();
+    println!("{} of {ADDRESSES} differ; {with_lines} have lines, {inlined} inlined calls", differences.len());
+    for &index in differences.iter().take(12) {
+        println!("{:#x}\n  spent {:?}\n  LLVM  {:?}", addresses[index], ours[index], theirs[index]);
+    }
+    assert!(with_lines > 9_000 && inlined > 1_000 && differences.len() <= 10);
+}
+
+
+
+case!(libc_is_named_as_llvm_names_it, Host, Tool("llvm-symbolizer"), Check(|| debug_file_of(LIBC).is_none().then(|| "libc6-dbg is not installed".into())));
+fn libc_is_named_as_llvm_names_it() {
+    assert_agreement(LIBC);
+}
+
+case!(
+    python_is_named_as_llvm_names_it,
+    Host,
+    Tool("llvm-symbolizer"),
+    Check(|| debug_file_of("/usr/bin/python3").is_none().then(|| "python3-dbg is not installed".into()))
+);
+fn python_is_named_as_llvm_names_it() {
+    assert_agreement("/usr/bin/python3");
+}
+
+case!(cpp_is_named_as_llvm_names_it, Host, Tool("llvm-symbolizer"), Tool("c++"));
+fn cpp_is_named_as_llvm_names_it() {
+    assert_agreement(&compile("c++", "templates.cpp", &["-O2", "-g", "-std=c++17"]));
+}
+
+case!(rust_is_named_as_llvm_names_it, Host, Tool("llvm-symbolizer"), Tool("rustc"));
+fn rust_is_named_as_llvm_names_it() {
+    assert_agreement(&compile("rustc", "generics.rs", &["-O", "-g", "--edition=2021", "-Clink-arg=-Wl,--build-id"]));
+}
