@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use super::debuginfod::Artifact;
@@ -70,20 +70,26 @@ fn checksum(file: &Binary) -> Option<u32> {
     Some(hasher.finalize())
 }
 
-/// Opens each path that exists: in our own root, and then in the root where `near` lives.
-fn open_each(paths: Vec<PathBuf>, near: Option<&Binary>) -> impl Iterator<Item = Binary> + use<> {
-    let mut roots: Vec<Root> = Root::own().into_iter().chain(near.map(|binary| binary.root.clone())).collect();
-    roots.dedup();
-    roots.into_iter().flat_map(move |root| {
-        paths.clone().into_iter().filter_map(move |path| Binary::new(root.open(&path).ok()?, path, root.clone()).ok())
-    })
-}
-
 impl DebugSearch {
     /// Each directory may also be an unpacked debug package.
     fn debug_directories(&self) -> impl Iterator<Item = PathBuf> {
         let given = self.directories.iter().flat_map(|given| [given.clone(), under(given, SYSTEM_DIRECTORY.as_ref())]);
         given.chain([SYSTEM_DIRECTORY.into()])
+    }
+
+    /// Opens each path that exists: in our own root, and then in the root where `near` lives.
+    /// A container chooses these paths, so outside it only the debug directories are looked in.
+    fn open_each(&self, paths: Vec<PathBuf>, near: Option<&Binary>) -> impl Iterator<Item = Binary> + use<> {
+        let own = Root::own().ok();
+        let foreign = near.map(|binary| &binary.root).filter(|root| Some(*root) != own.as_ref());
+        let is_allowed = |path: &&PathBuf| {
+            let is_inside = self.debug_directories().any(|directory| path.starts_with(directory));
+            foreign.is_none() || (is_inside && path.components().all(|part| part != Component::ParentDir))
+        };
+        let outside = own.iter().flat_map(|root| paths.iter().filter(is_allowed).map(move |path| (root, path)));
+        let inside = foreign.into_iter().flat_map(|root| paths.iter().map(move |path| (root, path)));
+        let places = Vec::from_iter(outside.chain(inside).map(|(root, path)| (root.clone(), path.clone())));
+        places.into_iter().filter_map(|(root, path)| Binary::new(root.open(&path).ok()?, path, root).ok())
     }
 
     /// The places of a file that belongs at `path`: there, and in each debug directory.
@@ -113,7 +119,7 @@ impl DebugSearch {
             paths.extend(self.places(&with_suffix(wanted.path, ".debug")));
             paths.extend(self.places(wanted.path));
         }
-        best(open_each(paths, wanted.binary).filter(|file| match wanted.build_id {
+        best(self.open_each(paths, wanted.binary).filter(|file| match wanted.build_id {
             [] => link.as_ref().is_some_and(|link| file.path != wanted.path && checksum(file) == Some(link.1)),
             build_id => file.build_id() == build_id,
         }))
@@ -122,7 +128,7 @@ impl DebugSearch {
     /// The binary itself, when no descriptor of it was kept.
     pub fn local_binary(&self, path: &Path, build_id: &[u8], modified_ns: u64) -> Option<Binary> {
         let paths = [self.places(path), self.by_build_id(build_id, "")].concat();
-        let mut found = open_each(paths, None).find(|file| {
+        let mut found = self.open_each(paths, None).find(|file| {
             let has_code = file.sections().is_empty() || file.has_section(".text");
             file.build_id() == build_id && has_code && (!build_id.is_empty() || file.modified_ns() == modified_ns)
         })?;
@@ -132,7 +138,7 @@ impl DebugSearch {
 
     fn download(&self, build_id: &[u8], artifact: Artifact, label: &Path) -> Option<Binary> {
         let path = self.debuginfod.as_ref()?.fetch(build_id, artifact, label)?;
-        open_each(vec![path], None).find(|file| file.build_id() == build_id)
+        self.open_each(vec![path], None).find(|file| file.build_id() == build_id)
     }
 
     /// As [`DebugSearch::local_debug_file`], and then from debuginfod.
@@ -169,18 +175,18 @@ impl DebugSearch {
         let is_match = |found: &Binary| {
             found.build_id() == id || supplement_link(found).is_some_and(|own| own == (PathBuf::new(), id.clone()))
         };
-        open_each(paths, Some(file)).find(is_match).or_else(|| self.download(&id, Artifact::DebugFile, &name))
+        self.open_each(paths, Some(file)).find(is_match).or_else(|| self.download(&id, Artifact::DebugFile, &name))
     }
 
     /// The files that may be the `.dwp` of a binary.
     pub fn dwarf_packages(&self, path: &Path, near: &Binary) -> impl Iterator<Item = Binary> + use<> {
-        open_each(self.places(&with_suffix(path, ".dwp")), Some(near))
+        self.open_each(self.places(&with_suffix(path, ".dwp")), Some(near))
     }
 
     /// The files that may be a unit's `.dwo`: where the compiler wrote it, or beside the binary.
     pub fn dwarf_objects(&self, written: &Path, path: &Path, near: &Binary) -> impl Iterator<Item = Binary> + use<> {
         let beside = path.with_file_name(written.file_name().unwrap_or_default());
-        open_each([self.places(written), vec![beside]].concat(), Some(near))
+        self.open_each([self.places(written), vec![beside]].concat(), Some(near))
     }
 }
 

@@ -3,23 +3,20 @@
 //! It is read and not mapped: its owner may truncate it, and a mapping would then kill the profiler.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use anyhow::{Result, ensure};
-use object::read::elf::{ElfFile32, ElfFile64, FileHeader, ProgramHeader, SectionHeader as _};
-use object::{CompressedFileRange, Object, ObjectSection, ReadCache, ReadRef};
+use object::CompressedFileRange;
 
+use super::layout::{Layout, SectionHeader};
 use super::{Cfi, SymbolTable};
 use crate::sys::files::Root;
 
 /// The most that is read of one section.
 const MAX_SECTION_BYTES: u64 = 256 << 20;
-/// The most that is read at once of the headers, symbols and notes.
-const MAX_HEADER_BYTES: u64 = 256 << 20;
 
 pub struct Binary {
     /// As the process saw it.
@@ -37,36 +34,6 @@ pub struct Binary {
 pub struct Section {
     pub address: u64,
     pub data: Vec<u8>,
-}
-
-pub struct SectionHeader {
-    pub name: String,
-    pub index: usize,
-    /// An object file's sections have no addresses, so they are given some that don't overlap.
-    pub addresses: Range<u64>,
-    pub is_code: bool,
-    stored: CompressedFileRange,
-}
-
-#[derive(Default)]
-struct Layout {
-    build_id: Vec<u8>,
-    entry: u64,
-    segments: Vec<Segment>,
-    sections: Vec<SectionHeader>,
-    is_64: bool,
-    has_zdebug: bool,
-    is_relocatable: bool,
-    /// The address of `.eh_frame_hdr`, which leads to the CFI when the section headers are gone.
-    eh_frame_hdr: Option<u64>,
-}
-
-struct Segment {
-    offsets: Range<u64>,
-    address: u64,
-    memory_size: u64,
-    alignment: u64,
-    executable: bool,
 }
 
 fn stamp(file: &File) -> io::Result<(u64, u64)> {
@@ -245,108 +212,8 @@ impl Binary {
 
     fn layout(&self) -> &Layout {
         self.layout.get_or_init(|| {
-            let cache = ReadCache::new(Cursor { file: &self.file, position: 0, size: self.stamp.0 });
-            let data = Bounded(&cache);
-            let layout = match object::FileKind::parse(data) {
-                Ok(object::FileKind::Elf32) => {
-                    ElfFile32::parse(data).map_err(Into::into).and_then(|elf| Layout::of(&elf))
-                }
-                _ => ElfFile64::parse(data).map_err(Into::into).and_then(|elf| Layout::of(&elf)),
-            };
+            let layout = Layout::read(&self.file, self.stamp.0);
             layout.inspect_err(|error| log::debug!("cannot parse {:?}: {error}", self.path)).unwrap_or_default()
         })
-    }
-}
-
-impl Layout {
-    fn of<'data, Elf, R>(elf: &object::read::elf::ElfFile<'data, Elf, R>) -> Result<Self>
-    where
-        Elf: FileHeader<Endian = object::Endianness>,
-        R: ReadRef<'data>,
-    {
-        let endian = elf.endian();
-        let headers = elf.elf_program_headers();
-        ensure!(headers.len() <= 1024, "too many segments");
-        let of_type = |wanted| headers.iter().filter(move |header| header.p_type(endian) == wanted);
-        let segments = of_type(object::elf::PT_LOAD).map(|header| {
-            let (offset, size) = header.file_range(endian);
-            Segment {
-                offsets: offset..offset.saturating_add(size),
-                address: header.p_vaddr(endian).into(),
-                memory_size: header.p_memsz(endian).into(),
-                alignment: header.p_align(endian).into(),
-                executable: header.p_flags(endian) & object::elf::PF_X != 0,
-            }
-        });
-        let is_relocatable = elf.kind() == object::ObjectKind::Relocatable;
-        let sections = elf.sections().filter_map(|section| {
-            let flags: u64 = section.elf_section_header().sh_flags(endian).into();
-            let has = |flag: u32| flags & u64::from(flag) != 0;
-            let index = section.index().0;
-            let placed = is_relocatable && has(object::elf::SHF_ALLOC);
-            let address = if placed { (index as u64) << 32 } else { section.address() };
-            Some(SectionHeader {
-                // GNU's older way to compress a section renames it.
-                name: section.name().ok()?.replace(".zdebug_", ".debug_"),
-                index,
-                addresses: address..address.saturating_add(section.size()),
-                is_code: has(object::elf::SHF_EXECINSTR),
-                stored: section.compressed_file_range().ok()?,
-            })
-        });
-        Ok(Self {
-            build_id: elf.build_id().ok().flatten().filter(|id| id.len() <= 64).unwrap_or_default().to_vec(),
-            entry: elf.entry(),
-            segments: segments.collect(),
-            sections: sections.collect(),
-            is_64: elf.is_64(),
-            has_zdebug: elf.sections().any(|section| section.name() == Ok(".zdebug_info")),
-            is_relocatable,
-            eh_frame_hdr: of_type(object::elf::PT_GNU_EH_FRAME).next().map(|header| header.p_vaddr(endian).into()),
-        })
-    }
-}
-
-/// Reads a shared file without moving its offset.
-struct Cursor<'a> {
-    file: &'a File,
-    position: u64,
-    size: u64,
-}
-
-impl Read for Cursor<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.file.read_at(buffer, self.position)?;
-        self.position += length as u64;
-        Ok(length)
-    }
-}
-
-impl Seek for Cursor<'_> {
-    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        self.position = match to {
-            SeekFrom::Start(offset) => offset,
-            SeekFrom::End(offset) => self.size.wrapping_add_signed(offset),
-            SeekFrom::Current(offset) => self.position.wrapping_add_signed(offset),
-        };
-        Ok(self.position)
-    }
-}
-
-/// Refuses the huge tables that a sparse file can claim at no cost.
-#[derive(Clone, Copy)]
-struct Bounded<R>(R);
-
-impl<'a, R: ReadRef<'a>> ReadRef<'a> for Bounded<R> {
-    fn len(self) -> Result<u64, ()> {
-        self.0.len()
-    }
-
-    fn read_bytes_at(self, offset: u64, size: u64) -> Result<&'a [u8], ()> {
-        if size > MAX_HEADER_BYTES { Err(()) } else { self.0.read_bytes_at(offset, size) }
-    }
-
-    fn read_bytes_at_until(self, range: Range<u64>, delimiter: u8) -> Result<&'a [u8], ()> {
-        self.0.read_bytes_at_until(range, delimiter)
     }
 }

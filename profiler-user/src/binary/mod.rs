@@ -6,6 +6,7 @@ mod debuginfod;
 pub mod disassembly;
 mod elf;
 mod gopclntab;
+mod layout;
 mod packages;
 mod relocations;
 pub mod source;

@@ -48,10 +48,8 @@ fn may_be_split(file: &Binary) -> bool {
 fn is_safe_to_map(file: &Binary) -> bool {
     let sudo_user = std::env::var("SUDO_UID").ok().and_then(|uid| uid.parse().ok());
     let trusted = [Some(0), Some(rustix::process::geteuid().as_raw()), sudo_user];
-    let Ok(status) = file.file.metadata() else { return false };
-    let ours = Root::own().and_then(|root| root.open(&file.path)?.metadata());
-    trusted.contains(&Some(status.uid()))
-        && ours.is_ok_and(|ours| (ours.dev(), ours.ino()) == (status.dev(), status.ino()))
+    file.file.metadata().is_ok_and(|status| trusted.contains(&Some(status.uid())))
+        && Root::own().is_ok_and(|own| own == file.root)
 }
 
 fn self_contained(file: &Binary, addresses: &[u64]) -> Option<Lines> {

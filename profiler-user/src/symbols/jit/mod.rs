@@ -6,12 +6,12 @@ mod perf_map;
 
 use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub use self::code_map::CodeMap;
 use self::jitdump::Jitdump;
 use self::perf_map::PerfMap;
-use crate::sys::files::Root;
+use crate::sys::files::{Root, path_of};
 
 /// The most that is read of one file; of a jitdump, without the machine code, which is skipped.
 const MAX_FILE_BYTES: u64 = 256 << 20;
@@ -90,6 +90,11 @@ fn identity(file: &File) -> Option<(u64, u64)> {
     file.metadata().ok().map(|status| (status.dev(), status.ino()))
 }
 
+/// False if a link led elsewhere: anyone can plant one in /tmp, to a file that only root may read.
+fn is_named(file: &File, path: &Path) -> bool {
+    std::fs::read_link(path_of(file)).is_ok_and(|real| real.file_name() == path.file_name())
+}
+
 pub struct JitSymbols {
     root: Root,
     map_path: PathBuf,
@@ -113,6 +118,7 @@ impl JitSymbols {
     pub fn refresh(&mut self) -> bool {
         if let Ok(file) = self.root.open(&self.map_path)
             && self.map.as_ref().is_none_or(|known| identity(&known.file) != identity(&file))
+            && is_named(&file, &self.map_path)
         {
             self.map = Some(Followed::new(file));
         }

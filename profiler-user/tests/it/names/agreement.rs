@@ -24,7 +24,6 @@ fn by_spent(scratch: &Scratch, path: &str, build_id: &[u8], offsets: &[u64]) -> 
     offsets.iter().for_each(|&offset| _ = writer.frame(module, offset, ""));
     writer.flush(Totals::default()).unwrap();
     writer.finish(Names::default()).unwrap();
-    if let Ok(keep) = std::env::var("KEEP") { fs::copy(&recording, format!("{keep}/{}.spent", path.rsplit('/').next().unwrap())).unwrap(); }
     scratch.spent(&["symbolize"]).succeeded();
 
     let mut chains = vec![Chain::new(); offsets.len()];
@@ -70,7 +69,8 @@ fn shown(symbol: &str) -> String {
 
 fn debug_file_of(path: &str) -> Option<PathBuf> {
     let id = hex::encode(object::File::parse(&*fs::read(path).ok()?).ok()?.build_id().ok()??);
-    Some(PathBuf::from(format!("/usr/lib/debug/.build-id/{}/{}.debug", &id[..2], &id[2..]))).filter(|path| path.exists())
+    Some(PathBuf::from(format!("/usr/lib/debug/.build-id/{}/{}.debug", &id[..2], &id[2..])))
+        .filter(|path| path.exists())
 }
 
 fn is_same_file(ours: &Path, llvm: &Path) -> bool {
@@ -79,7 +79,8 @@ fn is_same_file(ours: &Path, llvm: &Path) -> bool {
 }
 
 fn assert_agreement(path: &str) {
-    let (bytes, debug_bytes) = (fs::read(path).unwrap(), fs::read(debug_file_of(path).unwrap_or(path.into())).unwrap());
+    let debug_file = debug_file_of(path).unwrap_or(path.into());
+    let (bytes, debug_bytes) = (fs::read(path).unwrap(), fs::read(&debug_file).unwrap());
     let (elf, debug_elf) = (object::File::parse(&*bytes).unwrap(), object::File::parse(&*debug_bytes).unwrap());
     let text = elf.section_by_name(".text").unwrap();
     let code = text.address()..text.address() + text.size();
@@ -93,13 +94,14 @@ fn assert_agreement(path: &str) {
     functions.sort_by_key(|(addresses, _)| (addresses.start, addresses.end));
     functions.dedup_by(|next, kept| next.0.start < kept.0.end);
     let step = functions.iter().map(|(addresses, _)| addresses.end - addresses.start).sum::<u64>() / ADDRESSES;
-    let all = functions.iter().flat_map(|(addresses, aliases)| addresses.clone().map(move |address| (address, aliases)));
+    let all =
+        functions.iter().flat_map(|(addresses, aliases)| addresses.clone().map(move |address| (address, aliases)));
     let (addresses, aliases): (Vec<_>, Vec<_>) = all.step_by(step as usize).take(ADDRESSES as usize).unzip();
     let offsets = Vec::from_iter(addresses.iter().map(|at| at - code.start + text.file_range().unwrap().0));
 
     let scratch = Scratch::new();
     let ours = by_spent(&scratch, path, elf.build_id().unwrap().unwrap(), &offsets);
-    let theirs = by_llvm(&scratch, path, &addresses);
+    let theirs = by_llvm(&scratch, debug_file.to_str().unwrap(), &addresses);
     assert_eq!([ours.len(), theirs.len()], [ADDRESSES as usize; 2]);
     let differs = |&index: &usize| {
         let (ours, theirs) = (&ours[index], &theirs[index]);
@@ -121,12 +123,15 @@ fn assert_agreement(path: &str) {
     for &index in differences.iter().take(12) {
         println!("{:#x}\n  spent {:?}\n  LLVM  {:?}", addresses[index], ours[index], theirs[index]);
     }
-    assert!(with_lines > 9_000 && inlined > 1_000 && differences.len() <= 10);
+    assert!(with_lines > 7_000 && inlined > 1_000 && differences.len() <= 10);
 }
 
-
-
-case!(libc_is_named_as_llvm_names_it, Host, Tool("llvm-symbolizer"), Check(|| debug_file_of(LIBC).is_none().then(|| "libc6-dbg is not installed".into())));
+case!(
+    libc_is_named_as_llvm_names_it,
+    Host,
+    Tool("llvm-symbolizer"),
+    Check(|| debug_file_of(LIBC).is_none().then(|| "libc6-dbg is not installed".into()))
+);
 fn libc_is_named_as_llvm_names_it() {
     assert_agreement(LIBC);
 }

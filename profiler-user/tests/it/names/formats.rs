@@ -1,0 +1,129 @@
+//! The ways in which compilers, linkers and packagers store names.
+
+use super::*;
+
+case!(every_linker_and_base_gives_the_same_names, Host, Root, Tool("cc"), Tool("ld.lld"));
+fn every_linker_and_base_gives_the_same_names() {
+    let lld = "-fuse-ld=lld";
+    for flags in [&[][..], &["-no-pie"], &["-static"], &["-Wl,-Ttext-segment=0x7000000"], &[lld], &[lld, "-no-pie"]] {
+        assert_lines(&with_app(flags).record(&["--", "./app"]));
+    }
+}
+
+case!(compressed_dwarf_gives_lines, Host, Root, Tool("cc"), Tool("objcopy"));
+fn compressed_dwarf_gives_lines() {
+    for method in ["zlib", "zlib-gnu", "zstd"] {
+        let scratch = with_app(&[]);
+        shell(&scratch, &format!("objcopy --compress-debug-sections={method} app"));
+        assert_lines(&scratch.record(&["--", "./app"]));
+    }
+}
+
+case!(dwarf_that_dwz_shares_gives_lines, Host, Root, Tool("cc"), Tool("dwz"));
+fn dwarf_that_dwz_shares_gives_lines() {
+    for standard in ["", "--dwarf-5"] {
+        let scratch = with_app(&[]);
+        shell(&scratch, &format!("cp {} other; mkdir .dwz; dwz {standard} -m .dwz/shared -r app other", other_app()));
+        assert_lines(&scratch.record(&["--", "./app"]));
+        fs::remove_file(scratch.path(".dwz/shared")).unwrap();
+        assert_leaf(&scratch.record(&["--", "./app"]), Some("outer"));
+    }
+}
+
+case!(split_dwarf_gives_inline_frames, Host, Root, Tool("cc"), Tool("llvm-dwp"));
+fn split_dwarf_gives_inline_frames() {
+    for version in [4, 5] {
+        let (scratch, source) = (Scratch::new(), workload_source("named.c"));
+        shell(&scratch, &format!("cc -O2 -gdwarf-{version} -gsplit-dwarf -c {source:?}; cc named.o -o app"));
+        assert_lines(&scratch.record(&["--", "./app"]));
+        // LLVM 14's packager never finishes on GCC's DWARF 5.
+        if version == 4 {
+            shell(&scratch, "llvm-dwp named.dwo -o app.dwp; rm named.dwo");
+            assert_lines(&scratch.record(&["--", "./app"]));
+        }
+    }
+}
+
+case!(a_dwarf_5_package_gives_inline_frames, Host, Root, Tool("clang"), Tool("llvm-dwp"));
+fn a_dwarf_5_package_gives_inline_frames() {
+    let (scratch, source) = (Scratch::new(), workload_source("named.c"));
+    shell(&scratch, &format!("clang -O2 -gdwarf-5 -gsplit-dwarf -c {source:?}; clang named.o -o app"));
+    shell(&scratch, "llvm-dwp named.dwo -o app.dwp; rm named.dwo");
+    assert_lines(&scratch.record(&["--", "./app"]));
+}
+
+case!(mini_debug_info_gives_names, Host, Root, Tool("cc"), Tool("objcopy"), Tool("xz"));
+fn mini_debug_info_gives_names() {
+    let scratch = with_stripped_app(&[]);
+    shell(&scratch, "objcopy -S -K outer app.dbg mini; xz mini; objcopy --add-section .gnu_debugdata=mini.xz app");
+    assert_leaf(&scratch.record(&["--", "./app"]), Some("outer"));
+}
+
+case!(a_function_without_a_symbol_never_takes_its_neighbours_name, Host, Root, Tool("cc"), Tool("objcopy"));
+fn a_function_without_a_symbol_never_takes_its_neighbours_name() {
+    // Without `neighbour`, the nearest symbol is a label that states no size.
+    for removed in ["-N outer", "-N outer -N neighbour"] {
+        let scratch = with_app(&["-fno-toplevel-reorder"]);
+        shell(&scratch, &format!("objcopy --strip-debug {removed} app"));
+        let profile = scratch.record(&["--", "./app"]);
+        assert_leaf(&profile, None);
+        assert!(remedy(&profile, "/app").contains("-g"));
+        let folded = scratch.spent(&["export", "--format", "folded", "--mode", "user"]).stdout;
+        assert_eq!(
+            folded.lines().filter(|line| line.contains(";main;app+0x") && !line.contains("clock")).count(),
+            1,
+            "{folded}"
+        );
+    }
+}
+
+case!(plt_stubs_and_aliases_have_the_names_that_people_know, Host, Root, Tool("cc"), Tool("ld.lld"));
+fn plt_stubs_and_aliases_have_the_names_that_people_know() {
+    for linking in ["-fuse-ld=bfd", "-fuse-ld=lld", "-Wl,-z,ibtplt,-z,now"] {
+        let scratch = Scratch::new();
+        fs::copy(c("stubs", &["-fno-builtin", linking]), scratch.path("app")).unwrap();
+        let profile = scratch.record(&["-F", "5000", "--", "./app", "plt"]);
+        let is_stub = |row: &Row| ["abs@plt", "malloc@plt", "free@plt"].iter().any(|stub| row.has(stub));
+        profile.assert_share(0.9, |row| in_app(row) && !row.stack.last().unwrap().is("main"), is_stub);
+        for known in ["malloc", "free"] {
+            assert!(profile.weight(|row| row.passes(&["main", known])) > 0.0, "{known}");
+        }
+    }
+}
+
+case!(the_vdso_has_names, Both, Root, Tool("cc"));
+fn the_vdso_has_names() {
+    let profile = Scratch::new().record(&["--", &c("stubs", &[]), "vdso"]);
+    let in_vdso = |row: &Row| row.stack.iter().any(|frame| frame.module.as_deref() == Some("[vdso]"));
+    profile.assert_share(0.95, in_vdso, |row| row.has("__vdso_clock_gettime"));
+}
+
+case!(stripped_go_has_names_lines_and_inline_frames, Host, Root, Tool("go"), Tool("cc"));
+fn stripped_go_has_names_lines_and_inline_frames() {
+    let (scratch, source) = (Scratch::new(), workload_source("named.go"));
+    for (mode, linker) in [("exe", "internal"), ("pie", "internal"), ("pie", "external")] {
+        shell(&scratch, &format!("go build -buildmode={mode} -ldflags='-s -w -linkmode={linker}' -o app {source:?}"));
+        assert_lines_of(&scratch.record(&["--", "./app"]), "named.go", "main.");
+    }
+}
+
+case!(a_damaged_file_costs_only_its_own_names, Host, Root, Tool("cc"));
+fn a_damaged_file_costs_only_its_own_names() {
+    use object::ObjectSection;
+    let scratch = with_app(&[]);
+    let whole = fs::read(scratch.path("app")).unwrap();
+    let section = |name| object::File::parse(&*whole).unwrap().section_by_name(name).unwrap().file_range().unwrap();
+    let section_table_offset = (0x28, 8);
+    for ((start, length), leaf) in [
+        (section(".debug_info"), Some("outer")),
+        (section(".debug_abbrev"), Some("outer")),
+        (section_table_offset, None),
+    ] {
+        let mut damaged = whole.clone();
+        damaged[start as usize..][..length as usize].fill(0x7f);
+        fs::write(scratch.path("app"), damaged).unwrap();
+        let profile = scratch.record(&["--", "./app"]);
+        assert_leaf(&profile, leaf);
+        profile.assert_share(0.9, in_app, |row| row.has("__libc_start_main"));
+    }
+}

@@ -1,0 +1,68 @@
+// Generates code and publishes its names as a JIT does. Each name gets 150 ms of CPU time.
+//   generated map|dump NAME...    a perf map that grows, or a jitdump whose functions share an address
+//   generated fifo|link NAME      a perf map that is a FIFO, or a link to another file
+#include <fcntl.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "spin.h"
+
+// push rbp; mov rbp, rsp; again: dec rdi; jnz again; pop rbp; ret
+static const unsigned char LOOP[] = {0x55, 0x48, 0x89, 0xe5, 0x48, 0xff, 0xcf, 0x75, 0xfb, 0x5d, 0xc3};
+
+static FRAME void run(void *code) {
+    for (long long end = cpu_ns() + 150 * MS; cpu_ns() < end;) ((void (*)(long))code)(1000000);
+}
+
+static FILE *start_dump(void) {
+    char path[64];
+    sprintf(path, "jit-%d.dump", getpid());
+    FILE *dump = fopen(path, "w+");
+    uint32_t header[10] = {0x4a695444, 1, sizeof header, 62, 0, getpid()};
+    fwrite(header, sizeof header, 1, dump);
+    fflush(dump);
+    // A profiler learns of the file from this mapping.
+    mmap(NULL, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE, fileno(dump), 0);
+    return dump;
+}
+
+static void dump_load(FILE *dump, void *code, const char *name, int index) {
+    struct {
+        uint32_t kind, size;
+        uint64_t time;
+        uint32_t pid, tid;
+        uint64_t mapped_at, address, code_size, index;
+    } load = {0, sizeof load + strlen(name) + 1 + sizeof LOOP, wall_ns(), getpid(), getpid(),
+              (uint64_t)code, (uint64_t)code, sizeof LOOP, index};
+    fwrite(&load, sizeof load, 1, dump);
+    fwrite(name, strlen(name) + 1, 1, dump);
+    fwrite(LOOP, sizeof LOOP, 1, dump);
+}
+
+int main(int argc, char **argv) {
+    char map[64], *mode = argv[1];
+    sprintf(map, "/tmp/perf-%d.map", getpid());
+    figure("pid", getpid());
+    int is_dump = strcmp(mode, "dump") == 0, is_map = strcmp(mode, "map") == 0;
+    FILE *names = is_dump ? start_dump() : fopen(is_map ? map : "private", "w");
+    char target[4096];
+    if (strcmp(mode, "fifo") == 0 && mkfifo(map, 0600)) return 1;
+    if (strcmp(mode, "link") == 0 && symlink(strcat(getcwd(target, 4000), "/private"), map)) return 1;
+
+    char *memory = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (int i = 2; i < argc; i++) {
+        char *code = memcpy(memory + (is_dump ? 0 : 64 * i), LOOP, sizeof LOOP);
+        if (is_dump) {
+            dump_load(names, code, argv[i], i);
+        } else {
+            // Ends the torn line from before, adds a bad one and a good one, and tears another.
+            fprintf(names, "\nnot a line\n%lx %zx %s\n%lx 4", (long)code, sizeof LOOP, argv[i], (long)code);
+        }
+        fflush(names);
+        run(code);
+    }
+    return 0;
+}

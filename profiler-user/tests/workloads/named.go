@@ -1,0 +1,21 @@
+// Spends its time on one known line, in a function that is inlined into another.
+package main
+
+import "time"
+
+var total int
+
+func inner() {
+	for i := 0; i < 1000000; i++ { total += i } // line of inner
+}
+
+//go:noinline
+func outer() {
+	for start := time.Now(); time.Since(start) < 300*time.Millisecond; {
+		inner() // line of outer
+	}
+}
+
+func main() {
+	outer()
+}
