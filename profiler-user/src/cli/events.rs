@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anstyle::Style;
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use serde_json::json;
 
 use crate::sys::event::{self, Kind, Listed, Refusal};
@@ -31,10 +31,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    ensure!(!event::is_denied(), "cannot try the events: {}", Refusal::Denied);
     let mut events = event::survey();
-    if events.iter().any(|event| event.name == "cpu-clock" && matches!(event.refusal, Some(Refusal::Denied))) {
-        bail!("cannot try the events: {}", Refusal::Denied);
-    }
     let refused = events.iter().filter(|event| event.refusal.is_some()).count();
     events.retain(|event| args.all || event.refusal.is_none());
 

@@ -115,6 +115,7 @@ fn privileges() -> Finding {
     let missing: Vec<_> = needed.iter().filter(|(one, _)| !held.contains(*one)).map(|(_, name)| *name).collect();
     let names = missing.join(" and ");
     match (missing.len(), is_root) {
+        (0, _) if super::event::is_denied() => Err(perf_events_denied(held)),
         (0, true) => Ok("root".to_owned()),
         (0, false) => Ok("CAP_BPF and CAP_PERFMON".to_owned()),
         (_, true) => {
@@ -126,6 +127,21 @@ fn privileges() -> Finding {
             format!("recording needs privileges, and this process lacks {names}"),
             "run it with sudo, or grant them with `setcap cap_bpf,cap_perfmon+ep` on the binary",
         )),
+    }
+}
+
+/// Why perf events are refused to a process that has the capabilities for them.
+fn perf_events_denied(held: CapabilitySet) -> Fault {
+    match kernel_setting("perf_event_paranoid") {
+        // Debian and Ubuntu add these levels, which heed CAP_SYS_ADMIN alone.
+        Some(level @ 3..) if !held.contains(CapabilitySet::SYS_ADMIN) => Fault::new(
+            format!("kernel.perf_event_paranoid={level} denies perf events even with CAP_PERFMON"),
+            "run it with sudo, or first `sudo sysctl kernel.perf_event_paranoid=2`",
+        ),
+        _ => Fault::new(
+            "a seccomp filter or a security module denies perf events",
+            "allow the system calls perf_event_open and bpf for this container or service",
+        ),
     }
 }
 

@@ -151,6 +151,11 @@ fn alternatives(pmus: &[Pmu]) -> String {
     }
 }
 
+/// Whether the kernel refuses this process even the plainest event.
+pub fn is_denied() -> bool {
+    spelling::parse("cpu-clock", &[]).is_ok_and(|clock| matches!(clock.try_open(), Err(Refusal::Denied)))
+}
+
 /// Opens every event that has a name.
 pub fn survey() -> Vec<Listed> {
     let pmus = Pmu::all(Path::new(PMUS));

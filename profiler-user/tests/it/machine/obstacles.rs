@@ -1,6 +1,6 @@
 //! Kernels that cannot be profiled. Each obstacle is staged for one process, and the machine stays as it is.
 
-use super::{assert_refused, diagnosis};
+use super::{Setting, assert_refused, diagnosis};
 use crate::support::*;
 
 const SPENT: &str = env!("CARGO_BIN_EXE_spent");
@@ -62,16 +62,8 @@ fn the_doctor_passes_a_machine_that_can_record() {
 
 case!(the_doctor_notes_settings_that_spoil_a_profile, Guest, Root);
 fn the_doctor_notes_settings_that_spoil_a_profile() {
-    let settings = [("kptr_restrict", "2"), ("perf_event_max_sample_rate", "500")];
-    let before = settings.map(|(name, value)| {
-        let path = format!("/proc/sys/kernel/{name}");
-        let before = std::fs::read_to_string(&path).unwrap();
-        std::fs::write(&path, value).unwrap();
-        (path, before)
-    });
+    let _settings = [Setting::new("kptr_restrict", "2"), Setting::new("perf_event_max_sample_rate", "500")];
     let doctor = Scratch::new().spent(&["doctor"]);
-    before.iter().for_each(|(path, value)| std::fs::write(path, value).unwrap());
-
     assert_eq!(doctor.status, 0);
     assert!(diagnosis(&doctor, "note", "kernel names").contains("kernel.kptr_restrict=1"));
     assert!(diagnosis(&doctor, "note", "sample rate").contains("500 Hz"));
