@@ -106,6 +106,7 @@ pub fn text(comparison: &Comparison, labels: &Labels, limit: usize, out: &mut dy
             time(facts.duration()),
             sampling(facts)
         )?;
+        flame::only(selection).iter().try_for_each(|only| writeln!(out, "        {only}"))?;
     }
     let total_style = if comparison.total.is_real() { style(&comparison.total) } else { Style::new() };
     writeln!(out, "Total   {total_style}{}{total_style:#}\n", headline(comparison))?;
@@ -189,6 +190,7 @@ pub fn page(comparison: &Comparison, labels: &Labels, out: &mut dyn Write) -> io
     let mut data = Data::of_comparison(comparison);
     data.title = format!("{} → {}", safe(&labels[0]), safe(&labels[1]));
     data.facts = vec![headline(comparison), flame::title(&comparison.sides[1].selection)];
+    data.facts.extend(flame::only(&comparison.sides[1].selection));
     data.notes = cautions(comparison);
     data.notes.insert(0, "Grey frames, and changes marked ~, are within the sampling noise.".to_owned());
     flame::write_page(&data, out)

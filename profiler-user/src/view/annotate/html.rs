@@ -6,7 +6,7 @@ use super::Annotation;
 use super::listing::{HEADINGS, Kind, Listing, figures};
 use crate::profile::file_name;
 use crate::query::lines::{Cost, Place};
-use crate::view::flame::{THEME, title};
+use crate::view::flame::{THEME, only, title};
 use crate::view::info::sampling;
 use crate::view::text::{counted, safe, share, value};
 
@@ -122,7 +122,8 @@ fn index(annotation: &Annotation) -> String {
         format!("<p class=\"faint\">{}.{left_out}</p>\n", escaped(&annotation.quality())),
     ];
     let (samples, amount) = (counted(selection.total().samples, "sample"), value(lines.total, &selection.unit));
-    let facts = format!("{} · {samples} · shares are of {amount}", sampling(&selection.facts));
+    let only = only(selection).map(|only| format!(", {only}")).unwrap_or_default();
+    let facts = format!("{} · {samples} · shares are of {amount}{only}", sampling(&selection.facts));
     page(&title(selection), &facts, &body.concat())
 }
 

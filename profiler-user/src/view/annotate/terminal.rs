@@ -8,7 +8,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::Annotation;
 use super::listing::{HEADINGS, Kind, Listing, figures};
-use crate::view::flame::title;
+use crate::view::flame::{only, title};
 use crate::view::info::sampling;
 use crate::view::report::SCREEN_WIDTH;
 use crate::view::table::{self, BOLD, Table};
@@ -41,6 +41,7 @@ pub fn write(annotation: &Annotation, out: &mut dyn Write) -> io::Result<()> {
     let (amount, samples) = (value(lines.total, &selection.unit), counted(selection.total().samples, "sample"));
     let facts = format!("{}   {samples}   shares are of {amount}", sampling(&selection.facts));
     writeln!(out, "{BOLD}{}{BOLD:#}   {facts}", fit(&title(selection), 36))?;
+    only(selection).iter().try_for_each(|only| writeln!(out, "{only}"))?;
     write_hottest(annotation, out)?;
 
     let mut shown = BTreeSet::new();

@@ -3,6 +3,7 @@
 use crate::profile::{Cause, ProcessId, Profile, Reason, State, WakerKind, Word, file_name};
 use crate::query::{Quality, Selection};
 use crate::view::info::sampling;
+use crate::view::report::filters;
 use crate::view::text::{clock, counted, fit, safe, time};
 
 /// What was recorded.
@@ -29,11 +30,15 @@ pub fn facts(selection: &Selection, quality: &Quality) -> Vec<String> {
     if selection.has_waits() {
         facts.push(counted(quality.waits, "wait"));
     }
-    for (flag, pattern) in [("focus", &selection.select.focus), ("ignore", &selection.select.ignore)] {
-        facts.extend(pattern.iter().map(|pattern| format!("--{flag} {}", safe(pattern.as_str()))));
-    }
+    facts.extend(only(selection));
     facts.push(clock(selection.origin.saturating_add(selection.span.start), "%F %R"));
     facts
+}
+
+/// What the selection flags left out, if anything.
+pub fn only(selection: &Selection) -> Option<String> {
+    let filters = filters(selection);
+    (!filters.is_empty()).then(|| format!("only {}", safe(&filters.join(", "))))
 }
 
 pub fn process(selection: &Selection, id: ProcessId) -> String {
