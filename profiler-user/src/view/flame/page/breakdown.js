@@ -9,6 +9,8 @@ export class Tallies {
   /** @type {Map<number, {key: number, tally: Tally, lastRow: number}>} */
   #entries = new Map();
   #selected;
+  /** Neighbouring rows mostly have the same key. */
+  #last = { key: -1, tally: new Tally(), lastRow: -1 };
 
   /** @param {Selected} selected */
   constructor(selected) {
@@ -20,10 +22,11 @@ export class Tallies {
    * @param {number} row
    */
   add(key, row) {
-    let entry = this.#entries.get(key);
+    let entry = key === this.#last.key ? this.#last : this.#entries.get(key);
     if (!entry) this.#entries.set(key, (entry = { key, tally: new Tally(), lastRow: -1 }));
     if (entry.lastRow !== row) this.#selected.add(entry.tally, row);
     entry.lastRow = row;
+    this.#last = entry;
   }
 
   /** @param {number} count */
@@ -54,9 +57,9 @@ export class Breakdown {
 
   /** @param {Frame} frame */
   static ofFrame(frame) {
-    const { tree } = frame;
+    const { tree, rows, depth } = frame;
     const breakdown = new Breakdown(tree.selected);
-    for (const row of frame.rows) breakdown.#add(row, tree.place(row, frame.depth));
+    for (let i = 0; i < rows.length; i++) breakdown.#add(rows[i], tree.place(rows[i], depth));
     return breakdown;
   }
 
@@ -79,7 +82,7 @@ export class Breakdown {
    */
   #add(row, at) {
     const { selected } = this;
-    const { start, leaf, site, func } = selected.paths;
+    const { start, leaf, line, site, func } = selected.paths;
     const { rows, sites, causes, functions } = selected.data;
     if (row !== this.#lastRow) selected.add(this.total, row);
     this.#lastRow = row;
@@ -89,9 +92,7 @@ export class Breakdown {
 
     if (at < 0 || functions[func[at]].kind === "group") {
       // It has no lines of its own, so it gets the innermost known line of each stack.
-      let inner = leaf[row];
-      while (inner > start[row] && !sites.line[site[inner]]) inner--;
-      if (sites.line[site[inner]]) this.lines.add(site[inner], row);
+      if (line[row] >= 0) this.lines.add(line[row], row);
       return;
     }
     if (sites.line[site[at]]) this.lines.add(site[at], row);

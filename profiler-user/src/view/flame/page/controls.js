@@ -61,7 +61,7 @@ export function setUpControls(data, current, update) {
   if (data.noise) menu("group").length = 2;
 
   const toggleChannel = (/** @type {number} */ channel) => {
-    if (channel >= data.channels.length || byId("channels").hidden) return;
+    if (channel >= data.channels.length) return;
     const { channels } = current();
     const toggled = [0, 1, 2].filter((other) => channels.includes(other) !== (other === channel));
     update({ channels: data.noise ? [channel] : toggled });

@@ -53,9 +53,10 @@ export function choosable(row, choose) {
  * @param {HTMLCanvasElement} canvas
  */
 export function freshContext(canvas) {
-  canvas.width = Math.round(canvas.clientWidth * devicePixelRatio);
-  canvas.height = Math.round(canvas.clientHeight * devicePixelRatio);
+  const [width, height] = [canvas.clientWidth, canvas.clientHeight].map((size) => Math.round(size * devicePixelRatio));
+  if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
   const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
+  context.reset();
   context.scale(devicePixelRatio, devicePixelRatio);
   context.textBaseline = "middle";
   return context;

@@ -8,7 +8,7 @@ import { figures } from "./details.js";
 
 const ROW_HEIGHT = 20;
 /** Siblings narrower than this are drawn as one grey bar. */
-const MIN_WIDTH = 1.5;
+const MIN_WIDTH = 1;
 const MIN_LABEL_WIDTH = 26;
 
 /**

@@ -6,7 +6,8 @@
 /**
  * Row r's frames, from the root, are at `start[r]` up to `start[r + 1]` in `site` and `func`.
  * `leaf[r]` is the place of the frame that has its self time: the last that is no wait.
- * @typedef {{start: Uint32Array, leaf: Uint32Array, site: Uint32Array, func: Uint32Array}} Paths
+ * `line[r]` is its innermost site that has a line, or -1.
+ * @typedef {{start: Uint32Array, leaf: Uint32Array, line: Int32Array, site: Uint32Array, func: Uint32Array}} Paths
  */
 
 /**
@@ -27,18 +28,23 @@ export function layOutPaths({ stacks, sites, functions, rows, threads, causes, k
   });
 
   const site = new Uint32Array(start[rows.stack.length]);
+  const line = new Int32Array(rows.stack.length).fill(-1);
   const leaf = new Uint32Array(rows.stack.length);
   rows.stack.forEach((stack, row) => {
     let at = start[row + 1];
     if (rows.cause[row]) site[--at] = causes[rows.cause[row]].site;
     leaf[row] = at - 1;
     if (!depth[stack]) site[--at] = kernelSite;
-    for (let node = stack; node; node -= stacks.up[node]) if (shown[stacks.site[node]]) site[--at] = stacks.site[node];
+    for (let node = stack; node; node -= stacks.up[node]) {
+      if (!shown[stacks.site[node]]) continue;
+      site[--at] = stacks.site[node];
+      if (line[row] < 0 && sites.line[site[at]]) line[row] = site[at];
+    }
     if (grouped) site[at - 1] = threads[rows.thread[row]][/** @type {keyof Thread} */ (view.group)];
   });
   const func = new Uint32Array(site.length);
   for (let at = 0; at < site.length; at++) func[at] = sites.func[site[at]];
-  return { start, leaf, site, func };
+  return { start, leaf, line, site, func };
 }
 
 /** Weight and sampling variance, by channel. */
@@ -48,6 +54,9 @@ export class Tally {
   /** The weight of the channels that are switched on. */
   width = 0;
 }
+
+/** A weight and a variance for each channel. */
+const SUMS = 6;
 
 export class Selected {
   /**
@@ -59,6 +68,7 @@ export class Selected {
     const { rows, time, threads } = data;
     this.data = data;
     this.paths = paths;
+    this.channels = view.channels;
 
     /** By row, within the time range. */
     this.weight = Float64Array.from(rows.weight);
@@ -114,17 +124,33 @@ export class Selected {
   /** Self and total for each function that is on a stack. Recursion counts once. */
   byFunction() {
     const { start, leaf, func } = this.paths;
-    /** @type {{func: number, self: Tally, total: Tally, lastRow: number}[]} */
-    const found = new Array(this.data.functions.length);
+    const { functions, rows, noise } = this.data;
+    // This visits every frame of every stack, so it adds into flat arrays and not into tallies.
+    const [selfSums, totalSums] = [0, 1].map(() => new Float64Array(functions.length * SUMS));
+    const lastRow = new Int32Array(functions.length).fill(-1);
     for (const row of this.rows) {
-      for (let at = start[row]; at <= leaf[row]; at++) {
-        const entry = (found[func[at]] ??= { func: func[at], self: new Tally(), total: new Tally(), lastRow: -1 });
-        if (entry.lastRow !== row) this.add(entry.total, row);
-        entry.lastRow = row;
+      const [channel, weight, variance] = [rows.channel[row], this.weight[row], noise ? noise.variance[row] : 0];
+      for (let at = start[row], end = leaf[row]; at <= end; at++) {
+        if (lastRow[func[at]] === row) continue;
+        lastRow[func[at]] = row;
+        totalSums[func[at] * SUMS + channel] += weight;
+        totalSums[func[at] * SUMS + 3 + channel] += variance;
       }
-      this.add(found[func[leaf[row]]].self, row);
+      selfSums[func[leaf[row]] * SUMS + channel] += weight;
+      selfSums[func[leaf[row]] * SUMS + 3 + channel] += variance;
     }
-    return found.filter((entry) => this.data.functions[entry.func].kind !== "group");
+    /** @type {(sums: Float64Array, func: number) => Tally} */
+    const tallyOf = (sums, func) => {
+      const tally = new Tally();
+      for (let channel = 0; channel < 3; channel++) {
+        tally.weight[channel] = sums[func * SUMS + channel];
+        tally.variance[channel] = sums[func * SUMS + 3 + channel];
+        if (this.channels.includes(channel)) tally.width += tally.weight[channel];
+      }
+      return tally;
+    };
+    const present = [...functions.keys()].filter((func) => lastRow[func] >= 0 && functions[func].kind !== "group");
+    return present.map((func) => ({ func, self: tallyOf(selfSums, func), total: tallyOf(totalSums, func) }));
   }
 
   /**

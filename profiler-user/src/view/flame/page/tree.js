@@ -3,6 +3,8 @@
 import { Tally } from "./selection.js";
 /** @import { Selected } from "./selection.js" */
 
+const NO_ROWS = new Uint32Array();
+
 export class Tree {
   /**
    * @param {Selected} selected
@@ -11,10 +13,11 @@ export class Tree {
   constructor(selected, inverted) {
     this.selected = selected;
     this.inverted = inverted;
-    /** The rows, in an order that keeps each frame's together. */
-    this.order = selected.rows.slice();
+    const { length } = selected.data.functions;
+    /** By function, and all 0 between uses. */
+    this.scratch = { counts: new Uint32Array(length), widths: new Float64Array(length) };
     this.root = new Frame(this, null, -1);
-    this.root.count = this.order.length;
+    this.root.rows = selected.rows;
     this.root.width = selected.total.width;
   }
 
@@ -49,9 +52,10 @@ export class Frame {
   #children;
   /** @type {Tally | undefined} */
   #total;
-  /** Its rows are `count` entries of the tree's order, from `first`. */
-  first = 0;
-  count = 0;
+  /** @type {Tally | undefined} */
+  #self;
+  /** The rows that pass through it, in order, so that scans go through memory in order too. @type {Uint32Array} */
+  rows = NO_ROWS;
   width = 0;
 
   /**
@@ -71,21 +75,18 @@ export class Frame {
     return this.parent ? this.tree.selected.data.functions[this.func].name : "all";
   }
 
-  get rows() {
-    return this.tree.order.subarray(this.first, this.first + this.count);
-  }
-
   get total() {
     return (this.#total ??= this.tree.selected.tally(this.rows));
   }
 
   get self() {
-    const { tree } = this;
-    const tally = new Tally();
-    for (const row of this.rows) {
-      if (tree.place(row, this.depth) === tree.selected.paths.leaf[row]) tree.selected.add(tally, row);
+    if (this.#self) return this.#self;
+    const { tree, rows, depth } = this;
+    this.#self = new Tally();
+    for (let i = 0; i < rows.length; i++) {
+      if (tree.place(rows[i], depth) === tree.selected.paths.leaf[rows[i]]) tree.selected.add(this.#self, rows[i]);
     }
-    return tally;
+    return this.#self;
   }
 
   /** The frames from the root to this one. */
@@ -103,10 +104,12 @@ export class Frame {
   /** The depth of the deepest frame under it. */
   get reach() {
     const { paths, width } = this.tree.selected;
-    return this.rows.reduce(
-      (most, row) => (width[row] ? Math.max(most, paths.start[row + 1] - paths.start[row]) : most),
-      0,
-    );
+    const { rows } = this;
+    let most = 0;
+    for (let i = 0; i < rows.length; i++) {
+      if (width[rows[i]]) most = Math.max(most, paths.start[rows[i] + 1] - paths.start[rows[i]]);
+    }
+    return most;
   }
 
   /** The widest first. */
@@ -114,33 +117,30 @@ export class Frame {
     return (this.#children ??= this.#divide());
   }
 
-  /** Sorts this frame's rows by their next function, with those that end here last. */
+  /** Deals this frame's rows out by their next function: a counting sort. */
   #divide() {
-    const { tree } = this;
+    const { tree, rows, depth } = this;
     const { paths, width } = tree.selected;
-    const rows = this.rows.slice();
-    const rest = new Frame(tree, this, -1);
-    /** @type {Map<number, Frame>} */
-    const byFunction = new Map();
-    /** @type {Frame[]} */
-    const owners = new Array(rows.length);
-    let owner = rest;
+    const { counts, widths } = tree.scratch;
+    const next = new Int32Array(rows.length);
+    const children = [];
     for (let i = 0; i < rows.length; i++) {
-      const at = tree.place(rows[i], this.depth + 1);
-      const func = at < 0 ? -1 : paths.func[at];
-      if (func !== owner.func) {
-        const known = func < 0 ? rest : byFunction.get(func);
-        owner = known ?? new Frame(tree, this, func);
-        if (!known) byFunction.set(func, owner);
-      }
-      owner.count++;
-      owner.width += width[rows[i]];
-      owners[i] = owner;
+      const at = tree.place(rows[i], depth + 1);
+      const func = (next[i] = at < 0 ? -1 : paths.func[at]);
+      if (func < 0) continue;
+      if (counts[func]++ === 0) children.push(new Frame(tree, this, func));
+      widths[func] += width[rows[i]];
     }
-    const children = [...byFunction.values()].sort((a, b) => b.width - a.width || a.func - b.func);
-    let end = this.first;
-    for (const child of [...children, rest]) child.first = end += child.count;
-    for (let i = rows.length - 1; i >= 0; i--) tree.order[--owners[i].first] = rows[i];
-    return children;
+    const dealt = new Uint32Array(rows.length);
+    let end = 0;
+    for (const child of children) {
+      child.width = widths[child.func];
+      child.rows = dealt.subarray(end, end + counts[child.func]);
+      counts[child.func] = end;
+      end += child.rows.length;
+    }
+    for (let i = 0; i < rows.length; i++) if (next[i] >= 0) dealt[counts[next[i]]++] = rows[i];
+    for (const { func } of children) counts[func] = widths[func] = 0;
+    return children.sort((a, b) => b.width - a.width || a.func - b.func);
   }
 }
