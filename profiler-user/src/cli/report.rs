@@ -71,7 +71,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let layout = layout(&args.input.given(), args.limit, io::stdout());
     let slices = args.limit.filter(|&limit| limit > 0 && args.by == [Key::Time]).unwrap_or(TIME_SLICES);
     let split = Key::split(&args.by, slices.min(100_000) as u32);
-    let selection = args.input.load(&args.select.select(States::All), split)?;
+    let select = Select { leaves_only: Key::need_leaves_only(&args.by), ..args.select.select(States::All) };
+    let selection = args.input.load(&select, split)?;
     let json_rows = layout.limit.unwrap_or(usize::MAX);
 
     if !args.by.is_empty() {

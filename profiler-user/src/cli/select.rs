@@ -68,6 +68,7 @@ impl SelectArgs {
         let ids = |lists: &[IdList]| lists.iter().flat_map(|list| list.0.iter().copied()).collect();
         Select {
             no_kernel: self.no_kernel,
+            leaves_only: false,
             mode: self.mode.map_or(Mode::All, |mode| match mode {
                 ModeFlag::User => Mode::User,
                 ModeFlag::Kernel => Mode::Kernel,

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use rustc_hash::FxHashSet;
 
 use crate::recording::{Definitions, Header, Names, Nanos, Reader};
 
@@ -63,6 +64,10 @@ impl Source {
         let active = definitions.totals.iter().flat_map(|totals| &totals.active);
         self.length.get_or_init(|| active.map(|span| span.end_ns).max().unwrap_or(0));
         Ok((reader, definitions))
+    }
+
+    fn is_first_seen_of_series(&self, seen: &mut FxHashSet<u64>) -> bool {
+        self.header.series == 0 || seen.insert(self.header.series)
     }
 
     /// From its start to its end, pauses included.
@@ -120,19 +125,25 @@ impl Recordings {
     /// The recordings that overlap `times`.
     pub fn touching(&self, times: &Range<Nanos>) -> Result<Vec<&Source>> {
         let mut touching = Vec::new();
-        for source in self.sources.iter().take_while(|source| self.start_of(source) < times.end) {
+        let mut begun = FxHashSet::default();
+        for source in self.sources.iter().rev().filter(|source| self.start_of(source) < times.end) {
             let start = self.start_of(source);
+            // Of a series' windows that began by then, all but the last had ended too.
+            if start <= times.start && !source.is_first_seen_of_series(&mut begun) {
+                continue;
+            }
             if start >= times.start || start.saturating_add(source.length()?) > times.start {
                 touching.push(source);
             }
         }
+        touching.reverse();
         Ok(touching)
     }
 
-    /// When the last of `sources` ends.
-    pub fn end_of<'a>(&self, sources: impl IntoIterator<Item = &'a Source>) -> Result<Nanos> {
-        sources
-            .into_iter()
-            .try_fold(0, |end, source| Ok(self.start_of(source).saturating_add(source.length()?).max(end)))
+    /// When the last of `sources` ends. They are in the order of their starts.
+    pub fn end_of(&self, sources: &[&Source]) -> Result<Nanos> {
+        let mut seen = FxHashSet::default();
+        let mut last_ones = sources.iter().rev().filter(|source| source.is_first_seen_of_series(&mut seen));
+        last_ones.try_fold(0, |end, source| Ok(self.start_of(source).saturating_add(source.length()?).max(end)))
     }
 }

@@ -42,6 +42,11 @@ impl Key {
         matches!(self, Self::Function | Self::Line | Self::File | Self::Module)
     }
 
+    /// Whether a stack's leaf is all that `keys` need of it.
+    pub fn need_leaves_only(keys: &[Self]) -> bool {
+        !keys.is_empty() && !keys.iter().any(|&key| key.is_of_frames() || key == Self::Syscall)
+    }
+
     /// The coarsest rows that can be grouped by `keys`.
     pub fn split(keys: &[Self], slices: u32) -> Split {
         let threads = keys.iter().map(|key| match key {

@@ -7,11 +7,13 @@ pub mod diff;
 mod group;
 pub mod lines;
 pub mod overview;
+mod pass;
 mod quality;
 mod roles;
 mod scan;
 mod select;
 mod selection;
+mod sums;
 #[cfg(test)]
 mod tests;
 mod time;

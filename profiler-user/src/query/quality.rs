@@ -33,6 +33,7 @@ impl Quality {
         let mut incomplete = BTreeMap::new();
         let mut unnamed = BTreeMap::<ModuleId, Unnamed>::new();
         let mut used = vec![false; profile.stack_count()];
+        selection.absorbed.iter().for_each(|stack| used[stack.0 as usize] = true);
         for (stack, amount) in selection.stacks(|_| true) {
             used[stack.0 as usize] = true;
             if let Some(cut) = profile.cut(stack) {

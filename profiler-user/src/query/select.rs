@@ -32,6 +32,8 @@ impl States {
 #[derive(Clone, Debug, Default)]
 pub struct Select {
     pub no_kernel: bool,
+    /// One stack stands for all with the same leaf function, which saves memory where callers don't matter.
+    pub leaves_only: bool,
     pub mode: Mode,
     pub states: States,
     pub pids: Vec<u32>,

@@ -77,6 +77,8 @@ pub struct Selection {
     pub strip: Vec<[u64; 3]>,
     /// The part of the running value that was sampled in kernel mode.
     pub in_kernel: u64,
+    /// Under `leaves_only`, the selected stacks that are in no row.
+    pub absorbed: Vec<StackId>,
     /// What a reader should know about how the recordings were combined.
     pub notes: Vec<String>,
 }

@@ -177,7 +177,8 @@ fn an_event_that_is_no_clock_is_never_added_to_time() {
 /// 100 ms of one thread in `function`.
 fn window(host: &str, number: u64, function: &str) -> Vec<u8> {
     let wall_clock_ns = header().wall_clock_ns + number * 100 * MS;
-    let mut fixture = Fixture::new(&Header { host: host.into(), wall_clock_ns, ..header() });
+    let mut fixture =
+        Fixture::new(&Header { host: host.into(), wall_clock_ns, series: host.as_bytes()[0].into(), ..header() });
     fixture.totals.threads.push(ThreadTotals { running_ns: 100 * MS, wall_ns: 100 * MS, ..ThreadTotals::default() });
     fixture.run(&["main", function], 100);
     fixture.bytes()
@@ -203,6 +204,37 @@ fn windows_and_hosts_merge_on_one_time_line() {
         let late = select(&recordings, Select { from: Some(from), ..Select::default() });
         assert_eq!((folded(&late), late.facts.recordings), (vec!["main;burst 70".to_owned()], 1));
     }
+}
+
+#[test]
+fn windows_outside_the_range_are_not_read_past_their_headers() {
+    let damaged = |number| {
+        let mut bytes = window("a", number, "steady");
+        let second_chunk = 12 + 32 + usize::from(u16::from_le_bytes([bytes[20], bytes[21]]));
+        bytes[second_chunk] ^= 1;
+        bytes
+    };
+    let recordings = merged(vec![damaged(0), window("a", 1, "burst"), damaged(2)]);
+    assert_eq!(folded(&select(&recordings, between(100 * MS, 200 * MS))), ["main;burst 100"]);
+    assert!(run(&recordings, &between(99 * MS, 200 * MS), Split::default()).is_err());
+}
+
+#[test]
+fn coarser_rows_give_the_same_sums_and_quality() {
+    let mut fixture = Fixture::new(&header());
+    fixture.run(&["main", "leaf"], 5).run(&["0x10", "leaf"], 2).run(&["!", "leaf"], 1);
+    fixture.switch_to("app", 10, 11, "other");
+    fixture.run(&["main", "leaf"], 3).wait(&["main", "leaf"], blocked(Reason::Sleep, "nanosleep", ""), 4);
+    let recordings = fixture.recordings();
+    let figures = |leaves_only, threads| {
+        let select = Select { leaves_only, ..Select::default() };
+        let selection = run(&recordings, &select, Split { threads, ..Split::default() }).unwrap();
+        let quality = Quality::of(&selection);
+        (selection.rows.len(), (selection.total(), quality.incomplete, quality.unnamed.len(), selection.by_thread))
+    };
+    let (fine, coarse) = (figures(false, Threads::Each), figures(true, Threads::Together));
+    assert_eq!((fine.0, coarse.0), (5, 3));
+    assert_eq!(fine.1, coarse.1);
 }
 
 proptest! {

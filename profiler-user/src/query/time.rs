@@ -41,7 +41,7 @@ impl Select {
                 Ok(occurrences(time, after, &TimeZone::system())?.into_iter().find(|&at| at >= after).unwrap_or(after))
             }
             (Moment::TimeOfDay(time), None) => {
-                let end = recordings.end_of(recordings.sources().last())?;
+                let end = recordings.end_of(recordings.sources().last().as_slice())?;
                 nearest(time, origin..origin + i128::from(end), &TimeZone::system())
             }
         };
