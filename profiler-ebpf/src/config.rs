@@ -60,8 +60,6 @@ offsets! {
     task_tgid: "task_struct" "tgid",
     task_leader: "task_struct" "group_leader",
     task_thread_pid: "task_struct" "thread_pid",
-    task_voluntary_switches: "task_struct" "nvcsw",
-    task_forced_switches: "task_struct" "nivcsw",
     task_start_time: "task_struct" "start_time",
     task_cred: "task_struct" "real_cred",
     task_comm: "task_struct" "comm",

@@ -25,6 +25,8 @@ pub struct Ledger {
     pub runnable: u64,
     pub blocked: u64,
     pub short_delays: Strata,
+    /// How often it has gone on to a CPU.
+    pub arrivals: u64,
     /// When the entry was made.
     pub began: u64,
     /// Names the thread, through an exec too.

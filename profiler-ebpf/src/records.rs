@@ -92,8 +92,8 @@ pub struct Unfinished {
 pub struct WaitDetails {
     pub ledger: Ledger,
     pub wait: Wait,
-    /// The thread's context switches so far. From the iterator only.
-    pub switches: u64,
+    /// The ledger's key. From the iterator only.
+    pub ledger_key: u64,
     /// Negative outside a system call.
     pub syscall: i64,
     pub arguments: [u64; 4],

@@ -10,7 +10,7 @@ use crate::arch::Rule;
 /// A page covers 2^14 bytes of a file.
 pub const PAGE_SHIFT: u32 = 14;
 
-/// The rows that the kernel holds for all files together. When they are used up it starts afresh.
+/// The rows that the kernel holds for all files together. The oldest pages make room for new ones.
 pub const ARENA_ROWS: u32 = 1 << 19;
 pub const MAX_PAGES: u32 = 1 << 14;
 pub const MAX_IMAGES: u32 = 1 << 13;

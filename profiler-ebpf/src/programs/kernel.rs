@@ -32,7 +32,7 @@ pub fn clock_now() -> u64 {
 /// Hides what the compiler knows of a value, so that it keeps the check that the verifier needs.
 #[inline(always)]
 pub fn opaque(mut value: u64) -> u64 {
-    unsafe { core::arch::asm!("/* {0} */", inout(reg) value, options(nomem, nostack, preserves_flags)) };
+    unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(nomem, nostack, preserves_flags)) };
     value
 }
 

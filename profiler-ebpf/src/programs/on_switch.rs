@@ -60,6 +60,7 @@ fn arrive(task: Task, now: u64) {
     let mut wait = ledger.wait_until(now.max(ledger.since));
     ledger.blocked += wait.woken - wait.start;
     ledger.runnable += wait.end - wait.woken;
+    ledger.arrivals += 1;
     store(&mut ledger.since, wait.end);
     store(&mut ledger.state, RUNNING);
     if config!(record_waits) == 0 {

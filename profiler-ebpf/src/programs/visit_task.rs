@@ -50,8 +50,7 @@ fn visit(task: Task, file: u64) -> Option<()> {
 
     let scratch = Scratch::begin(slot::ITERATOR, kind::THREAD, task, 0)?;
     let details = scratch.add_details();
-    details.switches =
-        task.get::<u64>(offset!(task_voluntary_switches)) + task.get::<u64>(offset!(task_forced_switches));
+    details.ledger_key = task.0;
     let ledger = ledger_of(task)?;
     for _ in 0..3 {
         read_into(&mut details.ledger, core::ptr::from_ref(ledger) as u64);

@@ -54,6 +54,7 @@ commands! {
 
 mod agent;
 mod annotate;
+mod capture;
 mod completions;
 mod count;
 mod diff;
@@ -64,11 +65,13 @@ mod flame;
 mod info;
 mod input;
 mod naming;
+mod output;
 mod parse;
 mod record;
 mod report;
 mod select;
 mod symbolize;
+mod target;
 mod top;
 
 /// An error that ends the program with a status other than 1.

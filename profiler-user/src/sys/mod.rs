@@ -2,4 +2,10 @@
 
 pub mod event;
 pub mod files;
+pub mod launch;
 pub mod machine;
+pub mod perf;
+pub mod procfs;
+pub mod shared;
+pub mod side_band;
+pub mod task;

@@ -1,0 +1,99 @@
+//! Finds where the running kernel keeps the members of its structs.
+//!
+//! aya keeps these offsets private, and a general BTF library spends longer on its index than the
+//! whole start-up may take. The format is in the kernel's Documentation/bpf/btf.rst.
+
+use anyhow::{Context, Result};
+use rustc_hash::FxHashMap;
+
+const STRUCT: u32 = 4;
+const UNION: u32 = 5;
+/// Typedef, volatile, const, restrict and type tag: another name for the type that they point to.
+const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
+const TYPEDEF: u32 = 8;
+
+pub struct KernelTypes<'a> {
+    types: &'a [u8],
+    strings: &'a [u8],
+    /// Where each type starts, by its ID minus 1.
+    starts: Vec<u32>,
+    /// The first struct or typedef of each name.
+    named: FxHashMap<&'a [u8], u32>,
+}
+
+fn word(bytes: &[u8], offset: usize) -> Option<u32> {
+    Some(u32::from_ne_bytes(*bytes.get(offset..)?.first_chunk()?))
+}
+
+impl<'a> KernelTypes<'a> {
+    pub fn parse(btf: &'a [u8]) -> Result<Self> {
+        Self::index(btf).context("the kernel's BTF has a form that this spent does not know; try a newer spent")
+    }
+
+    fn index(btf: &'a [u8]) -> Option<Self> {
+        let body = btf.get(word(btf, 4)? as usize..)?;
+        let section = |at| body.get(word(btf, at)? as usize..)?.get(..word(btf, at + 4)? as usize);
+        let mut this =
+            Self { types: section(8)?, strings: section(16)?, starts: Vec::new(), named: FxHashMap::default() };
+        let mut start = 0;
+        while let Some(info) = word(this.types, start + 4) {
+            this.starts.push(start as u32);
+            let (kind, members) = (info >> 24 & 0x1f, info as usize & 0xffff);
+            if kind == STRUCT || kind == TYPEDEF {
+                let name = this.string(word(this.types, start)?)?;
+                let id = this.named.entry(name).or_insert(this.starts.len() as u32);
+                if kind == STRUCT
+                    && word(this.types, this.starts[*id as usize - 1] as usize + 4)? >> 24 & 0x1f != STRUCT
+                {
+                    *id = this.starts.len() as u32;
+                }
+            }
+            start += 12
+                + match kind {
+                    1 | 14 | 17 => 4,
+                    3 => 12,
+                    STRUCT | UNION | 15 | 19 => 12 * members,
+                    6 | 13 => 8 * members,
+                    2 | 7..=12 | 16 | 18 => 0,
+                    _ => return None,
+                };
+        }
+        Some(this)
+    }
+
+    fn string(&self, offset: u32) -> Option<&'a [u8]> {
+        Some(std::ffi::CStr::from_bytes_until_nul(self.strings.get(offset as usize..)?).ok()?.to_bytes())
+    }
+
+    pub fn has_typedef(&self, name: &str) -> bool {
+        self.named.contains_key(name.as_bytes())
+    }
+
+    /// In bytes. A dot in `path` leads into an embedded struct.
+    pub fn offset(&self, owner: &str, path: &str) -> Option<u32> {
+        let start = (*self.named.get(owner.as_bytes())?, 0);
+        let step = |(owner, bits), name: &str| self.member(owner, name).map(|(id, more)| (id, bits + more));
+        Some(path.split('.').try_fold(start, step)?.1 / 8)
+    }
+
+    /// A member's type and offset in bits. It may be inside anonymous structs and unions.
+    fn member(&self, owner: u32, name: &str) -> Option<(u32, u32)> {
+        let start = *self.starts.get((owner as usize).checked_sub(1)?)? as usize;
+        let info = word(self.types, start + 4)?;
+        match info >> 24 & 0x1f {
+            STRUCT | UNION => {}
+            kind if ALIASES.contains(&kind) => return self.member(word(self.types, start + 8)?, name),
+            _ => return None,
+        }
+        // With the top bit set, an offset's own top byte is a bit field's width.
+        let offset_mask = if info >> 31 == 1 { 0xff_ffff } else { u32::MAX };
+        (0..info as usize & 0xffff).find_map(|index| {
+            let field = |field: usize| word(self.types, start + 12 + 12 * index + 4 * field);
+            let (id, bits) = (field(1)?, field(2)? & offset_mask);
+            match self.string(field(0)?)? {
+                b"" => self.member(id, name).map(|(id, more)| (id, bits + more)),
+                own => (own == name.as_bytes()).then_some((id, bits)),
+            }
+        })
+    }
+}

@@ -1,0 +1,187 @@
+//! Loads the object, and attaches the programs that a recording needs.
+
+use std::io::Read;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use anyhow::{Context, Result, anyhow};
+use aya::maps::{HashMap, Map, MapData};
+use aya::programs::{BtfTracePoint, Iter, KProbe, PerfEvent, Program, ProgramError, ProgramFd};
+use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
+use aya_log::EbpfLogger;
+use spent_ebpf::config::{Config, Offsets, slot};
+use spent_ebpf::ledger::{Ledger, MAX_THREADS};
+use spent_ebpf::records::{MAX_SYSCALL_ENTRIES, SyscallCounts, SyscallKey};
+
+use super::btf::KernelTypes;
+use super::control::bitmap_words;
+use super::{Control, KernelTables, Plain, Record, take_map};
+
+pub struct Programs {
+    object: Ebpf,
+    sampler: ProgramFd,
+    logger: Option<EbpfLogger<&'static dyn log::Log>>,
+    ledger: HashMap<MapData, u64, Plain<Ledger>>,
+    syscalls: HashMap<MapData, Plain<SyscallKey>, Plain<SyscallCounts>>,
+    pub control: Control,
+    pub tables: KernelTables,
+    rings: MapData,
+}
+
+pub struct Hooks<'a> {
+    pub syscalls: bool,
+    /// The full name of a kernel function, to which the compiler may have added a suffix.
+    pub kernel_function: &'a mut dyn FnMut(&str) -> Option<String>,
+}
+
+fn program<'a, P>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut P>
+where
+    &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
+{
+    Ok(object.program_mut(name).with_context(|| format!("the eBPF object has no program {name}"))?.try_into()?)
+}
+
+/// Keeps the verifier's log, which runs to many pages, for `-v`.
+fn explain(name: &str) -> impl FnOnce(ProgramError) -> anyhow::Error {
+    move |error| match error {
+        ProgramError::LoadError { io_error, verifier_log } => {
+            log::debug!("the verifier's log for {name}:\n{verifier_log}");
+            anyhow!("the kernel refused the eBPF program {name}: {io_error}; run `spent doctor`, or add -v for its log")
+        }
+        other => {
+            anyhow::Error::new(other).context(format!("cannot attach the eBPF program {name}; run `spent doctor`"))
+        }
+    }
+}
+
+fn attach_tracepoint(object: &mut Ebpf, btf: &Btf, name: &str, tracepoint: &str) -> Result<()> {
+    let program: &mut BtfTracePoint = program(object, name)?;
+    program.load(tracepoint, btf).and_then(|()| program.attach()).map(drop).map_err(explain(name))
+}
+
+/// Also says whether the kernel has a tracepoint where a thread resumes.
+fn read_kernel_types() -> Result<(Offsets, bool)> {
+    let btf = std::fs::read("/sys/kernel/btf/vmlinux").context("cannot read the kernel's BTF")?;
+    let types = KernelTypes::parse(&btf)?;
+    let offsets = Offsets::resolve(|owner, member| match types.offset(owner, member) {
+        // IPv6 and Unix sockets are optional, and nothing reads their members in a kernel without them.
+        None if owner.starts_with("unix_") || member.contains("_v6_") => Ok(0),
+        offset => offset.with_context(|| format!("this kernel's struct {owner} has no {member}; try a newer spent")),
+    })?;
+    Ok((offsets, types.has_typedef("btf_trace_sched_exit_tp")))
+}
+
+impl Programs {
+    /// How many CPU numbers there can be.
+    pub fn possible_cpus() -> Result<u32> {
+        Ok(aya::util::nr_cpus().map_err(|(path, error)| anyhow!("cannot read {path}: {error}"))? as u32)
+    }
+
+    /// They start with the clock paused at 0.
+    pub fn load(config: &Config, hooks: Hooks) -> Result<Self> {
+        let (offsets, has_resume_tracepoint) = read_kernel_types()?;
+        let is_verbose = log::log_enabled!(log::Level::Debug);
+        let scratch_slots = if config.ledger == 0 { config.cpus } else { slot::ITERATOR * config.cpus + 1 };
+        let mut object = EbpfLoader::new()
+            .btf(None)
+            .verifier_log_level(if is_verbose { VerifierLogLevel::DEBUG } else { VerifierLogLevel::DISABLE })
+            .override_global("CONFIG", &Plain(*config), true)
+            .override_global("OFFSETS", &Plain(offsets), true)
+            .override_global(aya_log::LEVEL, &(if is_verbose { u8::MAX } else { 0 }), false)
+            .map_max_entries("AYA_LOGS", if is_verbose { 1 << 17 } else { 1 })
+            .map_max_entries("COUNTERS", config.cpus)
+            .map_max_entries("RINGS", config.cpus)
+            .map_max_entries("SCRATCH", scratch_slots)
+            .map_max_entries("PIDS", bitmap_words(config.by_pid))
+            .map_max_entries("TIDS", bitmap_words(config.by_tid))
+            .map_max_entries("LEDGER", if config.ledger == 0 { 1 } else { MAX_THREADS })
+            .map_max_entries("SYSCALLS", if hooks.syscalls { MAX_SYSCALL_ENTRIES } else { 1 })
+            .load(&spent_ebpf::PROFILE_OBJECT.0)
+            .context("cannot make the eBPF maps; run `spent doctor`")?;
+
+        let sampler: &mut PerfEvent = program(&mut object, "on_sample")?;
+        sampler.load().map_err(explain("on_sample"))?;
+        let sampler = sampler.fd()?.try_clone()?;
+
+        let btf = Btf::from_sys_fs()?;
+        attach_tracepoint(&mut object, &btf, "on_exec", "sched_process_exec")?;
+        if config.by_pid | config.by_tid | config.ledger != 0 {
+            attach_tracepoint(&mut object, &btf, "on_new_task", "sched_wakeup_new")?;
+        }
+        if config.record_waits != 0 && has_resume_tracepoint {
+            attach_tracepoint(&mut object, &btf, "on_resume", "sched_exit_tp")?;
+        } else if config.record_waits != 0 {
+            let function = (hooks.kernel_function)("finish_task_switch").context(
+                "--off-cpu needs the kernel function finish_task_switch, which /proc/kallsyms does not list",
+            )?;
+            let probe: &mut KProbe = program(&mut object, "on_resume_probe")?;
+            probe.load().and_then(|()| probe.attach(function, 0)).map_err(explain("on_resume_probe"))?;
+        }
+        if config.ledger != 0 {
+            attach_tracepoint(&mut object, &btf, "on_waking", "sched_waking")?;
+            attach_tracepoint(&mut object, &btf, "on_switch", "sched_switch")?;
+            program::<Iter>(&mut object, "visit_task")?.load("task", &btf).map_err(explain("visit_task"))?;
+        }
+        if hooks.syscalls {
+            attach_tracepoint(&mut object, &btf, "on_syscall_exit", "sys_exit")?;
+            attach_tracepoint(&mut object, &btf, "on_syscall_enter", "sys_enter")?;
+        }
+
+        let Some(Map::ArrayOfMaps(rings)) = object.take_map("RINGS") else {
+            anyhow::bail!("the eBPF object has no map RINGS");
+        };
+        Ok(Self {
+            sampler,
+            rings,
+            logger: is_verbose.then(|| EbpfLogger::init(&mut object)).transpose()?,
+            ledger: take_map(&mut object, "LEDGER")?,
+            syscalls: take_map(&mut object, "SYSCALLS")?,
+            control: Control::new(&mut object, config)?,
+            tables: KernelTables::new(&mut object)?,
+            object,
+        })
+    }
+
+    pub fn sampler(&self) -> BorrowedFd<'_> {
+        self.sampler.as_fd()
+    }
+
+    /// The map that holds each CPU's ring.
+    pub fn rings(&self) -> BorrowedFd<'_> {
+        self.rings.fd().as_fd()
+    }
+
+    pub fn flush_log(&mut self) {
+        if let Some(logger) = &mut self.logger {
+            logger.flush();
+        }
+    }
+
+    /// A record for each thread in the ledger, after adding those that match and are not in it yet.
+    pub fn visit_threads(&mut self) -> Result<Vec<Record>> {
+        let iterator: &mut Iter = program(&mut self.object, "visit_task")?;
+        let link = iterator.attach()?;
+        let mut file = iterator.take_link(link)?.into_file()?;
+        let mut bytes = Vec::new();
+        // The kernel gives up a read after a million tasks with no output.
+        while let Err(error) = file.read_to_end(&mut bytes) {
+            anyhow::ensure!(error.kind() == std::io::ErrorKind::WouldBlock, "cannot list the threads: {error}");
+        }
+        Ok(Record::split_all(&bytes))
+    }
+
+    pub fn ledger_entry(&self, key: u64) -> Option<Ledger> {
+        self.ledger.get(&key, 0).ok().map(|entry| entry.0)
+    }
+
+    pub fn syscall_keys(&self) -> Vec<SyscallKey> {
+        self.syscalls.keys().flatten().map(|key| key.0).collect()
+    }
+
+    pub fn syscall_counts(&self, key: SyscallKey) -> Option<SyscallCounts> {
+        self.syscalls.get(&Plain(key), 0).ok().map(|counts| counts.0)
+    }
+
+    pub fn remove_syscall_counts(&mut self, key: SyscallKey) -> Result<()> {
+        Ok(self.syscalls.remove(&Plain(key))?)
+    }
+}

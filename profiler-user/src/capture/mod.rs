@@ -1,0 +1,23 @@
+//! The one capture loop, which `record`, `agent` and `top` share.
+//!
+//! Records from every CPU are merged by time. Side-band records update the processes; samples and
+//! waits are unwound against that state and interned into the current window, a recording being written.
+
+mod causes;
+mod cpus;
+mod inbox;
+mod interner;
+mod ledger;
+mod recorder;
+mod run;
+mod session;
+mod settings;
+mod stacks;
+mod syscalls;
+mod timeline;
+mod waits;
+mod window;
+
+pub use run::{Consumer, Ending, Next, Progress, run};
+pub use settings::{Launch, Settings, Target};
+pub use window::{Output, UnnamedWindow};

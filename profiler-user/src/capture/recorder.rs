@@ -1,0 +1,238 @@
+//! Takes the merged records one by one, and writes what each means.
+
+use std::io;
+
+use spent_ebpf::ledger::{self, RUNNING};
+use spent_ebpf::records::{Task, ending, kind};
+
+use super::Settings;
+use super::inbox::{Inbox, Item};
+use super::interner::{Interner, LazyKernelSymbols, kernel_addresses};
+use super::ledger::Accounts;
+use super::stacks::{Stacks, UserStack};
+use super::timeline::Timeline;
+use super::waits::{Context, Waits};
+use super::window::{UnnamedWindow, Window};
+use crate::bpf::{Programs, Record};
+use crate::process::{Change, Tracker};
+use crate::recording::{Cut, Loss, LossKind, Sample, ThreadId};
+use crate::sys::{procfs, side_band};
+
+pub struct Recorder {
+    pub window: Window,
+    pub timeline: Timeline,
+    pub tracker: Tracker,
+    pub interner: Interner,
+    stacks: Stacks,
+    waits: Waits,
+    accounts: Accounts,
+    /// Side-band records were lost, so /proc must be read again.
+    pub needs_scan: bool,
+    pub samples: u64,
+    /// Those that `-C` leaves out have no waits.
+    cpus: Vec<u32>,
+}
+
+impl Recorder {
+    pub fn new(settings: &Settings, window: Window, tracker: Tracker, kernel: LazyKernelSymbols) -> Self {
+        Self {
+            window,
+            timeline: Timeline::default(),
+            tracker,
+            interner: Interner::new(kernel, settings.argv, settings.no_kernel),
+            stacks: Stacks::new(settings.max_stack),
+            waits: Waits::new(settings.naming.clone()),
+            accounts: Accounts::default(),
+            needs_scan: false,
+            samples: 0,
+            cpus: settings.target.cpus.clone(),
+        }
+    }
+
+    /// Handles the inbox's records up to a time.
+    pub fn take(&mut self, inbox: &mut Inbox, until: u64, programs: &mut Programs) -> io::Result<()> {
+        self.interner.start_round();
+        while let Some((time, item)) = inbox.next_until(until) {
+            match item {
+                Item::Program(record) => self.program_record(&record, programs)?,
+                Item::SideBand(record) => self.side_band_record(time, record, inbox),
+            }
+            self.apply_changes(programs);
+        }
+        self.stacks.update_kernel(&mut programs.tables);
+        Ok(())
+    }
+
+    pub fn count_loss(&mut self, kind: LossKind, count: u64) {
+        let losses = &mut self.window.totals.losses;
+        match losses.iter_mut().find(|loss| loss.kind() == kind) {
+            Some(loss) => loss.count += count,
+            None => losses.extend((count > 0).then_some(Loss { kind: kind.into(), count })),
+        }
+    }
+
+    fn side_band_record(&mut self, time: u64, record: side_band::Record, inbox: &Inbox) {
+        use side_band::Record::*;
+        match record {
+            Mapped { pid, tid, range } => self.tracker.mapped(pid, tid, &range, time),
+            Forked { pid, tid, parent_pid } => self.tracker.forked(pid, tid, parent_pid, time),
+            Exited { pid, tid } => self.tracker.exited(pid, tid, time),
+            Executed { pid, comm } => {
+                self.tracker.executed(pid, comm, time);
+                if let Some(arguments) = self.tracker.get(pid).and_then(|_| inbox.coming_arguments(pid)) {
+                    self.tracker.set_arguments(pid, arguments);
+                }
+            }
+            KernelSymbol { address, length, name, is_unloaded } => {
+                if let Some(symbols) = self.interner.kernel.if_wanted() {
+                    symbols.announce(address, length, &name, is_unloaded);
+                    self.window.kernel_frames.clear();
+                }
+            }
+            Throttled => self.count_loss(LossKind::Throttles, 1),
+            Lost(count) => {
+                self.count_loss(LossKind::ProcessEvents, count);
+                self.needs_scan = true;
+            }
+        }
+    }
+
+    fn apply_changes(&mut self, programs: &mut Programs) {
+        for change in self.tracker.take_changes() {
+            match change {
+                Change::Mapped { process, addresses, replaced_code, is_file } => {
+                    self.stacks.mapped(process, addresses, replaced_code, is_file);
+                }
+                Change::MappedJitdump { pid, file } => {
+                    if let Some(process) = self.tracker.get(pid) {
+                        self.interner.add_jitdump(process, file);
+                    }
+                }
+                Change::Ended { process, time } => {
+                    self.stacks.ended(process, &mut programs.tables);
+                    if let Some(&id) = self.window.processes.get(&process) {
+                        self.window.writer.exit(id, self.window.time(time));
+                    }
+                }
+                Change::Forgotten(process) => {
+                    self.stacks.forget(process);
+                    self.interner.forget(&mut self.window, process);
+                }
+            }
+        }
+    }
+
+    fn program_record(&mut self, record: &Record, programs: &mut Programs) -> io::Result<()> {
+        let header = record.header();
+        let mut user_stack = || {
+            let process = self.tracker.get_or_scan(header.task.pid, header.time);
+            self.stacks.user_stack(record, process, &mut programs.tables)
+        };
+        match header.kind {
+            kind::SAMPLE => {
+                let user = user_stack();
+                self.sample(record, &user)?;
+            }
+            kind::WAIT => {
+                let user = user_stack();
+                let (waits, mut context) = self.waits();
+                waits.add_ended(record, user, &mut context)?;
+            }
+            kind::WAKER => self.waits.add_waker(record, &mut self.interner, user_stack),
+            kind::THREAD => {
+                let (details, is_wanted) = (record.details(), self.cpus.is_empty() || self.cpus.contains(&header.cpu));
+                let mut user = (header.ending != ending::NOT_TAKEN && is_wanted).then(user_stack);
+                let has_run = || {
+                    programs.ledger_entry(details.ledger_key).is_none_or(|now| now.arrivals != details.ledger.arrivals)
+                };
+                if let Some(user) = user.as_mut().filter(|_| record.unfinished().is_some() && has_run()) {
+                    user.addresses.truncate(1);
+                    user.cut = Some(Cut::ThreadMoved);
+                }
+                self.account(record, &details.ledger, &details.wait);
+                if details.ledger.state != RUNNING {
+                    let (waits, mut context) = self.waits();
+                    waits.add_open(record, user, &mut context);
+                }
+            }
+            kind::THREAD_END => {
+                self.account(record, record.last_ledger(), &record.last_ledger().wait_until(header.value));
+                self.accounts.close(record.last_ledger());
+            }
+            _ => self.tracker.set_arguments(header.task.pid, record.arguments()),
+        }
+        Ok(())
+    }
+
+    fn waits(&mut self) -> (&mut Waits, Context<'_>) {
+        let Self { waits, window, interner, tracker, timeline, .. } = self;
+        (waits, Context { window, interner, tracker, timeline })
+    }
+
+    pub fn thread(&mut self, task: &Task, time: u64) -> ThreadId {
+        self.interner.thread(&mut self.window, self.tracker.get_or_scan(task.pid, time), task)
+    }
+
+    fn account(&mut self, record: &Record, ledger: &ledger::Ledger, open: &ledger::Wait) {
+        let header = record.header();
+        let task = if header.task.pid == 0 || header.task.tid == 0 { &ledger.task } else { &header.task };
+        let thread = self.thread(task, header.time);
+        self.window.totals.threads.extend(self.accounts.update(thread, ledger, open, header.value));
+    }
+
+    fn sample(&mut self, record: &Record, user: &UserStack) -> io::Result<()> {
+        let header = record.header();
+        let process = self.tracker.get_or_scan(header.task.pid, header.time);
+        let kernel = kernel_addresses(record.kernel_frames(), true);
+        let sample = Sample {
+            time: self.window.time(header.time),
+            cpu: header.cpu,
+            thread: self.interner.thread(&mut self.window, process, &header.task),
+            stack: self.interner.stack(&mut self.window, Some((process, user)), &kernel, header.time),
+            period: header.value,
+            in_kernel: header.in_kernel != 0,
+        };
+        let totals = &mut self.window.totals;
+        *if header.ending == ending::UNFINISHED {
+            &mut totals.unwound_in_user
+        } else {
+            &mut totals.unwound_in_kernel
+        } += 1;
+        self.samples += 1;
+        self.window.writer.sample(sample)
+    }
+
+    /// Reads the tracked processes from /proc again, after some of their records may have been missed.
+    pub fn scan_again(&mut self, time: u64, programs: &mut Programs) {
+        self.needs_scan = false;
+        for (pid, comm) in self.tracker.live().map(|process| (process.pid, process.comm.clone())).collect::<Vec<_>>() {
+            if let Some(new) = procfs::comm(pid).filter(|now| *now != comm) {
+                self.tracker.executed(pid, new, time);
+            }
+            self.tracker.scan(pid, time);
+        }
+        self.apply_changes(programs);
+    }
+
+    pub fn flush(&mut self, now: u64, programs: &mut Programs) -> io::Result<()> {
+        let (waits, mut context) = self.waits();
+        waits.write_open(&mut context, now);
+        self.tracker.tidy(now);
+        self.apply_changes(programs);
+        self.stacks.tidy();
+        self.window.kernel_frames.clear();
+        self.window.flush()
+    }
+
+    /// Call it just after a flush.
+    pub fn replace_window(&mut self, next: Window) -> UnnamedWindow {
+        self.interner.close_window(&mut self.window);
+        self.waits.close_window();
+        std::mem::replace(&mut self.window, next).close()
+    }
+
+    pub fn close(mut self) -> UnnamedWindow {
+        self.interner.close_window(&mut self.window);
+        self.window.close()
+    }
+}

@@ -1,0 +1,185 @@
+//! The loop: wakes to drain the rings, checkpoints every second, and ends on a signal, a timer or an exit.
+
+use std::io;
+use std::pin::pin;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::process::Child;
+use tokio::signal::unix::{self, SignalKind, signal};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
+
+use super::session::Session;
+use super::{Launch, Output, Settings, UnnamedWindow};
+use crate::sys::launch;
+
+const CHECKPOINT: Duration = Duration::from_secs(1);
+/// The least time between two rounds, so that a storm of wake-ups is handled in batches.
+const BREATH: Duration = Duration::from_millis(4);
+/// Ctrl-C reaches COMMAND too, which gets this long to end by itself.
+const GRACE: Duration = Duration::from_millis(300);
+
+pub struct Progress {
+    /// Without the pauses.
+    pub active: Duration,
+    pub is_paused: bool,
+    pub samples: u64,
+    /// As of the last checkpoint.
+    pub lost_samples: u64,
+}
+
+pub enum Next {
+    GoOn,
+    /// Close the current window, and write the next one here.
+    NewWindow(Output),
+}
+
+/// What a command does with a capture. The loop waits for each call, so none may take long.
+pub trait Consumer {
+    /// The programs are attached, and COMMAND is running.
+    fn started(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called every second, when the window has all that happened so far.
+    fn checkpoint(&mut self, progress: &Progress) -> Result<Next>;
+
+    /// Gets each window that [`Next::NewWindow`] closed.
+    fn window_closed(&mut self, _window: UnnamedWindow) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub struct Ending {
+    pub last_window: UnnamedWindow,
+    /// COMMAND's. It is 0 if the capture had to end COMMAND, because its time was up.
+    pub exit_status: Option<u8>,
+}
+
+/// Captures until the duration is over, the target ends, a signal asks, or `stop` resolves.
+pub fn run(
+    settings: &Settings,
+    output: Output,
+    consumer: &mut dyn Consumer,
+    stop: impl Future<Output = ()>,
+) -> Result<Ending> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let ending = runtime.block_on(capture(settings, output, consumer, stop));
+    launch::stop_catching_interrupts();
+    ending
+}
+
+fn spawn(command: &Launch, settings: &Settings, session: &mut Session) -> Result<Child> {
+    let follow = settings.target.follows_command.then(|| session.control().follow_from_exec());
+    let mut prepared =
+        launch::command(&command.words, command.user, move |pid| follow.iter().for_each(|follow| follow(pid)))?;
+    if command.output_to_stderr {
+        prepared.stdout(io::stderr());
+    }
+    let child = tokio::process::Command::from(prepared).spawn();
+    let child = child.with_context(|| format!("cannot run {:?}; check its name and the PATH", command.words[0]))?;
+    if let Some(pid) = child.id().filter(|_| settings.target.follows_command) {
+        session.expect_process(pid);
+    }
+    Ok(child)
+}
+
+async fn interrupted(interrupt: &mut unix::Signal, terminate: &mut unix::Signal) {
+    tokio::select! {
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+    }
+}
+
+async fn exit_of(child: &mut Option<Child>) -> io::Result<u8> {
+    match child {
+        Some(child) => child.wait().await.map(launch::shell_status),
+        None => std::future::pending().await,
+    }
+}
+
+async fn capture(
+    settings: &Settings,
+    output: Output,
+    consumer: &mut dyn Consumer,
+    stop: impl Future<Output = ()>,
+) -> Result<Ending> {
+    // These come first, since each signal would kill the process until it has a handler.
+    let (mut resume, mut pause) = (signal(SignalKind::user_defined1())?, signal(SignalKind::user_defined2())?);
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+
+    let mut session = Session::new(settings, output)?;
+    let wake_ups = AsyncFd::with_interest(session.wake_ups().try_clone_to_owned()?, Interest::READABLE)?;
+    session.set_active(!settings.paused)?;
+    let mut deadline = pin!(sleep(settings.duration.unwrap_or(Duration::MAX)));
+    let mut checkpoints = interval_at(Instant::now() + CHECKPOINT, CHECKPOINT);
+    checkpoints.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    let mut child = settings.command.as_ref().map(|command| spawn(command, settings, &mut session)).transpose()?;
+
+    // A replaced mapping raises no wake-up, so this bounds the samples that are walked with the old one.
+    let patience = (CHECKPOINT * 50 / settings.frequency() as u32).clamp(Duration::from_millis(20), CHECKPOINT);
+    let mut stop = pin!(stop);
+    let (mut exit_status, mut was_interrupted) = (None, false);
+    let outcome: Result<()> = async {
+        consumer.started()?;
+        let mut is_behind = false;
+        while !session.targets_have_ended() {
+            let work = async {
+                if is_behind || session.control().was_woken() {
+                    sleep(BREATH).await;
+                }
+                if !is_behind {
+                    session.control().ask_for_wake_up();
+                    if let Ok(Ok(mut ready)) = timeout(patience, wake_ups.readable()).await {
+                        ready.clear_ready();
+                    }
+                }
+            };
+            tokio::select! {
+                () = work => is_behind = session.drain()? | session.control().was_woken(),
+                _ = checkpoints.tick() => {
+                    session.checkpoint()?;
+                    if let Next::NewWindow(output) = consumer.checkpoint(&session.progress())? {
+                        consumer.window_closed(session.rotate(output)?)?;
+                    }
+                }
+                _ = resume.recv() => session.set_active(true)?,
+                _ = pause.recv() => session.set_active(false)?,
+                status = exit_of(&mut child) => {
+                    exit_status = Some(status?);
+                    break;
+                }
+                () = interrupted(&mut interrupt, &mut terminate) => {
+                    was_interrupted = true;
+                    break;
+                }
+                () = &mut deadline => break,
+                () = &mut stop => break,
+            }
+        }
+        Ok(())
+    }
+    .await;
+
+    launch::stop_catching_interrupts();
+    let last_window = outcome.and_then(|()| session.finish(exit_status));
+    if exit_status.is_none() && child.is_some() {
+        exit_status = Some(end_command(&mut child, was_interrupted).await?);
+    }
+    Ok(Ending { last_window: last_window?, exit_status })
+}
+
+/// Ends a COMMAND that outlasted the capture.
+async fn end_command(child: &mut Option<Child>, was_interrupted: bool) -> Result<u8> {
+    if let Ok(status) = timeout(if was_interrupted { GRACE } else { Duration::ZERO }, exit_of(child)).await {
+        return Ok(status?);
+    }
+    if let Some(pid) = child.as_ref().and_then(Child::id).and_then(|pid| Pid::from_raw(pid as i32)) {
+        kill_process(pid, Signal::TERM)?;
+    }
+    let status = exit_of(child).await?;
+    Ok(if !was_interrupted && i32::from(status) == 128 + Signal::TERM.as_raw() { 0 } else { status })
+}

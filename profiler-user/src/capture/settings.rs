@@ -1,0 +1,163 @@
+//! What to record, and what that means for the programs and the header.
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+use spent_ebpf::config::Config;
+
+use crate::bpf::Programs;
+use crate::recording::{Header, Metric, Mode};
+use crate::symbols;
+use crate::sys::event::Event;
+use crate::sys::launch::Invoker;
+use crate::sys::perf::Rate;
+use crate::sys::{machine, procfs};
+
+const SECOND: u64 = 1_000_000_000;
+
+/// The parts intersect, and an empty one matches everything.
+#[derive(Clone, Default)]
+pub struct Target {
+    /// With the children that they start.
+    pub pids: Vec<u32>,
+    pub tids: Vec<u32>,
+    /// At most 15 bytes.
+    pub comm: Option<Vec<u8>>,
+    pub uid: Option<u32>,
+    /// The ID of a cgroup v2.
+    pub cgroup: Option<u64>,
+    pub cpus: Vec<u32>,
+    /// COMMAND and its descendants.
+    pub follows_command: bool,
+    pub description: String,
+}
+
+impl Target {
+    /// Whether it is a few known tasks, so that the other processes need no tracking.
+    pub fn is_by_id(&self) -> bool {
+        self.follows_command || !self.pids.is_empty() || !self.tids.is_empty()
+    }
+
+    pub fn has_cpu(&self, cpu: u32) -> bool {
+        self.cpus.is_empty() || self.cpus.contains(&cpu)
+    }
+}
+
+pub struct Launch {
+    pub words: Vec<OsString>,
+    pub user: Option<Invoker>,
+    /// The recording goes to standard output, so COMMAND's output must not.
+    pub output_to_stderr: bool,
+}
+
+pub struct Settings {
+    pub target: Target,
+    pub command: Option<Launch>,
+    pub duration: Option<std::time::Duration>,
+    pub event: Event,
+    pub rate: Rate,
+    pub off_cpu: bool,
+    pub syscalls: bool,
+    pub no_kernel: bool,
+    pub mode: Mode,
+    pub max_stack: u32,
+    pub paused: bool,
+    pub argv: bool,
+    pub naming: symbols::Options,
+    /// For the header; 0 unless there will be many windows.
+    pub series: u64,
+    /// Written to every window.
+    pub warnings: Vec<String>,
+}
+
+impl Settings {
+    /// Samples a second on a busy CPU, or a guess at it.
+    pub(super) fn frequency(&self) -> u64 {
+        match self.rate {
+            Rate::Frequency(frequency) => frequency,
+            Rate::Period(period) if self.event.unit == "ns" => (SECOND / period).max(1),
+            Rate::Period(_) => 4000,
+        }
+    }
+
+    /// A wait is time in the kernel, so `--mode user` keeps none.
+    pub(super) fn records_waits(&self) -> bool {
+        self.off_cpu && self.mode != Mode::User
+    }
+
+    /// Room for a second of samples and a few copied stacks, and less on a machine with many CPUs.
+    pub(super) fn ring_bytes(&self, cpus: usize) -> u32 {
+        const BYTES_PER_SAMPLE: u64 = 1000;
+        const FOR_ALL_CPUS: u64 = 64 << 20;
+        let wanted = self.frequency() * BYTES_PER_SAMPLE * if self.off_cpu { 4 } else { 1 };
+        let most = (FOR_ALL_CPUS / cpus.next_power_of_two() as u64).clamp(256 << 10, 8 << 20);
+        wanted.max(512 << 10).next_power_of_two().min(most) as u32
+    }
+
+    pub(super) fn config(&self, online_cpus: usize) -> Result<Config> {
+        let target = &self.target;
+        let (mut comm, mut comm_mask) = ([0u8; 16], [0u8; 16]);
+        if let Some(name) = &target.comm {
+            comm[..name.len()].copy_from_slice(name);
+            comm_mask[..=name.len()].fill(0xff);
+        }
+        Ok(Config {
+            comm: bytemuck::cast(comm),
+            comm_mask: bytemuck::cast(comm_mask),
+            cgroup: target.cgroup.unwrap_or(0),
+            wait_interval: self.wait_interval(),
+            by_pid: (target.follows_command || !target.pids.is_empty()).into(),
+            by_tid: (!target.tids.is_empty()).into(),
+            by_uid: target.uid.is_some().into(),
+            uid: target.uid.unwrap_or(0),
+            pid_namespace: procfs::nested_pid_namespace()?.unwrap_or(0),
+            sample_user_mode: (self.mode != Mode::Kernel).into(),
+            sample_kernel_mode: (self.mode != Mode::User).into(),
+            kernel_frames: (!self.no_kernel).into(),
+            max_stack: self.max_stack,
+            argv: self.argv.into(),
+            ledger: self.off_cpu.into(),
+            record_waits: self.records_waits().into(),
+            ring_bytes: self.ring_bytes(online_cpus),
+            cpus: Programs::possible_cpus()?,
+        })
+    }
+
+    fn wait_interval(&self) -> u64 {
+        SECOND / self.frequency()
+    }
+
+    pub(super) fn header(&self, wall_clock_ns: u64) -> Header {
+        let words = self.command.iter().flat_map(|command| &command.words);
+        let (frequency, period) = match self.rate {
+            Rate::Frequency(frequency) => (frequency, 0),
+            Rate::Period(period) => (0, period),
+        };
+        Header {
+            features: Vec::new(),
+            tool_version: env!("CARGO_PKG_VERSION").to_owned(),
+            arch: std::env::consts::ARCH.to_owned(),
+            kernel: machine::kernel_release(),
+            host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            command: words
+                .take(if self.argv { usize::MAX } else { 1 })
+                .map(|word| word.to_string_lossy().into())
+                .collect(),
+            target: self.target.description.clone(),
+            wall_clock_ns,
+            metric: Some(Metric {
+                event: self.event.name.clone(),
+                unit: self.event.unit.to_owned(),
+                frequency,
+                period,
+            }),
+            off_cpu: self.off_cpu,
+            syscalls: self.syscalls,
+            no_kernel: self.no_kernel,
+            mode: self.mode.into(),
+            max_stack: self.max_stack,
+            wait_interval_ns: if self.off_cpu { self.wait_interval() } else { 0 },
+            series: self.series,
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! Reads the kernel's counts of system calls.
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+use spent_ebpf::records::{SyscallKey, Task};
+
+use super::causes::syscall_name;
+use crate::bpf::Programs;
+use crate::recording::SyscallTotals;
+use crate::sys::task;
+
+/// These never return under the number and thread that they began with.
+const WITHOUT_END: [&str; 5] = ["exit", "exit_group", "rt_sigreturn", "execve", "execveat"];
+
+#[derive(Default)]
+pub struct Syscalls {
+    reported: FxHashMap<SyscallKey, [u64; 3]>,
+}
+
+impl Syscalls {
+    /// What is new since the last call, with each row's thread left to fill in. `now` is on the pausable clock.
+    pub fn take(&mut self, programs: &mut Programs, now: u64) -> Result<Vec<(Task, SyscallTotals)>> {
+        let mut rows = Vec::new();
+        for key in programs.syscall_keys() {
+            let Some(first_look) = programs.syscall_counts(key).filter(|counts| counts.count > 0) else { continue };
+            // A second look after the thread is known to be gone sees its last counts.
+            let is_gone = !task::exists(first_look.task.pid, first_look.task.tid);
+            let counts = if is_gone { programs.syscall_counts(key).unwrap_or(first_look) } else { first_look };
+            let name = syscall_name(key.number);
+            let in_progress = counts.entered != 0 && !is_gone && !WITHOUT_END.contains(&name.as_str());
+            let totals = [
+                counts.count,
+                counts.errors,
+                counts.ns + if in_progress { (now + 1).saturating_sub(counts.entered) } else { 0 },
+            ];
+            let [count, errors, ns] = super::ledger::advance(self.reported.entry(key).or_default(), totals);
+            if count | errors | ns != 0 {
+                rows.push((counts.task, SyscallTotals { thread: 0, name, count, errors, ns }));
+            }
+            if is_gone {
+                programs.remove_syscall_counts(key)?;
+                self.reported.remove(&key);
+            }
+        }
+        Ok(rows)
+    }
+}

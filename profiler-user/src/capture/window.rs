@@ -1,0 +1,99 @@
+//! One recording being written, and what its IDs stand for.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::binary::Binary;
+use crate::process::ProcessKey;
+use crate::recording::{
+    Frame, FrameId, FrameName, Header, Location, Module, ModuleId, Nanos, ProcessId, ThreadId, Totals, Writer,
+};
+use crate::symbols::Namer;
+
+pub type Output = Box<dyn Write + Send>;
+
+pub struct Window {
+    pub writer: Writer<Output>,
+    /// Time 0, on the monotonic clock.
+    origin: u64,
+    /// Since the last flush.
+    pub totals: Totals,
+    pub processes: FxHashMap<ProcessKey, ProcessId>,
+    pub threads: FxHashMap<(ProcessId, u32, [u64; 2]), ThreadId>,
+    /// By the ID of each mapped file.
+    pub modules: FxHashMap<u32, ModuleId>,
+    pub kernel_frames: FxHashMap<u64, FrameId>,
+    /// By module.
+    binaries: Vec<Option<Arc<Binary>>>,
+    /// Names of generated code that came after its frames were written.
+    pub late_names: Vec<(FrameId, String)>,
+}
+
+/// A window that lacks only the names of its files' frames. Those can take a while, on any thread.
+pub struct UnnamedWindow {
+    writer: Writer<Output>,
+    binaries: Vec<Option<Arc<Binary>>>,
+    late_names: Vec<(FrameId, String)>,
+}
+
+impl Window {
+    pub fn new(output: Output, header: &Header, origin: u64) -> io::Result<Self> {
+        Ok(Self {
+            writer: Writer::new(output, header)?,
+            origin,
+            totals: Totals::default(),
+            processes: FxHashMap::default(),
+            threads: FxHashMap::default(),
+            modules: FxHashMap::default(),
+            kernel_frames: FxHashMap::default(),
+            binaries: Vec::new(),
+            late_names: Vec::new(),
+        })
+    }
+
+    pub fn time(&self, monotonic: u64) -> Nanos {
+        monotonic.saturating_sub(self.origin)
+    }
+
+    /// Absent for a time before the window.
+    pub fn time_within(&self, monotonic: u64) -> Option<Nanos> {
+        monotonic.checked_sub(self.origin)
+    }
+
+    pub fn add_module(&mut self, module: Module, binary: Option<Arc<Binary>>) -> ModuleId {
+        let id = self.writer.module(module);
+        if self.binaries.len() <= id.index() {
+            self.binaries.resize(id.index() + 1, None);
+        }
+        self.binaries[id.index()] = binary;
+        id
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.writer.flush(std::mem::take(&mut self.totals))
+    }
+
+    pub fn close(self) -> UnnamedWindow {
+        UnnamedWindow { writer: self.writer, binaries: self.binaries, late_names: self.late_names }
+    }
+}
+
+impl UnnamedWindow {
+    /// Appends the names, which finishes the recording.
+    pub fn finish(self, namer: &mut Namer) -> io::Result<()> {
+        let (modules, mut frames): (_, Vec<Frame>) = self.writer.modules_and_frames();
+        for (frame, name) in &self.late_names {
+            frames[frame.index()].symbol.clone_from(name);
+        }
+        let mut names = namer.name(&modules, &frames, &self.binaries);
+        for (frame, name) in self.late_names {
+            names.strings.resize(names.strings.len().max(1), String::new());
+            let locations = vec![Location { function: names.strings.len() as u32, file: 0, line: 0 }];
+            names.strings.push(name);
+            names.frames.push(FrameName { frame: frame.0, locations, offset_in_function: None });
+        }
+        self.writer.finish(names).map(drop)
+    }
+}

@@ -1,0 +1,116 @@
+//! The TARGET flags.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::unistd::User;
+
+use super::parse::{IdList, id_list};
+use crate::capture::Target;
+use crate::sys::procfs;
+
+/// The kernel keeps no more of a name.
+const COMM_BYTES: usize = 15;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Target (the flags intersect)")]
+pub struct TargetFlags {
+    /// The whole system; the default with no COMMAND
+    #[arg(short, long, visible_alias = "all-cpus")]
+    all: bool,
+    /// These processes, and the children that they start
+    #[arg(short, long, value_name = "PID[,PID]", value_parser = id_list, num_args = 1..)]
+    pid: Vec<IdList>,
+    /// These threads
+    #[arg(short, long, value_name = "TID[,TID]", value_parser = id_list, num_args = 1..)]
+    tid: Vec<IdList>,
+    /// Threads with this name, and all threads of processes with it
+    #[arg(long, value_name = "NAME")]
+    comm: Option<OsString>,
+    /// Tasks with this effective user, by name or number
+    #[arg(short, long, visible_alias = "uid")]
+    user: Option<String>,
+    /// A cgroup v2 and all below it, as a folder or as /proc/PID/cgroup gives it
+    #[arg(short = 'G', long)]
+    cgroup: Option<PathBuf>,
+    /// Only these CPUs, such as 0-3,8
+    #[arg(short = 'C', long, value_name = "CPU_LIST", value_parser = id_list)]
+    cpu: Vec<IdList>,
+}
+
+fn flatten(lists: &[IdList]) -> Vec<u32> {
+    lists.iter().flat_map(|list| &list.0).copied().collect()
+}
+
+fn uid_of(user: &str) -> Result<u32> {
+    let by_name = User::from_name(user)?.map(|user| user.uid.as_raw());
+    by_name.or_else(|| user.parse().ok()).with_context(|| format!("there is no user {user:?}; give a name or a number"))
+}
+
+/// A cgroup's ID is its folder's inode number.
+fn cgroup_id(path: &Path) -> Result<u64> {
+    const CGROUP_V1: i64 = 0x0027_e0eb;
+    const CGROUP_V2: i64 = 0x6367_7270;
+    const REMEDY: &str = "give the path that follows 0:: in /proc/PID/cgroup";
+    let file_system = |path: &Path| rustix::fs::statfs(path).ok().filter(|_| path.is_dir()).map(|status| status.f_type);
+    let folder = match file_system(path) {
+        Some(CGROUP_V2) => path.to_owned(),
+        Some(CGROUP_V1) => bail!("{path:?} is a cgroup v1, and only v2 can be a target; {REMEDY}"),
+        _ => {
+            let mount =
+                procfs::cgroup2_mount().context("no cgroup v2 is mounted; mount one: mount -t cgroup2 none DIR")?;
+            mount.join(path.strip_prefix("/").unwrap_or(path))
+        }
+    };
+    ensure!(file_system(&folder) == Some(CGROUP_V2), "there is no cgroup v2 {path:?}; {REMEDY}");
+    Ok(folder.metadata()?.ino())
+}
+
+impl TargetFlags {
+    pub fn target(&self, has_command: bool) -> Result<Target> {
+        let (pids, tids, cpus) = (flatten(&self.pid), flatten(&self.tid), flatten(&self.cpu));
+        for (&id, what) in pids.iter().map(|id| (id, "process")).chain(tids.iter().map(|id| (id, "thread"))) {
+            let owner =
+                procfs::status(id).with_context(|| format!("there is no {what} {id}; check with `ps -eL`"))?.pid;
+            ensure!(what == "thread" || owner == id, "{id} is a thread of process {owner}; use -t {id} or -p {owner}");
+        }
+        let online = procfs::cpu_times()?;
+        ensure!(
+            cpus.is_empty() || cpus.iter().any(|cpu| online.contains_key(cpu)),
+            "no CPU of -C is online; see /sys/devices/system/cpu/online"
+        );
+
+        let list = |name: &str, ids: &[u32]| {
+            (!ids.is_empty())
+                .then(|| format!("{name} {}", ids.iter().map(u32::to_string).collect::<Vec<_>>().join(",")))
+        };
+        let parts = [
+            list("pid", &pids),
+            list("tid", &tids),
+            self.comm.as_ref().map(|comm| format!("name {}", comm.display())),
+            self.user.as_ref().map(|user| format!("user {user}")),
+            self.cgroup.as_ref().map(|cgroup| format!("cgroup {}", cgroup.display())),
+        ];
+        let mut parts: Vec<String> = parts.into_iter().flatten().collect();
+        let follows_command = has_command && parts.is_empty() && !self.all;
+        if parts.is_empty() && !follows_command {
+            parts.push("the whole system".to_owned());
+        }
+        if !follows_command {
+            parts.extend(list("CPU", &cpus));
+        }
+        Ok(Target {
+            comm: self.comm.as_ref().map(|comm| comm.as_bytes()[..comm.len().min(COMM_BYTES)].to_vec()),
+            uid: self.user.as_deref().map(uid_of).transpose()?,
+            cgroup: self.cgroup.as_deref().map(cgroup_id).transpose()?,
+            pids,
+            tids,
+            cpus,
+            follows_command,
+            description: parts.join(", "),
+        })
+    }
+}

@@ -1,0 +1,235 @@
+//! Which processes there are, and what each has mapped.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::files::{self, Files};
+use super::{Code, Mapping, Mappings};
+use crate::sys::files::Root;
+use crate::sys::procfs::{self, MappedRange};
+
+/// A process takes samples for a little while after perf reports its exit.
+const KEEP_EXITED_NS: u64 = 1_500_000_000;
+
+/// Names one process between two execs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ProcessKey(pub u64);
+
+/// Times are on the monotonic clock.
+#[derive(Clone)]
+pub struct Process {
+    pub key: ProcessKey,
+    pub pid: u32,
+    pub parent_pid: u32,
+    pub start: Option<u64>,
+    pub exit: Option<u64>,
+    pub generation: u32,
+    pub comm: String,
+    /// Each ended by a NUL.
+    pub arguments: Option<Arc<[u8]>>,
+    pub root: Root,
+    /// Shared with the parent until either maps something.
+    pub mappings: Arc<Mappings>,
+    pub threads: FxHashSet<u32>,
+}
+
+/// What others who keep state about a process must know.
+pub enum Change {
+    Mapped {
+        process: ProcessKey,
+        addresses: Range<u64>,
+        replaced_code: bool,
+        is_file: bool,
+    },
+    MappedJitdump {
+        pid: u32,
+        file: File,
+    },
+    Ended {
+        process: ProcessKey,
+        time: u64,
+    },
+    /// Nothing will refer to it again.
+    Forgotten(ProcessKey),
+}
+
+pub struct Tracker {
+    processes: FxHashMap<u32, Process>,
+    files: Files,
+    own_root: Root,
+    last_key: u64,
+    changes: Vec<Change>,
+}
+
+impl Tracker {
+    pub fn new() -> io::Result<Self> {
+        let own_root = Root::own()?;
+        Ok(Self { processes: FxHashMap::default(), files: Files::new(), own_root, last_key: 0, changes: Vec::new() })
+    }
+
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.changes)
+    }
+
+    pub fn get(&self, pid: u32) -> Option<&Process> {
+        self.processes.get(&pid)
+    }
+
+    pub fn live(&self) -> impl Iterator<Item = &Process> {
+        self.processes.values().filter(|process| process.exit.is_none())
+    }
+
+    /// Reads a process from /proc if it is new here. If it is gone, it gets no mappings.
+    pub fn get_or_scan(&mut self, pid: u32, time: u64) -> &Process {
+        if !self.processes.contains_key(&pid) {
+            self.expect(pid);
+            self.scan(pid, time);
+        }
+        &self.processes[&pid]
+    }
+
+    /// Starts to track a process whose exec is among the records to come.
+    pub fn expect(&mut self, pid: u32) {
+        let process = Process {
+            key: self.next_key(),
+            pid,
+            parent_pid: 0,
+            start: None,
+            exit: None,
+            generation: 0,
+            comm: String::new(),
+            arguments: None,
+            root: self.own_root.clone(),
+            mappings: Arc::default(),
+            threads: FxHashSet::from_iter([pid]),
+        };
+        self.processes.insert(pid, process);
+    }
+
+    fn next_key(&mut self) -> ProcessKey {
+        self.last_key += 1;
+        ProcessKey(self.last_key)
+    }
+
+    /// Brings a tracked process up to date from /proc.
+    pub fn scan(&mut self, pid: u32, time: u64) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        let status = procfs::status(pid);
+        process.threads = procfs::tids(pid).into_iter().collect();
+        if status.as_ref().is_none_or(|status| status.is_zombie) {
+            process.threads.remove(&pid);
+        }
+        process.parent_pid = status.map_or(process.parent_pid, |status| status.parent_pid);
+        // A main thread that has exited shows no mappings, so any live thread will do.
+        let Some(&tid) = process.threads.iter().min() else { return self.exited(pid, pid, time) };
+        process.comm = procfs::comm(pid).unwrap_or_default();
+        process.root = root_of(tid, &process.root);
+        for range in procfs::executable_mappings(tid) {
+            self.mapped(pid, tid, &range, time);
+        }
+    }
+
+    pub fn mapped(&mut self, pid: u32, tid: u32, range: &MappedRange, time: u64) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        let name = range.path.file_name().and_then(|name| name.to_str());
+        if name.is_some_and(|name| name.starts_with("jit-") && name.ends_with(".dump")) {
+            self.changes.extend(files::open(tid, range, &process.root).map(|file| Change::MappedJitdump { pid, file }));
+            return;
+        }
+        let code = self.files.code_of(tid, range, &process.root, time);
+        let is_file = matches!(code, Code::File(_));
+        let mapping = Mapping { addresses: range.addresses.clone(), offset: range.offset, code };
+        let replaced_code = Arc::make_mut(&mut process.mappings).insert(mapping);
+        self.changes.push(Change::Mapped {
+            process: process.key,
+            addresses: range.addresses.clone(),
+            replaced_code,
+            is_file,
+        });
+    }
+
+    pub fn forked(&mut self, pid: u32, tid: u32, parent_pid: u32, time: u64) {
+        if tid != pid {
+            if let Some(process) = self.processes.get_mut(&pid) {
+                process.threads.insert(tid);
+            }
+            return;
+        }
+        let key = self.next_key();
+        if let Some(parent) = self.processes.get_mut(&parent_pid) {
+            if parent.arguments.is_none() {
+                parent.arguments = procfs::command_line(parent_pid).map(Arc::from);
+            }
+            let threads = std::mem::replace(&mut parent.threads, FxHashSet::from_iter([pid]));
+            let child =
+                Process { key, pid, parent_pid, start: Some(time), exit: None, generation: 0, ..parent.clone() };
+            parent.threads = threads;
+            self.forget(pid, time);
+            self.processes.insert(pid, child);
+        } else if let Some(known) = self.processes.get_mut(&pid) {
+            if known.exit.is_some() {
+                self.forget(pid, time);
+            } else {
+                known.parent_pid = parent_pid;
+            }
+        }
+    }
+
+    pub fn executed(&mut self, pid: u32, comm: String, time: u64) {
+        let Some(old) = self.forget(pid, time) else { return };
+        let process = Process {
+            key: self.next_key(),
+            start: Some(time),
+            exit: None,
+            generation: old.generation + u32::from(!old.comm.is_empty()),
+            comm,
+            arguments: None,
+            root: root_of(pid, &old.root),
+            mappings: Arc::default(),
+            threads: FxHashSet::from_iter([pid]),
+            ..old
+        };
+        self.processes.insert(pid, process);
+    }
+
+    pub fn set_arguments(&mut self, pid: u32, arguments: &[u8]) {
+        if let Some(process) = self.processes.get_mut(&pid) {
+            process.arguments = Some(arguments.into());
+        }
+    }
+
+    pub fn exited(&mut self, pid: u32, tid: u32, time: u64) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        process.threads.remove(&tid);
+        if process.threads.is_empty() && process.exit.is_none() {
+            process.exit = Some(time);
+            self.changes.push(Change::Ended { process: process.key, time });
+        }
+    }
+
+    fn forget(&mut self, pid: u32, time: u64) -> Option<Process> {
+        let process = self.processes.remove(&pid)?;
+        if process.exit.is_none() {
+            self.changes.push(Change::Ended { process: process.key, time });
+        }
+        self.changes.push(Change::Forgotten(process.key));
+        Some(process)
+    }
+
+    /// Forgets the processes that exited a while ago, and closes their files.
+    pub fn tidy(&mut self, time: u64) {
+        let gone =
+            self.processes.extract_if(|_, process| process.exit.is_some_and(|exit| exit + KEEP_EXITED_NS < time));
+        self.changes.extend(gone.map(|(_, process)| Change::Forgotten(process.key)));
+        self.files.close_unused(time);
+    }
+}
+
+/// Most processes have the root that they inherited, and so can share its descriptor.
+fn root_of(tid: u32, inherited: &Root) -> Root {
+    Root::of_thread(tid).ok().filter(|root| root != inherited).unwrap_or_else(|| inherited.clone())
+}

@@ -1,0 +1,81 @@
+//! Starting COMMAND, as the user who called sudo.
+
+use std::ffi::{CString, OsString};
+use std::io;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+use std::sync::OnceLock;
+
+use nix::unistd::{self, Gid, Uid, User};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// The user behind `sudo`.
+#[derive(Clone, Copy)]
+pub struct Invoker {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+impl Invoker {
+    pub fn find() -> Option<Self> {
+        let id = |name| std::env::var(name).ok()?.parse().ok();
+        Uid::effective().is_root().then_some(Self { uid: id("SUDO_UID")?, gid: id("SUDO_GID")? })
+    }
+}
+
+static FILE_LIMIT_BEFORE: OnceLock<Rlimit> = OnceLock::new();
+
+/// Each CPU and each mapped file takes a descriptor. COMMAND gets the old limit.
+pub fn raise_file_limit() {
+    let before = *FILE_LIMIT_BEFORE.get_or_init(|| getrlimit(Resource::Nofile));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: before.maximum, ..before });
+}
+
+/// `words` is not empty. `before_exec` gets the child's PID, in the child: it must not allocate or lock.
+pub fn command(
+    words: &[OsString],
+    user: Option<Invoker>,
+    before_exec: impl Fn(u32) + Send + Sync + 'static,
+) -> io::Result<Command> {
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]);
+    let mut identity = None;
+    if let Some(user) = user {
+        let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
+        let mut groups = vec![gid];
+        if let Some(account) = User::from_uid(uid)? {
+            groups = unistd::getgrouplist(&CString::new(account.name.as_str())?, gid)?;
+            command.env("HOME", &account.dir).env("USER", &account.name).env("LOGNAME", &account.name);
+        }
+        identity = Some((uid, gid, groups));
+    }
+    let file_limit = FILE_LIMIT_BEFORE.get().copied();
+    let prepare = move || {
+        if let Some(limit) = file_limit {
+            setrlimit(Resource::Nofile, limit)?;
+        }
+        if let Some((uid, gid, groups)) = &identity {
+            unistd::setgroups(groups)?;
+            unistd::setgid(*gid)?;
+            unistd::setuid(*uid)?;
+        }
+        before_exec(std::process::id());
+        Ok(())
+    };
+    // SAFETY: `prepare` only makes system calls, which is safe between fork and exec.
+    unsafe { command.pre_exec(prepare) };
+    Ok(command)
+}
+
+/// As a shell reports it.
+pub fn shell_status(status: ExitStatus) -> u8 {
+    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+}
+
+/// From here on, Ctrl-C and SIGTERM end the process at once.
+pub fn stop_catching_interrupts() {
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+        // SAFETY: the default action runs no code of ours.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+}

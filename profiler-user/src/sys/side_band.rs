@@ -1,0 +1,136 @@
+//! perf's records of mappings, forks, execs and exits on one CPU.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use perf_event_open_sys::bindings::{self as perf, perf_event_attr, perf_event_mmap_page};
+
+use super::procfs::MappedRange;
+use super::shared::Shared;
+
+/// Every record ends with its time.
+pub const SAMPLE_TYPE: u64 = perf::PERF_SAMPLE_TIME as u64;
+
+const HEAD: usize = std::mem::offset_of!(perf_event_mmap_page, data_head);
+const TAIL: usize = std::mem::offset_of!(perf_event_mmap_page, data_tail);
+
+#[derive(Debug)]
+pub enum Record {
+    Mapped { pid: u32, tid: u32, range: MappedRange },
+    Forked { pid: u32, tid: u32, parent_pid: u32 },
+    Executed { pid: u32, comm: String },
+    Exited { pid: u32, tid: u32 },
+    KernelSymbol { address: u64, length: u32, name: String, is_unloaded: bool },
+    Lost(u64),
+    Throttled,
+}
+
+pub struct SideBand {
+    event: File,
+    ring: Shared,
+    bytes: usize,
+    time_on: u64,
+}
+
+impl SideBand {
+    /// `bytes` is a power of two.
+    pub fn open(cpu: u32, bytes: usize) -> io::Result<Self> {
+        let mut attr = perf_event_attr {
+            type_: perf::PERF_TYPE_SOFTWARE,
+            config: perf::PERF_COUNT_SW_DUMMY.into(),
+            sample_type: SAMPLE_TYPE,
+            read_format: perf::PERF_FORMAT_TOTAL_TIME_ENABLED.into(),
+            ..Default::default()
+        };
+        attr.set_sample_id_all(1);
+        attr.set_mmap(1);
+        attr.set_mmap2(1);
+        attr.set_comm(1);
+        attr.set_comm_exec(1);
+        attr.set_task(1);
+        attr.set_ksymbol(1);
+        attr.set_watermark(1);
+        attr.__bindgen_anon_2.wakeup_watermark = bytes as u32 / 8;
+        let event = super::perf::open(attr, cpu)?;
+        let ring = Shared::map(event.as_fd(), 0, rustix::param::page_size() + bytes)?;
+        Ok(Self { event, ring, bytes, time_on: 0 })
+    }
+
+    /// Whether it has been on since the last call. A CPU that goes offline ends its events for good.
+    pub fn is_alive(&mut self) -> bool {
+        let time_on = super::perf::read_count(&self.event).map_or(0, |[_, time_on]| time_on);
+        time_on > std::mem::replace(&mut self.time_on, time_on)
+    }
+
+    pub fn drain(&mut self, mut visit: impl FnMut(u64, Record)) {
+        let (tail, head) = (self.ring.u64_at(TAIL).load(Relaxed), self.ring.u64_at(HEAD).load(Acquire));
+        let mut bytes = vec![0; (head - tail) as usize];
+        let (data, start) = (rustix::param::page_size(), tail as usize % self.bytes);
+        let before_wrap = bytes.len().min(self.bytes - start);
+        self.ring.read(data + start, &mut bytes[..before_wrap]);
+        self.ring.read(data, &mut bytes[before_wrap..]);
+        self.ring.u64_at(TAIL).store(head, Release);
+
+        let mut rest = bytes.as_slice();
+        while !rest.is_empty() {
+            let (record, after) = rest.split_at(field::<u16>(rest, 6).into());
+            if let Some(parsed) = parse(record) {
+                visit(field(record, record.len() - 8), parsed);
+            }
+            rest = after;
+        }
+    }
+}
+
+impl AsFd for SideBand {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.event.as_fd()
+    }
+}
+
+fn field<T: bytemuck::Pod>(record: &[u8], offset: usize) -> T {
+    bytemuck::pod_read_unaligned(&record[offset..offset + size_of::<T>()])
+}
+
+/// The bytes before the first NUL.
+pub fn until_nul(bytes: &[u8]) -> &[u8] {
+    bytes.split(|&byte| byte == 0).next().unwrap_or_default()
+}
+
+/// The layouts are in perf_event_open(2).
+fn parse(record: &[u8]) -> Option<Record> {
+    let text = |offset: usize| String::from_utf8_lossy(until_nul(&record[offset..])).into_owned();
+    let is_exec = u32::from(field::<u16>(record, 4)) & perf::PERF_RECORD_MISC_COMM_EXEC != 0;
+    let pid = field(record, 8);
+    Some(match field(record, 0) {
+        perf::PERF_RECORD_LOST => Record::Lost(field(record, 16)),
+        perf::PERF_RECORD_THROTTLE => Record::Throttled,
+        perf::PERF_RECORD_KSYMBOL => Record::KernelSymbol {
+            address: field(record, 8),
+            length: field(record, 16),
+            is_unloaded: field::<u16>(record, 22) & 1 != 0,
+            name: text(24),
+        },
+        // This PID namespace cannot see the task.
+        _ if pid == 0 => return None,
+        perf::PERF_RECORD_FORK => Record::Forked { pid, parent_pid: field(record, 12), tid: field(record, 16) },
+        perf::PERF_RECORD_EXIT => Record::Exited { pid, tid: field(record, 16) },
+        perf::PERF_RECORD_COMM if is_exec => Record::Executed { pid, comm: text(16) },
+        perf::PERF_RECORD_MMAP2 => {
+            let start: u64 = field(record, 16);
+            let range = MappedRange {
+                addresses: start..start.saturating_add(field(record, 24)),
+                offset: field(record, 32),
+                device: (field(record, 40), field(record, 44)),
+                inode: field(record, 48),
+                path: OsStr::from_bytes(until_nul(&record[72..])).into(),
+            };
+            Record::Mapped { pid, tid: field(record, 12), range }
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,32 @@
+//! Clocks, and system calls about other tasks.
+
+use rustix::time::{ClockId, clock_gettime};
+
+pub fn monotonic_ns() -> u64 {
+    let now = clock_gettime(ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+/// Fills `to` from a live task's memory.
+pub fn read_memory(tid: u32, address: u64, to: &mut [u8]) -> bool {
+    let local = libc::iovec { iov_base: to.as_mut_ptr().cast(), iov_len: to.len() };
+    let remote = libc::iovec { iov_base: address as *mut _, iov_len: to.len() };
+    // SAFETY: the kernel writes only to `to`, and checks the remote address itself.
+    unsafe { libc::process_vm_readv(tid as i32, &local, 1, &remote, 1, 0) == to.len() as isize }
+}
+
+/// True for a zombie too.
+pub fn exists(pid: u32, tid: u32) -> bool {
+    // SAFETY: signal 0 is only a check.
+    let result = unsafe { libc::syscall(libc::SYS_tgkill, pid, tid, 0) };
+    result == 0 || std::io::Error::last_os_error().raw_os_error() != Some(libc::ESRCH)
+}
+
+/// Gives the allocator's free memory back, after work that needed much more than the steady state.
+pub fn release_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it has no preconditions.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
