@@ -1,5 +1,6 @@
 //! The `spent` profiler. The command line and the file formats are its interface; it has no Rust API.
 
+mod agent;
 mod binary;
 mod bpf;
 mod capture;
@@ -13,6 +14,7 @@ mod query;
 mod recording;
 mod symbols;
 mod sys;
+mod tui;
 mod unwind;
 mod view;
 

@@ -17,6 +17,7 @@ mod walk;
 
 mod on_exec;
 mod on_new_task;
+mod on_probe;
 mod on_resume;
 mod on_sample;
 mod on_switch;

@@ -2,6 +2,7 @@
 
 mod btf;
 mod control;
+pub mod probes;
 mod programs;
 mod record;
 mod rings;

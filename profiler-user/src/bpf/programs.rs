@@ -141,6 +141,10 @@ impl Programs {
         })
     }
 
+    pub(super) fn object(&mut self) -> &mut Ebpf {
+        &mut self.object
+    }
+
     pub fn sampler(&self) -> BorrowedFd<'_> {
         self.sampler.as_fd()
     }

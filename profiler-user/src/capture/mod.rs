@@ -4,6 +4,7 @@
 //! waits are unwound against that state and interned into the current window, a recording being written.
 
 mod causes;
+pub mod count;
 mod cpus;
 mod inbox;
 mod interner;

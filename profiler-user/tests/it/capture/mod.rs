@@ -1,1 +1,4 @@
 //! Stacks, targets and the life of a recording.
+
+mod frames;
+mod runtimes;

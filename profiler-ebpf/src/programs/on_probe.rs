@@ -1,0 +1,1 @@
+//! Counts the hits of each uprobe.

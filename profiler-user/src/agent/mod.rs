@@ -1,0 +1,1 @@
+//! Continuous profiling: windows on disk, retention, and the push to Pyroscope.

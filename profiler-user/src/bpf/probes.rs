@@ -1,0 +1,1 @@
+//! Attaches uprobes, and reads their counts.

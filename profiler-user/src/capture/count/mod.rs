@@ -1,0 +1,1 @@
+//! Exact execution counts, with uprobes.

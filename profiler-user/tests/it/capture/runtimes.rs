@@ -1,0 +1,1 @@
+//! Stacks and names of Go, musl, Rust, C++ and JIT runtimes.
