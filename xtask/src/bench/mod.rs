@@ -134,11 +134,15 @@ fn measure(name: Name, bench: &Bench) -> Result<()> {
 fn describe_machine() -> Result<String> {
     let processors = fs::read_to_string("/proc/cpuinfo")?;
     let model = processors.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+    let debug_files = ["libc6-dbg", "python3-dbg"].map(|package| {
+        format!("{} {package}", if Path::new("/usr/share/doc").join(package).exists() { "with" } else { "without" })
+    });
     Ok(format!(
-        "{}, {} CPUs, Linux {}, load average {} at the start",
+        "{}, {} CPUs, Linux {}, {}; load average {} at the start",
         model.map_or("An unknown processor", |(_, model)| model),
         std::thread::available_parallelism()?,
         fs::read_to_string("/proc/sys/kernel/osrelease")?.trim(),
+        debug_files.join(", "),
         fs::read_to_string("/proc/loadavg")?.split(' ').next().unwrap_or_default(),
     ))
 }
