@@ -11,4 +11,6 @@ end = time.monotonic() + float(sys.argv[1])
 while time.monotonic() < end:
     json.loads(json.dumps(document))
 print(f"\ncpu_seconds {time.process_time()}\nended {time.time()}", flush=True)
+if "linger" in sys.argv:
+    time.sleep(15)
 os._exit(0)

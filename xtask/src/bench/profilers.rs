@@ -1,15 +1,16 @@
 //! How each profiler is run on the Python loop, and how its output is read.
 
 use std::ffi::OsStr;
-use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::time::Duration;
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 
-use super::watch::{MB, Owned, Usage, measure};
-use super::{Bench, python};
+use super::watch::{MB, Owned, Usage, Watched, measure};
+use super::{Bench, python, sys};
 use crate::shell::{Run, cache_dir, cargo, find_program};
 
 /// A stack that has this function was walked to its end, near enough. The binary exports it.
@@ -88,8 +89,7 @@ impl Profiler {
 }
 
 impl Outcome {
-    /// `python_seconds` is the CPU time in `usage` that belongs to a child of the profiler.
-    fn new(usage: &Usage, python_seconds: f64, (samples, complete): (f64, f64)) -> Self {
+    fn new(usage: &Usage, own_cpu_seconds: f64, (samples, complete): (f64, f64)) -> Self {
         Self {
             samples,
             percent_complete: 100.0 * complete / samples,
@@ -98,7 +98,7 @@ impl Outcome {
             } else {
                 f64::NAN
             },
-            own_cpu_seconds: usage.cpu_seconds - python_seconds,
+            own_cpu_seconds,
             rss_mb: usage.peak_rss_mb,
             maps_mb: usage.peak_maps_mb,
             file_mb: f64::NAN,
@@ -121,7 +121,7 @@ fn record_and_report(
         file_mb: bench.path(file).metadata()?.len() as f64 / MB,
         first_report_seconds: usage.ended - usage.figure("ended")? + first.wall_seconds,
         later_report_seconds: later.wall_seconds,
-        ..Outcome::new(&usage, usage.figure("cpu_seconds")?, count()?)
+        ..Outcome::new(&usage, usage.cpu_seconds - usage.figure("cpu_seconds")?, count()?)
     })
 }
 
@@ -163,30 +163,44 @@ fn profile_bee(bench: &Bench, program: PathBuf) -> Result<Outcome> {
     // With --pid it samples every process until its tables are loaded. With --self-profile its event
     // belongs to itself and the child that inherits it, and its filter then keeps the child alone.
     let mut record = with_tracefs(bench, program);
-    record.args(["--self-profile", "--dwarf=true", "--frequency=999", "--time=0", "--output=bee.folded", "--"]);
-    let usage = measure(record.args(python(bench.seconds())?))?;
+    record.args(["--self-profile", "--dwarf=true", "--frequency=999", "--output=bee.folded"]);
+    // It names only the frames of a living process, so Python sleeps on after its loop.
+    record.arg(format!("--time={}", bench.seconds() * 1000 + 500)).arg("--").args(python(bench.seconds())?);
+    let usage = measure(record.arg("linger"))?;
     let folded = fs::read_to_string(bench.path("bee.folded"))?;
     let count = |part: &str| {
         let stacks = folded.lines().filter(|line| line.starts_with("python3") && line.contains(part));
         stacks.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
     };
-    Ok(Outcome::new(&usage, usage.figure("cpu_seconds")?, (count(""), count(OUTERMOST))))
+    Ok(Outcome::new(&usage, usage.childless_cpu_seconds, (count(""), count(OUTERMOST))))
 }
 
+/// On some kernels it writes no profile, so its samples are reckoned from Python's CPU time, and its
+/// complete stacks are those of its own log.
 fn lightswitch(bench: &Bench, program: PathBuf) -> Result<Outcome> {
-    let python = start_python(bench)?;
-    let cache = tempfile::tempdir_in(&bench.scratch)?;
-    let mut record = with_tracefs(bench, program);
     // It takes only prime rates.
-    record.args(["--sample-freq=997", "--sender=local-disk", "--profile-name=lightswitch.svg"]);
-    record.args([format!("--pids={}", python.0.id()), format!("--duration={}", bench.seconds())]);
-    let usage = measure(record.arg("--cache-dir-base").arg(cache.path()))?;
-    let graph = fs::read_to_string(bench.path("lightswitch.svg"))?;
-    let count = |frame: &str| {
-        let titles = graph.split("<title>").filter_map(|title| title.strip_prefix(frame)?.strip_prefix(" ("));
-        titles.filter_map(|title| title.split(' ').next()?.replace(',', "").parse::<f64>().ok()).sum()
-    };
-    Ok(Outcome::new(&usage, 0.0, (count("all"), count(OUTERMOST))))
+    const RATE: f64 = 997.0;
+    let (python, cache) = (start_python(bench)?, tempfile::tempdir_in(&bench.scratch)?);
+    sys::signal(&python.0, libc::SIGSTOP);
+    let mut record = with_tracefs(bench, program);
+    record.args([format!("--sample-freq={RATE}"), format!("--pids={}", python.0.id())]);
+    let recorder = Watched::start(record.arg("--sender=local-disk").arg("--cache-dir-base").arg(cache.path()))?;
+    recorder.wait_until_attached()?;
+    let before = sys::cpu_seconds(&python.0)?;
+    sys::signal(&python.0, libc::SIGCONT);
+    thread::sleep(Duration::from_secs(bench.seconds().into()));
+    sys::signal(&python.0, libc::SIGSTOP);
+    recorder.signal(libc::SIGINT);
+    let usage = recorder.wait()?;
+    let samples = ((sys::cpu_seconds(&python.0)? - before) * RATE).round();
+
+    for error in usage.output.lines().filter_map(|line| Some(line.split_once(" ERROR ")?.1)) {
+        println!("lightswitch reports: {error}\n");
+    }
+    let shares = usage.output.lines().filter_map(|line| line.split_once("successfully unwound: "));
+    let shares = Vec::from_iter(shares.filter_map(|(_, share)| share.trim_end_matches('%').parse::<f64>().ok()));
+    let percent_complete = shares.iter().sum::<f64>() / shares.len() as f64;
+    Ok(Outcome { percent_complete, ..Outcome::new(&usage, usage.cpu_seconds, (samples, f64::NAN)) })
 }
 
 /// Starts the Python loop for a profiler to attach to, and waits until it is looping.

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::process::Child;
 
 const MAP_LOOKUP_ELEM: i32 = 1;
 const MAP_GET_NEXT_KEY: i32 = 4;
@@ -55,19 +56,35 @@ pub fn inner_maps(outer: &OwnedFd) -> Vec<u64> {
     ids
 }
 
+/// The CPU time of a child that has not been reaped, without its own children's.
+pub fn cpu_seconds(child: &Child) -> io::Result<f64> {
+    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: both pointers are to locals.
+    match unsafe { libc::clock_getcpuclockid(child.id() as i32, &mut clock) | libc::clock_gettime(clock, &mut time) } {
+        0 => Ok(time.tv_sec as f64 + time.tv_nsec as f64 / 1e9),
+        _ => Err(io::Error::other("cannot read a child's CPU clock")),
+    }
+}
+
+/// Waits for a child to exit, and leaves it to be reaped.
+pub fn wait_for_exit(child: &Child) {
+    // SAFETY: `siginfo_t` is all integers, and lives through the call.
+    unsafe { libc::waitid(libc::P_PID, child.id(), &mut std::mem::zeroed(), libc::WEXITED | libc::WNOWAIT) };
+}
+
 /// Waits for a child, and returns its wait status and what it used, with the children that it waited for.
-pub fn wait(pid: u32) -> io::Result<(i32, libc::rusage)> {
+pub fn reap(child: &Child) -> io::Result<(i32, libc::rusage)> {
     // SAFETY: `rusage` is all integers, and both pointers are to locals.
     unsafe {
         let (mut status, mut usage) = (0, std::mem::zeroed());
-        match libc::wait4(pid as i32, &mut status, 0, &mut usage) {
+        match libc::wait4(child.id() as i32, &mut status, 0, &mut usage) {
             ..0 => Err(io::Error::last_os_error()),
             _ => Ok((status, usage)),
         }
     }
 }
 
-pub fn signal(child: &std::process::Child, signal: i32) {
+pub fn signal(child: &Child, signal: i32) {
     // SAFETY: it takes no pointers.
     unsafe { libc::kill(child.id() as i32, signal) };
 }

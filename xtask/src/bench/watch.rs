@@ -22,6 +22,7 @@ pub struct Usage {
     pub wall_seconds: f64,
     /// With that of the children that it waited for.
     pub cpu_seconds: f64,
+    pub childless_cpu_seconds: f64,
     pub peak_rss_mb: f64,
     pub peak_maps_mb: f64,
     /// In its perf-event programs, if the kernel was timing them.
@@ -37,7 +38,7 @@ pub struct Owned(pub Child);
 
 impl Drop for Owned {
     fn drop(&mut self) {
-        // One that `sys::wait` has reaped gives an error here, so a reused PID is never signalled.
+        // One that `sys::reap` has had gives an error here, so a reused PID is never signalled.
         if let Ok(None) = self.0.try_wait() {
             let _ = self.0.kill();
             let _ = self.0.wait();
@@ -100,8 +101,10 @@ impl Watched {
     }
 
     pub fn wait(mut self) -> Result<Usage> {
-        let (status, usage) = sys::wait(self.child.0.id())?;
+        sys::wait_for_exit(&self.child.0);
         let (wall_seconds, ended) = (self.started.elapsed().as_secs_f64(), now());
+        let childless_cpu_seconds = sys::cpu_seconds(&self.child.0)?;
+        let (status, usage) = sys::reap(&self.child.0)?;
         drop(self.stop);
         let seen = self.watcher.join().expect("the watcher does not panic");
         let mut output = Vec::new();
@@ -115,6 +118,7 @@ impl Watched {
         Ok(Usage {
             wall_seconds,
             cpu_seconds: seconds(usage.ru_utime) + seconds(usage.ru_stime),
+            childless_cpu_seconds,
             peak_rss_mb: usage.ru_maxrss as f64 * 1024.0 / MB,
             peak_maps_mb: seen.peak_map_bytes as f64 / MB,
             sampling_seconds: run_times.sum::<u64>() as f64 / 1e9,
