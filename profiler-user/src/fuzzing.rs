@@ -5,11 +5,14 @@
 use std::hint::black_box;
 use std::io;
 
+use spent_ebpf::tables::{MAX_PAGES, PAGE_SHIFT};
+
 use crate::binary::{Binary, GoTable};
 use crate::export::{folded, jsonl};
 use crate::profile::{Recordings, Source};
 use crate::query::{self, Select, Split};
 use crate::symbols::{self, CodeMap};
+use crate::unwind;
 use crate::view::info;
 use crate::view::report::{Layout, screen};
 
@@ -28,7 +31,12 @@ pub fn recording(bytes: &[u8]) -> Option<usize> {
 /// Takes an ELF file.
 pub fn cfi(bytes: &[u8]) -> Option<usize> {
     let binary = Binary::from_bytes(bytes, "input".into()).ok()?;
-    Some(binary.cfi().entries_in(0..u64::MAX).len())
+    let mut sources = unwind::Sources::of(&binary);
+    let pages = binary.code_segments().flat_map(|(offsets, _)| offsets.start >> PAGE_SHIFT..=offsets.end >> PAGE_SHIFT);
+    let pages = pages.take(8).filter(|page| *page < MAX_PAGES.into());
+    let tables = pages.map(|page| unwind::compile_page(&binary, &mut sources, page as u32));
+    // The kernel's binary search relies on the order.
+    Some(tables.inspect(|rows| assert!(rows.is_sorted_by(|a, b| a.offset < b.offset))).map(|rows| rows.len()).sum())
 }
 
 pub fn perf_map(bytes: &[u8]) -> usize {
@@ -56,4 +64,17 @@ pub fn gopclntab(bytes: &[u8]) -> Option<usize> {
         black_box((table.function_at(last).is_some(), function.places(last, read)));
     });
     Some(functions.count())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_real_binary_gets_through_the_cfi_target() {
+        assert!(super::cfi(&std::fs::read("/bin/sh").unwrap()).unwrap() > 100);
+    }
+
+    #[test]
+    fn a_line_of_a_perf_map_is_found() {
+        assert!(super::perf_map(b"1000 80 main\n") > 0);
+    }
 }

@@ -2,6 +2,7 @@
 //!
 //! Every profiler is held to processes that the benchmark started.
 
+mod agent;
 mod figures;
 mod load;
 mod profilers;
@@ -25,7 +26,7 @@ use crate::shell::{Run, SpentBinary, cache_dir, cargo, executable, is_root, sudo
 /// Measure the cost of profiling beside other profilers, and how it holds at scale
 #[derive(clap::Args)]
 pub struct Args {
-    /// What to measure; all but `long` by default
+    /// What to measure; all but `long`, `agent` and `soak` by default
     names: Vec<Name>,
     /// How often to repeat each paired measurement
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
@@ -67,6 +68,10 @@ enum Name {
     Compilers,
     /// Every CPU busy for 1 minute, and for 10
     Long,
+    /// `spent agent` for 5 minutes beside one busy core
+    Agent,
+    /// `spent agent` for 30 minutes beside one busy core and 20 new processes a second
+    Soak,
 }
 
 /// What every benchmark is given.
@@ -102,7 +107,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let bench =
         Bench { spent, generator, rounds: if args.quick { 1 } else { args.rounds }, quick: args.quick, scratch };
     println!("{}", describe_machine()?);
-    let usual = Name::value_variants().iter().copied().filter(|name| *name != Name::Long).collect();
+    let usual = Name::value_variants()
+        .iter()
+        .copied()
+        .filter(|name| ![Name::Long, Name::Agent, Name::Soak].contains(name))
+        .collect();
     let mut status = ExitCode::SUCCESS;
     for name in if args.names.is_empty() { usual } else { args.names } {
         let value = name.to_possible_value().expect("none is skipped");
@@ -128,6 +137,8 @@ fn measure(name: Name, bench: &Bench) -> Result<()> {
         Name::Overload => load::overload(bench),
         Name::Compilers => load::compilers(bench),
         Name::Long => load::long(bench),
+        Name::Agent => agent::cost(bench),
+        Name::Soak => agent::soak(bench),
     }
 }
 

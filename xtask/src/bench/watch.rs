@@ -138,16 +138,19 @@ impl Usage {
 
 impl Seen {
     fn look_at(&mut self, pid: u32) {
-        let mut map_bytes = HashMap::new();
-        for info in descriptors(pid) {
-            if let (Some(id), Some(PERF_EVENT_PROGRAM)) = (field(&info, "prog_id"), field(&info, "prog_type")) {
-                self.sampling_programs.extend(sys::open_program(id).map(|program| (id, program)));
-            } else if let Some(id) = field(&info, "map_id") {
-                add_map(id, &mut map_bytes);
-            }
+        let sampling = descriptors(pid).filter(|info| field(info, "prog_type") == Some(PERF_EVENT_PROGRAM));
+        for id in sampling.filter_map(|info| field(&info, "prog_id")) {
+            self.sampling_programs.extend(sys::open_program(id).map(|program| (id, program)));
         }
-        self.peak_map_bytes = self.peak_map_bytes.max(map_bytes.values().sum());
+        self.peak_map_bytes = self.peak_map_bytes.max(map_bytes(pid));
     }
+}
+
+/// What the kernel charges for a process's maps.
+pub fn map_bytes(pid: u32) -> u64 {
+    let mut bytes = HashMap::new();
+    descriptors(pid).filter_map(|info| field(&info, "map_id")).for_each(|id| add_map(id, &mut bytes));
+    bytes.values().sum()
 }
 
 /// Adds a map, and those within it, to which the profiler may hold no descriptor.
@@ -160,7 +163,7 @@ fn add_map(id: u64, bytes: &mut HashMap<u64, u64>) {
     }
 }
 
-fn descriptors(pid: u32) -> impl Iterator<Item = String> {
+pub fn descriptors(pid: u32) -> impl Iterator<Item = String> {
     let entries = fs::read_dir(format!("/proc/{pid}/fdinfo")).into_iter().flatten().flatten();
     entries.filter_map(|entry| fs::read_to_string(entry.path()).ok())
 }
@@ -169,6 +172,6 @@ fn own_info(descriptor: &OwnedFd) -> String {
     fs::read_to_string(format!("/proc/self/fdinfo/{}", descriptor.as_raw_fd())).unwrap_or_default()
 }
 
-fn field(info: &str, name: &str) -> Option<u64> {
+pub fn field(info: &str, name: &str) -> Option<u64> {
     info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.trim().parse().ok())
 }
