@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use indexmap::{IndexMap, IndexSet};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Import, Nanos, ProcessId, Source, ThreadId};
 use crate::recording::{CpuTotals, Definitions, Header, LossKind, Totals};
@@ -182,7 +182,15 @@ impl Facts {
 
     fn add_lifetimes(&mut self, definitions: &Definitions, times: &Range<Nanos>, import: &mut Import) {
         let exits: FxHashMap<_, _> = definitions.exits.iter().map(|exit| (exit.process, exit.time_ns)).collect();
+        // Between its fork and its exec, a child is not yet a run of any command.
+        let execs: FxHashSet<_> = (definitions.processes.iter().filter(|process| process.generation == 1))
+            .map(|process| (process.pid, process.start_ns))
+            .collect();
         for (id, process) in (0..).zip(&definitions.processes) {
+            let is_forked = process.generation == 0 && process.start_ns.is_some();
+            if is_forked && execs.contains(&(process.pid, exits.get(&id).copied())) {
+                continue;
+            }
             let life = process.start_ns.unwrap_or(0)..exits.get(&id).copied().unwrap_or(Nanos::MAX);
             let inside = length(clip(life, times));
             if inside > 0 {

@@ -25,6 +25,8 @@ pub struct HotFunction {
     pub line: Option<(FileId, u32)>,
     /// The nearest recognisable caller behind most of `own`.
     pub from: Option<FunctionId>,
+    /// It is the program's, and not the kernel's, libc's or a runtime's.
+    pub is_own_code: bool,
 }
 
 /// The functions that ran, by falling own value.
@@ -58,6 +60,7 @@ pub fn hot_functions(selection: &Selection) -> Vec<HotFunction> {
     let hot = |(function, sums): (FunctionId, Sums)| HotFunction {
         function,
         own: sums.own,
+        is_own_code: roles.is_own(function),
         total: totals[function.0 as usize].0,
         line: ranked(sums.lines).first().map(|&(line, _)| line),
         from: ranked(sums.callers).first().map(|&(caller, _)| caller),
@@ -136,7 +139,8 @@ pub fn teams(selection: &Selection) -> Teams<'_> {
             }
         }
         for (team, (sum, pids)) in teams.values_mut().filter_map(|team| lives.get(team.name).map(|life| (team, life))) {
-            team.processes = team.processes.max(pids.len());
+            team.threads = team.threads.saturating_sub(team.processes) + pids.len();
+            team.processes = pids.len();
             team.mean_life = Some(sum / pids.len() as u64);
         }
     }

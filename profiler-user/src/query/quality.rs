@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashSet;
 
 use super::Selection;
-use crate::profile::{Cut, FrameId, ModuleId, StackId, State};
+use crate::profile::{Cut, FrameId, FrameKind, ModuleId, StackId, State};
+
+/// The 95% interval of one draw whose chance is a half: 1.96 standard deviations.
+const HALF_WIDTH: f64 = 1.96 * 0.5;
 
 #[derive(Clone, Copy, Default)]
 pub struct Unnamed {
@@ -21,6 +24,8 @@ pub struct Quality {
     /// Samples and waits, by why their stack is incomplete.
     pub incomplete: BTreeMap<Cut, u64>,
     pub unnamed: BTreeMap<ModuleId, Unnamed>,
+    /// Modules that ran for a notable share, and have names but no lines there.
+    pub without_lines: Vec<ModuleId>,
     /// The share of the event that the kernel never showed to the sampler, when it is worth a word.
     pub skipped: Option<f64>,
     /// The half-width of the 95% interval of a share near one half.
@@ -58,14 +63,28 @@ impl Quality {
             }
         }
         let (running, total) = (selection.total_in(State::Running), selection.total());
+        let mut lineless = BTreeMap::<ModuleId, u64>::new();
+        for row in selection.rows.iter().filter(|row| row.state == State::Running) {
+            let leaf = profile.walk(row.stack).next().map(|leaf| &profile[leaf]);
+            if let Some(leaf) = leaf.filter(|leaf| leaf.kind == FrameKind::Native && leaf.line == 0) {
+                *lineless.entry(leaf.module).or_default() += row.amount.value;
+            }
+        }
+        lineless.retain(|module, value| *value > running.value / 20 && !unnamed.contains_key(module));
         Self {
             samples: running.samples,
             waits: total.samples - running.samples,
             incomplete,
             unnamed,
+            without_lines: lineless.into_keys().collect(),
             skipped: skipped(selection),
             margin: margin(selection),
         }
+    }
+
+    /// As `margin`, for shares of the CPU samples alone.
+    pub fn cpu_margin(&self) -> f64 {
+        HALF_WIDTH / (self.samples.max(1) as f64).sqrt()
     }
 
     pub fn complete_share(&self) -> f64 {
@@ -80,7 +99,7 @@ fn margin(selection: &Selection) -> f64 {
         let (value, samples) = (row.amount.value as f64, row.amount.samples as f64);
         if row.state == State::Running { value * value / samples } else { (samples * interval).min(value) * interval }
     });
-    (1.96 * 0.5 * variance.sum::<f64>().sqrt() / selection.total().value.max(1) as f64).min(1.0)
+    (HALF_WIDTH * variance.sum::<f64>().sqrt() / selection.total().value.max(1) as f64).min(1.0)
 }
 
 fn skipped(selection: &Selection) -> Option<f64> {

@@ -63,14 +63,17 @@ impl<'a> Roles<'a> {
         Self { profile, own }
     }
 
+    pub fn is_own(&self, function: FunctionId) -> bool {
+        self.own[function.0 as usize]
+    }
+
     /// The innermost function on `stack` that a person would recognise, other than `except`.
     pub fn responsible(&self, stack: StackId, except: Option<FunctionId>) -> Option<FunctionId> {
         let profile = self.profile;
         let frames = profile.walk(stack).map(|frame| &profile[frame]);
         let frames = frames.filter(|frame| Some(frame.function) != except && frame.kind != FrameKind::Marker);
         let mut own = frames.clone().filter(|frame| {
-            self.own[frame.function.0 as usize]
-                && !profile.file(frame).is_some_and(|file| file.starts_with("/usr/include/"))
+            self.is_own(frame.function) && !profile.file(frame).is_some_and(|file| file.starts_with("/usr/include/"))
         });
         (own.clone().find(|frame| profile[frame.function].named))
             .or_else(|| own.next())
@@ -102,12 +105,11 @@ impl<'a> Roles<'a> {
             "kthread" => Some("kernel threads"),
             "do_exit" => Some("exit"),
             "do_syscall_64" | "entry_SYSCALL_64" | "entry_SYSCALL_64_after_hwframe" => {
-                Some("system call entry and exit")
+                Some(self.syscall(stack).unwrap_or("other system-call work"))
             }
-            _ if interrupt(name) => Some("interrupts"),
-            _ => syscall_of(name),
+            _ => interrupt(name).then_some("interrupts"),
         });
-        Some(work.unwrap_or("other"))
+        Some(work.or_else(|| self.syscall(stack)).unwrap_or("other"))
     }
 
     /// What to call a blocked thread's wait, if it only waits for work to do.
@@ -128,7 +130,12 @@ impl<'a> Roles<'a> {
     }
 }
 
+/// A system call's handler may end in a jump to its `ksys_` or `__sys_` helper, and so be on no stack.
 fn syscall_of(function: &str) -> Option<&str> {
-    let name = ["__x64_sys_", "__arm64_sys_", "__do_sys_"].iter().find_map(|prefix| function.strip_prefix(prefix))?;
-    name.split('.').next()
+    let prefixes = ["__x64_sys_", "__arm64_sys_", "__se_sys_", "__do_sys_", "ksys_", "__sys_"];
+    let name = prefixes.iter().find_map(|prefix| function.strip_prefix(prefix))?;
+    Some(match name.split('.').next()? {
+        "mmap_pgoff" => "mmap",
+        name => name,
+    })
 }

@@ -135,6 +135,18 @@ fn waits_for_work_fold_and_a_mutex_never_does() {
     assert_eq!(rows.collect::<Vec<_>>(), [&real[..], &idle].concat());
 }
 
+#[test]
+fn kernel_time_is_charged_to_the_work_that_entered_the_kernel() {
+    let mut fixture = Fixture::new(&header());
+    fixture.run(&["main", "k:do_syscall_64", "k:ksys_read", "k:vfs_read"], 4);
+    fixture.run(&["main", "k:do_syscall_64", "k:__x64_sys_recv", "k:__sys_recvfrom"], 3);
+    fixture
+        .run(&["main", "k:do_syscall_64", "k:ksys_read", "k:asm_exc_page_fault", "k:clear_page"], 2)
+        .run(&["main"], 9);
+    let selection = select(&fixture.recordings(), Select::default());
+    assert_eq!(overview::kernel_work(&selection), [("read", 4 * MS), ("recv", 3 * MS), ("page faults", 2 * MS)]);
+}
+
 fn with_metric(event: &str, unit: &str) -> Header {
     Header { metric: Some(Metric { event: event.into(), unit: unit.into(), frequency: 1000, period: 0 }), ..header() }
 }

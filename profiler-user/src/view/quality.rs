@@ -18,12 +18,16 @@ pub fn summary(selection: &Selection, quality: &Quality) -> String {
     }
     // Rounding down keeps 100% for a profile with no cut stack at all.
     let complete = (quality.complete_share() * 1000.0).floor() / 10.0;
-    let margin = match quality.margin * 100.0 {
-        points @ ..0.95 => format!("{:.1} points", points.max(0.1)),
-        ..1.5 => "1 point".to_owned(),
-        points => format!("{points:.0} points"),
+    let points = |margin: f64| match margin * 100.0 {
+        points @ ..0.95 => format!("±{:.1} points", points.max(0.1)),
+        ..1.5 => "±1 point".to_owned(),
+        points => format!("±{points:.0} points"),
     };
-    format!("{lost}, {complete}% complete stacks, shares ±{margin}")
+    let of_cpu = match quality.samples.min(quality.waits) {
+        0 => String::new(),
+        _ => format!(" (of CPU time, {})", points(quality.cpu_margin())),
+    };
+    format!("{lost}, {complete}% complete stacks, shares {}{of_cpu}", points(quality.margin))
 }
 
 fn loss(kind: LossKind, number: u64) -> String {
@@ -41,7 +45,7 @@ fn loss(kind: LossKind, number: u64) -> String {
 fn cause(cut: Cut) -> &'static str {
     match cut {
         Cut::TooDeep => "deeper than the limit: record with a higher --max-stack",
-        Cut::NoUnwindData => "in code with no unwind data: build it with unwind tables or frame pointers",
+        Cut::NoUnwindData => "in code with no unwind data: build it with frame pointers",
         Cut::UnknownMapping => "at an address in no known mapping: generated code needs frame pointers",
         Cut::UnreadableFile => "in a file that could not be read: record with -v to see which",
         Cut::CopyLimit => "too large to copy before the unwind table was loaded: record for longer",
@@ -71,15 +75,15 @@ pub fn faults(selection: &Selection, quality: &Quality) -> Vec<String> {
     let facts = &selection.facts;
     let mut faults: Vec<String> = facts.losses.iter().map(|(&kind, &number)| loss(kind, number)).collect();
     faults.extend(quality.skipped.map(|share| {
-        let why = "other eBPF programs ran, or the CPU was held up";
-        format!("the kernel skipped {:.0}% of the sampling periods ({why}), so times may be too low", share * 100.0)
+        let why = "a stalled CPU, or other eBPF work";
+        format!("the kernel skipped {:.0}% of samples ({why}): times may be low", share * 100.0)
     }));
     faults.extend(facts.warnings.iter().map(|warning| safe(warning).into_owned()));
     faults.extend(lesser_faults(selection, quality));
     faults
 }
 
-/// The faults that leave the totals right: cut stacks and unnamed functions.
+/// The faults that leave the totals right: cut stacks, missing lines and unnamed functions.
 pub fn lesser_faults(selection: &Selection, quality: &Quality) -> Vec<String> {
     let (profile, mut faults) = (&selection.profile, Vec::new());
     let mut cuts: Vec<_> = quality.incomplete.iter().collect();
@@ -90,6 +94,13 @@ pub fn lesser_faults(selection: &Selection, quality: &Quality) -> Vec<String> {
             counted(number, "stack"),
             percent(number, quality.samples + quality.waits),
             cause(cut)
+        )
+    }));
+
+    faults.extend(quality.without_lines.iter().filter_map(|&module| {
+        Some(
+            safe(&format!("no source lines in {}: {}", profile.module_name(module), profile.remedy(module)?))
+                .into_owned(),
         )
     }));
 

@@ -5,10 +5,11 @@ use std::io::{self, Write};
 use anstyle::Style;
 use unicode_width::UnicodeWidthStr;
 
-use super::text::{fit, fit_name, safe};
+use super::text::{fit, fit_name, fit_start, safe};
 
 pub const BOLD: Style = Style::new().bold();
 const GAP: usize = 2;
+const NARROWEST: usize = 8;
 
 /// With no width to keep, a longer cell runs on and doesn't widen its whole column.
 const WIDEST_PADDING: usize = 60;
@@ -18,10 +19,23 @@ pub enum Kind {
     /// Right-aligned, and never cut.
     Number,
     Text,
+    /// Its start tells enough, so it is cut at the end, and before the others.
+    Brief,
     /// A function: its parameters and type arguments go first.
     Name,
-    /// Like `Name`, and it gets twice the room of the others when there is too little.
+    /// Like `Name`, but cut last.
     Subject,
+}
+
+/// What the reader loses if a column gets narrower than `width`: more for the top rows, and for a narrow column.
+fn harm_of_narrowing((kind, cells): &(Kind, Vec<String>), width: usize) -> f64 {
+    let worth = match kind {
+        Kind::Brief => 1.0,
+        Kind::Subject => 12.0,
+        _ => 5.0,
+    };
+    let cut = cells.iter().take(50).enumerate().filter(|(_, cell)| cell.width() >= width);
+    worth * cut.map(|(row, _)| 1.0 / (row + 2) as f64).sum::<f64>() / (width * width) as f64
 }
 
 #[derive(Default)]
@@ -51,10 +65,10 @@ impl Table {
         let cap = width.unwrap_or(WIDEST_PADDING);
         let mut widths: Vec<_> = self.columns.iter().map(|(_, cells)| widest(cells).min(cap)).collect();
         while width.is_some_and(|width| widths.iter().map(|each| each + GAP).sum::<usize>() > width + GAP) {
-            let can_shrink =
-                self.columns.iter().zip(&mut widths).filter(|((kind, _), each)| *kind != Kind::Number && **each > 4);
-            let excess = |kind, each| if kind == Kind::Subject { each } else { 2 * each };
-            let Some((_, each)) = can_shrink.max_by_key(|((kind, _), each)| excess(*kind, **each)) else { break };
+            let can_shrink = self.columns.iter().zip(&mut widths);
+            let can_shrink = can_shrink.filter(|((kind, _), each)| *kind != Kind::Number && **each > NARROWEST);
+            let harm = |(column, each): &(&(Kind, Vec<String>), &mut usize)| harm_of_narrowing(column, **each);
+            let Some((_, each)) = can_shrink.min_by(|a, b| harm(a).total_cmp(&harm(b))) else { break };
             *each -= 1;
         }
         widths
@@ -68,6 +82,7 @@ impl Table {
             for ((kind, cells), &room) in self.columns.iter().zip(&widths) {
                 let cell = match (kind, width) {
                     (Kind::Number, _) | (_, None) => cells[row].as_str().into(),
+                    (Kind::Brief, _) => fit_start(&cells[row], room),
                     (Kind::Text, _) => fit(&cells[row], room),
                     (Kind::Name | Kind::Subject, _) => fit_name(&cells[row], room),
                 };

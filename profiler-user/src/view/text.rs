@@ -21,19 +21,28 @@ pub fn safe(name: &str) -> Cow<'_, str> {
     name.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
+fn bytes_within(chars: impl Iterator<Item = char>, mut columns: usize) -> usize {
+    let fits = |c: &char| columns.checked_sub(c.width().unwrap_or(0)).map(|left| columns = left).is_some();
+    chars.take_while(fits).map(char::len_utf8).sum()
+}
+
 /// Cuts the middle out of text that is wider than `columns`: both ends of a name or a path tell something.
 pub fn fit(text: &str, columns: usize) -> Cow<'_, str> {
     if text.width() <= columns {
         return text.into();
     }
-    fn bytes_within(chars: impl Iterator<Item = char>, mut room: usize) -> usize {
-        let fits = |c: &char| room.checked_sub(c.width().unwrap_or(0)).map(|left| room = left).is_some();
-        chars.take_while(fits).map(char::len_utf8).sum()
-    }
     let room = columns.saturating_sub(1);
     let head = bytes_within(text.chars(), room / 2);
     let tail = bytes_within(text[head..].chars().rev(), room - room / 2);
     format!("{}…{}", &text[..head], &text[text.len() - tail..]).into()
+}
+
+/// Keeps the start of text that is wider than `columns`.
+pub fn fit_start(text: &str, columns: usize) -> Cow<'_, str> {
+    if text.width() <= columns {
+        return text.into();
+    }
+    format!("{}…", &text[..bytes_within(text.chars(), columns.saturating_sub(1))]).into()
 }
 
 /// As [`fit`], but a function first loses its parameters and type arguments: `Map<…>::find(…)`.

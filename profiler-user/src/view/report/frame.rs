@@ -14,7 +14,7 @@ use crate::view::text::{clock, count, counted, fit, safe, share, time};
 use crate::view::{info, quality};
 
 /// The faults that fit under a screen.
-const FAULTS_SHOWN: usize = 4;
+const FAULTS_SHOWN: usize = 3;
 
 fn subject(selection: &Selection) -> String {
     let (facts, profile) = (&selection.facts, &selection.profile);

@@ -40,7 +40,7 @@ fn waker(
 /// The headings and kinds of the columns that a key fills.
 fn columns(key: Key) -> Vec<(String, Kind)> {
     let columns: &[(&str, Kind)] = match key {
-        Key::Function => &[("FUNCTION", Subject), ("MODULE", Text)],
+        Key::Function => &[("FUNCTION", Subject), ("MODULE", Brief)],
         Key::Line => &[("LINE", Text), ("FUNCTION", Name)],
         Key::Process => &[("PID", Number), ("COMMAND", Text), ("HOST", Text)],
         Key::Thread => &[("TID", Number), ("COMM", Text), ("PID", Number), ("HOST", Text)],

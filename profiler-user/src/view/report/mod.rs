@@ -8,7 +8,7 @@ pub mod screen;
 mod tests;
 pub mod tree;
 
-pub use frame::filters;
+pub use frame::{cpu_summary, filters};
 
 use crate::profile::{FrameKind, FunctionId, Profile, file_name};
 use crate::query::{Selection, Unit};
@@ -32,20 +32,20 @@ impl Layout {
     }
 }
 
-fn value_heading(selection: &Selection) -> &'static str {
+pub fn value_heading(selection: &Selection) -> &'static str {
     if selection.unit == Unit::Nanos { "TIME" } else { "EVENTS" }
 }
 
-fn name_of(profile: &Profile, function: Option<FunctionId>) -> &str {
+pub fn name_of(profile: &Profile, function: Option<FunctionId>) -> &str {
     function.map_or("", |function| &profile[function].name)
 }
 
 /// Empty where the function's name already tells.
-fn module_of(profile: &Profile, function: FunctionId) -> &str {
+pub fn module_of(profile: &Profile, function: FunctionId) -> &str {
     let function = &profile[function];
     if function.named && function.kind != FrameKind::Marker { profile.module_name(function.module) } else { "" }
 }
 
-fn place(file: &str, line: u32) -> String {
+pub fn place(file: &str, line: u32) -> String {
     format!("{}:{line}", file_name(file))
 }

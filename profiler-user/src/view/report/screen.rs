@@ -1,5 +1,6 @@
 //! The first screen: where the CPU time went or, with waits, where the wall time did.
 
+use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use super::{Layout, frame, module_of, name_of, place, value_heading};
@@ -99,26 +100,27 @@ pub fn syscalls(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> 
 }
 
 fn suggestions(selection: &Selection, functions: &[HotFunction], rows: &[WallRow]) -> Vec<(&'static str, String)> {
-    let named = |flag: &str, function: FunctionId| {
-        Some(format!("{flag} {}", frame::quoted(&selection.profile[function].name)?))
+    let named = |command, flag: &str, function: FunctionId| {
+        Some((command, format!("{flag} {}", frame::quoted(&selection.profile[function].name)?)))
     };
-    let main_wait = rows.first().filter(|row| row.activity.state == State::Blocked);
-    let mut commands = Vec::new();
-    match main_wait {
-        Some(row) => {
-            commands.extend(row.activity.from.and_then(|from| named("--callers", from)).map(|flags| ("report", flags)));
-            commands.push(("report", "--by waker".to_owned()));
+    let report = |flags: &str| Some(("report", flags.to_owned()));
+    let running = selection.total_in(State::Running).value;
+    let wait = rows.iter().find(|row| row.activity.state == State::Blocked && row.activity.for_work.is_none());
+    let commands = match wait.filter(|row| row.amount.value > running / 2) {
+        Some(row) => [report("--by waker"), row.activity.from.and_then(|from| named("report", "--callers", from))],
+        None if selection.in_kernel > running / 2
+            && !selection.select.no_kernel
+            && !selection.facts.header.no_kernel =>
+        {
+            [report("--no-kernel"), report("--tree")]
         }
         None => {
-            commands
-                .extend(functions.first().and_then(|hot| named("--callers", hot.function)).map(|it| ("report", it)));
-            let with_source = first(functions, SIDE_ROWS).iter().find(|hot| hot.line.is_some());
-            let annotate = with_source.and_then(|hot| named("-f", hot.function)).map(|flags| ("annotate", flags));
-            commands.push(annotate.unwrap_or(("report", "--tree".to_owned())));
+            let own = first(functions, SIDE_ROWS).iter().find(|hot| hot.is_own_code && hot.line.is_some());
+            let callers = functions.first().and_then(|hot| named("report", "--callers", hot.function));
+            [callers, own.and_then(|hot| named("annotate", "-f", hot.function)).or(report("--tree"))]
         }
-    }
-    commands.push(("flame", String::new()));
-    commands
+    };
+    commands.into_iter().flatten().chain([("flame", String::new())]).collect()
 }
 
 /// Kernel functions are many and small, so their sum for each system call tells more.
@@ -166,7 +168,7 @@ fn team_table(selection: &Selection, teams: &Teams, limit: usize, width: usize, 
     }
 }
 
-fn what(row: &WallRow) -> String {
+pub fn what(row: &WallRow) -> String {
     let activity = &row.activity;
     let reason = match (activity.reason, activity.syscall) {
         (Some(Reason::Disk), "fsync" | "fdatasync" | "sync" | "syncfs" | "msync" | "sync_file_range") => "disk flush",
@@ -197,10 +199,16 @@ fn wall_table(
     // A handful of short waits would only bury the others.
     let busy: u64 = real.iter().map(|row| row.amount.value).sum();
     let notable = real.partition_point(|row| limit == usize::MAX || share(row.amount.value, busy) >= 0.002);
-    let rows: Vec<_> = first(&real[..notable], limit).iter().chain(first(idle, limit.div_ceil(3))).collect();
+    // Threads that never woke tell least.
+    let mut shown_idle: Vec<_> = idle.iter().collect();
+    shown_idle.sort_by_key(|row| share(row.amount.longest, selection.facts.duration()) > 0.95);
+    shown_idle.truncate(limit.div_ceil(3));
+    shown_idle.sort_by_key(|row| Reverse(row.amount.value));
+    let rows: Vec<_> = first(&real[..notable], limit).iter().chain(shown_idle).collect();
     let object = |row: &&WallRow| {
-        let short = |object: &str| {
-            if object.starts_with('/') && object.len() > 20 { file_name(object) } else { object }.to_owned()
+        let short = |object: &str| match object.starts_with('/') && object.len() > 16 && object.rfind('/') > Some(1) {
+            true => format!("…/{}", file_name(object)),
+            false => object.to_owned(),
         };
         match row.objects[..] {
             [] => String::new(),
@@ -226,22 +234,27 @@ fn wall_table(
         }),
         (!idle.is_empty()).then(|| "Idle means blocked until there is work to do.".to_owned()),
     ];
-    match notes.into_iter().flatten().collect::<Vec<_>>().join(" ").as_str() {
-        "" => Ok(()),
-        notes => writeln!(out, "{notes}"),
+    let notes = notes.into_iter().flatten().collect::<Vec<_>>().join(" ");
+    if !notes.is_empty() {
+        writeln!(out, "{notes}")?;
     }
+    if real.first().is_some_and(|row| row.activity.state == State::Runnable) {
+        let causes = "too many busy threads, a narrow affinity or a cgroup's quota";
+        paragraph("", &format!("The main wait is for a CPU: look for {causes}."), width, out)?;
+    }
+    Ok(())
 }
 
 fn function_table(selection: &Selection, rows: &[HotFunction], width: usize, out: &mut dyn Write) -> io::Result<()> {
-    let (profile, total) = (&selection.profile, selection.total().value);
+    let (profile, total) = (&selection.profile, selection.total_in(State::Running).value);
     let line = |hot: &HotFunction| hot.line.map(|(file, line)| place(&profile[file], line)).unwrap_or_default();
-    let heading = if selection.has_waits() { "RUNNING IN" } else { "FUNCTION" };
+    let (own, heading) = if selection.has_waits() { ("OF CPU", "RUNNING IN") } else { ("SELF", "FUNCTION") };
     Table::default()
-        .column("SELF", Number, rows.iter().map(|hot| percent(hot.own, total)))
+        .column(own, Number, rows.iter().map(|hot| percent(hot.own, total)))
         .column("TOTAL", Number, rows.iter().map(|hot| percent(hot.total, total)))
         .column(value_heading(selection), Number, rows.iter().map(|hot| value(hot.own, &selection.unit)))
         .column(heading, Subject, rows.iter().map(|hot| &profile[hot.function].name))
-        .column("MODULE", Text, rows.iter().map(|hot| module_of(profile, hot.function)))
+        .column("MODULE", Brief, rows.iter().map(|hot| module_of(profile, hot.function)))
         .column("HOTTEST LINE", Text, rows.iter().map(line))
         .column("MOSTLY FROM", Name, rows.iter().map(|hot| name_of(profile, hot.from)))
         .write(Some(width), out)

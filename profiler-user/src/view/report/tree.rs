@@ -14,7 +14,7 @@ use crate::view::text::{fit_name, percent, safe, value};
 const OTHER_COLUMNS: usize = 6 + 2 + 6 + 2 + 8 + 2 + 2 + 16;
 
 /// What precedes each node's name. Only a fork indents, so that deep stacks stay on the screen.
-fn branches(nodes: &[Node]) -> Vec<String> {
+pub fn branches(nodes: &[Node]) -> Vec<String> {
     let roots: Vec<usize> = (0..nodes.len()).filter(|&node| nodes[node].parent.is_none()).collect();
     let mut below: Vec<String> = Vec::new();
     let mut branches = Vec::new();
@@ -62,7 +62,7 @@ pub fn write(
         .column("SELF", Number, nodes.iter().map(own))
         .column(value_heading(selection), Number, nodes.iter().map(|node| value(node.total, &selection.unit)))
         .column(heading, Subject, names)
-        .column("MODULE", Text, nodes.iter().map(|node| module_of(profile, node.function)))
+        .column("MODULE", Brief, nodes.iter().map(|node| module_of(profile, node.function)))
         .write(layout.width, out)?;
     writeln!(out)?;
     let pruned = if layout.limit == Some(usize::MAX) { "" } else { " --limit 0 shows the small and distant ones too." };
