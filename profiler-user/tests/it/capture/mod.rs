@@ -1,4 +1,10 @@
 //! Stacks, targets and the life of a recording.
 
 mod frames;
+mod kernel_frames;
+mod life;
+mod processes;
+mod real_programs;
 mod runtimes;
+mod shares;
+mod targets;

@@ -3,12 +3,15 @@
 mod case;
 mod profile;
 mod run;
+mod setting;
 mod workload;
 
 pub use case::Need::*;
 pub use case::{Case, Place, in_guest};
 pub use profile::{Profile, Row, assert_near};
 pub use run::{Ran, Running, Scratch, run, wait_until};
+pub use rustix::process::Signal;
+pub use setting::Setting;
 pub use workload::{c, compile, workload_source};
 
 /// Registers the test function that follows, with its [`Place`] and its [`Need`]s:

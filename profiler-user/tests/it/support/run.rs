@@ -1,5 +1,7 @@
 //! Runs `spent` and other programs in a folder of their own.
 
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
@@ -59,6 +61,18 @@ impl Scratch {
     pub fn record(&self, arguments: &[&str]) -> Profile {
         let ran = self.spent(&[&["record"], arguments].concat()).succeeded();
         Profile { recorder: Some(ran), ..self.profile(&[]) }
+    }
+
+    /// Starts `spent record`, and waits until it is capturing.
+    pub fn start_recording(&self, arguments: &[&str]) -> Running {
+        let recorder = Running::start(self.spent_command(&[&["record"], arguments].concat()).stderr(Stdio::piped()));
+        wait_until("the recording starts", || self.path("profile.spent").exists());
+        recorder
+    }
+
+    /// Lets other users run the programs in this folder.
+    pub fn open_to_all(&self) {
+        fs::set_permissions(self.0.path(), fs::Permissions::from_mode(0o755)).unwrap();
     }
 
     /// Reads profile.spent, with these SELECT flags.

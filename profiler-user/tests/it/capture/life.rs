@@ -1,0 +1,136 @@
+//! How a recording starts and ends, and where it goes.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use crate::support::*;
+
+case!(it_exits_with_the_commands_status, Host, Root);
+fn it_exits_with_the_commands_status() {
+    let scratch = Scratch::new();
+    assert_eq!(scratch.spent(&["record", "--", "sh", "-c", "exit 7"]).status, 7);
+    assert_eq!(scratch.spent(&["record", "--", "sh", "-c", "kill -KILL $$"]).status, 137);
+    assert_eq!(scratch.spent(&["record", "-d", "0.1", "--", "sleep", "600"]).status, 0);
+}
+
+case!(an_old_recording_is_kept_and_a_failed_start_touches_nothing, Host, Root);
+fn an_old_recording_is_kept_and_a_failed_start_touches_nothing() {
+    let scratch = Scratch::new();
+    fs::write(scratch.path("profile.spent"), "earlier").unwrap();
+    let ran = scratch.spent(&["record", "--", "no-such-command"]);
+    assert!(ran.status == 125 && ran.stderr.contains("no-such-command"), "{ran:?}");
+    assert_eq!(fs::read_dir(scratch.path("")).unwrap().count(), 1);
+    assert_eq!(fs::read(scratch.path("profile.spent")).unwrap(), b"earlier");
+
+    scratch.record(&["--", "true"]);
+    assert_eq!(fs::read(scratch.path("profile.spent.old")).unwrap(), b"earlier");
+}
+
+case!(under_sudo_the_command_and_the_recording_are_the_users, Host, Root);
+fn under_sudo_the_command_and_the_recording_are_the_users() {
+    let scratch = Scratch::new();
+    let ids = |flags: &[&str]| {
+        let mut command = scratch.spent_command(&[&["record"], flags, &["--", "sh", "-c", "id -u; id -G"]].concat());
+        run(command.env("SUDO_UID", "4321").env("SUDO_GID", "8765")).succeeded().stdout
+    };
+    assert_eq!(ids(&[]), "4321\n8765\n");
+    assert!(ids(&["--as-root"]).starts_with("0\n"));
+    let file = scratch.path("profile.spent").metadata().unwrap();
+    assert_eq!((file.uid(), file.gid(), file.mode() & 0o777), (4321, 8765, 0o600));
+}
+
+case!(a_recording_can_go_to_standard_output, Host, Root, Tool("cc"));
+fn a_recording_can_go_to_standard_output() {
+    let scratch = Scratch::new();
+    let mut command = scratch.spent_command(&["record", "-o", "-", "--", &c("shares", &[]), "3"]);
+    let ran = run(command.stdout(fs::File::create(scratch.path("profile.spent")).unwrap())).succeeded();
+    assert!(ran.stderr.contains("total "), "the command's own output belongs on standard error");
+    scratch.profile(&[]).assert_share(0.3, |_| true, |row| row.has("half"));
+}
+
+case!(arguments_are_recorded_unless_that_is_forbidden, Host, Root, Tool("cc"));
+fn arguments_are_recorded_unless_that_is_forbidden() {
+    let scratch = Scratch::new();
+    let script = format!("{} work 30 hunter2", c("lives", &[]));
+    for (flags, is_kept) in [(&[][..], true), (&["--no-argv"], false)] {
+        scratch.record(&[flags, &["--", "sh", "-c", &script]].concat());
+        let bytes = fs::read(scratch.path("profile.spent")).unwrap();
+        let frames = (0..bytes.len()).filter(|&at| bytes[at..].starts_with(b"\x28\xb5\x2f\xfd"));
+        let holders = frames.filter(|&at| {
+            let mut plain = Vec::new();
+            let _ = std::io::copy(&mut zstd::Decoder::new(&bytes[at..]).unwrap().single_frame(), &mut plain);
+            plain.windows(7).any(|word| word == b"hunter2")
+        });
+        // The header has COMMAND, and the table of processes has the child's own arguments.
+        assert_eq!(holders.count(), if is_kept { 2 } else { 0 });
+    }
+}
+
+fn record_a_spinner(scratch: &Scratch) -> (Running, Running) {
+    let mut target = Running::start(scratch.command(&c("spinners", &[])).arg("busy:0"));
+    target.line();
+    let recorder = scratch.start_recording(&["-p", &target.pid()]);
+    wait_until("samples are on disk", || scratch.profile(&[]).count("samples") > 0.0);
+    (target, recorder)
+}
+
+case!(an_interrupt_leaves_a_whole_recording, Host, Root, Tool("cc"));
+fn an_interrupt_leaves_a_whole_recording() {
+    for signal in [Signal::INT, Signal::TERM] {
+        let scratch = Scratch::new();
+        let (_target, recorder) = record_a_spinner(&scratch);
+        recorder.signal(signal);
+        assert!(recorder.finish().succeeded().stderr.contains("spinner"));
+        assert!(!scratch.spent(&["info"]).stdout.contains("cut short"));
+    }
+}
+
+case!(a_second_interrupt_exits_at_once, Host, Root);
+fn a_second_interrupt_exits_at_once() {
+    let scratch = Scratch::new();
+    // After the first, spent waits for this command, which ignores it and ends only with its parent.
+    let script = "trap 'echo asked' TERM; echo ready; while kill -0 $PPID 2>/dev/null; do sleep 0.05; done";
+    let mut recorder = scratch.start_recording(&["--", "sh", "-c", script]);
+    assert_eq!(recorder.line(), "ready");
+    recorder.signal(Signal::INT);
+    assert_eq!(recorder.line(), "asked");
+    recorder.signal(Signal::INT);
+    assert_eq!(recorder.finish().status, 130);
+    assert!(scratch.profile(&[]).count("duration_ns") > 0.0);
+}
+
+case!(after_a_kill_what_was_flushed_opens_with_its_names, Host, Root, Tool("cc"));
+fn after_a_kill_what_was_flushed_opens_with_its_names() {
+    let scratch = Scratch::new();
+    let (_target, recorder) = record_a_spinner(&scratch);
+    recorder.signal(Signal::KILL);
+    recorder.finish();
+    scratch.profile(&[]).assert_share(0.99, |_| true, |row| row.complete && row.has("spinner"));
+    assert!(scratch.spent(&["info"]).stdout.contains("cut short"));
+}
+
+case!(a_full_disk_is_a_clear_error_and_what_was_written_opens, Host, Root, Tool("cc"), Tool("unshare"));
+fn a_full_disk_is_a_clear_error_and_what_was_written_opens() {
+    let scratch = Scratch::new();
+    let script = r#"mkdir small && mount -t tmpfs -o size=16k none small || exit
+        "$0" record -F 2000 -o small/p -- "$1" busy:0; status=$?; cp small/p profile.spent; exit $status"#;
+    let mut command = scratch.command("unshare");
+    let ran = run(command.args(["--mount", "sh", "-c", script, env!("CARGO_BIN_EXE_spent"), &c("spinners", &[])]));
+    assert!(ran.status == 125 && ran.stderr.contains("No space left"), "{ran:?}");
+    scratch.profile(&[]).assert_share(0.9, |_| true, |row| row.has("spinner"));
+}
+
+case!(a_reader_that_falls_behind_counts_what_it_lost, Host, Root, Tool("cc"));
+fn a_reader_that_falls_behind_counts_what_it_lost() {
+    let scratch = Scratch::new();
+    // The command stops the profiler, and then makes more page faults than any ring holds.
+    let script = format!("kill -STOP $PPID; {} paths 60000; kill -CONT $PPID", c("lives", &[]));
+    let profile = scratch.record(&["-e", "page-faults", "-c", "1", "--", "sh", "-c", &script]);
+    assert!(profile.count("lost_samples") > 0.0);
+    assert_near("all faults", profile.count("lost_samples") + profile.count("samples"), 60_500.0, 500.0);
+}
+
+case!(verbose_shows_the_ebpf_programs_diagnostics, Host, Root);
+fn verbose_shows_the_ebpf_programs_diagnostics() {
+    assert!(Scratch::new().spent(&["-v", "record", "--", "true"]).succeeded().stderr.contains("following PID"));
+}

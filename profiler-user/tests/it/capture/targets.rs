@@ -1,0 +1,95 @@
+//! Each TARGET flag, and the whole system. The guests have three CPUs.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::process::CommandExt;
+
+use crate::support::*;
+
+const LAST_CPU_ONLINE: &str = "/sys/devices/system/cpu/cpu2/online";
+
+/// Starts spinners, and waits until `ready` of them run.
+fn spinners(scratch: &Scratch, threads: &[&str], ready: usize, uid: u32) -> (Running, Vec<String>) {
+    let program = scratch.path(&format!("spinners{uid}"));
+    fs::copy(c("spinners", &[]), &program).unwrap();
+    scratch.open_to_all();
+    let mut process = Running::start(scratch.command(program.to_str().unwrap()).args(threads).uid(uid));
+    let lines = (0..ready).map(|_| process.line()).collect();
+    (process, lines)
+}
+
+case!(with_a_cpu_offline_each_busy_cpu_gets_its_wall_time, Guest, Root, Tool("cc"), Cpus(3));
+fn with_a_cpu_offline_each_busy_cpu_gets_its_wall_time() {
+    let _offline = Setting::change("/sys/devices/system/cpu/cpu1/online", "0");
+    let scratch = Scratch::new();
+    let _busy = spinners(&scratch, &["first:0", "last:2"], 2, 0);
+    let profile = scratch.record(&["-a", "-d", "4", "-F", "29"]);
+    let wall = profile.count("duration_ns");
+    for (cpu, share) in [(0, 1.0), (1, 0.0), (2, 1.0)] {
+        assert_near(&format!("CPU {cpu}"), profile.weight(|row| row.cpu == cpu) / wall, share, 0.05);
+    }
+    profile.assert_share(0.99, |row| row.comm == "last", |row| row.cpu == 2 && row.complete && row.has("spinner"));
+}
+
+case!(a_cpu_that_comes_online_is_sampled, Guest, Root, Tool("cc"), Cpus(3));
+fn a_cpu_that_comes_online_is_sampled() {
+    let offline = Setting::change(LAST_CPU_ONLINE, "0");
+    let scratch = Scratch::new();
+    let recorder = scratch.start_recording(&["-a"]);
+    let spin_there = |name: &str| {
+        let _busy = spinners(&scratch, &[&format!("{name}:2")], 1, 0);
+        wait_until("its samples are in the recording", || scratch.spent(&["report", "--by", "comm", "--cpu", "2"]).stdout.contains(name));
+    };
+    drop(offline);
+    spin_there("newcomer");
+    drop(Setting::change(LAST_CPU_ONLINE, "0"));
+    spin_there("returner");
+    recorder.signal(Signal::INT);
+    recorder.finish().succeeded();
+}
+
+case!(each_target_flag_keeps_just_what_it_names, Guest, Root, Tool("cc"));
+fn each_target_flag_keeps_just_what_it_names() {
+    let scratch = Scratch::new();
+    let (ours, threads) = spinners(&scratch, &["ann:0", "bob:1"], 2, 0);
+    let (theirs, _) = spinners(&scratch, &["cyd:1"], 1, 4321);
+    let bob = threads.iter().find_map(|line| line.strip_prefix("bob ")).unwrap();
+    fs::create_dir_all("/sys/fs/cgroup/outer/inner").unwrap();
+    fs::write("/sys/fs/cgroup/outer/inner/cgroup.procs", theirs.pid()).unwrap();
+
+    let both = format!("{} {}", ours.pid(), theirs.pid());
+    let cases: [(&[&str], &[&str]); 8] = [
+        (&["-p", &ours.pid()], &["ann", "bob"]),
+        (&["-t", bob], &["bob"]),
+        (&["--comm", "ann"], &["ann"]),
+        (&["-u", "4321"], &["cyd"]),
+        (&["-G", "/outer"], &["cyd"]),
+        (&["-C", "1", "-p", &both], &["bob", "cyd"]),
+        (&["-p", &both, "-u", "root"], &["ann", "bob"]),
+        (&["--comm", "an"], &[]),
+    ];
+    for (flags, expected) in cases {
+        let profile = scratch.record(&[flags, &["-d", "0.5", "-F", "99", "--no-kernel"]].concat());
+        let names: BTreeSet<&str> = profile.rows.iter().map(|row| row.comm.as_str()).collect();
+        assert_eq!(Vec::from_iter(names), expected, "{flags:?}");
+    }
+}
+
+case!(a_rate_above_the_kernels_limit_is_clamped_with_a_warning, Guest, Root, Tool("cc"));
+fn a_rate_above_the_kernels_limit_is_clamped_with_a_warning() {
+    let _limit = Setting::change("/proc/sys/kernel/perf_event_max_sample_rate", "50");
+    let profile = Scratch::new().record(&["-F", "5000", "--", &c("shares", &[]), "20"]);
+    assert!(profile.recorder.as_ref().unwrap().stderr.contains("50 Hz"));
+    assert_near("the time", profile.weight(|_| true) / profile.figure("total"), 1.0, 0.25);
+}
+
+case!(a_target_that_does_not_exist_is_refused_with_its_remedy, Host);
+fn a_target_that_does_not_exist_is_refused_with_its_remedy() {
+    let scratch = Scratch::new();
+    let cases = [("-p", "4194303", "no process 4194303"), ("-u", "no one", "no user"), ("-G", "/no/such", "cgroup"), ("-C", "4000", "online")];
+    for (flag, value, message) in cases {
+        let ran = scratch.spent(&["record", flag, value]);
+        assert!(ran.status == 1 && ran.stderr.contains(message), "{ran:?}");
+    }
+    assert_eq!(scratch.spent(&["record", "-p", ""]).status, 2);
+}
