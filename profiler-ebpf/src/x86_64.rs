@@ -155,6 +155,8 @@ impl Rule {
     pub const ALIGNING_STUB: Self = Self(5);
     /// Just after a `clone` call, which returns in both threads. Only its result tells them apart.
     pub const CLONE: Self = Self(6);
+    /// As [`Rule::FRAME_POINTER`], but no guess: the frame is on another stack than sp, which may lie lower.
+    pub const OTHER_STACK: Self = Self(10);
     /// A function with no frame: CFA = sp + 8.
     pub const LEAF: Self = Self(Self::FROM_SP | (1 << 12));
 
@@ -223,14 +225,14 @@ pub fn step(cursor: &mut Cursor, rule: Rule, mut read: impl FnMut(u64) -> Option
         },
         Rule::OUTERMOST => return Step::Outermost,
         Rule::FRAME_POINTER if fp.wrapping_sub(sp) > LARGEST_GUESSED_FRAME => return Step::Implausible,
-        Rule::FRAME_POINTER => (fp.wrapping_add(16), fp),
+        Rule::FRAME_POINTER | Rule::OTHER_STACK => (fp.wrapping_add(16), fp),
         // The interrupted pc lies where a return address would.
         Rule::SIGNAL => (sp.wrapping_add(SIGNAL_PC + 8), sp.wrapping_add(SIGNAL_FP)),
         Rule::PLT => (sp.wrapping_add(if pc & 15 >= 11 { 16 } else { 8 }), 0),
         Rule::ALIGNING_STUB => (sp.wrapping_add(16) & !15, 0),
         _ => return Step::NeedsRegisters,
     };
-    if cfa <= sp || cfa % 8 != 0 {
+    if cfa <= sp && rule != Rule::OTHER_STACK || !cfa.is_multiple_of(8) {
         return Step::Implausible;
     }
     let Some(fp) = (if fp_at == 0 { Some(fp) } else { read(fp_at) }) else { return Step::Unreadable };
@@ -240,7 +242,11 @@ pub fn step(cursor: &mut Cursor, rule: Rule, mut read: impl FnMut(u64) -> Option
         cfa = interrupted_sp;
     } else if pc == 0 {
         // Coroutines end their stacks so, but a guess can land on any zero.
-        return if rule == Rule::FRAME_POINTER { Step::Implausible } else { Step::Outermost };
+        return if matches!(rule, Rule::FRAME_POINTER | Rule::OTHER_STACK) {
+            Step::Implausible
+        } else {
+            Step::Outermost
+        };
     }
     *cursor = Cursor { pc, sp: cfa, fp, pc_is_return_address: u64::from(rule != Rule::SIGNAL) };
     Step::Caller

@@ -57,7 +57,7 @@ proptest! {
         let before = Cursor { pc: words[0], sp: words[1] & !7, fp: words[2] & !7, pc_is_return_address: 0 };
         let mut cursor = before;
         match step(&mut cursor, rule, |address| (address ^ seed > words[3] / 4).then_some(address ^ seed)) {
-            Step::Caller => prop_assert!(cursor.sp > before.sp || rule == Rule::SIGNAL),
+            Step::Caller => prop_assert!(cursor.sp > before.sp || matches!(rule, Rule::SIGNAL | Rule::OTHER_STACK)),
             _ => prop_assert_eq!(cursor, before),
         }
     }

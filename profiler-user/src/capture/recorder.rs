@@ -175,8 +175,9 @@ impl Recorder {
 
     fn account(&mut self, record: &Record, ledger: &ledger::Ledger, open: &ledger::Wait) {
         let header = record.header();
-        let task = if header.task.pid == 0 || header.task.tid == 0 { &ledger.task } else { &header.task };
-        let thread = self.thread(task, header.time);
+        let has_ids = header.task.pid != 0 && header.task.tid != 0;
+        let task = if has_ids { header.task } else { Task { comm: header.task.comm, ..ledger.task } };
+        let thread = self.thread(&task, header.time);
         self.window.totals.threads.extend(self.accounts.update(thread, ledger, open, header.value));
     }
 

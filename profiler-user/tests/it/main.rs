@@ -16,9 +16,23 @@ mod views;
 mod waiting;
 
 use std::env;
+use std::sync::mpsc;
+use std::time::Duration;
 
 use libtest_mimic::{Arguments, Completion, Trial};
 use support::{Case, Place};
+
+/// Ends the run if a test hangs. Dropping the result calls it off.
+fn watchdog(name: &'static str) -> mpsc::Sender<()> {
+    let (alive, ended) = mpsc::channel();
+    std::thread::spawn(move || {
+        if ended.recv_timeout(Duration::from_secs(300)) == Err(mpsc::RecvTimeoutError::Timeout) {
+            eprintln!("{name} hangs");
+            std::process::exit(1);
+        }
+    });
+    alive
+}
 
 fn trial(case: &'static Case, place: Option<Place>) -> Trial {
     Trial::ignorable_test(case.name.trim_start_matches("it::"), move || {
@@ -30,6 +44,7 @@ fn trial(case: &'static Case, place: Option<Place>) -> Trial {
             Some(reason) if env::var_os("SPENT_TEST_NO_SKIP").is_some() => Err(reason.into()),
             Some(reason) => Ok(Completion::ignored_with(reason)),
             None => {
+                let _watchdog = watchdog(case.name);
                 (case.run)();
                 Ok(Completion::Completed)
             }

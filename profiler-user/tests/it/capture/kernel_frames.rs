@@ -50,6 +50,10 @@ fn with_kernel_addresses_hidden_it_records_and_says_so() {
     let scratch = Scratch::new();
     let profile = record_dd(&scratch, &["--off-cpu"]);
     profile.assert_share(0.9, |_| true, |row| row.complete);
-    profile.assert_share(1.0, |_| true, |row| row.stack.iter().all(|frame| frame.kind != "kernel" || frame.is("[kernel]")));
+    profile.assert_share(
+        1.0,
+        |_| true,
+        |row| row.stack.iter().all(|frame| frame.kind != "kernel" || frame.is("[kernel]")),
+    );
     assert!(scratch.spent(&["report"]).stdout.contains("kptr_restrict"));
 }

@@ -95,6 +95,7 @@ fn a_second_interrupt_exits_at_once() {
     recorder.signal(Signal::INT);
     assert_eq!(recorder.line(), "asked");
     recorder.signal(Signal::INT);
+    recorder.child.wait().unwrap();
     assert_eq!(recorder.finish().status, 130);
     assert!(scratch.profile(&[]).count("duration_ns") > 0.0);
 }

@@ -44,14 +44,19 @@ fn threads_resolve_after_the_main_thread_has_exited() {
 
 case!(a_library_that_takes_anothers_address_has_its_own_time, Both, Root, Tool("cc"));
 fn a_library_that_takes_anothers_address_has_its_own_time() {
-    let plugin = |name, bytes| c("plugin", &["-shared", "-fPIC", &format!("-DNAME={name}"), &format!("-DFRAME_BYTES={bytes}")]);
+    let plugin =
+        |name, bytes| c("plugin", &["-shared", "-fPIC", &format!("-DNAME={name}"), &format!("-DFRAME_BYTES={bytes}")]);
     let (first, second) = (plugin("in_first", 200), plugin("in_other", 600));
     let profile = Scratch::new().record(&["--", &c("lives", &[]), "plugins", &first, &second]);
     assert_eq!(profile.figure("same-address"), 1.0);
     let (in_first, in_other) = (profile.weight(|row| row.has("in_first")), profile.weight(|row| row.has("in_other")));
     assert_near("the second's share", in_other / (in_first + in_other), 0.5, 0.1);
     let is_in_plugin = |row: &Row| row.has("in_first") || row.has("in_other");
-    profile.assert_share(1.0, |row| is_in_plugin(row) && row.complete, |row| row.passes(&["main", "call_plugin", "entry"]));
+    profile.assert_share(
+        1.0,
+        |row| is_in_plugin(row) && row.complete,
+        |row| row.passes(&["main", "call_plugin", "entry"]),
+    );
     profile.assert_share(0.7, |row| row.has("in_other"), |row| row.complete);
 }
 

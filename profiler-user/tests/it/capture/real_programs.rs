@@ -19,9 +19,11 @@ fn python_is_complete_and_unwound_in_the_kernel() {
 case!(redis_is_complete_and_unwound_in_the_kernel, Host, Root, Tool("redis-server"), Tool("redis-benchmark"));
 fn redis_is_complete_and_unwound_in_the_kernel() {
     let scratch = Scratch::new();
-    let server = Running::start(scratch.command("redis-server").args(["--port", "0", "--unixsocket", "s", "--save", ""]));
+    let server =
+        Running::start(scratch.command("redis-server").args(["--port", "0", "--unixsocket", "s", "--save", ""]));
     wait_until("redis listens", || scratch.path("s").exists());
-    let _load = Running::start(scratch.command("redis-benchmark").args(["-s", "s", "-l", "-q", "-n", "20000", "--csv"]));
+    let _load =
+        Running::start(scratch.command("redis-benchmark").args(["-s", "s", "-l", "-q", "-n", "20000", "--csv"]));
     let profile = scratch.record(&["-p", &server.pid(), "-d", "5"]);
     assert_complete_and_mostly_unwound_in_the_kernel(&profile);
     profile.assert_share(0.98, |row| row.tid == row.pid, |row| row.passes(&["main", "aeMain"]));

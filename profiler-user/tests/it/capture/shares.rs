@@ -22,11 +22,16 @@ const LIBC_DEBUG: &str = "/usr/share/doc/libc6-dbg";
 case!(frames_in_libc_have_files_and_lines, Host, Root, Tool("cc"), Installed(LIBC_DEBUG, "libc6-dbg"));
 fn frames_in_libc_have_files_and_lines() {
     let profile = Scratch::new().record(&["--", &c("shares", &[]), "5"]);
-    profile.assert_share(1.0, |row| row.has("compare"), |row| {
-        let mut in_libc = row.stack.iter().filter(|frame| frame.module.as_ref().is_some_and(|path| path.contains("libc.so")));
-        in_libc.clone().any(|frame| frame.file.as_ref().is_some_and(|file| file.ends_with("sort.c")))
-            && in_libc.all(|frame| frame.function.is_some() && frame.line.is_some())
-    });
+    profile.assert_share(
+        1.0,
+        |row| row.has("compare"),
+        |row| {
+            let mut in_libc =
+                row.stack.iter().filter(|frame| frame.module.as_ref().is_some_and(|path| path.contains("libc.so")));
+            in_libc.clone().any(|frame| frame.file.as_ref().is_some_and(|file| file.ends_with("sort.c")))
+                && in_libc.all(|frame| frame.function.is_some() && frame.line.is_some())
+        },
+    );
 }
 
 fn depth(row: &Row) -> usize {
@@ -36,7 +41,8 @@ fn depth(row: &Row) -> usize {
 case!(recursion_is_complete_up_to_the_limit, Both, Root, Tool("cc"));
 fn recursion_is_complete_up_to_the_limit() {
     let program = c("lives", &[]);
-    let cases: &[(usize, &str)] = if in_guest() { &[(500, "1024")] } else { &[(50, "1024"), (500, "1024"), (5000, "8000")] };
+    let cases: &[(usize, &str)] =
+        if in_guest() { &[(500, "1024")] } else { &[(50, "1024"), (500, "1024"), (5000, "8000")] };
     for &(levels, limit) in cases {
         let profile = Scratch::new().record(&["--max-stack", limit, "--", &program, "recurse", &levels.to_string()]);
         // The deepest stack is larger than the kernel's copy, so it is whole only once its tables are loaded.
@@ -64,7 +70,8 @@ fn fifty_thousand_call_paths_are_neither_lost_nor_merged() {
     let folded = scratch.spent(&["export", "--format", "folded"]).succeeded().stdout;
     let path_of = |line: &str| {
         let turns: Vec<_> = line.split([';', ' ']).filter(|name| ["left", "right"].contains(name)).collect();
-        (turns.len() == 16 && line.contains(";main;")).then(|| turns.iter().fold(0, |path, &turn| path * 2 + u32::from(turn == "left")))
+        (turns.len() == 16 && line.contains(";main;"))
+            .then(|| turns.iter().fold(0, |path, &turn| path * 2 + u32::from(turn == "left")))
     };
     let paths: std::collections::BTreeSet<u32> = folded.lines().filter_map(path_of).collect();
     assert_eq!((paths.len(), paths.last()), (50_000, Some(&49_999)));

@@ -38,7 +38,9 @@ fn a_cpu_that_comes_online_is_sampled() {
     let recorder = scratch.start_recording(&["-a"]);
     let spin_there = |name: &str| {
         let _busy = spinners(&scratch, &[&format!("{name}:2")], 1, 0);
-        wait_until("its samples are in the recording", || scratch.spent(&["report", "--by", "comm", "--cpu", "2"]).stdout.contains(name));
+        wait_until("its samples are in the recording", || {
+            scratch.spent(&["report", "--by", "comm", "--cpu", "2"]).stdout.contains(name)
+        });
     };
     drop(offline);
     spin_there("newcomer");
@@ -86,7 +88,12 @@ fn a_rate_above_the_kernels_limit_is_clamped_with_a_warning() {
 case!(a_target_that_does_not_exist_is_refused_with_its_remedy, Host);
 fn a_target_that_does_not_exist_is_refused_with_its_remedy() {
     let scratch = Scratch::new();
-    let cases = [("-p", "4194303", "no process 4194303"), ("-u", "no one", "no user"), ("-G", "/no/such", "cgroup"), ("-C", "4000", "online")];
+    let cases = [
+        ("-p", "4194303", "no process 4194303"),
+        ("-u", "no one", "no user"),
+        ("-G", "/no/such", "cgroup"),
+        ("-C", "4000", "online"),
+    ];
     for (flag, value, message) in cases {
         let ran = scratch.spent(&["record", flag, value]);
         assert!(ran.status == 1 && ran.stderr.contains(message), "{ran:?}");

@@ -13,12 +13,17 @@ fn a_remote_call_is_charged_to_its_function_its_system_call_and_its_peer() {
     let peer = format!("127.0.0.1:{}", profile.figure("port"));
     for (function, reason, syscall) in [("call_with_recv", "network", "recvfrom"), ("call_with_poll", "poll", "poll")] {
         let is_the_call = |row: &Row| says(reason, syscall)(row) && row.object.as_ref() == Some(&peer);
-        let is_its_delay = |row: &Row| row.state == "runnable" && row.user_leaf().is_some_and(|leaf| !leaf.function.as_ref().is_some_and(|name| name.contains("send")));
+        let is_its_delay = |row: &Row| {
+            row.state == "runnable"
+                && row.user_leaf().is_some_and(|leaf| !leaf.function.as_ref().is_some_and(|name| name.contains("send")))
+        };
         let waited = profile.weight(|row| row.has(function) && (is_the_call(row) || is_its_delay(row)));
         assert_near(function, waited, profile.figure(function), profile.figure(function) * 0.03);
         profile.assert_share(0.97, is_blocked_in(function), is_the_call);
         profile.assert_share(0.9, is_blocked_in(function), |row| {
-            row.waker.as_ref().is_some_and(|waker| waker.kind == "task" && waker.stack.iter().any(|frame| frame.is("serve")))
+            row.waker
+                .as_ref()
+                .is_some_and(|waker| waker.kind == "task" && waker.stack.iter().any(|frame| frame.is("serve")))
         });
     }
     let is_user_time = |row: &Row| row.state == "running" && row.stack.iter().all(|frame| frame.kind != "kernel");
@@ -49,9 +54,11 @@ fn the_waker_is_the_task_or_the_timer_and_never_the_bystander() {
             && waker.stack.iter().all(|frame| frame.kind == "kernel")
     });
 
-    let leaves = profile.rows.iter().filter(|row| row.state != "running").flat_map(|row| {
-        [row.stack.last(), row.waker.as_ref().and_then(|waker| waker.stack.last())]
-    });
+    let leaves = profile
+        .rows
+        .iter()
+        .filter(|row| row.state != "running")
+        .flat_map(|row| [row.stack.last(), row.waker.as_ref().and_then(|waker| waker.stack.last())]);
     for leaf in leaves.flatten() {
         let name = leaf.function.as_deref().unwrap();
         assert!(!["bpf", "trace", "probe"].iter().any(|hook| name.contains(hook)), "{name} is the profiler's own");
@@ -69,10 +76,20 @@ fn each_kind_of_wait_has_its_reason_even_without_kernel_frames() {
     let folder = std::fs::canonicalize(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let path = folder.join("flushed file").into_os_string().into_string().unwrap();
     let profile = record(&Scratch::new(), &["--no-kernel"], &["reasons", &path]);
-    profile.assert_share(0.9, |row| is_blocked_in("on_child")(row) && row.reason.as_deref() != Some("sleep"), says("child", "wait4"));
+    profile.assert_share(
+        0.9,
+        |row| is_blocked_in("on_child")(row) && row.reason.as_deref() != Some("sleep"),
+        says("child", "wait4"),
+    );
     profile.assert_share(0.99, is_blocked_in("on_epoll"), says("poll", "epoll_wait"));
-    profile.assert_share(0.5, is_blocked_in("on_flush"), |row| says("disk", "fdatasync")(row) && row.object.as_ref() == Some(&path));
+    profile.assert_share(0.5, is_blocked_in("on_flush"), |row| {
+        says("disk", "fdatasync")(row) && row.object.as_ref() == Some(&path)
+    });
     profile.assert_share(0.5, is_blocked_in("on_fault"), says("page-fault", ""));
-    
-    profile.assert_share(0.99, |row| row.user_leaf().is_some(), |row| row.stack.iter().all(|frame| frame.kind != "kernel"));
+
+    profile.assert_share(
+        0.99,
+        |row| row.user_leaf().is_some(),
+        |row| row.stack.iter().all(|frame| frame.kind != "kernel"),
+    );
 }

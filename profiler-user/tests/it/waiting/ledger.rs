@@ -31,7 +31,11 @@ fn two_spinners_on_one_cpu_are_runnable_half_the_time_and_never_blocked() {
         let sampled = profile.weight(|row| row.state == "runnable" && thread["tid"] == row.tid);
         assert_near("the sampled delays", sampled, number(thread, "runnable_ns"), 0.01 * wall);
     }
-    profile.assert_share(0.9, |row| row.state == "runnable" && row.comm == "rival", |row| row.complete && row.has("rival"));
+    profile.assert_share(
+        0.9,
+        |row| row.state == "runnable" && row.comm == "rival",
+        |row| row.complete && row.has("rival"),
+    );
 }
 
 case!(threads_that_migrate_and_exit_match_schedstat, Both, Root, Tool("cc"), Cpus(2));
@@ -47,7 +51,11 @@ fn threads_that_reuse_a_tid_are_not_charged_the_time_between() {
     let profile = scratch.profile(&[]);
     assert_ledger_adds_up(&profile);
     assert!(ran.figure("reused") >= 5.0);
-    let lives: Vec<f64> = threads(&profile).iter().filter(|thread| thread["comm"] == "brief").map(|thread| number(thread, "wall_ns")).collect();
+    let lives: Vec<f64> = threads(&profile)
+        .iter()
+        .filter(|thread| thread["comm"] == "brief")
+        .map(|thread| number(thread, "wall_ns"))
+        .collect();
     assert_eq!(lives.len(), 10, "{}", profile.info);
     assert!((300e6..ran.figure("lives") + 100e6).contains(&lives.iter().sum()), "{lives:?}");
 }
@@ -65,8 +73,14 @@ case!(short_and_long_waits_both_get_their_true_share, Both, Root, Tool("cc"));
 fn short_and_long_waits_both_get_their_true_share() {
     let profile = record(&Scratch::new(), &[], &["mixed-lengths"]);
     let waited = |function| profile.weight(|row| row.state != "running" && row.has(function));
-    let (sampled, true_total) = (waited("short_naps") + waited("long_nap"), profile.figure("short_naps") + profile.figure("long_nap"));
-    assert_near("the short naps' share", waited("short_naps") / sampled, profile.figure("short_naps") / true_total, 0.03);
+    let (sampled, true_total) =
+        (waited("short_naps") + waited("long_nap"), profile.figure("short_naps") + profile.figure("long_nap"));
+    assert_near(
+        "the short naps' share",
+        waited("short_naps") / sampled,
+        profile.figure("short_naps") / true_total,
+        0.03,
+    );
     let exact = number(&threads(&profile)[0], "blocked_ns");
     assert_near("the sampled total", profile.weight(|row| row.state == "blocked"), exact, exact * 0.01);
 }

@@ -27,7 +27,12 @@ fn assert_ledger_adds_up(profile: &Profile) {
     assert!(!threads(profile).is_empty());
     for thread in threads(profile) {
         let (wall, parts) = (number(thread, "wall_ns"), ["running_ns", "runnable_ns", "blocked_ns"]);
-        assert_near(&format!("the sum of {thread}"), parts.map(|part| number(thread, part)).iter().sum(), wall, wall * 0.005);
+        assert_near(
+            &format!("the sum of {thread}"),
+            parts.map(|part| number(thread, part)).iter().sum(),
+            wall,
+            wall * 0.005,
+        );
         assert!(wall <= profile.count("duration_ns") && thread["tid"] != 0, "{thread} in {}", profile.info);
     }
 }

@@ -6,7 +6,8 @@ case!(system_calls_are_counted_exactly_for_each_thread, Both, Root, Tool("cc"));
 fn system_calls_are_counted_exactly_for_each_thread() {
     let profile = Scratch::new().record(&["--syscalls", "--", &c("waits", &[]), "calls"]);
     let named = |name: &'static str| {
-        let rows: Vec<&Value> = profile.info["syscalls"].as_array().unwrap().iter().filter(|row| row["name"] == name).collect();
+        let rows: Vec<&Value> =
+            profile.info["syscalls"].as_array().unwrap().iter().filter(|row| row["name"] == name).collect();
         assert_eq!(rows.len(), 2, "{name} in {}", profile.info);
         rows
     };
