@@ -213,6 +213,10 @@ impl Binary {
     fn layout(&self) -> &Layout {
         self.layout.get_or_init(|| {
             let layout = Layout::read(&self.file, self.stamp.0);
+            // The build ID would be that of another program than the one that was mapped.
+            if self.is_overwritten() {
+                return Layout::default();
+            }
             layout.inspect_err(|error| log::debug!("cannot parse {:?}: {error}", self.path)).unwrap_or_default()
         })
     }

@@ -67,6 +67,9 @@ fn addresses(file: &Binary, frames: &[&Frame]) -> Vec<Option<u64>> {
 }
 
 pub fn name(module: &Module, frames: &[&Frame], options: &Options) -> Outcome {
+    if frames.iter().all(|frame| frame.symbol.is_empty()) {
+        return Outcome { answers: vec![Answer::default(); frames.len()], lack: Some(Lack::KernelSymbols) };
+    }
     let mut chains: Vec<_> = frames.iter().map(|_| Vec::new()).collect();
     let lack = match find_debug_file(module, options) {
         Ok(file) => {

@@ -130,13 +130,13 @@ impl Namer {
                 names.frames.push(FrameName { frame: id, locations: locations.collect(), offset_in_function });
             }
         }
-        // The next call may bring a descriptor for these.
+        // The next call may bring a descriptor or symbols for these.
         not_found.into_iter().for_each(|module| self.memory.forget(module));
         self.memory.trim();
         Names { strings: strings.iter().map(|text| text.to_string()).collect(), ..names }
     }
 
-    /// Runs the jobs and remembers their answers. Returns the modules whose files were not found.
+    /// Runs the jobs and remembers their answers. Returns the modules that gave no answers at all.
     fn learn<'a>(&mut self, mut jobs: Vec<Job<'a>>) -> Vec<&'a Module> {
         jobs.sort_by_key(|job| std::cmp::Reverse(job.frames.len()));
         let outcomes = run_all(&jobs, &self.options);
@@ -154,7 +154,7 @@ impl Namer {
         log::debug!("found {} remedies in {:?}", lacks.len(), started.elapsed());
         lacks
             .into_iter()
-            .filter(|(_, lack)| matches!(lack, Lack::File | Lack::Original))
+            .filter(|(_, lack)| matches!(lack, Lack::File | Lack::Original | Lack::KernelSymbols))
             .map(|(module, _)| module)
             .collect()
     }

@@ -11,6 +11,7 @@ pub enum Lack {
     /// It was written to after it was mapped.
     Original,
     Elf,
+    KernelSymbols,
     DebugFile {
         root: Root,
         packaged_path: String,
@@ -76,6 +77,7 @@ fn general(module: &Module, lack: &Lack) -> &'static str {
     match lack {
         Lack::File => "the file that ran is not here; give a copy to `spent symbolize --debug-dir`",
         Lack::Original => "the file was overwritten; give the one that ran to `spent symbolize --debug-dir`",
+        Lack::KernelSymbols => "record with CAP_SYSLOG, and with kernel.kptr_restrict below 2",
         Lack::Elf => "the file is damaged, or is not ELF",
         Lack::DebugFile { .. } if module.path == "[kernel]" => "give the directory of its vmlinux with --debug-dir",
         Lack::DebugFile { .. } if module.kind() == ModuleKind::Kernel => {

@@ -12,6 +12,11 @@ INLINE void inner(void) {
     for (int i = 0; i < 1000000; i++) __asm__ volatile("");  // line of inner
 }
 
+#ifdef WITH_UNUSED
+// The linker drops it and leaves its DWARF at address 0, from where it reaches over the real code.
+void unused(void) { __asm__ volatile(".fill 20000, 1, 0x90"); }  // line of unused
+#endif
+
 // Comes just before the hot function, and never runs.
 FRAME void neighbour(void) { puts("never"); }
 

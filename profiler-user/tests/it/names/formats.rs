@@ -30,26 +30,15 @@ fn dwarf_that_dwz_shares_gives_lines() {
     }
 }
 
-case!(split_dwarf_gives_inline_frames, Host, Root, Tool("cc"), Tool("llvm-dwp"));
+case!(split_dwarf_gives_inline_frames, Host, Root, Tool("cc"), Tool("clang"), Tool("llvm-dwp"));
 fn split_dwarf_gives_inline_frames() {
-    for version in [4, 5] {
+    for (compiler, version) in [("cc", 4), ("cc", 5), ("clang", 5)] {
         let (scratch, source) = (Scratch::new(), workload_source("named.c"));
-        shell(&scratch, &format!("cc -O2 -gdwarf-{version} -gsplit-dwarf -c {source:?}; cc named.o -o app"));
+        shell(&scratch, &format!("{compiler} -O2 -gdwarf-{version} -gsplit-dwarf -c {source:?}; cc named.o -o app"));
         assert_lines(&scratch.record(&["--", "./app"]));
-        // LLVM 14's packager never finishes on GCC's DWARF 5.
-        if version == 4 {
-            shell(&scratch, "llvm-dwp named.dwo -o app.dwp; rm named.dwo");
-            assert_lines(&scratch.record(&["--", "./app"]));
-        }
+        shell(&scratch, "llvm-dwp named.dwo -o app.dwp; rm named.dwo");
+        assert_lines(&scratch.record(&["--", "./app"]));
     }
-}
-
-case!(a_dwarf_5_package_gives_inline_frames, Host, Root, Tool("clang"), Tool("llvm-dwp"));
-fn a_dwarf_5_package_gives_inline_frames() {
-    let (scratch, source) = (Scratch::new(), workload_source("named.c"));
-    shell(&scratch, &format!("clang -O2 -gdwarf-5 -gsplit-dwarf -c {source:?}; clang named.o -o app"));
-    shell(&scratch, "llvm-dwp named.dwo -o app.dwp; rm named.dwo");
-    assert_lines(&scratch.record(&["--", "./app"]));
 }
 
 case!(mini_debug_info_gives_names, Host, Root, Tool("cc"), Tool("objcopy"), Tool("xz"));
