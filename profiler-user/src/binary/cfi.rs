@@ -36,7 +36,7 @@ impl CfiEntry {
 /// Finds `.eh_frame` in a file whose section headers were stripped.
 fn eh_frame_by_header(binary: &Binary) -> Option<Section> {
     let header_address = binary.eh_frame_hdr_address()?;
-    let header = binary.read_at_address(header_address, 32)?;
+    let header = binary.read_at_address(header_address, u64::MAX)?;
     let bases = BaseAddresses::default().set_eh_frame_hdr(header_address);
     let address = EhFrameHdr::new(&header, LittleEndian).parse(&bases, 8).ok()?.eh_frame_ptr().direct().ok()?;
     Some(Section { address, data: binary.read_at_address(address, u64::MAX)? })

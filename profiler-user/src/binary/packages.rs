@@ -34,8 +34,14 @@ fn is_package_name(name: &str) -> bool {
 /// Most of Debian's debug packages are named by rule; the older ones are not.
 fn debian_debug_package(package: &str) -> String {
     let first_words = |count| Vec::from_iter(package.split('-').take(count)).join("-");
-    if package == "libc6" || package.starts_with("linux-image-") {
+    if package == "libc6" {
         format!("{package}-dbg")
+    } else if let Some(release) =
+        ["linux-image-", "linux-modules-extra-", "linux-modules-"].iter().find_map(|kind| package.strip_prefix(kind))
+    {
+        // Debian's kernels are named for an architecture, and Ubuntu's for a use.
+        let release = release.trim_end_matches("-unsigned");
+        format!("linux-image-{release}-{}", if release.ends_with("amd64") { "dbg" } else { "dbgsym" })
     } else if package.trim_start_matches("lib").starts_with("python3.") {
         first_words(1) + "-dbg"
     } else if package.starts_with("openjdk-") {
@@ -57,12 +63,19 @@ fn search_dpkg(root: &Root, sought: &mut Sought, remedies: &mut [Option<String>]
     let mut packages: Vec<_> =
         status.split("\n\n").filter_map(|record| Some((field(record, "Package: ")?, record))).collect();
     // A package is often named like its file, so most searches end after a few lists.
-    let hints: Vec<_> = sought.keys().filter_map(|path| path.rsplit('/').next()?.get(..5)).collect();
+    let parts = sought.keys().flat_map(|path| path.rsplit('/').take(3));
+    let hints: Vec<_> =
+        parts.filter_map(|part| part.split(['.', '-']).next()).filter(|hint| hint.len() > 3).take(256).collect();
     packages.sort_by_cached_key(|(package, _)| !hints.iter().any(|hint| package.contains(hint)));
+    let is_kernels = |path: &&str| path.starts_with("/boot/") || path.starts_with("/lib/modules/");
     let mut bytes_read = 0;
     for (package, record) in packages {
         if sought.is_empty() || bytes_read > MAX_LISTS_BYTES {
             break;
+        }
+        // Many kernels come from no package, which must not take every list to learn.
+        if !package.starts_with("linux-") && sought.keys().all(is_kernels) {
+            continue;
         }
         let list = read(root, &format!("/var/lib/dpkg/info/{package}.list"))
             .or_else(|| read(root, &format!("/var/lib/dpkg/info/{package}:{}.list", field(record, "Architecture: ")?)))
@@ -131,6 +144,8 @@ mod tests {
         let packages = ["redis-tools", "libc6", "python3.11-minimal", "openjdk-17-jre-headless"];
         let expected = ["redis-tools-dbgsym", "libc6-dbg", "python3.11-dbg", "openjdk-17-dbg"];
         assert_eq!(packages.map(debian_debug_package), expected);
+        assert_eq!(debian_debug_package("linux-image-6.1.0-9-amd64"), "linux-image-6.1.0-9-amd64-dbg");
+        assert_eq!(debian_debug_package("linux-modules-6.8.0-9-generic"), "linux-image-6.8.0-9-generic-dbgsym");
     }
 
     #[test]

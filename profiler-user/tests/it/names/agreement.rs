@@ -179,7 +179,10 @@ fn code_that_the_linker_discarded_lends_no_lines() {
         let offsets = Vec::from_iter(start..start + outer.size());
         let chains = by_spent(&Scratch::new(), &path, elf.build_id().unwrap().unwrap(), &offsets);
         let unused = super::line_of("named.c", "unused").unwrap();
-        assert!(chains.iter().all(|chain| chain[0].0 == "outer" && chain.iter().all(|at| at.2 != unused)), "{chains:?}");
+        assert!(
+            chains.iter().all(|chain| chain[0].0 == "outer" && chain.iter().all(|at| at.2 != unused)),
+            "{chains:?}"
+        );
         let hot = super::line_of("named.c", "inner").unwrap();
         assert!(chains.iter().any(|chain| chain.last().is_some_and(|at| (&*at.0, at.2) == ("inner", hot))));
     }
