@@ -1,1 +1,116 @@
-//! Continuous profiling: windows on disk, retention, and the push to Pyroscope.
+//! Continuous profiling: the capture loop writes a window at a time into a folder.
+//!
+//! Three threads keep slow work away from that loop. One names and files each closed window, one
+//! pushes the filed windows, and one answers for the metrics.
+
+mod draft;
+mod filing;
+mod folder;
+mod metrics;
+mod own_cost;
+
+use std::hash::{BuildHasher, RandomState};
+use std::io::Write;
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use crate::capture::{self, Consumer, Next, Progress, Settings, UnnamedWindow};
+use crate::symbols::Namer;
+use crate::view::text::safe;
+use draft::Draft;
+use filing::Filing;
+use folder::Folder;
+pub use folder::Retention;
+use metrics::Metrics;
+
+/// Checkpoints come every second, a little early or late.
+const HALF_A_CHECKPOINT: Duration = Duration::from_millis(500);
+
+pub struct Options {
+    pub folder: PathBuf,
+    pub every: Duration,
+    pub retention: Retention,
+    pub metrics: Option<TcpListener>,
+}
+
+/// A full disk may hold the log too, so a failure to write is no failure.
+fn say(line: impl std::fmt::Display) {
+    let _ = std::io::stderr().write_all(format!("spent: {}\n", safe(&format!("{line:#}"))).as_bytes());
+}
+
+fn random() -> u64 {
+    RandomState::new().hash_one(())
+}
+
+struct Rotation<'a> {
+    folder: &'a Folder,
+    filing: &'a Filing,
+    metrics: &'a Metrics,
+    greeting: String,
+    every: Duration,
+    /// Absent until the capture has started.
+    due: Option<Instant>,
+    open: Draft,
+    closing: Option<Draft>,
+}
+
+impl Consumer for Rotation<'_> {
+    fn started(&mut self) -> Result<()> {
+        self.due = Some(Instant::now() + self.every);
+        say(&self.greeting);
+        Ok(())
+    }
+
+    fn checkpoint(&mut self, progress: &Progress) -> Result<Next> {
+        self.metrics.update(|counts| (counts.samples, counts.is_paused) = (progress.samples, progress.is_paused));
+        let now = Instant::now();
+        if self.due.is_some_and(|due| now + HALF_A_CHECKPOINT < due) {
+            return Ok(Next::GoOn);
+        }
+        self.due = Some(now + self.every);
+        self.closing = Some(std::mem::replace(&mut self.open, self.folder.new_draft()));
+        Ok(Next::NewWindow(Box::new(self.open.clone())))
+    }
+
+    fn window_closed(&mut self, window: UnnamedWindow) -> Result<()> {
+        self.filing.add(self.closing.take().expect("a checkpoint asked for the new window"), window)
+    }
+}
+
+/// Returns COMMAND's exit status, if there is one.
+pub fn run(mut settings: Settings, options: Options) -> Result<Option<u8>> {
+    settings.series = random().max(1);
+    let metrics = Arc::new(Metrics::new(options.metrics.is_some()));
+    let (folder, left_over) = Folder::open(&options.folder, options.retention, metrics.clone())?;
+    let folder = Arc::new(folder);
+    if let Some(listener) = options.metrics {
+        say(format_args!("metrics are at http://{}/metrics", listener.local_addr()?));
+        metrics::serve(listener, metrics.clone(), folder.clone())?;
+    }
+    let filing = Filing::start(folder.clone(), Namer::new(settings.naming.clone()), metrics.clone(), left_over)?;
+
+    let what = if settings.target.follows_command { "the command" } else { &settings.target.description };
+    let (place, every) = (options.folder.display(), options.every);
+    let mut rotation = Rotation {
+        folder: &folder,
+        filing: &filing,
+        metrics: &metrics,
+        greeting: format!("recording {what} into {place}, a window every {}", humantime::format_duration(every)),
+        every,
+        due: None,
+        open: folder.new_draft(),
+        closing: None,
+    };
+    let ending = capture::run(&settings, Box::new(rotation.open.clone()), &mut rotation, std::future::pending());
+    let Rotation { open, due, .. } = rotation;
+    if due.is_none() {
+        folder.discard(open.name());
+    }
+    let exit_status = ending.and_then(|ending| filing.add(open, ending.last_window).map(|()| ending.exit_status));
+    filing.finish();
+    exit_status
+}
