@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use super::draft::Draft;
 use super::folder::Folder;
 use super::metrics::Metrics;
+use super::push::Bell;
 use super::say;
 use crate::capture::UnnamedWindow;
 use crate::recording::{Reader, write_names};
@@ -33,17 +34,19 @@ pub struct Filing {
     thread: JoinHandle<()>,
 }
 
-struct Clerk {
-    folder: Arc<Folder>,
-    namer: Namer,
-    metrics: Arc<Metrics>,
+pub struct Clerk {
+    pub folder: Arc<Folder>,
+    pub namer: Namer,
+    pub metrics: Arc<Metrics>,
+    /// Absent when nothing is pushed.
+    pub bell: Option<Bell>,
 }
 
 impl Filing {
-    pub fn start(folder: Arc<Folder>, namer: Namer, metrics: Arc<Metrics>, left_over: Vec<String>) -> Result<Self> {
+    pub fn start(mut clerk: Clerk, left_over: Vec<String>) -> Result<Self> {
         let (jobs, inbox) = mpsc::channel();
         let waiting = Arc::new(AtomicUsize::new(0));
-        let (mut clerk, taken) = (Clerk { folder, namer, metrics }, waiting.clone());
+        let taken = waiting.clone();
         let thread = thread::Builder::new().name("spent-filing".to_owned()).spawn(move || {
             for job in left_over.into_iter().map(Job::LeftOver).chain(inbox) {
                 taken.fetch_sub(usize::from(matches!(job, Job::Closed(..))), Ordering::Relaxed);
@@ -89,7 +92,8 @@ impl Clerk {
             },
             Job::LeftOver(_) => self.mend(&name),
         };
-        match has_time.and_then(|has_time| Ok(has_time.then(|| self.folder.file_draft(&name, false)).transpose()?)) {
+        let file = || self.folder.file_draft(&name, self.bell.is_some());
+        match has_time.and_then(|has_time| Ok(has_time.then(file).transpose()?)) {
             Ok(Some(())) => self.metrics.add_window(&self.folder.path_of(&name)),
             Ok(None) => self.folder.discard(&name),
             Err(error) => {
@@ -99,6 +103,7 @@ impl Clerk {
             }
         }
         self.folder.apply_retention();
+        self.bell.iter().for_each(Bell::ring);
     }
 
     /// On a full disk it frees no more than this window needs, so that whatever fills the disk doesn't get the history too.

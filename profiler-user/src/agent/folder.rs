@@ -204,6 +204,29 @@ impl Folder {
         Ok(())
     }
 
+    /// Its name, and how many of its requests are done.
+    pub fn oldest_unsent(&self) -> Option<(String, u64)> {
+        let name = self.listing().windows.iter().find(|(_, entry)| entry.is_unsent)?.0.clone();
+        let done = fs::symlink_metadata(self.file(&name, UNSENT)).map_or(0, |mark| mark.len());
+        Some((name, done))
+    }
+
+    pub fn is_unsent(&self, name: &str) -> bool {
+        self.listing().windows.get(name).is_some_and(|entry| entry.is_unsent)
+    }
+
+    /// The count is the mark's length, which needs no room on a full disk. If that fails, a restart repeats some.
+    pub fn note_requests_done(&self, name: &str, done: u64) {
+        let _ = options().open(self.file(name, UNSENT)).and_then(|mark| mark.set_len(done));
+    }
+
+    /// Returns whether it was still in the queue.
+    pub fn leave_queue(&self, name: &str) -> bool {
+        let windows = &mut self.listing().windows;
+        let _ = fs::remove_file(self.file(name, UNSENT));
+        windows.get_mut(name).is_some_and(|entry| std::mem::take(&mut entry.is_unsent))
+    }
+
     /// Deletes the windows that are too old, and the oldest of those that are too many. The newest stays.
     pub fn apply_retention(&self) {
         let is_stale = self.listing().made.elapsed() > LIST_AGAIN_AFTER;

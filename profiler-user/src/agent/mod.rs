@@ -8,6 +8,7 @@ mod filing;
 mod folder;
 mod metrics;
 mod own_cost;
+pub mod push;
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::Write;
@@ -20,12 +21,13 @@ use anyhow::Result;
 
 use crate::capture::{self, Consumer, Next, Progress, Settings, UnnamedWindow};
 use crate::symbols::Namer;
-use crate::view::text::safe;
+use crate::view::text::{counted, safe};
 use draft::Draft;
-use filing::Filing;
+use filing::{Clerk, Filing};
 use folder::Folder;
 pub use folder::Retention;
 use metrics::Metrics;
+use push::{Destination, Pushing};
 
 /// Checkpoints come every second, a little early or late.
 const HALF_A_CHECKPOINT: Duration = Duration::from_millis(500);
@@ -35,6 +37,7 @@ pub struct Options {
     pub every: Duration,
     pub retention: Retention,
     pub metrics: Option<TcpListener>,
+    pub push: Option<Destination>,
 }
 
 /// A full disk may hold the log too, so a failure to write is no failure.
@@ -91,7 +94,10 @@ pub fn run(mut settings: Settings, options: Options) -> Result<Option<u8>> {
         say(format_args!("metrics are at http://{}/metrics", listener.local_addr()?));
         metrics::serve(listener, metrics.clone(), folder.clone())?;
     }
-    let filing = Filing::start(folder.clone(), Namer::new(settings.naming.clone()), metrics.clone(), left_over)?;
+    let pushing = options.push.map(|destination| Pushing::start(destination, folder.clone(), metrics.clone()));
+    let (pushing, bell) = pushing.transpose()?.unzip();
+    let namer = Namer::new(settings.naming.clone());
+    let filing = Filing::start(Clerk { folder: folder.clone(), namer, metrics: metrics.clone(), bell }, left_over)?;
 
     let what = if settings.target.follows_command { "the command" } else { &settings.target.description };
     let (place, every) = (options.folder.display(), options.every);
@@ -112,5 +118,11 @@ pub fn run(mut settings: Settings, options: Options) -> Result<Option<u8>> {
     }
     let exit_status = ending.and_then(|ending| filing.add(open, ending.last_window).map(|()| ending.exit_status));
     filing.finish();
+    if let Some(pushing) = pushing {
+        pushing.finish();
+        if let unsent @ 1.. = folder.usage().unsent {
+            say(format_args!("the next start pushes what is left: {}", counted(unsent as u64, "window")));
+        }
+    }
     exit_status
 }

@@ -1,5 +1,7 @@
 //! `spent agent`
 
+mod push;
+
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -8,8 +10,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::capture::CaptureFlags;
-use super::parse;
+use super::{parse, wrong_call};
 use crate::agent::{self, Options, Retention};
+use push::PushFlags;
 
 /// A prime, so that it keeps step with no timer.
 const DEFAULT_FREQUENCY: u64 = 19;
@@ -38,6 +41,8 @@ pub struct Args {
     metrics: Option<String>,
     #[command(flatten)]
     capture: CaptureFlags,
+    #[command(flatten)]
+    push: PushFlags,
 }
 
 /// A window's tables stay in memory until it ends, and it can end only at a checkpoint.
@@ -71,6 +76,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         folder: args.dir,
         every: args.every,
         retention: Retention { age: args.keep, bytes: args.max_size },
+        push: args.push.destination().map_err(wrong_call)?,
         metrics: args.metrics.as_deref().map(listen).transpose()?,
     };
     let exit_status = agent::run(args.capture.settings(Some(DEFAULT_FREQUENCY))?, options)?;

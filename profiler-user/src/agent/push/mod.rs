@@ -1,0 +1,186 @@
+//! The thread that sends the folder's unsent windows to Pyroscope, oldest first.
+//!
+//! A request holds one profile. The server may take some profiles of a request and refuse the others,
+//! and then no answer would say what to send again.
+
+mod client;
+mod labels;
+mod profiles;
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::folder::Folder;
+use super::metrics::Metrics;
+use super::{random, say};
+use crate::sys::task;
+use client::{Cause, Failure};
+pub use client::{Client, Credentials, Secret, tenant};
+pub use labels::{Labels, label};
+
+const FIRST_DELAY: Duration = Duration::from_secs(1);
+const LONGEST_DELAY: Duration = Duration::from_secs(120);
+/// How long an agent that is stopping goes on pushing.
+const LAST_CHANCE: Duration = Duration::from_secs(5);
+
+pub struct Destination {
+    pub client: Client,
+    pub labels: Labels,
+}
+
+/// Tells the pusher that there is a new window. The pusher stops once every bell is dropped.
+pub struct Bell(SyncSender<()>);
+
+impl Bell {
+    pub fn ring(&self) {
+        // If the channel is full, it has been rung already.
+        let _ = self.0.try_send(());
+    }
+}
+
+pub struct Pushing {
+    ended: Receiver<()>,
+}
+
+impl Pushing {
+    pub fn start(destination: Destination, folder: Arc<Folder>, metrics: Arc<Metrics>) -> Result<(Self, Bell)> {
+        metrics.update(|counts| counts.push_failures = Cause::ALL.map(|cause| (cause.word(), 0)).into());
+        let ((ring, bell), (alive, ended)) = (mpsc::sync_channel(1), mpsc::channel());
+        let mut pusher = Pusher { destination, folder, metrics, bell, is_stopping: false, failures_in_a_row: 0 };
+        thread::Builder::new().name("spent-push".to_owned()).spawn(move || {
+            pusher.run();
+            drop(alive);
+        })?;
+        Ok((Self { ended }, Bell(ring)))
+    }
+
+    /// Call it once the bell is dropped. What is unsent by the end waits for the next start.
+    pub fn finish(self) {
+        let _ = self.ended.recv_timeout(LAST_CHANCE);
+    }
+}
+
+struct Pusher {
+    destination: Destination,
+    folder: Arc<Folder>,
+    metrics: Arc<Metrics>,
+    bell: Receiver<()>,
+    is_stopping: bool,
+    failures_in_a_row: u32,
+}
+
+enum Outcome {
+    Sent,
+    Refused,
+    /// Retention took the window meanwhile, and counted it.
+    Deleted,
+    Stopped,
+}
+
+/// Doubles with each failure. Half of it is left to chance, so that a fleet doesn't come back all at once.
+fn back_off(failures: u32) -> Duration {
+    let most = FIRST_DELAY.saturating_mul(2u32.saturating_pow(failures - 1)).min(LONGEST_DELAY);
+    most.mul_f64(0.5 + (random() % 500) as f64 / 1000.0)
+}
+
+impl Pusher {
+    fn run(&mut self) {
+        loop {
+            while let Some((name, done)) = self.folder.oldest_unsent() {
+                match self.push_window(&name, done) {
+                    Outcome::Sent => self.settle(&name, true),
+                    Outcome::Refused => self.settle(&name, false),
+                    Outcome::Deleted => {}
+                    Outcome::Stopped => return,
+                }
+                task::release_free_memory();
+            }
+            if self.bell.recv().is_err() {
+                return;
+            }
+        }
+    }
+
+    fn settle(&self, name: &str, is_sent: bool) {
+        if self.folder.leave_queue(name) {
+            self.metrics
+                .update(|counts| *if is_sent { &mut counts.windows_pushed } else { &mut counts.windows_refused } += 1);
+        }
+    }
+
+    /// Skips the first `done` requests, which an earlier agent made.
+    fn push_window(&mut self, name: &str, done: u64) -> Outcome {
+        let requests = match profiles::requests(&self.folder.path_of(name), &self.destination.labels) {
+            Ok(requests) => requests,
+            Err(_) if !self.folder.is_unsent(name) => return Outcome::Deleted,
+            Err(error) => {
+                say(format_args!("window {name} is not pushed: {error:#}"));
+                return Outcome::Refused;
+            }
+        };
+        let mut refusal = None;
+        for (number, request) in (1..).zip(&requests).skip(done as usize) {
+            while let Err(failure) = self.send(request) {
+                if failure.cause == Cause::Refused {
+                    refusal.get_or_insert(failure.message);
+                    break;
+                } else if !self.wait_after(&failure) {
+                    return Outcome::Stopped;
+                } else if !self.folder.is_unsent(name) {
+                    return Outcome::Deleted;
+                }
+            }
+            self.folder.note_requests_done(name, number);
+        }
+        refusal.map_or(Outcome::Sent, |message| {
+            say(format_args!("window {name} is not pushed again, as the server would never take it: {message}"));
+            Outcome::Refused
+        })
+    }
+
+    fn send(&mut self, request: &[u8]) -> Result<(), Failure> {
+        let sent = self.destination.client.send(request);
+        self.metrics.update(|counts| match &sent {
+            Ok(()) => counts.pushed_bytes += request.len() as u64,
+            Err(failure) => *counts.push_failures.entry(failure.cause.word()).or_default() += 1,
+        });
+        if sent.is_ok() && std::mem::take(&mut self.failures_in_a_row) > 0 {
+            say("pushing works again");
+        }
+        sent
+    }
+
+    /// Returns whether to try again.
+    fn wait_after(&mut self, failure: &Failure) -> bool {
+        self.failures_in_a_row += 1;
+        if self.failures_in_a_row.is_power_of_two() {
+            let url = self.destination.client.url();
+            say(format_args!("cannot push to {url}: {}; the windows wait in the folder", failure.message));
+        }
+        let until = Instant::now() + back_off(self.failures_in_a_row) + failure.retry_after.unwrap_or_default();
+        while !self.is_stopping {
+            match self.bell.recv_timeout(until.saturating_duration_since(Instant::now())) {
+                Ok(()) => {}
+                Err(RecvTimeoutError::Timeout) => return true,
+                Err(RecvTimeoutError::Disconnected) => self.is_stopping = true,
+            }
+        }
+        false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn delays_double_up_to_a_limit() {
+        for (failures, seconds) in [(1, 1.0), (2, 2.0), (5, 16.0), (8, 120.0), (100_000, 120.0)] {
+            assert!((seconds / 2.0..=seconds).contains(&back_off(failures).as_secs_f64()), "{failures}");
+        }
+    }
+}

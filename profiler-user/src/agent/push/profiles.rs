@@ -1,0 +1,113 @@
+//! Turns a window into Pyroscope's requests: a pprof profile for each series, in parts if it is large.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+
+use anyhow::Result;
+use flate2::read::GzDecoder;
+use prost::Message;
+use rustc_hash::FxHashMap;
+
+use super::labels::{LabelSet, Labels};
+use crate::export::pprof;
+use crate::profile::{FrameKind, Profile, Recordings, Source, State, Word};
+use crate::query::{self, Row, Select, Selection, Split, States, Threads, Unit};
+
+/// The server's default limit on the samples of a profile.
+const MOST_SAMPLES: usize = 16_000;
+/// Half of the default burst of its rate limit. A profile above that burst gets 429 for ever.
+const MOST_PLAIN_BYTES: u64 = 1 << 20;
+/// The server may take profiles of one series and one millisecond for replicas of each other.
+const BETWEEN_PARTS_NS: u64 = 1_000_000;
+
+#[derive(Message)]
+struct PushRequest {
+    #[prost(message, repeated, tag = "1")]
+    series: Vec<RawProfileSeries>,
+}
+
+#[derive(Message)]
+struct RawProfileSeries {
+    #[prost(message, repeated, tag = "1")]
+    labels: Vec<LabelPair>,
+    #[prost(message, repeated, tag = "2")]
+    samples: Vec<RawSample>,
+}
+
+#[derive(Message)]
+struct LabelPair {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(string, tag = "2")]
+    value: String,
+}
+
+#[derive(Message)]
+struct RawSample {
+    #[prost(bytes = "vec", tag = "1")]
+    raw_profile: Vec<u8>,
+}
+
+/// The same window and labels always give the same requests, in the same order.
+pub fn requests(window: &Path, labels: &Labels) -> Result<Vec<Vec<u8>>> {
+    let split = Split { threads: Threads::ByName, mixed_units: true, ..Split::default() };
+    Ok(requests_of(query::run(&Recordings::new(vec![Source::file(window)?])?, &Select::default(), split)?, labels)?)
+}
+
+fn is_kernel_thread(profile: &Profile, row: &Row) -> bool {
+    profile.cut(row.stack).is_none() && profile.walk(row.stack).all(|frame| profile[frame].kind == FrameKind::Kernel)
+}
+
+fn requests_of(mut selection: Selection, labels: &Labels) -> io::Result<Vec<Vec<u8>>> {
+    let mut running_name = "process_cpu";
+    if let Unit::Events(event) = &mut selection.unit {
+        // The event is the sample's type, which the server wants to be fit for a query.
+        *event = event.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        running_name = "perf_event";
+    }
+    let mut by_process = FxHashMap::<_, Vec<Row>>::default();
+    for row in std::mem::take(&mut selection.rows) {
+        let profile = &selection.profile;
+        let key = (profile[row.thread].process, row.state == State::Running, is_kernel_thread(profile, &row));
+        by_process.entry(key).or_default().push(row);
+    }
+    let mut series = BTreeMap::<LabelSet, Vec<Row>>::new();
+    for ((process, is_running, in_kernel), rows) in by_process {
+        let name = if is_running { running_name } else { "off_cpu" };
+        series.entry(labels.of(name, &selection.profile[process], in_kernel)).or_default().extend(rows);
+    }
+
+    let (origin, mut requests) = (selection.origin, Vec::new());
+    for (labels, mut rows) in series {
+        rows.sort_by_key(|row| (row.stack, row.state));
+        let mut parts: Vec<_> = rows.chunks(MOST_SAMPLES).rev().collect();
+        selection.origin = origin;
+        while let Some(part) = parts.pop() {
+            selection.rows = part.to_vec();
+            let profile = profile_of(&selection)?;
+            if part.len() > 1 && io::copy(&mut GzDecoder::new(&profile[..]), &mut io::sink())? > MOST_PLAIN_BYTES {
+                let (first, second) = part.split_at(part.len() / 2);
+                parts.extend([second, first]);
+            } else {
+                requests.push(request(&labels, profile));
+                selection.origin += BETWEEN_PARTS_NS;
+            }
+        }
+    }
+    Ok(requests)
+}
+
+/// The rows are all running, or none is. The server makes a series of each value of a sample's label.
+fn profile_of(selection: &Selection) -> io::Result<Vec<u8>> {
+    let states = if selection.has_waits() { States::OffCpu } else { States::Running };
+    let state = |row: &Row| (row.state != State::Running).then(|| ("state", row.state.word().into()));
+    let mut profile = Vec::new();
+    pprof::write_part(selection, states, |row| Some(Vec::from_iter(state(row))), &mut profile)?;
+    Ok(profile)
+}
+
+fn request(labels: &LabelSet, raw_profile: Vec<u8>) -> Vec<u8> {
+    let labels = labels.clone().into_iter().map(|(name, value)| LabelPair { name, value }).collect();
+    PushRequest { series: vec![RawProfileSeries { labels, samples: vec![RawSample { raw_profile }] }] }.encode_to_vec()
+}
