@@ -1,6 +1,50 @@
-#[derive(clap::Args)]
-pub struct Args {}
+//! `spent top`
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("not built yet")
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, anyhow};
+
+use super::capture::CaptureFlags;
+use super::output::NewRecording;
+use super::wrong_call;
+use crate::tui;
+use crate::view::text::clock;
+
+/// Watch the hottest functions, waits and processes, live
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  sudo spent top                                 the whole system
+  sudo spent top --off-cpu -p $(pidof postgres)  also what they wait for
+
+Press ? in the view for its keys.")]
+pub struct Args {
+    #[command(flatten)]
+    capture: CaptureFlags,
+}
+
+fn save(write: &mut dyn FnMut(File) -> Result<()>) -> Result<PathBuf> {
+    let path = PathBuf::from(clock(SystemTime::UNIX_EPOCH.elapsed()?.as_nanos() as u64, "top-%Y%m%d-%H%M%S.spent"));
+    let (mut recording, file) = NewRecording::create(&path)
+        .map_err(|error| anyhow!("{}", error.root_cause()))
+        .context("cannot write to the current folder")?;
+    write(file)?;
+    recording.put_in_place().map(|()| path)
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    if !io::stdout().is_terminal() {
+        return Err(wrong_call(anyhow!(
+            "top needs a terminal; in a script, use `spent record -d 5` and `spent report`"
+        )));
+    }
+    let mut settings = args.capture.settings(None)?;
+    settings.series = 1;
+    // A download would stop the view for as long as it takes, and draw its progress over it.
+    settings.naming.debuginfod = None;
+    let exit_status = tui::run(&settings, save, &mut io::stdout())?;
+    Ok(exit_status.map_or(ExitCode::SUCCESS, ExitCode::from))
 }

@@ -1,1 +1,117 @@
-//! The live view.
+//! `spent top`: the capture loop fills short windows in memory, and a screen sums the latest.
+//!
+//! One thread names the closed windows and another owns the terminal, so neither holds up the capture.
+
+mod app;
+mod history;
+mod join;
+mod lists;
+mod screen;
+mod terminal;
+
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use tokio::sync::oneshot;
+
+use crate::capture::{self, Consumer, Next, Progress, Settings, UnnamedWindow};
+use crate::symbols::Namer;
+use app::App;
+pub use app::Save;
+use history::{History, Naming};
+use terminal::{Signals, Terminal};
+
+/// A window that grows this large while the one before is still being named is dropped.
+const LARGEST_WINDOW_BYTES: usize = 16 << 20;
+/// Checkpoints come every second, a little early or late.
+const HALF_A_CHECKPOINT: Duration = Duration::from_millis(500);
+
+/// A window's bytes. Clones share them.
+#[derive(Clone, Default)]
+struct Buffer(Arc<Mutex<Vec<u8>>>);
+
+impl Buffer {
+    fn with<T>(&self, act: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+        act(&mut self.0.lock().expect("nothing panics under this lock"))
+    }
+}
+
+impl Write for Buffer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.with(|buffer| buffer.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+struct Live {
+    history: Arc<History>,
+    naming: Naming,
+    open: Buffer,
+    closing: Buffer,
+    /// Until the capture has started. Dropping the sender stops the capture.
+    waiting: Option<(App, oneshot::Sender<()>)>,
+    screen: Option<JoinHandle<io::Result<App>>>,
+}
+
+impl Consumer for Live {
+    fn started(&mut self) -> Result<()> {
+        let (mut app, keep_capturing) = self.waiting.take().expect("a capture starts once");
+        let (signals, history) = (Signals::catch()?, self.history.clone());
+        self.screen = Some(thread::Builder::new().name("spent-screen".to_owned()).spawn(move || {
+            let _keep_capturing = keep_capturing;
+            Terminal::take_over()?.run(&mut app, &history, signals).map(|()| app)
+        })?);
+        Ok(())
+    }
+
+    fn checkpoint(&mut self, progress: &Progress) -> Result<Next> {
+        self.history.set_paused(progress.is_paused);
+        let is_due = self.naming.is_ready_by(Instant::now() + HALF_A_CHECKPOINT);
+        if !is_due && self.open.with(|bytes| bytes.len()) < LARGEST_WINDOW_BYTES {
+            return Ok(Next::GoOn);
+        }
+        self.closing = std::mem::take(&mut self.open);
+        Ok(Next::NewWindow(Box::new(self.open.clone())))
+    }
+
+    fn window_closed(&mut self, window: UnnamedWindow) -> Result<()> {
+        self.naming.offer(window, std::mem::take(&mut self.closing));
+        Ok(())
+    }
+}
+
+/// Leaves the last list on `out`, and returns COMMAND's exit status, if there is one.
+pub fn run(settings: &Settings, save: Save, out: &mut dyn Write) -> Result<Option<u8>> {
+    let history = Arc::new(History::default());
+    let (keep_capturing, stop) = oneshot::channel();
+    let command = settings.command.iter().filter(|_| settings.target.follows_command);
+    let title = command.map(|command| command.words[0].to_string_lossy().into_owned()).next();
+    let app = App::new(title.unwrap_or_else(|| settings.target.description.clone()), settings.off_cpu, save);
+    let mut live = Live {
+        naming: Naming::start(Namer::new(settings.naming.clone()), history.clone())?,
+        history,
+        open: Buffer::default(),
+        closing: Buffer::default(),
+        waiting: Some((app, keep_capturing)),
+        screen: None,
+    };
+    let ending = capture::run(settings, Box::new(live.open.clone()), &mut live, async { drop(stop.await) });
+    live.history.end();
+    let screen = live.screen.map(|screen| screen.join().map_err(|_| anyhow!("the screen has failed")));
+    let ending = ending?;
+    if let Some(screen) = screen {
+        let mut app = screen??;
+        if !app.has_quit {
+            live.naming.finish(ending.last_window, live.open);
+            app.take_windows(&live.history);
+        }
+        screen::write_last(&app, out)?;
+    }
+    Ok(ending.exit_status)
+}

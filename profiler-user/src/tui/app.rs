@@ -1,0 +1,193 @@
+//! What is on the screen, and what each key does to it.
+
+use std::fs::File;
+use std::io::BufWriter;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+use super::history::{History, KEPT, Latest};
+use super::join::join;
+use super::lists::{self, Item, Listing, Tab};
+use crate::profile::{Recordings, Source};
+use crate::query::{self, Select, Selection, Split, States, Threads};
+
+const SPANS: [u64; 6] = [1, 2, 5, 10, 30, KEPT.as_secs()];
+const FIRST_SPAN: usize = 2;
+
+/// Makes a new file, lets its argument write to it, and returns its path.
+pub type Save = fn(&mut dyn FnMut(File) -> Result<()>) -> Result<PathBuf>;
+
+pub struct App {
+    pub title: String,
+    pub has_waits: bool,
+    save: Save,
+    pub latest: Latest,
+    pub tab: Tab,
+    /// An index into `SPANS`.
+    span: usize,
+    /// The one process that is shown, with its command.
+    pub only: Option<(u32, String)>,
+    pub no_kernel: bool,
+    pub is_frozen: bool,
+    pub shows_callers: bool,
+    pub shows_help: bool,
+    /// Absent until the first window comes.
+    pub selection: Option<Selection>,
+    pub listing: Listing,
+    pub cursor: usize,
+    /// The cursor follows this item as the order changes. With none, it stays on the first row.
+    followed: Option<Item>,
+    /// The first row on the screen, and how many fit.
+    pub page: (usize, usize),
+    /// Shown until the next key.
+    pub notice: Option<String>,
+    pub saved: Vec<PathBuf>,
+    pub has_quit: bool,
+}
+
+impl App {
+    pub fn new(title: String, has_waits: bool, save: Save) -> Self {
+        Self {
+            title,
+            has_waits,
+            save,
+            latest: Latest::default(),
+            tab: Tab::Functions,
+            span: FIRST_SPAN,
+            only: None,
+            no_kernel: false,
+            is_frozen: false,
+            shows_callers: false,
+            shows_help: false,
+            selection: None,
+            listing: Listing::default(),
+            cursor: 0,
+            followed: None,
+            page: (0, 1),
+            notice: None,
+            saved: Vec::new(),
+            has_quit: false,
+        }
+    }
+
+    pub fn span(&self) -> Duration {
+        Duration::from_secs(SPANS[self.span])
+    }
+
+    /// Returns whether the screen has changed.
+    pub fn take_windows(&mut self, history: &History) -> bool {
+        let Some(latest) = history.newer_than(self.latest.version).filter(|_| !self.is_frozen) else { return false };
+        self.latest = latest;
+        self.sum_up();
+        true
+    }
+
+    fn query(&self) -> Result<Selection> {
+        let sources = self.latest.within(self.span()).map(|window| Source::memory("a window", window.bytes.clone()));
+        let recordings = Recordings::new(sources.collect::<Result<_>>()?)?;
+        let threads = if self.tab == Tab::Processes { Threads::Each } else { Threads::Together };
+        let pids = self.only.iter().filter(|_| self.tab != Tab::Processes).map(|only| only.0).collect();
+        let run = |states| {
+            let select = Select { no_kernel: self.no_kernel, states, pids: Vec::clone(&pids), ..Select::default() };
+            query::run(&recordings, &select, Split { threads, ..Split::default() })
+        };
+        let selection = run(if self.tab == Tab::Functions { States::Running } else { States::All })?;
+        // Beside an event that is no clock, waits have to be asked for alone.
+        if self.tab == Tab::Waits && selection.unit != query::Unit::Nanos { run(States::OffCpu) } else { Ok(selection) }
+    }
+
+    fn sum_up(&mut self) {
+        (self.selection, self.listing) = (None, Listing::default());
+        if self.latest.windows.is_empty() {
+            return;
+        }
+        match self.query() {
+            Ok(selection) => (self.listing, self.selection) = (lists::list(&selection, self.tab), Some(selection)),
+            Err(error) => self.notice = Some(format!("{error:#}")),
+        }
+        let items = &self.listing.items;
+        let followed = items.iter().position(|(item, _)| Some(item) == self.followed.as_ref());
+        self.cursor = followed.unwrap_or(self.cursor).min(items.len().saturating_sub(1));
+    }
+
+    fn move_cursor(&mut self, rows: isize) {
+        self.cursor = self.cursor.saturating_add_signed(rows).min(self.listing.items.len().saturating_sub(1));
+        self.followed = self.listing.items.get(self.cursor).map(|(item, _)| item.clone());
+    }
+
+    fn show(&mut self, tab: Tab) {
+        (self.tab, self.cursor, self.followed) = (tab, 0, None);
+        self.sum_up();
+    }
+
+    fn change(&mut self, change: impl FnOnce(&mut Self)) {
+        change(self);
+        self.sum_up();
+    }
+
+    fn toggle_callers(&mut self) {
+        self.shows_callers ^= true;
+        self.move_cursor(0);
+    }
+
+    fn enter(&mut self) {
+        match self.listing.items.get(self.cursor) {
+            Some((Item::Process { pid, command }, _)) => {
+                self.only = Some((*pid, command.clone()));
+                self.show(Tab::Functions);
+            }
+            _ => self.toggle_callers(),
+        }
+    }
+
+    fn go_back(&mut self) {
+        if !std::mem::take(&mut self.shows_callers) {
+            self.only = None;
+            self.show(self.tab);
+        }
+    }
+
+    fn save(&mut self) {
+        let windows = &self.latest.windows;
+        let mut write = |file| join(windows.iter().map(|window| &*window.bytes), BufWriter::new(file));
+        self.notice = Some(match (self.save)(&mut write) {
+            Ok(path) => format!("Saved {}", self.saved.push_mut(path).display()),
+            Err(error) => format!("Not saved: {error:#}"),
+        });
+    }
+
+    pub fn press(&mut self, key: KeyEvent) {
+        const TABS: [Tab; 3] = [Tab::Functions, Tab::Waits, Tab::Processes];
+        self.notice = None;
+        let showed_help = std::mem::take(&mut self.shows_help);
+        match key.code {
+            code if key.modifiers.contains(KeyModifiers::CONTROL) => self.has_quit = code == KeyCode::Char('c'),
+            KeyCode::Char('q') => self.has_quit = true,
+            _ if showed_help => {}
+            KeyCode::Char('?' | 'h') | KeyCode::F(1) => self.shows_help = true,
+            KeyCode::Char('1' | 'f') => self.show(Tab::Functions),
+            KeyCode::Char('2' | 'w') => self.show(Tab::Waits),
+            KeyCode::Char('3' | 'p') => self.show(Tab::Processes),
+            KeyCode::Tab | KeyCode::Right => self.show(TABS[(self.tab as usize + 1) % TABS.len()]),
+            KeyCode::BackTab | KeyCode::Left => self.show(TABS[(self.tab as usize + TABS.len() - 1) % TABS.len()]),
+            KeyCode::Up => self.move_cursor(-1),
+            KeyCode::Down => self.move_cursor(1),
+            KeyCode::PageUp => self.move_cursor(-(self.page.1 as isize)),
+            KeyCode::PageDown => self.move_cursor(self.page.1 as isize),
+            KeyCode::Home => self.show(self.tab),
+            KeyCode::End => self.move_cursor(isize::MAX),
+            KeyCode::Enter => self.enter(),
+            KeyCode::Char('c') => self.toggle_callers(),
+            KeyCode::Esc | KeyCode::Backspace => self.go_back(),
+            KeyCode::Char('k') => self.change(|app| app.no_kernel ^= true),
+            KeyCode::Char('+' | '=') => self.change(|app| app.span = (app.span + 1).min(SPANS.len() - 1)),
+            KeyCode::Char('-') => self.change(|app| app.span = app.span.saturating_sub(1)),
+            KeyCode::Char(' ') => self.is_frozen ^= true,
+            KeyCode::Char('s') => self.save(),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! What each tab lists, and the callers of a row.
+
+use crate::profile::{FunctionId, Reason, State, Word, file_name};
+use crate::query::overview::{self, HotFunction};
+use crate::query::tree::{self, Shape};
+use crate::query::waits::{WallRow, wall_rows};
+use crate::query::{self, Group, Key, Label, Row, Selection, Unit};
+use crate::view::report::screen::what;
+use crate::view::report::tree::branches;
+use crate::view::report::{module_of, name_of, place, value_heading};
+use crate::view::table::{Kind::*, Table};
+use crate::view::text::{fit_name, percent, safe, time, value};
+
+const MOST_ROWS: usize = 500;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tab {
+    Functions,
+    Waits,
+    Processes,
+}
+
+/// What a row stands for, in terms that outlast the IDs of one selection.
+#[derive(Clone, PartialEq)]
+pub enum Item {
+    Function { name: String, module: String },
+    Wait { state: State, what: String, from: String, syscall: String, reason: Option<Reason>, object: Option<String> },
+    Process { pid: u32, command: String },
+}
+
+#[derive(Default)]
+pub struct Listing {
+    pub table: Table,
+    /// For each row of the table, its item and the function whose callers it shows.
+    pub items: Vec<(Item, Option<FunctionId>)>,
+}
+
+pub fn list(selection: &Selection, tab: Tab) -> Listing {
+    match tab {
+        Tab::Functions => functions(selection),
+        Tab::Waits => waits(selection),
+        Tab::Processes => processes(selection),
+    }
+}
+
+fn functions(selection: &Selection) -> Listing {
+    let (profile, total) = (&selection.profile, selection.total().value);
+    let mut rows = overview::hot_functions(selection);
+    rows.truncate(MOST_ROWS);
+    let line = |hot: &HotFunction| hot.line.map(|(file, line)| place(&profile[file], line)).unwrap_or_default();
+    let mut table = Table::default();
+    table
+        .column("SELF", Number, rows.iter().map(|hot| percent(hot.own, total)))
+        .column("TOTAL", Number, rows.iter().map(|hot| percent(hot.total, total)))
+        .column(value_heading(selection), Number, rows.iter().map(|hot| value(hot.own, &selection.unit)))
+        .column("FUNCTION", Subject, rows.iter().map(|hot| &profile[hot.function].name))
+        .column("MODULE", Text, rows.iter().map(|hot| module_of(profile, hot.function)))
+        .column("HOTTEST LINE", Text, rows.iter().map(line))
+        .column("MOSTLY FROM", Name, rows.iter().map(|hot| name_of(profile, hot.from)));
+    let item = |hot: &HotFunction| {
+        let function = &profile[hot.function];
+        (
+            Item::Function { name: function.name.clone(), module: profile[function.module].path.clone() },
+            Some(hot.function),
+        )
+    };
+    Listing { table, items: rows.iter().map(item).collect() }
+}
+
+fn waits(selection: &Selection) -> Listing {
+    let (profile, total) = (&selection.profile, selection.total().value);
+    let mut rows = wall_rows(selection);
+    rows.retain(|row| row.activity.state != State::Running);
+    rows.truncate(MOST_ROWS);
+    let state = |row: &WallRow| if row.activity.for_work.is_some() { "idle" } else { row.activity.state.word() };
+    let short =
+        |object: &str| if object.starts_with('/') && object.len() > 30 { file_name(object) } else { object }.to_owned();
+    let on = |row: &WallRow| match row.objects[..] {
+        [] => String::new(),
+        [only] => short(only),
+        [most, ..] => format!("{} +{}", short(most), row.objects.len() - 1),
+    };
+    let mut table = Table::default();
+    table
+        .column("WALL", Number, rows.iter().map(|row| percent(row.amount.value, total)))
+        .column("TIME", Number, rows.iter().map(|row| time(row.amount.value)))
+        .column("STATE", Text, rows.iter().map(state))
+        .column("WHAT", Text, rows.iter().map(what))
+        .column("ON", Text, rows.iter().map(on))
+        .column("LONGEST", Number, rows.iter().map(|row| time(row.amount.longest)))
+        .column("FROM", Subject, rows.iter().map(|row| name_of(profile, row.activity.from)));
+    let item = |row: &WallRow| {
+        let activity = &row.activity;
+        let item = Item::Wait {
+            state: activity.state,
+            what: what(row),
+            from: name_of(profile, activity.from).to_owned(),
+            syscall: activity.syscall.to_owned(),
+            reason: activity.reason,
+            object: row.objects.first().filter(|_| row.objects.len() == 1).map(|&object| object.to_owned()),
+        };
+        (item, activity.from)
+    };
+    Listing { table, items: rows.iter().map(item).collect() }
+}
+
+fn processes(selection: &Selection) -> Listing {
+    let (profile, running) = (&selection.profile, selection.total_in(State::Running).value);
+    let groups = query::group(selection, &[Key::Process]);
+    let mut rows = Vec::from_iter(groups.iter().filter_map(|group| match group.labels[0] {
+        Label::Process { pid, command, .. } => Some((group, pid, command)),
+        _ => None,
+    }));
+    rows.sort_by_key(|&(group, pid, _)| (std::cmp::Reverse(group.states), pid));
+    rows.truncate(MOST_ROWS);
+    let groups = || rows.iter().map(|row| row.0);
+    let ran = |group: &Group| group.states[State::Running as usize];
+
+    let mut table = Table::default();
+    table.column("SHARE", Number, groups().map(|group| percent(ran(group), running)));
+    if selection.unit == Unit::Nanos {
+        table.column("OF A CORE", Number, groups().map(|group| percent(ran(group), selection.facts.duration())));
+    }
+    table.column(value_heading(selection), Number, groups().map(|group| value(ran(group), &selection.unit)));
+    for state in [State::Runnable, State::Blocked].into_iter().filter(|_| selection.has_waits()) {
+        table.column(&state.word().to_uppercase(), Number, groups().map(|group| time(group.states[state as usize])));
+    }
+    table
+        .column("PID", Number, rows.iter().map(|row| row.1.to_string()))
+        .column("COMMAND", Text, rows.iter().map(|row| row.2))
+        .column("HOTTEST FUNCTION", Subject, groups().map(|group| name_of(profile, group.hottest)));
+    let items = rows.iter().map(|&(_, pid, command)| (Item::Process { pid, command: command.to_owned() }, None));
+    Listing { table, items: items.collect() }
+}
+
+/// Whether a row of the selection is behind an item.
+fn belongs(selection: &Selection, row: &Row, item: &Item) -> bool {
+    let (profile, cause) = (&selection.profile, &selection.profile[row.cause]);
+    match item {
+        Item::Function { .. } => true,
+        Item::Process { pid, command } => {
+            let process = profile.process_of(row.thread);
+            row.state == State::Running && (&process.pid, &process.command) == (pid, command)
+        }
+        // A wait for work has no reason, and takes in every system call.
+        Item::Wait { state, syscall, reason, object, .. } => {
+            cause.state == *state
+                && (reason.is_none() || (&cause.syscall, &cause.reason) == (syscall, reason))
+                && object.as_ref().is_none_or(|object| cause.object == *object)
+        }
+    }
+}
+
+/// The callers of a row's function, or the whole call tree of a row that has none, in `rows` rows.
+pub fn callers(
+    selection: &mut Selection,
+    (item, function): &(Item, Option<FunctionId>),
+    rows: usize,
+    width: usize,
+) -> Table {
+    /// Two columns of numbers, and a module.
+    const BESIDE_THE_TREE: usize = 36;
+    let own_rows = selection.rows.iter().filter(|row| belongs(selection, row, item)).copied().collect();
+    let all_rows = std::mem::replace(&mut selection.rows, own_rows);
+    let shape = function.map_or(Shape::Whole, |function| Shape::Callers(vec![function]));
+    let nodes = tree::tree(selection, &shape, rows, 0.01);
+    selection.rows = all_rows;
+
+    let (profile, total) = (&selection.profile, selection.total().value);
+    let names = nodes.iter().zip(branches(&nodes)).map(|(node, branch)| {
+        let room = width.saturating_sub(BESIDE_THE_TREE + branch.chars().count()).max(16);
+        format!("{branch}{}", fit_name(&safe(&profile[node.function].name), room))
+    });
+    let heading = if function.is_some() { "FUNCTION AND ITS CALLERS" } else { "CALL TREE" };
+    let mut table = Table::default();
+    table
+        .column("TOTAL", Number, nodes.iter().map(|node| percent(node.total, total)))
+        .column(value_heading(selection), Number, nodes.iter().map(|node| value(node.total, &selection.unit)))
+        .column(heading, Subject, names)
+        .column("MODULE", Text, nodes.iter().map(|node| module_of(profile, node.function)));
+    table
+}
