@@ -1,7 +1,8 @@
 //! The loop: wakes to drain the rings, checkpoints every second, and ends on a signal, a timer or an exit.
 
-use std::io;
+use std::io::{self, IsTerminal};
 use std::pin::pin;
+use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -78,6 +79,11 @@ fn spawn(command: &Launch, settings: &Settings, session: &mut Session) -> Result
         launch::command(&command.words, command.user, move |pid| follow.iter().for_each(|follow| follow(pid)))?;
     if command.output_to_stderr {
         prepared.stdout(io::stderr());
+    }
+    if command.off_terminal {
+        let stream = |is_terminal| if is_terminal { Stdio::null() } else { Stdio::inherit() };
+        prepared.stdin(stream(io::stdin().is_terminal()));
+        prepared.stdout(stream(io::stdout().is_terminal())).stderr(stream(io::stderr().is_terminal()));
     }
     let child = tokio::process::Command::from(prepared).spawn();
     let child = child.with_context(|| format!("cannot run {:?}; check its name and the PATH", command.words[0]))?;

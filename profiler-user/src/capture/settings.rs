@@ -48,6 +48,8 @@ pub struct Launch {
     pub user: Option<Invoker>,
     /// The recording goes to standard output, so COMMAND's output must not.
     pub output_to_stderr: bool,
+    /// A live view has the terminal, so COMMAND gets /dev/null in its place.
+    pub off_terminal: bool,
 }
 
 pub struct Settings {

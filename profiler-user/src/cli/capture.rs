@@ -96,7 +96,12 @@ impl CaptureFlags {
         }
         let user = Invoker::find().filter(|_| !self.as_root);
         Ok(Settings {
-            command: self.has_command().then_some(Launch { words: self.command, user, output_to_stderr: false }),
+            command: self.has_command().then_some(Launch {
+                words: self.command,
+                user,
+                output_to_stderr: false,
+                off_terminal: false,
+            }),
             target,
             duration: self.duration,
             event,

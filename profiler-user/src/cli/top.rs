@@ -45,6 +45,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     settings.series = 1;
     // A download would stop the view for as long as it takes, and draw its progress over it.
     settings.naming.debuginfod = None;
+    if let Some(command) = &mut settings.command {
+        command.off_terminal = true;
+    }
     let exit_status = tui::run(&settings, save, &mut io::stdout())?;
     Ok(exit_status.map_or(ExitCode::SUCCESS, ExitCode::from))
 }

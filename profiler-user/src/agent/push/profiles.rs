@@ -111,3 +111,45 @@ fn request(labels: &LabelSet, raw_profile: Vec<u8>) -> Vec<u8> {
     let labels = labels.clone().into_iter().map(|(name, value)| LabelPair { name, value }).collect();
     PushRequest { series: vec![RawProfileSeries { labels, samples: vec![RawSample { raw_profile }] }] }.encode_to_vec()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+    use crate::profile::fixture::{Fixture, MS, header};
+
+    #[derive(Message)]
+    struct Pprof {
+        #[prost(message, repeated, tag = "2")]
+        samples: Vec<Sample>,
+        #[prost(uint64, tag = "9")]
+        time_ns: u64,
+    }
+
+    #[derive(Message)]
+    struct Sample {
+        #[prost(uint64, repeated, tag = "2")]
+        values: Vec<u64>,
+    }
+
+    #[test]
+    fn a_large_profile_goes_in_parts_that_fit_and_add_up() {
+        for (functions, name_bytes) in [(20_000, 5), (1000, 3000)] {
+            let mut fixture = Fixture::new(&header());
+            (0..functions).for_each(|number| _ = fixture.run(&["main", &format!("{number:f<name_bytes$}")], 1));
+            let selection = query::run(&fixture.recordings(), &Select::default(), Split::default()).unwrap();
+            let (mut total, mut times) = (0, Vec::new());
+            for request in requests_of(selection, &Labels::new(Vec::new()).unwrap()).unwrap() {
+                let (request, mut plain) = (PushRequest::decode(&request[..]).unwrap(), Vec::new());
+                GzDecoder::new(&request.series[0].samples[0].raw_profile[..]).read_to_end(&mut plain).unwrap();
+                let pprof = Pprof::decode(&plain[..]).unwrap();
+                assert!(plain.len() as u64 <= MOST_PLAIN_BYTES && pprof.samples.len() <= MOST_SAMPLES);
+                total += pprof.samples.iter().map(|sample| sample.values[1]).sum::<u64>();
+                times.push(pprof.time_ns / MS);
+            }
+            assert_eq!(total, functions * MS);
+            assert!(times.len() > 1 && times.is_sorted_by(|earlier, later| earlier < later));
+        }
+    }
+}
