@@ -46,7 +46,7 @@ impl Cost {
 
 pub struct Line {
     pub cost: Cost,
-    /// The innermost function that it is part of, and that function's build.
+    /// The function that it is part of (not a closure within the line), and that function's build.
     pub function: FunctionId,
     pub module: ModuleId,
     /// The time in each function that it calls, and whether that was inlined.
@@ -166,6 +166,7 @@ impl Lines {
             let (function, module) = (frame.function, frame.module);
             let new = || Line { cost: Cost::default(), function, module, callees: BTreeMap::new() };
             let line = self.lines.entry(place).or_insert_with(new);
+            line.function = function;
             let is_first = line.cost.last_stack != stack;
             line.cost.add(stack, value, is_own, is_nearest);
             let is_library = |callee: &Frame| profile.file(callee).is_some_and(is_standard_library);

@@ -12,7 +12,7 @@ use super::quality;
 use super::report::SCREEN_WIDTH;
 use super::table::{BOLD, paragraph};
 use super::text::{counted, fit, fit_name, safe, time, value};
-use crate::query::diff::{Change, Comparison, Name, Side};
+use crate::query::diff::{Change, Comparison, FunctionChange, Name, Side};
 use crate::query::{Quality, Selection, Unit};
 
 /// What the command line called BEFORE and AFTER.
@@ -21,6 +21,7 @@ pub type Labels = [String; 2];
 const SIDES: [&str; 2] = ["Before", "After"];
 /// How many changes within the noise follow the real ones.
 const NOISY_ROWS: usize = 5;
+const CALLER_ROWS: usize = 8;
 
 fn amount(number: f64, unit: &Unit) -> String {
     value(number.abs().round() as u64, unit)
@@ -94,9 +95,26 @@ pub fn cautions(comparison: &Comparison) -> Vec<String> {
     cautions
 }
 
+fn table(comparison: &Comparison, heading: &str, rows: Vec<(&FunctionChange, Change)>, out: &mut dyn Write) -> io::Result<()> {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    let names: Vec<_> = rows.iter().map(|(function, _)| fit_name(&safe(&function.name.text), 34).into_owned()).collect();
+    let (unit, width) = (comparison.unit(), names.iter().map(|name| name.width()).fold("FUNCTION".len(), usize::max));
+    writeln!(out, "{BOLD}{heading:>9}  OF TOTAL    BEFORE     AFTER     NOISE  {:width$}  MODULE{BOLD:#}", "FUNCTION")?;
+    for ((function, change), name) in rows.iter().zip(names) {
+        let growth = format!("{}{}", if change.is_real() { "" } else { "~" }, signed(change, unit));
+        let [before, after, noise] = [change.before, change.after, change.noise].map(|number| amount(number, unit));
+        let figures = [growth, of_total(change, comparison), before, after, format!("±{noise}")];
+        let (figures, style) = (figures.map(|figure| format!("{figure:>9} ")).concat(), style(change));
+        let (gap, module) = (" ".repeat(width - name.width()), safe(&function.module));
+        writeln!(out, "{style}{figures} {name}{gap}  {}{style:#}", fit(&module, 47 - width))?;
+    }
+    writeln!(out)
+}
+
 /// A `limit` of 0 shows every change.
 pub fn text(comparison: &Comparison, labels: &Labels, limit: usize, out: &mut dyn Write) -> io::Result<()> {
-    let unit = comparison.unit();
     for ((name, label), Side { selection, .. }) in SIDES.iter().zip(labels).zip(&comparison.sides) {
         let (facts, samples) = (&selection.facts, counted(selection.total().samples, "sample"));
         writeln!(
@@ -114,33 +132,16 @@ pub fn text(comparison: &Comparison, labels: &Labels, limit: usize, out: &mut dy
     let changed: Vec<_> = comparison.functions.iter().filter(|function| function.own.growth().round() != 0.0).collect();
     let real = changed.iter().filter(|function| function.own.is_real()).count();
     let shown = if limit == 0 { &changed } else { &changed[..changed.len().min(real + NOISY_ROWS).min(limit)] };
-    let names: Vec<_> = shown.iter().map(|function| fit_name(&safe(&function.name.text), 34).into_owned()).collect();
-    let width = names.iter().map(|name| name.width()).fold("FUNCTION".len(), usize::max);
-    if !shown.is_empty() {
-        writeln!(
-            out,
-            "{BOLD}     SELF  OF TOTAL    BEFORE     AFTER     NOISE  {:width$}  MODULE{BOLD:#}",
-            "FUNCTION"
-        )?;
-    }
-    for (function, name) in shown.iter().zip(names) {
-        let (own, style) = (&function.own, style(&function.own));
-        let change = format!("{}{}", if own.is_real() { "" } else { "~" }, signed(own, unit));
-        let [before, after, noise] = [own.before, own.after, own.noise].map(|number| amount(number, unit));
-        let (share, noise, gap) = (of_total(own, comparison), format!("±{noise}"), " ".repeat(width - name.width()));
-        let module = fit(&safe(&function.module), 47 - width).into_owned();
-        writeln!(
-            out,
-            "{style}{change:>9} {share:>9} {before:>9} {after:>9} {noise:>9}  {name}{gap}  {module}{style:#}"
-        )?;
-    }
+    table(comparison, "SELF", shown.iter().map(|function| (*function, function.own)).collect(), out)?;
+    let callers = comparison.callers().into_iter().take(if limit == 0 { usize::MAX } else { limit.min(CALLER_ROWS) });
+    table(comparison, "+CALLEES", callers.map(|function| (function, function.total)).collect(), out)?;
     let verdict = match real {
         0 => "No function's self time changed by more than the noise".to_owned(),
         _ if real > shown.len() => format!("{real} functions changed by more than the noise; --limit shows more"),
-        _ => format!("{} changed by more than the noise", counted(real as u64, "function")),
+        _ => format!("The self time of {} changed by more than the noise", counted(real as u64, "function")),
     };
     let key = if shown.len() > real { " A change marked ~ is within it." } else { "" };
-    writeln!(out, "{}{verdict}.{key}", if shown.is_empty() { "" } else { "\n" })?;
+    writeln!(out, "{verdict}.{key}")?;
     cautions(comparison).iter().try_for_each(|caution| paragraph("Note: ", caution, SCREEN_WIDTH, out))
 }
 

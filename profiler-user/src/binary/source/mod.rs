@@ -1,5 +1,7 @@
 //! Reads source files, and tells whether each is still the one that was compiled.
 
+mod checksums;
+
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -7,6 +9,7 @@ use std::str::FromStr;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
+pub use checksums::checksums;
 
 use crate::sys::files::open_regular;
 
@@ -44,6 +47,7 @@ pub fn find(path: &Path, maps: &[SourceMap]) -> Option<File> {
 
 /// What is known of a source file as it was compiled.
 pub enum Original {
+    Checksum([u8; 16]),
     /// It was compiled no later than this, in nanoseconds since the Unix epoch.
     Before(u64),
     /// It was fetched by build ID.
@@ -71,9 +75,8 @@ impl Source {
         let mut bytes = Vec::new();
         file.take(status.len()).read_to_end(&mut bytes)?;
         let change = match original {
-            Original::Before(ns) => {
-                (status.modified()? > UNIX_EPOCH + Duration::from_nanos(ns)).then_some(Change::Newer)
-            }
+            Original::Checksum(checksum) => (md5::compute(&bytes).0 != checksum).then_some(Change::Differs),
+            Original::Before(ns) => (status.modified()? > UNIX_EPOCH + Duration::from_nanos(ns)).then_some(Change::Newer),
             Original::Certain => None,
         };
         Ok(Self { lines: String::from_utf8_lossy(&bytes).lines().map(str::to_owned).collect(), change })

@@ -1,7 +1,7 @@
 //! Finds the source files and binaries that a recording names.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::Result;
@@ -27,6 +27,7 @@ pub struct SourceFlags {
 pub struct Build {
     pub binary: Option<Binary>,
     pub debug_file: Option<Binary>,
+    checksums: HashMap<PathBuf, [u8; 16]>,
 }
 
 pub struct Sources<'a> {
@@ -56,7 +57,8 @@ impl<'a> Sources<'a> {
             let wanted = Wanted { path, build_id: &module.build_id, binary: binary.as_ref() };
             let has_dwarf = binary.as_ref().is_some_and(Binary::has_dwarf);
             let debug_file = if has_dwarf { None } else { self.search.debug_file(&wanted) };
-            Rc::new(Build { binary, debug_file })
+            let checksums = debug_file.as_ref().or(binary.as_ref()).map(source::checksums).unwrap_or_default();
+            Rc::new(Build { binary, debug_file, checksums })
         });
         build.clone()
     }
@@ -72,8 +74,7 @@ impl<'a> Sources<'a> {
 
     /// A file on disk that may have changed gives way to debuginfod's copy.
     fn read(&mut self, path: &str, module: ModuleId) -> Result<Source, String> {
-        let on_disk =
-            source::find(Path::new(path), self.maps).map(|file| Source::read(file, self.original(path, module)));
+        let on_disk = source::find(Path::new(path), self.maps).map(|file| Source::read(file, self.original(path, module)));
         let found = match on_disk {
             Some(Ok(ref source)) if source.change.is_none() => on_disk,
             _ => self.fetch(path, module).or(on_disk),
@@ -91,6 +92,6 @@ impl<'a> Sources<'a> {
         let build = self.build(module);
         let recorded = self.selection.origin.saturating_add(self.selection.span.end);
         let built = build.binary.as_ref().map_or(recorded, |binary| binary.modified_ns().min(recorded));
-        Original::Before(built)
+        build.checksums.get(Path::new(path)).map_or(Original::Before(built), |&sum| Original::Checksum(sum))
     }
 }

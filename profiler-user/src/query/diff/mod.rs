@@ -120,7 +120,8 @@ impl Comparison {
         let sides = [Side { selection: before, names: old, scale }, Side { selection: after, names: new, scale: 1.0 }];
 
         let (totals, sums) = add_up(&sides);
-        let comparisons = 1 + sums.values().filter(|sums| sums.own.iter().any(|own| own.weight > 0.0)).count();
+        let tested = sums.values().flat_map(|sums| [sums.own, sums.total]);
+        let comparisons = 1 + tested.filter(|pair| pair.iter().any(|side| side.weight > 0.0)).count();
         let test = Test::new(comparisons, sides.each_ref().map(Side::quantum), sides.each_ref().map(Side::capacity));
         let change =
             |pair: [Estimate; 2]| Change { before: pair[0].weight, after: pair[1].weight, noise: test.noise(pair) };
@@ -143,6 +144,17 @@ impl Comparison {
 
     pub fn unit(&self) -> &Unit {
         &self.sides[1].selection.unit
+    }
+
+    /// The functions that changed through their callees, the largest change first.
+    /// Those such as `main`, which have nearly all of the time, only repeat the total and are left out.
+    pub fn callers(&self) -> Vec<&FunctionChange> {
+        let is_all = |total: &Change| total.before >= 0.9 * self.total.before && total.after >= 0.9 * self.total.after;
+        let mut callers: Vec<_> = (self.functions.iter())
+            .filter(|function| function.total.is_real() && !function.own.is_real() && !is_all(&function.total))
+            .collect();
+        callers.sort_by(|a, b| b.total.growth().abs().total_cmp(&a.total.growth().abs()));
+        callers
     }
 
     /// Whether it grew by more than `percent` of BEFORE's total, and by more than the noise.

@@ -8,6 +8,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use indexmap::IndexSet;
+
 use super::quality;
 use super::text::{percent, safe};
 use crate::binary::disassembly::Instruction;
@@ -46,6 +48,11 @@ pub struct Contents {
 impl Contents {
     pub fn for_pages(selection: &Selection, lines: &Lines, limit: usize) -> Self {
         let mut contents = Self::ranked(selection, lines, None, 30, limit);
+        let has_time = |id: &FunctionId| {
+            let function = &lines.functions[id];
+            function.cost.heat() > 0 && function.places.iter().any(|place| !is_standard_library(&selection.profile[place.0]))
+        };
+        contents.functions = lines.hottest_functions().into_iter().filter(has_time).take(limit).collect();
         contents.files = lines.hottest_files().into_iter().take(limit).collect();
         contents
     }
@@ -56,28 +63,26 @@ impl Contents {
         let floor = lines.lines.values().map(|line| line.cost.heat()).max().unwrap_or(0) / 100;
         contents.lines.retain(|place| lines.lines[place].cost.heat() >= floor);
         if only.is_none() {
-            contents.functions.retain(|id| lines.functions[id].cost.heat() >= floor);
             let floor = lines.routines.values().map(|cost| cost.own).max().unwrap_or(0) / 100;
             contents.routines.retain(|routine| lines.routines[routine].own >= floor);
         }
+        // Those asked for, those that have the hottest lines, and then those in which that code is inlined.
+        let owners = contents.lines.iter().map(|place| lines.lines[place].function);
+        let hosts = contents.routines.iter().map(|routine| routine.function).filter(|id| {
+            let places = lines.functions.get(id).map(|function| &function.places);
+            places.into_iter().flatten().any(|place| !is_standard_library(&selection.profile[place.0]))
+        });
+        let functions: IndexSet<_> = only.unwrap_or_default().iter().copied().chain(owners).chain(hosts).collect();
+        contents.functions = functions.into_iter().take(limit).collect();
         contents
     }
 
     fn ranked(selection: &Selection, lines: &Lines, only: Option<&[FunctionId]>, top: usize, limit: usize) -> Self {
         let profile = &selection.profile;
-        let is_asked = |id: &FunctionId| only.is_some_and(|only| only.contains(id));
-        let is_worthwhile = |id: &FunctionId| {
-            let function = &lines.functions[id];
-            function.cost.heat() > 0 && function.places.iter().any(|place| !is_standard_library(&profile[place.0]))
-        };
-        let mut functions: Vec<_> =
-            lines.hottest_functions().into_iter().filter(|id| is_asked(id) || is_worthwhile(id)).collect();
-        functions.sort_by_key(|id| Reverse(is_asked(id).then(|| lines.functions[id].cost.total)));
-        functions.truncate(limit);
         let has_file = |routine: &Routine| only.is_some() || profile[routine.function].kind == FrameKind::Native;
         Self {
             lines: lines.hottest_lines(profile).into_iter().take(top).collect(),
-            functions,
+            functions: Vec::new(),
             files: Vec::new(),
             routines: lines.hottest_routines().into_iter().filter(has_file).take(limit).collect(),
         }

@@ -1,6 +1,5 @@
 //! The hottest lines, and then the listings, for a terminal.
 
-use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
@@ -44,16 +43,10 @@ pub fn write(annotation: &Annotation, out: &mut dyn Write) -> io::Result<()> {
     only(selection).iter().try_for_each(|only| writeln!(out, "{only}"))?;
     write_hottest(annotation, out)?;
 
-    let mut shown = BTreeSet::new();
-    // A closure shares its lines with the function around it.
-    let mut is_new = |id| {
-        let places = &lines.functions[id].places;
-        places.is_empty() || places.iter().filter(|&place| shown.insert(place)).count() > 0
-    };
     let mut listings: Vec<_> = code.iter().map(|code| annotation.code_listing(code, false)).collect();
     if code.iter().all(|code| code.body.is_err()) {
         listings.extend(
-            contents.functions.iter().filter(|id| is_new(*id)).flat_map(|&id| annotation.function_listings(id)),
+            contents.functions.iter().flat_map(|&id| annotation.function_listings(id)),
         );
     }
     listings.iter().try_for_each(|listing| write_listing(listing, lines.total, out))?;

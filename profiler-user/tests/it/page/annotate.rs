@@ -156,3 +156,12 @@ fn the_index_leads_to_the_hot_line_and_to_its_instructions() {
     scratch.spent(&["annotate", "--asm", "-o", "pages"]).succeeded();
     in_browser(&scratch, &["source", "pages/index.html"]);
 }
+
+case!(a_checksum_tells_changed_source_whatever_its_date, Host, Root, Tool("clang"));
+fn a_checksum_tells_changed_source_whatever_its_date() {
+    let scratch = recorded_copy("clang");
+    rewrite(&scratch, "", SystemTime::now() + Duration::from_secs(60));
+    assert!(!annotate(&scratch, &[]).contains("Warning"));
+    rewrite(&scratch, "// Every line moves down.\n", SystemTime::UNIX_EPOCH);
+    assert!(annotate(&scratch, &[]).contains("hot_line.c has changed since the build"));
+}

@@ -49,7 +49,7 @@ fn two_ranges_of_one_recording_are_compared_and_names_stay_text() {
     assert!(diff["notes"].to_string().contains("--normalize"), "{diff}");
 
     let text = run(scratch.spent_command(&ranges).env("CLICOLOR_FORCE", "1")).succeeded().stdout;
-    assert!(text.contains("</script><img") && !text.contains("\x1b[31m漢"), "{text}");
+    assert!(text.contains("\\u{1b}[31m漢") && !text.contains("\x1b[31m漢"), "{text}");
     let page = scratch.spent(&[&ranges[..], &["-o", "-"]].concat()).succeeded().stdout;
     assert!(page.starts_with("<!doctype html>") && !page.contains("<img"));
 
