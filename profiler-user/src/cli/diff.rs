@@ -105,5 +105,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // The verdict stands even if the reader of a pipe has left.
     let regressions = args.fail_above.map(|percent| view::regressions(&comparison, percent)).unwrap_or_default();
     regressions.iter().for_each(|regression| input::warn(regression));
+    if regressions.is_empty() && args.fail_above.is_some_and(|percent| comparison.is_in_doubt(percent)) {
+        input::warn(
+            "a growth is above the limit but within the noise, so it passes; to tell, record for longer or raise -F",
+        );
+    }
     if regressions.is_empty() { printed.map(|()| ExitCode::SUCCESS) } else { Ok(REGRESSION.into()) }
 }

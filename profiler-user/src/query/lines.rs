@@ -54,8 +54,13 @@ pub struct Line {
 }
 
 impl Line {
+    /// The callee with the most time, if that is much: a passing interrupt is none.
     pub fn main_callee(&self) -> Option<(FunctionId, bool)> {
-        self.callees.iter().max_by_key(|&(_, value)| value).map(|(&callee, _)| callee)
+        self.callees
+            .iter()
+            .filter(|&(_, &value)| value > self.cost.total / 4)
+            .max_by_key(|&(_, value)| value)
+            .map(|(&callee, _)| callee)
     }
 }
 
@@ -129,7 +134,11 @@ impl Lines {
                 Some(*standings.entry(file).or_insert_with(|| (is_own(), is_own() && has_source(&profile[file]))))
             };
             let standings: Vec<_> = wanted.iter().filter_map(|&depth| Some((standing(depth)?, depth))).collect();
-            let nearest = standings.iter().max().map(|&(_, depth)| depth);
+            // Far up the stack, a line that the reader lacks is only libc's call to `main`.
+            let last_user_call = frames.iter().rposition(|frame| !frame.inline && frame.kind != FrameKind::Kernel);
+            let is_near = |depth| only.is_some() || Some(depth) >= last_user_call;
+            let near = standings.iter().filter(|&&((_, at_hand), depth)| at_hand || is_near(depth));
+            let nearest = near.max().map(|&(_, depth)| depth);
             // What the standard library inlines is the self time of the line that uses it.
             let last_call = frames.iter().rposition(|frame| !frame.inline).unwrap_or(0);
             let user = standings.iter().rfind(|&&((is_own, _), depth)| is_own && depth >= last_call);

@@ -95,11 +95,17 @@ pub fn cautions(comparison: &Comparison) -> Vec<String> {
     cautions
 }
 
-fn table(comparison: &Comparison, heading: &str, rows: Vec<(&FunctionChange, Change)>, out: &mut dyn Write) -> io::Result<()> {
+fn table(
+    comparison: &Comparison,
+    heading: &str,
+    rows: Vec<(&FunctionChange, Change)>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     if rows.is_empty() {
         return Ok(());
     }
-    let names: Vec<_> = rows.iter().map(|(function, _)| fit_name(&safe(&function.name.text), 34).into_owned()).collect();
+    let names: Vec<_> =
+        rows.iter().map(|(function, _)| fit_name(&safe(&function.name.text), 34).into_owned()).collect();
     let (unit, width) = (comparison.unit(), names.iter().map(|name| name.width()).fold("FUNCTION".len(), usize::max));
     writeln!(out, "{BOLD}{heading:>9}  OF TOTAL    BEFORE     AFTER     NOISE  {:width$}  MODULE{BOLD:#}", "FUNCTION")?;
     for ((function, change), name) in rows.iter().zip(names) {

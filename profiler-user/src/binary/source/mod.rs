@@ -76,7 +76,9 @@ impl Source {
         file.take(status.len()).read_to_end(&mut bytes)?;
         let change = match original {
             Original::Checksum(checksum) => (md5::compute(&bytes).0 != checksum).then_some(Change::Differs),
-            Original::Before(ns) => (status.modified()? > UNIX_EPOCH + Duration::from_nanos(ns)).then_some(Change::Newer),
+            Original::Before(ns) => {
+                (status.modified()? > UNIX_EPOCH + Duration::from_nanos(ns)).then_some(Change::Newer)
+            }
             Original::Certain => None,
         };
         Ok(Self { lines: String::from_utf8_lossy(&bytes).lines().map(str::to_owned).collect(), change })

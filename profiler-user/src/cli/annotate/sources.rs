@@ -74,7 +74,8 @@ impl<'a> Sources<'a> {
 
     /// A file on disk that may have changed gives way to debuginfod's copy.
     fn read(&mut self, path: &str, module: ModuleId) -> Result<Source, String> {
-        let on_disk = source::find(Path::new(path), self.maps).map(|file| Source::read(file, self.original(path, module)));
+        let on_disk =
+            source::find(Path::new(path), self.maps).map(|file| Source::read(file, self.original(path, module)));
         let found = match on_disk {
             Some(Ok(ref source)) if source.change.is_none() => on_disk,
             _ => self.fetch(path, module).or(on_disk),

@@ -120,9 +120,8 @@ impl Comparison {
         let sides = [Side { selection: before, names: old, scale }, Side { selection: after, names: new, scale: 1.0 }];
 
         let (totals, sums) = add_up(&sides);
-        let tested = sums.values().flat_map(|sums| [sums.own, sums.total]);
-        let comparisons = 1 + tested.filter(|pair| pair.iter().any(|side| side.weight > 0.0)).count();
-        let test = Test::new(comparisons, sides.each_ref().map(Side::quantum), sides.each_ref().map(Side::capacity));
+        let pairs: Vec<_> = sums.values().map(|sums| sums.own).chain([totals]).collect();
+        let test = Test::among(&pairs, sides.each_ref().map(Side::quantum), sides.each_ref().map(Side::capacity));
         let change =
             |pair: [Estimate; 2]| Change { before: pair[0].weight, after: pair[1].weight, noise: test.noise(pair) };
         let mut functions: Vec<_> = (sums.into_iter().filter(|(_, sums)| sums.last_row.is_some()))
@@ -160,6 +159,12 @@ impl Comparison {
     /// Whether it grew by more than `percent` of BEFORE's total, and by more than the noise.
     pub fn is_regression(&self, change: &Change, percent: f64) -> bool {
         change.is_real() && change.growth() > self.total.before * percent / 100.0
+    }
+
+    /// Whether something grew by more than `percent`, but noise could explain it.
+    pub fn is_in_doubt(&self, percent: f64) -> bool {
+        let mut changes = self.functions.iter().map(|function| &function.own).chain([&self.total]);
+        changes.any(|change| !change.is_real() && change.growth() > self.total.before * percent / 100.0)
     }
 
     /// What grew too much: the total, as `None`, and functions' self time.

@@ -36,17 +36,34 @@ pub struct Test {
 }
 
 impl Test {
-    pub fn new(comparisons: usize, quantum: [f64; 2], capacity: [f64; 2]) -> Self {
+    fn new(comparisons: usize, quantum: [f64; 2], capacity: [f64; 2]) -> Self {
         Self { bound: (2.0 * comparisons as f64 / FALSE_ALARM_RISK).ln(), quantum, capacity }
+    }
+
+    /// The test for all of these pairs. Those with too few samples ever to pass it can raise no alarm,
+    /// so they take no share of the risk (Tarone's correction). Most functions are such.
+    pub fn among(pairs: &[[Estimate; 2]], quantum: [f64; 2], capacity: [f64; 2]) -> Self {
+        let most_surprise = |&sides: &[Estimate; 2]| {
+            let [before, after] = Self::new(1, quantum, capacity).steps(sides);
+            (sides[0].weight / before + sides[1].weight / after) * ((before + after) / before.min(after)).ln()
+        };
+        let mut surprises: Vec<f64> = pairs.iter().map(most_surprise).collect();
+        surprises.sort_by(|a, b| b.total_cmp(a));
+        let is_enough = |&count: &usize| surprises[count] <= Self::new(count, quantum, capacity).bound;
+        Self::new((1..pairs.len()).find(is_enough).unwrap_or(pairs.len().max(1)), quantum, capacity)
+    }
+
+    fn steps(&self, sides: [Estimate; 2]) -> [f64; 2] {
+        [0, 1].map(|i| {
+            let variance = sides[i].variance * (1.0 - sides[i].weight / self.capacity[i]).max(0.0);
+            // One more sample's worth keeps the step above 0 for exact totals, and defined for empty ones.
+            (variance + self.quantum[i].powi(2)) / (sides[i].weight + self.quantum[i])
+        })
     }
 
     /// How large a change noise could explain. The change is real just when it is larger.
     pub fn noise(&self, sides: [Estimate; 2]) -> f64 {
-        let steps = [0, 1].map(|i| {
-            let variance = sides[i].variance * (1.0 - sides[i].weight / self.capacity[i]).max(0.0);
-            // One more sample's worth keeps the step above 0 for exact totals, and defined for empty ones.
-            (variance + self.quantum[i].powi(2)) / (sides[i].weight + self.quantum[i])
-        });
+        let steps = self.steps(sides);
         let [before, after] = sides.map(|side| side.weight);
         let mean = (before * steps[1] + after * steps[0]) / (steps[0] + steps[1]);
         let term = |weight: f64, step: f64| if weight > 0.0 { weight / step * (weight / mean).ln() } else { 0.0 };
@@ -91,12 +108,13 @@ mod tests {
     fn a_thousand_unchanged_functions_seldom_raise_even_one_alarm() {
         let mut random = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
         for periods in [[1.0, 1.0], [10.0, 1.0], [1.0, 100.0]] {
-            let test = Test::new(1000, periods, UNLIMITED);
             let mut has_alarm = || {
-                (1..=1000).any(|rank| {
-                    let time = 1000.0 / f64::from(rank);
-                    is_real(&test, periods.map(|period| samples(poisson(time / period, &mut random), period)))
-                })
+                let draw = |rank: i32| {
+                    periods.map(|period| samples(poisson(1000.0 / f64::from(rank) / period, &mut random), period))
+                };
+                let pairs: Vec<_> = (1..=1000).map(draw).collect();
+                let test = Test::among(&pairs, periods, UNLIMITED);
+                pairs.iter().any(|&pair| is_real(&test, pair))
             };
             let alarms = (0..200).filter(|_| has_alarm()).count();
             assert!(alarms <= 10, "{alarms} of 200 comparisons at {periods:?}");

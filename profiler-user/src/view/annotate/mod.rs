@@ -14,9 +14,10 @@ use super::quality;
 use super::text::{percent, safe};
 use crate::binary::disassembly::Instruction;
 use crate::binary::source::{Change, Source};
-use crate::profile::{FileId, FrameKind, FunctionId, ModuleId};
+use crate::profile::{FileId, FunctionId, ModuleId};
 use crate::query::lines::{Lines, Place, Routine, is_standard_library};
 use crate::query::{Quality, Selection};
+use crate::recording::ModuleKind;
 
 /// By path: the text, or why there is none.
 pub type SourceFiles = BTreeMap<String, Result<Source, String>>;
@@ -50,7 +51,8 @@ impl Contents {
         let mut contents = Self::ranked(selection, lines, None, 30, limit);
         let has_time = |id: &FunctionId| {
             let function = &lines.functions[id];
-            function.cost.heat() > 0 && function.places.iter().any(|place| !is_standard_library(&selection.profile[place.0]))
+            function.cost.heat() > 0
+                && function.places.iter().any(|place| !is_standard_library(&selection.profile[place.0]))
         };
         contents.functions = lines.hottest_functions().into_iter().filter(has_time).take(limit).collect();
         contents.files = lines.hottest_files().into_iter().take(limit).collect();
@@ -79,7 +81,7 @@ impl Contents {
 
     fn ranked(selection: &Selection, lines: &Lines, only: Option<&[FunctionId]>, top: usize, limit: usize) -> Self {
         let profile = &selection.profile;
-        let has_file = |routine: &Routine| only.is_some() || profile[routine.function].kind == FrameKind::Native;
+        let has_file = |routine: &Routine| only.is_some() || profile[routine.module].kind() == ModuleKind::File;
         Self {
             lines: lines.hottest_lines(profile).into_iter().take(top).collect(),
             functions: Vec::new(),
@@ -125,6 +127,7 @@ impl Annotation<'_> {
         let profile = &self.selection.profile;
         let mut notes = changes(self.sources);
         let mut modules: Vec<_> = self.lines.without_lines.iter().collect();
+        modules.retain(|&(&module, _)| profile[module].kind() == ModuleKind::File);
         modules.sort_by_key(|&(_, &value)| Reverse(value));
         for (&module, &value) in modules.into_iter().take(3).filter(|&(_, &value)| value > self.lines.total / 100) {
             let remedy = profile.remedy(module).unwrap_or("build it with -g, or install its debug package");

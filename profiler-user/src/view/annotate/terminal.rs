@@ -45,9 +45,7 @@ pub fn write(annotation: &Annotation, out: &mut dyn Write) -> io::Result<()> {
 
     let mut listings: Vec<_> = code.iter().map(|code| annotation.code_listing(code, false)).collect();
     if code.iter().all(|code| code.body.is_err()) {
-        listings.extend(
-            contents.functions.iter().flat_map(|&id| annotation.function_listings(id)),
-        );
+        listings.extend(contents.functions.iter().flat_map(|&id| annotation.function_listings(id)));
     }
     listings.iter().try_for_each(|listing| write_listing(listing, lines.total, out))?;
 

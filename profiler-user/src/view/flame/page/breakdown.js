@@ -91,8 +91,8 @@ export class Breakdown {
     if (causes[cause].waker) this.wakers.add(cause, row);
 
     if (at < 0 || functions[func[at]].kind === "group") {
-      // It has no lines of its own, so it gets the innermost known line of each stack.
-      if (line[row] >= 0) this.lines.add(line[row], row);
+      // It has no lines of its own, so it gets the line that each stack was running, or that entered the kernel.
+      if (line[row] >= 0 && sites.line[line[row]]) this.lines.add(line[row], row);
       return;
     }
     if (sites.line[site[at]]) this.lines.add(site[at], row);

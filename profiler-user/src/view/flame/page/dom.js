@@ -58,6 +58,8 @@ export function freshContext(canvas) {
   const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
   context.reset();
   context.scale(devicePixelRatio, devicePixelRatio);
+  // Without ligatures, which would turn the x of 0x10 into a times sign.
+  context.textRendering = "optimizeSpeed";
   context.textBaseline = "middle";
   return context;
 }

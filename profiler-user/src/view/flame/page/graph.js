@@ -153,7 +153,8 @@ function drawBox(context, { frame, x, width }, { zoom, cursor, func, found, pale
   }
 
   context.globalAlpha = dimmed ? 0.7 : 1;
-  context.fillStyle = context.strokeStyle = palette.text;
+  context.strokeStyle = palette.text;
+  context.fillStyle = dimmed || matched ? palette.text : palette.ink(frame);
   if (width >= MIN_LABEL_WIDTH)
     context.fillText(shortened(context, frame.name, inner - 8), x + 4, y + height / 2 + 0.5);
   if (frame.parent && (func < 0 ? frame === cursor : frame.func === func)) {

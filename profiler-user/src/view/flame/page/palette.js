@@ -25,6 +25,15 @@ export class Palette {
     this.font = getComputedStyle(document.body).fontFamily;
   }
 
+  /**
+   * The colour of a frame's name. Code is light in both themes.
+   * @param {Frame} frame
+   */
+  ink(frame) {
+    const { noise, functions } = frame.tree.selected.data;
+    return !noise && ["user", "kernel"].includes(functions[frame.func]?.kind) ? "#1c2029" : this.text;
+  }
+
   /** @param {Frame} frame */
   fill(frame) {
     const { noise, functions } = frame.tree.selected.data;
@@ -33,7 +42,7 @@ export class Palette {
       const tally = isBeyondNoise(noise, frame.total) ? frame.total : frame.self;
       if (!isBeyondNoise(noise, tally)) return this.neutral;
       const strength = Math.sqrt(Math.abs(changeOf(tally)) / Math.max(...frame.total.weight));
-      const lightness = this.dark ? 0.38 + 0.16 * strength : 0.92 - 0.2 * strength;
+      const lightness = this.dark ? 0.38 + 0.16 * strength : 0.92 - 0.16 * strength;
       return `oklch(${lightness} ${0.03 + 0.14 * strength} ${changeOf(tally) > 0 ? 25 : 255})`;
     }
     const kind = functions[frame.func]?.kind ?? "group";
@@ -43,8 +52,8 @@ export class Palette {
     if (kind === "wait") return `oklch(${this.dark ? 0.36 : 0.93} 0.045 ${HUES[state].user})`;
     // Neighbours differ a little, and a function keeps its shade wherever it is.
     const shade = ((Math.imul(frame.func + 1, 0x9e3779b1) >>> 28) - 7.5) / 7.5;
-    const lightness = (this.dark ? 0.52 : kind === "kernel" ? 0.87 : 0.82) + 0.025 * shade;
-    const chroma = state ? 0.085 : this.dark && kind === "kernel" ? 0.095 : 0.118;
+    const lightness = (kind === "kernel" ? 0.87 : 0.82) - (this.dark ? 0.08 : 0) + 0.025 * shade;
+    const chroma = state ? 0.09 : 0.12;
     return `oklch(${lightness} ${chroma} ${HUES[state][kind] + (state ? 4 : 8) * shade})`;
   }
 }

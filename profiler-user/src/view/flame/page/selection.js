@@ -6,7 +6,7 @@
 /**
  * Row r's frames, from the root, are at `start[r]` up to `start[r + 1]` in `site` and `func`.
  * `leaf[r]` is the place of the frame that has its self time: the last that is no wait.
- * `line[r]` is its innermost site that has a line, or -1.
+ * `line[r]` is its innermost site outside the kernel, or -1.
  * @typedef {{start: Uint32Array, leaf: Uint32Array, line: Int32Array, site: Uint32Array, func: Uint32Array}} Paths
  */
 
@@ -16,7 +16,8 @@
  * @returns {Paths}
  */
 export function layOutPaths({ stacks, sites, functions, rows, threads, causes, kernelSite }, view) {
-  const shown = Uint8Array.from(sites.func, (func) => Number(view.kernel || functions[func].kind !== "kernel"));
+  const inKernel = Uint8Array.from(sites.func, (func) => Number(functions[func].kind === "kernel"));
+  const shown = inKernel.map((is) => Number(view.kernel || !is));
   const depth = new Uint32Array(stacks.up.length);
   for (let node = 1; node < depth.length; node++)
     depth[node] = depth[node - stacks.up[node]] + shown[stacks.site[node]];
@@ -38,7 +39,7 @@ export function layOutPaths({ stacks, sites, functions, rows, threads, causes, k
     for (let node = stack; node; node -= stacks.up[node]) {
       if (!shown[stacks.site[node]]) continue;
       site[--at] = stacks.site[node];
-      if (line[row] < 0 && sites.line[site[at]]) line[row] = site[at];
+      if (line[row] < 0 && !inKernel[site[at]]) line[row] = site[at];
     }
     if (grouped) site[at - 1] = threads[rows.thread[row]][/** @type {keyof Thread} */ (view.group)];
   });
