@@ -10,9 +10,11 @@ use crate::arch::Rule;
 /// A page covers 2^14 bytes of a file.
 pub const PAGE_SHIFT: u32 = 14;
 
-/// The rows that the kernel holds for all files together. The oldest pages make room for new ones.
-pub const ARENA_ROWS: u32 = 1 << 19;
-pub const MAX_PAGES: u32 = 1 << 14;
+/// The kernel holds rows in parts, which are made as they are needed. When the last is full, the
+/// oldest makes room.
+pub const PART_ROWS: u32 = 1 << 18;
+pub const MAX_PARTS: u32 = 32;
+pub const MAX_PAGES: u32 = 1 << 15;
 pub const MAX_IMAGES: u32 = 1 << 13;
 pub const MAX_MAPPINGS: usize = 60;
 
@@ -31,10 +33,11 @@ pub struct PageKey {
     pub page: u32,
 }
 
-/// Where a page's rows are in the arena.
+/// Where a page's rows are.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct PageSpan {
+    pub part: u32,
     pub first: u32,
     pub rows: u32,
 }

@@ -7,7 +7,7 @@ use aya_ebpf::macros::btf_map;
 use spent_ebpf::config::{Config, Control, Counters, Offsets};
 use spent_ebpf::ledger::{Ledger, Wait};
 use spent_ebpf::records::{SyscallCounts, SyscallKey};
-use spent_ebpf::tables::{ARENA_ROWS, Image, MAX_IMAGES, MAX_PAGES, PageKey, PageSpan, Row};
+use spent_ebpf::tables::{Image, MAX_IMAGES, MAX_PAGES, MAX_PARTS, PART_ROWS, PageKey, PageSpan, Row};
 
 use crate::scratch::Scratch;
 
@@ -66,7 +66,8 @@ pub static IMAGES: HashMap<u64, Image, { MAX_IMAGES as usize }, ON_DEMAND> = Has
 #[btf_map]
 pub static PAGES: HashMap<PageKey, PageSpan, { MAX_PAGES as usize }, ON_DEMAND> = HashMap::new();
 #[btf_map]
-pub static ROWS: Array<Row, { ARENA_ROWS as usize }, SHARED> = Array::new();
+pub static PARTS: ArrayOfMaps<Part, { MAX_PARTS as usize }> = ArrayOfMaps::new();
+pub type Part = Array<Row, { PART_ROWS as usize }, SHARED>;
 
 /// By task pointer, since an exec from a thread changes its TID.
 #[btf_map]

@@ -8,7 +8,7 @@ use spent_ebpf::records::{MAX_COPY_BYTES, MEMORY_PAGE, Unfinished, ending};
 use spent_ebpf::tables::{Image, MAX_MAPPINGS, Mapping, PAGE_SHIFT, PageKey};
 
 use crate::kernel::{GO_ON, STOP, Task, member, opaque, read_into, repeat};
-use crate::maps::{IMAGES, PAGES, ROWS, config, load, offset};
+use crate::maps::{IMAGES, PAGES, PARTS, Part, config, load, offset};
 use crate::scratch::{RECORD_BYTES, Scratch, ring_bytes_in_use};
 
 /// The stack is read in blocks of this size, as a call to the helper costs more than its bytes.
@@ -97,9 +97,9 @@ extern "C" fn try_mapping(index: u64, context: &mut Context) -> i64 {
     STOP
 }
 
-extern "C" fn halve(_: u64, search: &mut &mut Search) -> i64 {
+extern "C" fn halve(_: u64, (search, rows): &mut (&mut Search, &Part)) -> i64 {
     let half = search.rows / 2;
-    let Some(row) = ROWS.get(search.first.wrapping_add(half)).filter(|_| half != 0) else { return STOP };
+    let Some(row) = rows.get(search.first.wrapping_add(half)).filter(|_| half != 0) else { return STOP };
     if u64::from(row.offset) <= search.offset {
         search.first = search.first.wrapping_add(half);
         search.rows -= half;
@@ -131,8 +131,9 @@ fn find_rule(context: &mut Context) -> Option<Rule> {
     if cached.place != place {
         let span = unsafe { PAGES.get(PageKey { file, page: offset >> PAGE_SHIFT }) }?;
         walk.search = Search { first: span.first, rows: span.rows, offset: offset.into() };
-        repeat(PAGE_SHIFT + 1, halve, &mut &mut walk.search);
-        *cached = CachedRule { place, rule: ROWS.get(load(&walk.search.first))?.rule };
+        let rows = PARTS.get(span.part)?;
+        repeat(PAGE_SHIFT + 1, halve, &mut (&mut walk.search, rows));
+        *cached = CachedRule { place, rule: rows.get(load(&walk.search.first))?.rule };
     }
     Some(load(&cached.rule))
 }

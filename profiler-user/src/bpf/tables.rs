@@ -5,29 +5,34 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use aya::Ebpf;
-use aya::maps::{HashMap, MapData};
+use aya::maps::{Array, ArrayOfMaps, HashMap, IterableMap, MapData};
 use bytemuck::Zeroable;
 use rustc_hash::FxHashSet;
-use spent_ebpf::tables::{ARENA_ROWS, Image, MAX_PAGES, Mapping, PageKey, PageSpan, Row};
+use spent_ebpf::tables::{Image, MAX_PAGES, MAX_PARTS, Mapping, PART_ROWS, PageKey, PageSpan, Row};
 
-use super::{Plain, take_array, take_map};
+use super::{Plain, take_map};
 use crate::sys::shared::Shared;
-
-/// The arena is filled part by part, round and round. The part after the current one is kept empty.
-const PARTS: usize = 8;
-const PART_ROWS: usize = ARENA_ROWS as usize / PARTS;
 
 /// How long a part stays empty before it is overwritten, so that no walk is still reading it.
 const QUARANTINE: Duration = Duration::from_millis(200);
+const MMAPABLE: u32 = 1 << 10;
+
+type Rows = Array<MapData, Plain<Row>>;
+
+struct Part {
+    rows: Rows,
+    used: usize,
+    pages: Vec<PageKey>,
+}
 
 pub struct KernelTables {
     images: HashMap<MapData, u64, Plain<Image>>,
     pages: HashMap<MapData, Plain<PageKey>, Plain<PageSpan>>,
-    arena: MapData,
+    directory: ArrayOfMaps<MapData, Rows>,
     loaded: FxHashSet<PageKey>,
-    parts: [Vec<PageKey>; PARTS],
-    part: usize,
-    rows_in_part: usize,
+    /// Filled one by one, round and round. The part after the current one is kept empty.
+    parts: Vec<Part>,
+    current: usize,
     last_eviction: Option<Instant>,
 }
 
@@ -36,11 +41,10 @@ impl KernelTables {
         Ok(Self {
             images: take_map(object, "IMAGES")?,
             pages: take_map(object, "PAGES")?,
-            arena: take_array(object, "ROWS")?,
+            directory: take_map(object, "PARTS")?,
             loaded: FxHashSet::default(),
-            parts: Default::default(),
-            part: 0,
-            rows_in_part: 0,
+            parts: Vec::new(),
+            current: MAX_PARTS as usize - 1,
             last_eviction: None,
         })
     }
@@ -49,22 +53,29 @@ impl KernelTables {
         self.loaded.contains(&key)
     }
 
+    /// Whether pages that no stack has asked for yet may come in, with no risk to those that one has.
+    pub fn has_spare_room(&self) -> bool {
+        self.parts.len() < MAX_PARTS as usize * 3 / 4
+    }
+
     /// It may find no room just now. Walks that need the page then go on being finished in user space.
     pub fn add_page(&mut self, key: PageKey, rows: &[Row]) -> Result<()> {
-        let is_full =
-            self.rows_in_part + rows.len() > PART_ROWS || self.parts[self.part].len() >= MAX_PAGES as usize / PARTS;
-        if is_full && !self.start_next_part()? {
+        let has_room = |part: &Part| {
+            part.used + rows.len() <= PART_ROWS as usize && part.pages.len() < (MAX_PAGES / MAX_PARTS) as usize
+        };
+        if !self.parts.get(self.current).is_some_and(has_room) && !self.start_next_part()? {
             return Ok(());
         }
-        let first = self.part * PART_ROWS + self.rows_in_part;
-        // Mapped only for the write, or the whole arena would count as this process's memory too.
-        let (start, bytes) = (first * size_of::<Row>(), bytemuck::cast_slice(rows));
+        let part = &mut self.parts[self.current];
+        // Mapped only for the write, or the whole part would count as this process's memory too.
+        let (start, bytes) = (part.used * size_of::<Row>(), bytemuck::cast_slice(rows));
         let within = start % rustix::param::page_size();
-        Shared::map(self.arena.fd().as_fd(), (start - within) as u64, within + bytes.len())?.write(within, bytes);
+        Shared::map(part.rows.map().fd().as_fd(), (start - within) as u64, within + bytes.len())?.write(within, bytes);
 
-        self.pages.insert(Plain(key), Plain(PageSpan { first: first as u32, rows: rows.len() as u32 }), 0)?;
-        self.rows_in_part += rows.len();
-        self.parts[self.part].push(key);
+        let span = PageSpan { part: self.current as u32, first: part.used as u32, rows: rows.len() as u32 };
+        self.pages.insert(Plain(key), Plain(span), 0)?;
+        part.used += rows.len();
+        part.pages.push(key);
         self.loaded.insert(key);
         Ok(())
     }
@@ -73,10 +84,19 @@ impl KernelTables {
         if self.last_eviction.is_some_and(|eviction| eviction.elapsed() < QUARANTINE) {
             return Ok(false);
         }
-        (self.part, self.rows_in_part) = ((self.part + 1) % PARTS, 0);
-        for key in std::mem::take(&mut self.parts[(self.part + 1) % PARTS]) {
-            self.pages.remove(&Plain(key))?;
-            self.loaded.remove(&key);
+        let next = (self.current + 1) % MAX_PARTS as usize;
+        if next == self.parts.len() {
+            let rows = Rows::create(PART_ROWS, MMAPABLE)?;
+            self.directory.set(next as u32, &rows, 0)?;
+            self.parts.push(Part { rows, used: 0, pages: Vec::new() });
+        }
+        self.current = next;
+        if let Some(oldest) = self.parts.get_mut((next + 1) % MAX_PARTS as usize) {
+            for key in oldest.pages.drain(..) {
+                self.pages.remove(&Plain(key))?;
+                self.loaded.remove(&key);
+            }
+            oldest.used = 0;
             self.last_eviction = Some(Instant::now());
         }
         Ok(true)

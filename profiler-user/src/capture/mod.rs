@@ -9,6 +9,7 @@ mod cpus;
 mod inbox;
 mod interner;
 mod ledger;
+mod prefetch;
 mod recorder;
 mod run;
 mod session;

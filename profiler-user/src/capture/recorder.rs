@@ -23,7 +23,7 @@ pub struct Recorder {
     pub timeline: Timeline,
     pub tracker: Tracker,
     pub interner: Interner,
-    stacks: Stacks,
+    pub stacks: Stacks,
     waits: Waits,
     accounts: Accounts,
     /// Side-band records were lost, so /proc must be read again.

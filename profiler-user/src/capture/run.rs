@@ -68,7 +68,9 @@ pub fn run(
     stop: impl Future<Output = ()>,
 ) -> Result<Ending> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    launch::raise_priority();
     let ending = runtime.block_on(capture(settings, output, consumer, stop));
+    launch::restore_priority();
     launch::stop_catching_interrupts();
     ending
 }

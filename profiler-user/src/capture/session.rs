@@ -111,7 +111,9 @@ impl<'a> Session<'a> {
     /// Handles what the rings hold. Returns whether to come back soon.
     pub fn drain(&mut self) -> Result<bool> {
         let wanted = monotonic_ns() - IN_FLIGHT.as_nanos() as u64;
-        Ok(self.drain_until(wanted)? < wanted || self.inbox.holds_urgent_work())
+        let is_behind = self.drain_until(wanted)? < wanted;
+        let has_more_tables = self.recorder.stacks.prefetch.load_some(&mut self.programs.tables);
+        Ok(is_behind || has_more_tables || self.inbox.holds_urgent_work())
     }
 
     fn drain_until(&mut self, wanted: u64) -> Result<u64> {

@@ -8,6 +8,7 @@ use spent_ebpf::arch::Rule;
 use spent_ebpf::records::{ending, kind};
 use spent_ebpf::tables::{self, MAX_MAPPINGS, PAGE_SHIFT, PageKey};
 
+use super::prefetch::Prefetch;
 use crate::bpf::{KernelTables, Record};
 use crate::process::{Code, Process, ProcessKey};
 use crate::recording::Cut;
@@ -39,6 +40,7 @@ pub struct Stacks {
     tables: Tables,
     processes: FxHashMap<ProcessKey, Published>,
     changed: FxHashSet<ProcessKey>,
+    pub prefetch: Prefetch,
     max_frames: usize,
 }
 
@@ -64,8 +66,8 @@ fn overlaps(mapping: &tables::Mapping, addresses: &Range<u64>) -> bool {
 
 impl Stacks {
     pub fn new(max_frames: u32) -> Self {
-        let (tables, processes, changed) = Default::default();
-        Self { tables, processes, changed, max_frames: max_frames as usize }
+        let (tables, processes, changed, prefetch) = Default::default();
+        Self { tables, processes, changed, prefetch, max_frames: max_frames as usize }
     }
 
     pub fn user_stack(&mut self, record: &Record, process: &Process, kernel: &mut KernelTables) -> UserStack {
@@ -113,14 +115,14 @@ impl Stacks {
         // Most processes are seen once or never. A stack that outgrew its copy cannot wait, though.
         published.walks_finished += u32::from(header.kind != kind::THREAD);
         if (published.walks_finished > 1 || stack.cut == Some(Cut::CopyLimit)) && process.exit.is_none() {
-            self.publish(&stack.addresses, process, header.task, kernel);
+            self.publish(&stack, process, header.task, kernel);
         }
         stack
     }
 
     fn publish(
         &mut self,
-        addresses: &[u64],
+        stack: &UserStack,
         process: &Process,
         task: spent_ebpf::records::Task,
         kernel: &mut KernelTables,
@@ -130,7 +132,7 @@ impl Stacks {
             kernel.remove_image(old);
             self.changed.insert(process.key);
         }
-        for &address in addresses {
+        for &address in &stack.addresses {
             let Some(mapping) = process.mappings.find(address) else { continue };
             let is_known = published.mappings.iter().any(|known| overlaps(known, &(address..address + 1)));
             let (range, file, rule) = match &mapping.code {
@@ -139,6 +141,7 @@ impl Stacks {
                     if !kernel.has_page(key) {
                         let Some(rows) = self.tables.page(file, key.page) else { continue };
                         log_failure(kernel.add_page(key, rows));
+                        self.prefetch.page_was_missing(file, stack.cut == Some(Cut::CopyLimit));
                     }
                     (mapping.addresses.clone(), file.id, Rule::COMPLEX)
                 }
@@ -211,11 +214,12 @@ impl Stacks {
 
     pub fn tidy(&mut self) {
         self.tables.tidy();
+        self.prefetch.tidy();
     }
 }
 
 /// With a full map, the walks are only slower: user space goes on finishing them.
-fn log_failure(result: anyhow::Result<()>) {
+pub fn log_failure(result: anyhow::Result<()>) {
     if let Err(error) = result {
         log::debug!("cannot give the kernel an unwind table: {error:#}");
     }

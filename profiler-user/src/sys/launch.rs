@@ -7,7 +7,7 @@ use std::process::{Command, ExitStatus};
 use std::sync::OnceLock;
 
 use nix::unistd::{self, Gid, Uid, User};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getpriority_process, getrlimit, setpriority_process, setrlimit};
 
 /// The user behind `sudo`.
 #[derive(Clone, Copy)]
@@ -31,6 +31,22 @@ pub fn raise_file_limit() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: before.maximum, ..before });
 }
 
+static PRIORITY_BEFORE: OnceLock<i32> = OnceLock::new();
+
+/// Lets this thread keep up on a crowded machine, if it may. COMMAND gets the old priority.
+pub fn raise_priority() {
+    if let Ok(before) = getpriority_process(None) {
+        PRIORITY_BEFORE.get_or_init(|| before);
+        let _ = setpriority_process(None, -20);
+    }
+}
+
+pub fn restore_priority() {
+    if let Some(&before) = PRIORITY_BEFORE.get() {
+        let _ = setpriority_process(None, before);
+    }
+}
+
 /// `words` is not empty. `before_exec` gets the child's PID, in the child: it must not allocate or lock.
 pub fn command(
     words: &[OsString],
@@ -51,6 +67,7 @@ pub fn command(
     }
     let file_limit = FILE_LIMIT_BEFORE.get().copied();
     let prepare = move || {
+        restore_priority();
         if let Some(limit) = file_limit {
             setrlimit(Resource::Nofile, limit)?;
         }

@@ -39,6 +39,15 @@ fn under_sudo_the_command_and_the_recording_are_the_users() {
     assert_eq!((file.uid(), file.gid(), file.mode() & 0o777), (4321, 8765, 0o600));
 }
 
+case!(the_command_keeps_the_priority_and_the_file_limit_of_its_caller, Host, Root);
+fn the_command_keeps_the_priority_and_the_file_limit_of_its_caller() {
+    let scratch = Scratch::new();
+    let script = r#"ulimit -Sn 300; nice; ulimit -Sn; "$0" record -- sh -c 'nice; ulimit -Sn'"#;
+    let ran = run(scratch.command("sh").args(["-c", script, env!("CARGO_BIN_EXE_spent")])).succeeded();
+    let lines: Vec<&str> = ran.stdout.lines().collect();
+    assert_eq!(lines[..2], lines[2..]);
+}
+
 case!(a_recording_can_go_to_standard_output, Host, Root, Tool("cc"));
 fn a_recording_can_go_to_standard_output() {
     let scratch = Scratch::new();
@@ -81,7 +90,7 @@ fn an_interrupt_leaves_a_whole_recording() {
         let (_target, recorder) = record_a_spinner(&scratch);
         recorder.signal(signal);
         assert!(recorder.finish().succeeded().stderr.contains("spinner"));
-        assert!(!scratch.spent(&["info"]).stdout.contains("cut short"));
+        assert_eq!(scratch.profile(&[]).info["finished"], true);
     }
 }
 
@@ -107,7 +116,7 @@ fn after_a_kill_what_was_flushed_opens_with_its_names() {
     recorder.signal(Signal::KILL);
     recorder.finish();
     scratch.profile(&[]).assert_share(0.99, |_| true, |row| row.complete && row.has("spinner"));
-    assert!(scratch.spent(&["info"]).stdout.contains("cut short"));
+    assert_eq!(scratch.profile(&[]).info["finished"], false);
 }
 
 case!(a_full_disk_is_a_clear_error_and_what_was_written_opens, Host, Root, Tool("cc"), Tool("unshare"));
