@@ -6,6 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::Selection;
 use crate::profile::{Cut, FrameId, FrameKind, ModuleId, StackId, State};
+use crate::recording::CpuTotals;
 
 /// The 95% interval of one draw whose chance is a half: 1.96 standard deviations.
 const HALF_WIDTH: f64 = 1.96 * 0.5;
@@ -106,7 +107,10 @@ fn skipped(selection: &Selection) -> Option<f64> {
     let (facts, metric) = (&selection.facts, selection.facts.header.metric.as_ref()?);
     let sampled = || facts.cpus.values().filter(|cpu| cpu.event_count > 0);
     let counted: f64 = sampled().map(|cpu| cpu.event_count as f64).sum();
-    let missed: f64 = sampled().map(|cpu| cpu.event_count.saturating_sub(cpu.event_seen) as f64).sum();
+    // A clock runs on while the hypervisor has the CPU, and that time is no task's.
+    let stolen = |cpu: &CpuTotals| if metric.unit == "ns" { cpu.steal_ns } else { 0 };
+    let unseen = |cpu: &CpuTotals| cpu.event_count.saturating_sub(cpu.event_seen).saturating_sub(stolen(cpu));
+    let missed: f64 = sampled().map(|cpu| unseen(cpu) as f64).sum();
     let period = match (metric.frequency, metric.unit.as_str()) {
         (0, _) => metric.period as f64,
         (frequency, "ns") => 1e9 / frequency as f64,
