@@ -24,6 +24,8 @@ pub fn build(series: Series) -> Result<()> {
         }
     }
     let mut make = Command::new("make");
+    // BTF for the module would take pahole.
+    make.arg("CONFIG_DEBUG_INFO_BTF_MODULES=");
     make.args(["--silent", "modules", &format!("M={}", folder.display())]).current_dir(headers).read().map(drop)
 }
 

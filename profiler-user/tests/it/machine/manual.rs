@@ -26,6 +26,7 @@ fn every_command_has_a_man_page() {
     assert!(commands.contains(&"record"));
     for command in commands {
         let page = run(scratch.command("man").args(["--local-file", &format!("spent-{command}.1")])).succeeded();
-        assert!(page.stdout.contains(&format!("spent {command}")), "{}", page.stdout);
+        let words = Vec::from_iter(page.stdout.split_whitespace());
+        assert!(words.windows(3).any(|words| words == ["SYNOPSIS", "spent", command]), "{}", page.stdout);
     }
 }
