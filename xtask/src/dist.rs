@@ -88,6 +88,7 @@ fn debian_package(spent: &Path, work: &Path, out: &Path) -> Result<PathBuf> {
     let root = work.join("root");
     lay_out(spent, &root.join("usr"))?;
     put(&root.join("etc/default/spent-agent"), source(format!("packaging/{DEFAULTS}"))?)?;
+    put(&root.join("DEBIAN/conffiles"), "/etc/default/spent-agent\n")?;
 
     // dpkg-shlibdeps wants to be in a source package.
     put(&work.join("debian/control"), "")?;
@@ -103,7 +104,6 @@ fn debian_package(spent: &Path, work: &Path, out: &Path) -> Result<PathBuf> {
         .replace("@SIZE@", &kilobytes.to_string())
         .replace("@DEPENDS@", libraries.trim_start_matches("shlibs:Depends="));
     put(&root.join("DEBIAN/control"), control)?;
-    put(&root.join("DEBIAN/conffiles"), "/etc/default/spent-agent\n")?;
     for script in ["postinst", "prerm"] {
         put(&root.join("DEBIAN").join(script), source(format!("packaging/{script}"))?)?;
     }
