@@ -7,15 +7,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
+
 use tokio::process::Child;
 use tokio::signal::unix::{self, SignalKind, signal};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 
 use super::session::Session;
 use super::{Launch, Output, Settings, UnnamedWindow};
-use crate::sys::launch;
+use crate::sys::{launch, task};
 
 const CHECKPOINT: Duration = Duration::from_secs(1);
 /// The least time between two rounds, so that a storm of wake-ups is handled in batches.
@@ -120,7 +119,7 @@ async fn capture(
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
 
     let mut session = Session::new(settings, output)?;
-    let wake_ups = AsyncFd::with_interest(session.wake_ups().try_clone_to_owned()?, Interest::READABLE)?;
+    let wake_ups = task::watch(session.wake_ups())?;
     session.set_active(!settings.paused)?;
     let mut deadline = pin!(sleep(settings.duration.unwrap_or(Duration::MAX)));
     let mut checkpoints = interval_at(Instant::now() + CHECKPOINT, CHECKPOINT);

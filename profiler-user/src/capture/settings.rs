@@ -87,11 +87,11 @@ impl Settings {
         self.off_cpu && self.mode != Mode::User
     }
 
-    /// Room for a second of samples and a few copied stacks, and less on a machine with many CPUs.
+    /// Room for a second of samples and a burst of copied stacks, and less on a machine with many CPUs.
     pub(super) fn ring_bytes(&self, cpus: usize) -> u32 {
-        const BYTES_PER_SAMPLE: u64 = 1000;
+        const BYTES_PER_SAMPLE: u64 = 2000;
         const FOR_ALL_CPUS: u64 = 64 << 20;
-        let wanted = self.frequency() * BYTES_PER_SAMPLE * if self.off_cpu { 4 } else { 1 };
+        let wanted = self.frequency() * BYTES_PER_SAMPLE * if self.off_cpu { 2 } else { 1 };
         let most = (FOR_ALL_CPUS / cpus.next_power_of_two() as u64).clamp(256 << 10, 8 << 20);
         wanted.max(512 << 10).next_power_of_two().min(most) as u32
     }

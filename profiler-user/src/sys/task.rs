@@ -1,6 +1,18 @@
-//! Clocks, and system calls about other tasks.
+//! System calls that the standard library lacks: clocks, readiness, other tasks.
+
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
 
 use rustix::time::{ClockId, clock_gettime};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+/// Lets the runtime wait until a descriptor is readable.
+pub fn watch(fd: BorrowedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    let own = fd.try_clone_to_owned()?;
+    // SAFETY: it owns the descriptor, which so stays open and the same.
+    Ok(unsafe { AsyncFd::register_with_interest(own, Interest::READABLE) }?)
+}
 
 pub fn monotonic_ns() -> u64 {
     let now = clock_gettime(ClockId::Monotonic);
@@ -19,7 +31,7 @@ pub fn read_memory(tid: u32, address: u64, to: &mut [u8]) -> bool {
 pub fn exists(pid: u32, tid: u32) -> bool {
     // SAFETY: signal 0 is only a check.
     let result = unsafe { libc::syscall(libc::SYS_tgkill, pid, tid, 0) };
-    result == 0 || std::io::Error::last_os_error().raw_os_error() != Some(libc::ESRCH)
+    result == 0 || io::Error::last_os_error().raw_os_error() != Some(libc::ESRCH)
 }
 
 /// Gives the allocator's free memory back, after work that needed much more than the steady state.

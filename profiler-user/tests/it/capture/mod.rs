@@ -1,5 +1,6 @@
 //! Stacks, targets and the life of a recording.
 
+mod documents;
 mod frames;
 mod kernel_frames;
 mod life;

@@ -77,10 +77,14 @@ impl Scratch {
 
     /// Reads profile.spent, with these SELECT flags.
     pub fn profile(&self, select: &[&str]) -> Profile {
-        let rows = self.spent(&[&["export", "--format", "jsonl"], select].concat()).stdout;
+        self.profile_of("profile.spent", select)
+    }
+
+    pub fn profile_of(&self, file: &str, select: &[&str]) -> Profile {
+        let rows = self.spent(&[&["export", file, "--format", "jsonl"], select].concat()).stdout;
         Profile {
             rows: rows.lines().map(|line| serde_json::from_str(line).unwrap()).collect(),
-            info: serde_json::from_str(&self.spent(&["info", "--json"]).succeeded().stdout).unwrap(),
+            info: serde_json::from_str(&self.spent(&["info", file, "--json"]).succeeded().stdout).unwrap(),
             recorder: None,
         }
     }
