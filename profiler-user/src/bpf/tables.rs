@@ -53,11 +53,6 @@ impl KernelTables {
         self.loaded.contains(&key)
     }
 
-    /// Whether pages that no stack has asked for yet may come in, with no risk to those that one has.
-    pub fn has_spare_room(&self) -> bool {
-        self.parts.len() < MAX_PARTS as usize * 3 / 4
-    }
-
     /// It may find no room just now. Walks that need the page then go on being finished in user space.
     pub fn add_page(&mut self, key: PageKey, rows: &[Row]) -> Result<()> {
         let has_room = |part: &Part| {

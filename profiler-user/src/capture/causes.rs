@@ -113,7 +113,8 @@ fn reason(syscall: &str, object: &Object, functions: &[String]) -> Reason {
         "restart_syscall" if through(&["futex"]) => Reason::Lock,
         "restart_syscall" if through(&["do_restart_poll"]) => Reason::Poll,
         "restart_syscall" => Reason::Sleep,
-        _ if matches!(file_type, libc::S_IFREG | libc::S_IFDIR | libc::S_IFBLK) && object.name_is_reversed != 0 => {
+        // A wait that has not ended lacks the scheduler's frames, which tell a file's lock from its disk.
+        _ if matches!(file_type, libc::S_IFREG | libc::S_IFDIR | libc::S_IFBLK) && through(&["__schedule"]) => {
             Reason::Disk
         }
         _ => Reason::Other,

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::sync::LazyLock;
 use std::thread::JoinHandle;
+use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxHashMap;
 use spent_ebpf::records::{MAX_KERNEL_FRAMES, Task};
@@ -11,9 +12,10 @@ use super::stacks::UserStack;
 use super::window::Window;
 use crate::process::{Code, MappedFile, Process, ProcessKey};
 use crate::recording::{self, Cut, FrameId, Module, ModuleId, ModuleKind, ProcessId, StackId, ThreadId};
-use crate::symbols::{JitSymbols, KernelSymbols};
+use crate::symbols::{Author, JitSymbols, KernelSymbols};
 use crate::sys::procfs;
 use crate::sys::side_band::until_nul;
+use crate::sys::task::monotonic_ns;
 
 /// Reads kallsyms beside the rest of the start-up, and makes the first user wait for it.
 pub struct LazyKernelSymbols {
@@ -164,9 +166,15 @@ impl Interner {
 
     fn jit(&mut self, process: &Process) -> &mut Jit {
         self.jits.entry(process.key).or_insert_with(|| {
-            let own_pid = procfs::status(process.pid).map_or(process.pid, |status| status.own_pid);
+            let status = procfs::status(process.pid);
+            let age =
+                procfs::age(process.pid).or(process.start.map(|start| Duration::from_nanos(monotonic_ns() - start)));
+            // Both the start and a file's time are rounded to a clock tick.
+            let started = age.and_then(|age| SystemTime::now().checked_sub(age + Duration::from_millis(50)));
+            let author = Author { uid: status.as_ref().map(|status| status.uid), started };
+            let own_pid = status.map_or(process.pid, |status| status.own_pid);
             Jit {
-                symbols: JitSymbols::new(process.root.clone(), own_pid),
+                symbols: JitSymbols::new(process.root.clone(), own_pid, author),
                 is_fresh: false,
                 unnamed: FxHashMap::default(),
             }

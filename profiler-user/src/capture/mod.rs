@@ -20,6 +20,6 @@ mod timeline;
 mod waits;
 mod window;
 
-pub use run::{Consumer, Ending, Next, Progress, run};
+pub use run::{Consumer, Next, Progress, run};
 pub use settings::{Launch, Settings, Target};
 pub use window::{Output, UnnamedWindow};

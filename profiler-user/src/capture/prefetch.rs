@@ -52,7 +52,7 @@ impl Prefetch {
     pub fn load_some(&mut self, kernel: &mut KernelTables) -> bool {
         let start = Instant::now();
         while let Some(job) = self.jobs.front_mut().filter(|_| start.elapsed() < SLICE) {
-            let binary = job.file.binary.as_ref().filter(|binary| kernel.has_spare_room() && !binary.is_overwritten());
+            let binary = job.file.binary.as_ref().filter(|binary| !binary.is_overwritten());
             let Some((binary, page)) = binary.zip(job.pages.next()) else {
                 self.jobs.pop_front();
                 continue;

@@ -138,7 +138,10 @@ impl Recorder {
                 let (waits, mut context) = self.waits();
                 waits.add_ended(record, user, &mut context)?;
             }
-            kind::WAKER => self.waits.add_waker(record, &mut self.interner, user_stack),
+            kind::WAKER => self.waits.add_waker(record, &mut self.interner, || {
+                let process = self.tracker.get_or_scan(header.task.pid, header.time);
+                (self.stacks.user_stack(record, process, &mut programs.tables), process.snapshot())
+            }),
             kind::THREAD => {
                 let (details, is_wanted) = (record.details(), self.cpus.is_empty() || self.cpus.contains(&header.cpu));
                 let mut user = (header.ending != ending::NOT_TAKEN && is_wanted).then(user_stack);

@@ -24,9 +24,10 @@ const LARGEST_IMAGE: u64 = 1 << 32;
 const MAX_LOCK_NAMES: usize = 1 << 14;
 
 /// A task's stack, in a form that outlasts a window.
-#[derive(Clone)]
-pub struct Place {
-    pub task: Task,
+struct Place {
+    task: Task,
+    /// For a waker, which may make an exec before the wait is written.
+    process: Option<Process>,
     time: u64,
     user: UserStack,
     kernel: Vec<u64>,
@@ -71,11 +72,11 @@ impl Place {
         let hook = causes::hook_frames(&functions);
         kernel.drain(..hook);
         functions.drain(..hook);
-        (Self { task: record.header().task, time: record.header().time, user, kernel }, functions)
+        (Self { task: record.header().task, process: None, time: record.header().time, user, kernel }, functions)
     }
 
     fn intern(&self, context: &mut Context) -> (ThreadId, StackId) {
-        let process = context.tracker.get_or_scan(self.task.pid, self.time);
+        let process = self.process.as_ref().unwrap_or_else(|| context.tracker.get_or_scan(self.task.pid, self.time));
         let thread = context.interner.thread(context.window, process, &self.task);
         (thread, context.interner.stack(context.window, Some((process, &self.user)), &self.kernel, self.time))
     }
@@ -88,12 +89,18 @@ impl Waits {
     }
 
     /// `user_stack` is asked only if a task was the waker, and not just the one that an interrupt found.
-    pub fn add_waker(&mut self, record: &Record, interner: &mut Interner, user_stack: impl FnOnce() -> UserStack) {
+    pub fn add_waker(
+        &mut self,
+        record: &Record,
+        interner: &mut Interner,
+        user_stack: impl FnOnce() -> (UserStack, Process),
+    ) {
         let (mut place, functions) = Place::new(record, UserStack::default(), interner);
         let (kind, own_frames) = causes::waker_kind(&functions);
         place.kernel.truncate(own_frames);
         if kind == WakerKind::Task && place.task.pid != 0 {
-            place.user = user_stack();
+            let (user, process) = user_stack();
+            (place.user, place.process) = (user, Some(process));
         }
         self.wakers.insert(record.header().value, (kind, place));
     }

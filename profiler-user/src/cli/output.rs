@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -16,6 +17,16 @@ pub struct NewRecording {
     draft: Option<TempPath>,
 }
 
+/// Opens a pipe or a device such as /dev/null. As root, it must not follow a link that someone planted.
+fn open_stream(path: &Path) -> Result<File> {
+    let entry = path.symlink_metadata()?;
+    let is_trusted = !entry.is_symlink() || entry.uid() == 0 || entry.uid() == rustix::process::geteuid().as_raw();
+    ensure!(is_trusted, "it is another user's link");
+    let is_stream = |status: fs::Metadata| status.file_type().is_fifo() || status.file_type().is_char_device();
+    let file = is_stream(path.metadata()?).then(|| File::options().write(true).open(path)).transpose()?;
+    file.filter(|file| file.metadata().is_ok_and(is_stream)).context("it is no file, pipe or character device")
+}
+
 impl NewRecording {
     /// The file has mode 0600, and belongs to the user who called sudo.
     pub fn create(path: &Path) -> Result<(Self, File)> {
@@ -26,7 +37,7 @@ impl NewRecording {
             return Ok((this, io::stdout().as_fd().try_clone_to_owned()?.into()));
         }
         if path.metadata().is_ok_and(|existing| !existing.is_file()) {
-            return Ok((this, File::options().write(true).open(path).with_context(failed)?));
+            return Ok((this, open_stream(path).with_context(failed)?));
         }
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         folder.metadata().with_context(failed)?;

@@ -27,9 +27,13 @@ pub struct MappedFile {
     pub is_vdso: bool,
 }
 
+/// The device and the inode, which cannot be reused while the file is open; and the path, since
+/// btrfs's subvolumes share a device and repeat inode numbers.
+type Identity = ((u32, u32), u64, PathBuf);
+
 pub struct Files {
-    /// By device and inode, with when each was last in use. An open file's inode cannot be reused.
-    open: FxHashMap<((u32, u32), u64), (Arc<MappedFile>, u64)>,
+    /// With when each was last in use.
+    open: FxHashMap<Identity, (Arc<MappedFile>, u64)>,
     vdso: Arc<MappedFile>,
     last_id: u32,
 }
@@ -50,10 +54,7 @@ pub fn open(tid: u32, range: &MappedRange, root: &Root) -> Option<File> {
         let same_path = || std::fs::read_link(files::path_of(&file)).is_ok_and(|now| now == range.path);
         (is_same(&file) || same_path()).then_some(file)
     };
-    (root.open(path).ok().filter(is_same))
-        .or_else(through_link)
-        // /proc gives the paths of a process under chroot as this process sees them.
-        .or_else(|| files::open_regular(path).ok().filter(is_same))
+    root.open(path).ok().filter(is_same).or_else(through_link)
 }
 
 impl Files {
@@ -74,14 +75,14 @@ impl Files {
             return Code::Generated;
         }
 
-        let identity = (range.device, range.inode);
+        let clean_path = without_deleted_mark(&range.path).to_owned();
+        let identity = (range.device, range.inode, clean_path.clone());
         if let Some((file, used)) = self.open.get_mut(&identity)
             && file.binary.as_ref().is_some_and(|binary| !binary.is_overwritten())
         {
             *used = time;
             return Code::File(file.clone());
         }
-        let clean_path = without_deleted_mark(&range.path).to_owned();
         let binary = open(tid, range, root).and_then(|file| Binary::new(file, clean_path.clone(), root.clone()).ok());
         if path.starts_with(b"/memfd:") && !binary.as_ref().is_some_and(Binary::is_elf) {
             return Code::Generated;

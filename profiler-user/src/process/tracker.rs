@@ -11,6 +11,7 @@ use super::files::{self, Files};
 use super::{Code, Mapping, Mappings};
 use crate::sys::files::Root;
 use crate::sys::procfs::{self, MappedRange};
+use crate::sys::task;
 
 /// A process takes samples for a little while after perf reports its exit.
 const KEEP_EXITED_NS: u64 = 1_500_000_000;
@@ -20,7 +21,6 @@ const KEEP_EXITED_NS: u64 = 1_500_000_000;
 pub struct ProcessKey(pub u64);
 
 /// Times are on the monotonic clock.
-#[derive(Clone)]
 pub struct Process {
     pub key: ProcessKey,
     pub pid: u32,
@@ -35,6 +35,14 @@ pub struct Process {
     /// Shared with the parent until either maps something.
     pub mappings: Arc<Mappings>,
     pub threads: FxHashSet<u32>,
+}
+
+impl Process {
+    /// The process as it is now, without its threads.
+    pub fn snapshot(&self) -> Self {
+        let (comm, arguments, root) = (self.comm.clone(), self.arguments.clone(), self.root.clone());
+        Self { comm, arguments, root, mappings: self.mappings.clone(), threads: FxHashSet::default(), ..*self }
+    }
 }
 
 /// What others who keep state about a process must know.
@@ -164,10 +172,17 @@ impl Tracker {
             if parent.arguments.is_none() {
                 parent.arguments = procfs::command_line(parent_pid).map(Arc::from);
             }
-            let threads = std::mem::replace(&mut parent.threads, FxHashSet::from_iter([pid]));
-            let child =
-                Process { key, pid, parent_pid, start: Some(time), exit: None, generation: 0, ..parent.clone() };
-            parent.threads = threads;
+            let threads = FxHashSet::from_iter([pid]);
+            let child = Process {
+                key,
+                pid,
+                parent_pid,
+                start: Some(time),
+                exit: None,
+                generation: 0,
+                threads,
+                ..parent.snapshot()
+            };
             self.forget(pid, time);
             self.processes.insert(pid, child);
         } else if let Some(known) = self.processes.get_mut(&pid) {
@@ -222,8 +237,11 @@ impl Tracker {
 
     /// Forgets the processes that exited a while ago, and closes their files.
     pub fn tidy(&mut self, time: u64) {
-        let gone =
-            self.processes.extract_if(|_, process| process.exit.is_some_and(|exit| exit + KEEP_EXITED_NS < time));
+        // Freeing a large process's memory takes seconds, and newer kernels report the exit before that.
+        let is_exiting = |pid| task::exists(pid, pid) && procfs::status(pid).is_some_and(|status| !status.is_zombie);
+        let gone = self.processes.extract_if(|&pid, process| {
+            process.exit.is_some_and(|exit| exit + KEEP_EXITED_NS < time) && !is_exiting(pid)
+        });
         self.changes.extend(gone.map(|(_, process)| Change::Forgotten(process.key)));
         self.files.close_unused(time);
     }

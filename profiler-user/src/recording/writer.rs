@@ -4,6 +4,7 @@ use std::hash::Hash;
 use std::io::{self, Write};
 
 use indexmap::IndexSet;
+use prost::Message;
 use rustc_hash::FxBuildHasher;
 
 use super::columns::{Columns, Events};
@@ -11,6 +12,8 @@ use super::*;
 
 /// Rows or definitions in one chunk, which keeps it far below the size limit.
 const CHUNK_ROWS: usize = 1 << 16;
+
+const CHUNK_TEXT_BYTES: usize = 8 << 20;
 
 struct Table<T> {
     entries: IndexSet<T, FxBuildHasher>,
@@ -47,6 +50,8 @@ pub struct Writer<W> {
     threads: Table<Thread>,
     causes: Table<Cause>,
     exits: Vec<Exit>,
+    /// At least the bytes of text in the definitions that are not yet written.
+    text_bytes: usize,
     samples: Vec<Sample>,
     waits: Vec<Wait>,
     open_waits: Vec<Wait>,
@@ -66,6 +71,7 @@ impl<W: Write> Writer<W> {
             threads: Table::default(),
             causes: Table::default(),
             exits: Vec::new(),
+            text_bytes: 0,
             samples: Vec::new(),
             waits: Vec::new(),
             open_waits: Vec::new(),
@@ -77,6 +83,7 @@ impl<W: Write> Writer<W> {
     }
 
     pub fn frame(&mut self, module: ModuleId, offset: u64, symbol: &str) -> FrameId {
+        self.text_bytes += symbol.len();
         FrameId(self.frames.intern(Frame { module: module.0, offset, symbol: symbol.to_owned() }))
     }
 
@@ -86,6 +93,7 @@ impl<W: Write> Writer<W> {
     }
 
     pub fn process(&mut self, process: Process) -> ProcessId {
+        self.text_bytes += process.encoded_len();
         ProcessId(self.processes.intern(process))
     }
 
@@ -94,6 +102,7 @@ impl<W: Write> Writer<W> {
     }
 
     pub fn cause(&mut self, cause: Cause) -> CauseId {
+        self.text_bytes += cause.object.len();
         CauseId(self.causes.intern(cause))
     }
 
@@ -141,7 +150,8 @@ impl<W: Write> Writer<W> {
             // One of them may have ended among these rows, and would count twice after a crash.
             self.open_waits.clear();
             self.write_events(None)
-        } else if self.stacks.unwritten() + self.frames.unwritten() >= CHUNK_ROWS {
+        } else if self.stacks.unwritten() + self.frames.unwritten() >= CHUNK_ROWS || self.text_bytes >= CHUNK_TEXT_BYTES
+        {
             self.write_tables(None)
         } else {
             Ok(())
@@ -149,6 +159,7 @@ impl<W: Write> Writer<W> {
     }
 
     fn write_tables(&mut self, totals: Option<Totals>) -> io::Result<()> {
+        self.text_bytes = 0;
         let first_stack = self.stacks.written as u32 + StackId::ROOTS;
         let (stack_parents, stack_frames) = (first_stack..)
             .zip(self.stacks.take_unwritten())

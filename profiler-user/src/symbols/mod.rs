@@ -20,8 +20,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 pub use improve::{Improvement, improve};
-pub use jit::{CodeMap, JitSymbols, parse_jitdump, parse_perf_map};
-pub use kallsyms::{KernelSymbol, KernelSymbols};
+pub use jit::{Author, JitSymbols};
+#[cfg(any(test, fuzzing))]
+pub use jit::{CodeMap, parse_jitdump, parse_perf_map};
+pub use kallsyms::KernelSymbols;
 pub use namer::Namer;
 pub use remedy::{missing_debug_file, missing_kernel_debug_file};
 

@@ -91,7 +91,7 @@ pub fn shell_status(status: ExitStatus) -> u8 {
 
 /// From here on, Ctrl-C and SIGTERM end the process at once.
 pub fn stop_catching_interrupts() {
-    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+    for signal in [libc::SIGINT, libc::SIGTERM] {
         // SAFETY: the default action runs no code of ours.
         unsafe { libc::signal(signal, libc::SIG_DFL) };
     }

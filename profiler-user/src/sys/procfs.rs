@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 /// An executable mapping.
 #[derive(Clone, Debug)]
@@ -25,6 +26,8 @@ pub struct Status {
     pub parent_pid: u32,
     /// As the process's own PID namespace numbers it.
     pub own_pid: u32,
+    /// The one that owns the files that it makes.
+    pub uid: u32,
     pub is_zombie: bool,
 }
 
@@ -61,8 +64,18 @@ pub fn status(tid: u32) -> Option<Status> {
         pid,
         parent_pid: last_number("PPid:")?,
         own_pid: last_number("NStgid:").unwrap_or(pid),
+        uid: last_number("Uid:")?,
         is_zombie: value("State:")?.starts_with(['Z', 'X']),
     })
+}
+
+/// The time since its fork.
+pub fn age(pid: u32) -> Option<Duration> {
+    const START_AFTER_NAME: usize = 19;
+    let stat = text(&format!("/proc/{pid}/stat"))?;
+    let ticks: u64 = stat.rsplit_once(") ")?.1.split(' ').nth(START_AFTER_NAME)?.parse().ok()?;
+    let since_boot = Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::Boottime)).ok()?;
+    since_boot.checked_sub(Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()))
 }
 
 pub fn comm(pid: u32) -> Option<String> {

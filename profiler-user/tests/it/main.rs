@@ -3,6 +3,8 @@
 //! `SPENT_TEST_PLACE` is `host` or `guest` when `cargo xtask` runs each test in its place.
 //! With `SPENT_TEST_NO_SKIP` set, a test that lacks something fails and is not skipped.
 
+#![allow(unexpected_cfgs, reason = "inventory's macro names an OS that this compiler does not know")]
+
 #[macro_use]
 mod support;
 

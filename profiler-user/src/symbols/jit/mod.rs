@@ -7,6 +7,7 @@ mod perf_map;
 use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 pub use self::code_map::CodeMap;
 use self::jitdump::Jitdump;
@@ -24,6 +25,7 @@ trait Format: Default {
 }
 
 /// Parses a whole perf map.
+#[cfg(any(test, fuzzing))]
 pub fn parse_perf_map(bytes: &[u8]) -> CodeMap {
     let mut map = PerfMap::default();
     map.parse(bytes);
@@ -31,6 +33,7 @@ pub fn parse_perf_map(bytes: &[u8]) -> CodeMap {
 }
 
 /// Parses a whole jitdump.
+#[cfg(any(test, fuzzing))]
 pub fn parse_jitdump(bytes: &[u8]) -> CodeMap {
     let mut dump = Jitdump::default();
     dump.parse(bytes);
@@ -95,7 +98,25 @@ fn is_named(file: &File, path: &Path) -> bool {
     std::fs::read_link(path_of(file)).is_ok_and(|real| real.file_name() == path.file_name())
 }
 
+/// The process whose perf map it must be, as far as that is known. /tmp also holds the maps of
+/// earlier processes with its PID, and whatever other users put there.
+#[derive(Clone, Copy, Default)]
+pub struct Author {
+    pub uid: Option<u32>,
+    pub started: Option<SystemTime>,
+}
+
+impl Author {
+    fn could_have_written(self, file: &File) -> bool {
+        file.metadata().is_ok_and(|status| {
+            self.uid.is_none_or(|uid| [0, uid].contains(&status.uid()))
+                && self.started.is_none_or(|started| status.modified().is_ok_and(|modified| modified >= started))
+        })
+    }
+}
+
 pub struct JitSymbols {
+    author: Author,
     root: Root,
     map_path: PathBuf,
     map: Option<Followed<PerfMap>>,
@@ -104,8 +125,14 @@ pub struct JitSymbols {
 
 impl JitSymbols {
     /// Reads nothing until [`JitSymbols::refresh`].
-    pub fn new(root: Root, pid_in_own_namespace: u32) -> Self {
-        Self { root, map_path: format!("/tmp/perf-{pid_in_own_namespace}.map").into(), map: None, dumps: Vec::new() }
+    pub fn new(root: Root, pid_in_own_namespace: u32, author: Author) -> Self {
+        Self {
+            author,
+            root,
+            map_path: format!("/tmp/perf-{pid_in_own_namespace}.map").into(),
+            map: None,
+            dumps: Vec::new(),
+        }
     }
 
     pub fn add_jitdump(&mut self, file: File) {
@@ -119,6 +146,7 @@ impl JitSymbols {
         if let Ok(file) = self.root.open(&self.map_path)
             && self.map.as_ref().is_none_or(|known| identity(&known.file) != identity(&file))
             && is_named(&file, &self.map_path)
+            && self.author.could_have_written(&file)
         {
             self.map = Some(Followed::new(file));
         }

@@ -37,8 +37,13 @@ fn a_recording_of_each_format_version_opens_whole() {
     let profile = scratch.profile_of(&recording, &[]);
     assert!(profile.info["finished"] == true && profile.info["threads"].as_array().unwrap().len() == 2);
     assert!(profile.info["syscalls"].as_array().unwrap().iter().any(|row| row["name"] == "read"));
-    profile.assert_share(0.9, |row| row.state == "blocked" && row.has("on_pipe"), |row| {
-        let waker = row.waker.as_ref().unwrap();
-        row.reason.as_deref() == Some("pipe") && waker.stack.iter().any(|frame| frame.is("hand_over") && frame.line.is_some())
-    });
+    profile.assert_share(
+        0.9,
+        |row| row.state == "blocked" && row.has("on_pipe"),
+        |row| {
+            let waker = row.waker.as_ref().unwrap();
+            row.reason.as_deref() == Some("pipe")
+                && waker.stack.iter().any(|frame| frame.is("hand_over") && frame.line.is_some())
+        },
+    );
 }

@@ -48,6 +48,16 @@ fn the_command_keeps_the_priority_and_the_file_limit_of_its_caller() {
     assert_eq!(lines[..2], lines[2..]);
 }
 
+case!(a_link_that_another_user_planted_is_not_written_through, Host, Root);
+fn a_link_that_another_user_planted_is_not_written_through() {
+    let scratch = Scratch::new();
+    std::os::unix::fs::symlink("/dev/null", scratch.path("profile.spent")).unwrap();
+    scratch.spent(&["record", "--", "true"]).succeeded();
+    std::os::unix::fs::lchown(scratch.path("profile.spent"), Some(4321), None).unwrap();
+    let ran = scratch.spent(&["record", "--", "true"]);
+    assert!(ran.status == 125 && ran.stderr.contains("another user's link"), "{ran:?}");
+}
+
 case!(a_recording_can_go_to_standard_output, Host, Root, Tool("cc"));
 fn a_recording_can_go_to_standard_output() {
     let scratch = Scratch::new();
