@@ -17,7 +17,6 @@ pub struct Row {
     pub comm: String,
     pub cpu: u32,
     pub state: String,
-    pub samples: u64,
     pub weight: u64,
     pub ns: Option<u64>,
     pub complete: bool,
