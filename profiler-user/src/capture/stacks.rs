@@ -10,7 +10,7 @@ use spent_ebpf::tables::{self, MAX_MAPPINGS, PAGE_SHIFT, PageKey};
 
 use super::prefetch::Prefetch;
 use crate::bpf::{KernelTables, Record};
-use crate::process::{Code, Process, ProcessKey};
+use crate::process::{Code, Mapping, Process, ProcessKey};
 use crate::recording::Cut;
 use crate::unwind::{self, CopiedStack, LiveStack, Tables, Walker};
 
@@ -132,7 +132,10 @@ impl Stacks {
             kernel.remove_image(old);
             self.changed.insert(process.key);
         }
-        for &address in &stack.addresses {
+        // Go calls the vDSO on another stack, so a copy could not make up for its absence.
+        let is_vdso = |mapping: &&Mapping| matches!(&mapping.code, Code::File(file) if file.is_vdso);
+        let vdso = published.mappings.is_empty().then(|| process.mappings.at_or_below(u64::MAX).find(is_vdso));
+        for address in stack.addresses.iter().copied().chain(vdso.flatten().map(|vdso| vdso.addresses.start)) {
             let Some(mapping) = process.mappings.find(address) else { continue };
             let is_known = published.mappings.iter().any(|known| overlaps(known, &(address..address + 1)));
             let (range, file, rule) = match &mapping.code {
@@ -142,6 +145,14 @@ impl Stacks {
                         let Some(rows) = self.tables.page(file, key.page) else { continue };
                         log_failure(kernel.add_page(key, rows));
                         self.prefetch.page_was_missing(file, stack.cut == Some(Cut::CopyLimit));
+                    }
+                    if !is_known {
+                        for page in self.tables.urgent_pages(file).to_vec() {
+                            let key = PageKey { file: file.id, page };
+                            if let Some(rows) = self.tables.page(file, page).filter(|_| !kernel.has_page(key)) {
+                                log_failure(kernel.add_page(key, rows));
+                            }
+                        }
                     }
                     (mapping.addresses.clone(), file.id, Rule::COMPLEX)
                 }

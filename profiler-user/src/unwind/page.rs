@@ -1,24 +1,37 @@
 //! Compiles one page of a binary's table, from whatever says how to unwind each part of its code.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use spent_ebpf::arch::Rule;
 use spent_ebpf::tables::{PAGE_SHIFT, Row};
 
-use super::x86_64::{cfi, gaps};
-use crate::binary::Binary;
+use super::x86_64::gaps::{self, Code, MARGIN};
+use super::x86_64::{cfi, go};
+use crate::binary::{Binary, GoTable};
+
+/// Go's runtime comes first in a program, and has about 2,000 functions in 30 pages.
+const MAX_GO_RUNTIME_FUNCTIONS: usize = 8192;
+const MAX_URGENT_PAGES: usize = 64;
 
 /// Rules by link-time address, in rising order. Each holds up to the next.
 pub type Rules = Vec<(u64, Rule)>;
 
 /// What compiling a page needs, and is worth keeping from one page of a binary to the next.
 pub struct Sources {
-    gaps: gaps::Gaps,
+    go: Option<GoTable>,
+    /// Code that runs on another stack than its callers. A copy holds one stack, so only the kernel can walk both.
+    pub(super) urgent_pages: Vec<u32>,
 }
 
 impl Sources {
     pub fn of(binary: &Binary) -> Self {
-        Self { gaps: gaps::Gaps::of(binary) }
+        let go = GoTable::of(binary);
+        let functions = go.iter().flat_map(|table| table.functions_in(0..u64::MAX)).take(MAX_GO_RUNTIME_FUNCTIONS);
+        let in_runtime = functions.filter(|function| go::is_runtime(function.name()));
+        let offsets = in_runtime.filter_map(|function| binary.offset_of(function.start));
+        let pages = BTreeSet::from_iter(offsets.map(|offset| (offset >> PAGE_SHIFT) as u32));
+        Self { urgent_pages: pages.into_iter().take(MAX_URGENT_PAGES).collect(), go }
     }
 }
 
@@ -32,26 +45,67 @@ pub fn compile_page(binary: &Binary, sources: &mut Sources, page: u32) -> Vec<Ro
         let Some(end) = start.checked_add(offsets.end.saturating_sub(offsets.start)).filter(|&end| end > start) else {
             continue;
         };
-        for (address, rule) in rules(binary, sources, start..end).into_iter().filter(|rule| rule.0 < end) {
+        for (address, rule) in
+            rules(binary, sources, segment_address, start..end).into_iter().filter(|rule| rule.0 < end)
+        {
             add(&mut rows, Row { offset: (offsets.start + address.saturating_sub(start)) as u32, rule });
         }
     }
     rows
 }
 
-fn rules(binary: &Binary, sources: &mut Sources, addresses: Range<u64>) -> Rules {
+fn rules(binary: &Binary, sources: &Sources, segment_start: u64, wanted: Range<u64>) -> Rules {
+    let go = sources.go.as_ref().map_or(Vec::new(), |table| go::rules(binary, table, wanted.clone()));
+    // Most pages of a Go program hold nothing else, but for the padding between functions.
+    let is_go = |address| sources.go.as_ref().and_then(|table| table.function_at(address)).is_some();
+    let functions = sources.go.iter().flat_map(|table| table.functions_in(wanted.clone())).take(go.len() + 1);
+    let is_all_go = is_go(wanted.start) && is_go(wanted.end - 1) && functions.count() <= go.len();
+    let others = if is_all_go { Rules::new() } else { native_rules(binary, segment_start, wanted.clone()) };
+    overlay(others, go, wanted)
+}
+
+fn native_rules(binary: &Binary, segment_start: u64, wanted: Range<u64>) -> Rules {
+    let nearby = wanted.start.saturating_sub(MARGIN).max(segment_start)..wanted.end.saturating_add(MARGIN);
+    let entries = binary.cfi().entries_in(nearby.clone());
+    let starts = [nearby.start].into_iter().chain(entries.iter().map(|entry| entry.end()));
+    let gaps = starts.zip(entries.iter().map(|entry| entry.start).chain([nearby.end])).map(|(start, end)| start..end);
+    let is_wanted = |addresses: &Range<u64>| addresses.start.max(wanted.start) < addresses.end.min(wanted.end);
+    let gaps: Vec<_> = gaps.filter(is_wanted).collect();
+
     let mut rules = Rules::new();
-    let mut covered = addresses.start;
-    for entry in binary.cfi().entries_in(addresses.clone()) {
-        if covered < entry.start {
-            rules.extend(sources.gaps.rules(binary, covered..entry.start));
+    if let (Some(first), Some(last)) = (gaps.first(), gaps.last()) {
+        let bytes = binary.read_at_address(first.start, last.end - first.start).unwrap_or_default();
+        for gap in &gaps {
+            let at = |address: u64| ((address - first.start) as usize).min(bytes.len());
+            let code = Code::new(gap.start, &bytes[at(gap.start)..at(gap.end)]);
+            let part = gap.start.max(wanted.start)..gap.end.min(wanted.end);
+            rules.extend(gaps::rules(code, part, binary.entry_address()));
         }
-        rules.extend(cfi::rules(binary.cfi(), entry, addresses.clone()));
-        covered = entry.end();
     }
-    if covered < addresses.end {
-        rules.extend(sources.gaps.rules(binary, covered..addresses.end));
+    for entry in binary.cfi().entries_in(wanted.clone()) {
+        rules.extend(cfi::rules(binary.cfi(), entry, wanted.clone()));
     }
+    rules.sort_by_key(|rule| rule.0);
+    rules
+}
+
+/// Replaces the rules in each range by those given with it, as far as they lie in `wanted`.
+pub fn overlay(below: Rules, above: impl IntoIterator<Item = (Range<u64>, Rules)>, wanted: Range<u64>) -> Rules {
+    let mut rules = Rules::new();
+    let mut done = 0;
+    for (range, replacements) in above {
+        if range.end <= wanted.start || range.start >= wanted.end {
+            continue;
+        }
+        let before = below.partition_point(|rule| rule.0 < range.start).max(done);
+        rules.extend(&below[done..before]);
+        rules.truncate(rules.partition_point(|rule| rule.0 < range.start));
+        let within = replacements.into_iter().filter(|rule| rule.0 < range.end.min(wanted.end));
+        rules.extend(within.map(|(address, rule)| (address.max(wanted.start), rule)));
+        done = below.partition_point(|rule| rule.0 <= range.end).max(done);
+        rules.extend(below[..done].last().filter(|_| range.end < wanted.end).map(|rule| (range.end, rule.1)));
+    }
+    rules.extend(&below[done..]);
     rules
 }
 

@@ -38,6 +38,11 @@ impl Tables {
         Some(table.pages.entry(page).or_insert_with(|| compile_page(binary, &mut table.sources, page)))
     }
 
+    /// The pages that the kernel should have before any stack needs them, of a file that has been used.
+    pub fn urgent_pages(&self, file: &MappedFile) -> &[u32] {
+        self.files.get(&file.id).map_or(&[], |table| &table.sources.urgent_pages)
+    }
+
     pub fn rule(&mut self, file: &Arc<MappedFile>, offset: u64) -> Option<Rule> {
         let offset = u32::try_from(offset).ok()?;
         let rows = self.page(file, offset >> PAGE_SHIFT)?;

@@ -3,6 +3,7 @@
 pub mod cfi;
 pub mod evaluate;
 pub mod gaps;
+pub mod go;
 
 use spent_ebpf::arch::Rule;
 

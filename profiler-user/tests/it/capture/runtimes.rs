@@ -1,1 +1,209 @@
 //! Stacks and names of Go, musl, Rust, C++ and JIT runtimes.
+
+use std::process::Command;
+
+use super::frames::{assert_chain, assert_complete, assert_handler_leads_to_interrupted_code, calls, has_chain};
+use crate::support::*;
+
+const NODE_FLAGS: &str = "--perf-basic-prof --interpreted-frames-native-stack";
+const JAVA_FLAGS: &str = "-XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit";
+
+fn source(name: &str) -> String {
+    workload_source(name).into_os_string().into_string().unwrap()
+}
+
+fn shell(scratch: &Scratch, script: &str) {
+    run(scratch.command("sh").args(["-ec", script])).succeeded();
+}
+
+/// Removes the perf maps that the runtimes leave in /tmp.
+fn record_shell(scratch: &Scratch, script: &str) -> Profile {
+    let profile = scratch.record(&["--", "sh", "-ec", script]);
+    for row in &profile.rows {
+        let _ = std::fs::remove_file(format!("/tmp/perf-{}.map", row.pid));
+    }
+    profile
+}
+
+/// Whether the stack is complete, and has names with these parts in this order.
+fn passes_like(row: &Row, parts: &[&str]) -> bool {
+    let mut names = row.stack.iter().filter_map(|frame| frame.function.as_deref());
+    row.complete && parts.iter().all(|part| names.any(|name| name.contains(part)))
+}
+
+fn has_like(row: &Row, part: &str) -> bool {
+    row.stack.iter().any(|frame| frame.function.as_ref().is_some_and(|name| name.contains(part)))
+}
+
+case!(musl_is_complete_without_its_cfi, Host, Root, Tool("musl-gcc"), Tool("strip"));
+fn musl_is_complete_without_its_cfi() {
+    let scratch = Scratch::new();
+    let program = compile("musl-gcc", "frames.c", &["-O2", "-fno-builtin", "-static"]);
+    let profile = scratch.record(&["--", &program, "libc", "clock", "thread", "signal"]);
+    assert_complete(&profile, 0.99);
+    assert_handler_leads_to_interrupted_code(&profile, 0.99);
+    profile.assert_share(0.99, |row| row.has("fmt_fp"), |row| has_chain(row, &["uses_libc", "snprintf", "vsnprintf"]));
+    profile.assert_share(0.99, |row| row.has("thread_main"), |row| calls(row).starts_with(&["__clone", "start"]));
+
+    shell(&scratch, &format!("strip -o stripped {program}"));
+    let dynamic = compile("musl-gcc", "frames.c", &["-O2", "-fno-builtin"]);
+    for program in ["./stripped", &dynamic] {
+        assert_complete(&scratch.record(&["--", program, "libc", "thread", "signal"]), 0.99);
+    }
+}
+
+fn build_go(scratch: &Scratch, flags: &str, files: &[&str]) {
+    let files = Vec::from_iter(files.iter().map(|file| source(file))).join(" ");
+    shell(scratch, &format!("go build {flags} -o goroutines {files}"));
+}
+
+case!(go_is_complete_stripped_or_not, Host, Root, Tool("go"));
+fn go_is_complete_stripped_or_not() {
+    for flags in ["", "-ldflags='-s -w'"] {
+        let scratch = Scratch::new();
+        build_go(&scratch, flags, &["goroutines.go"]);
+        let profile =
+            scratch.record(&["--", "./goroutines", "250ms", "compute", "clock", "allocate", "schedule", "signal"]);
+        assert_complete(&profile, 0.97);
+        assert_chain(
+            &profile,
+            &["runtime.goexit", "runtime.main", "main.main", "main.repeat", "main.computes", "main.leaf"],
+        );
+        // These run on the thread's own stack, and on the signal stack.
+        let in_vdso = |row: &Row| row.user_leaf().is_some_and(|leaf| leaf.module.as_deref() == Some("[vdso]"));
+        profile.assert_share(
+            0.9,
+            |row| in_vdso(row) && row.has("time.now"),
+            |row| row.passes(&["main.repeat", "main.readsClock"]),
+        );
+        profile.assert_share(0.9, |row| row.has("runtime.systemstack"), |row| row.complete);
+        profile.assert_share(
+            0.8,
+            |row| row.has("runtime.sigtramp"),
+            |row| row.passes(&["main.signals", "runtime.sigtramp"]),
+        );
+    }
+}
+
+case!(stripped_go_is_followed_into_c_and_back, Host, Root, Tool("go"), Tool("cc"));
+fn stripped_go_is_followed_into_c_and_back() {
+    let scratch = Scratch::new();
+    build_go(&scratch, "-ldflags='-s -w'", &["goroutines.go", "goroutines_cgo.go"]);
+    let profile = scratch.record(&["--", "./goroutines", "700ms", "c"]);
+    assert_complete(&profile, 0.9);
+    let into_c = ["runtime.goexit", "main.repeat", "main.callsC", "runtime.asmcgocall"];
+    profile.assert_share(0.9, |row| row.has("runtime.asmcgocall"), |row| row.passes(&into_c));
+    let back = [&into_c[..], &["crosscall2", "runtime.cgocallback", "main.leaf"]].concat();
+    profile.assert_share(0.9, |row| row.has("main.leaf"), |row| row.passes(&back));
+}
+
+case!(rust_is_complete_and_demangled, Host, Root, Tool("rustc"));
+fn rust_is_complete_and_demangled() {
+    let profile = Scratch::new().record(&["--", &compile("rustc", "sorter.rs", &["-O"])]);
+    assert_complete(&profile, 0.99);
+    profile.assert_share(
+        0.9,
+        |_| true,
+        |row| passes_like(row, &["thread_start", "<sorter::Sorter<T> as sorter::Task>::run"]),
+    );
+}
+
+case!(cpp_is_complete_and_demangled_while_it_throws, Host, Root, Tool("c++"));
+fn cpp_is_complete_and_demangled_while_it_throws() {
+    let profile = Scratch::new().record(&["--", &compile("c++", "sorter.cpp", &["-O2"])]);
+    assert_complete(&profile, 0.98);
+    let throwing = |row: &Row| row.has("_Unwind_RaiseException");
+    profile.assert_share(0.95, throwing, |row| passes_like(row, &["main", "shop::Sorter<std::", "__cxa_throw"]));
+}
+
+case!(node_is_complete_and_named_by_perf_map_or_jitdump, Host, Root, Tool("node"));
+fn node_is_complete_and_named_by_perf_map_or_jitdump() {
+    for flags in [NODE_FLAGS, "--perf-prof --interpreted-frames-native-stack"] {
+        let profile = record_shell(&Scratch::new(), &format!("node {flags} {} 700", source("jitted.js")));
+        assert_complete(&profile, 0.98);
+        profile.assert_share(
+            0.98,
+            |row| has_like(row, "JsonParse") && has_like(row, "outer"),
+            |row| passes_like(row, &["node::Start", "outer", "JsonParse"]),
+        );
+    }
+}
+
+case!(java_is_complete_and_named, Host, Root, Tool("java"), Tool("javac"));
+fn java_is_complete_and_named() {
+    let scratch = Scratch::new();
+    shell(&scratch, &format!("javac -d . {}", source("Jitted.java")));
+    let profile = record_shell(&scratch, &format!("java {JAVA_FLAGS} Jitted 700"));
+    assert_complete(&profile, 0.98);
+    profile.assert_share(
+        0.98,
+        |row| has_like(row, "Jitted.inner"),
+        |row| passes_like(row, &["JavaCalls::call_helper", "Jitted.inner"]),
+    );
+}
+
+case!(a_runtime_without_its_flag_is_told_which_it_needs, Host, Root, Tool("node"));
+fn a_runtime_without_its_flag_is_told_which_it_needs() {
+    let scratch = Scratch::new();
+    assert_complete(&scratch.record(&["--", "node", &source("jitted.js"), "400"]), 0.98);
+    let report = scratch.spent(&["report"]).succeeded().stdout;
+    assert!(report.contains("--perf-basic-prof"), "{report}");
+}
+
+fn python_with_trampolines() -> Option<&'static str> {
+    const CHECK: &str = "import sysconfig; assert sysconfig.get_config_var('PY_HAVE_PERF_TRAMPOLINE')";
+    let works = |name: &&str| Command::new(name).args(["-c", CHECK]).output().is_ok_and(|ran| ran.status.success());
+    ["python3.12", "python3.13", "python3"].into_iter().find(works)
+}
+
+const PYTHON_3_12: fn() -> Option<String> =
+    || python_with_trampolines().is_none().then(|| "Python 3.12 or later is not installed".to_owned());
+
+case!(python_functions_appear_between_the_interpreters_frames, Host, Root, Check(PYTHON_3_12));
+fn python_functions_appear_between_the_interpreters_frames() {
+    let script = format!("{} -X perf {} 400", python_with_trampolines().unwrap(), source("interpreted.py"));
+    let profile = record_shell(&Scratch::new(), &script);
+    assert_complete(&profile, 0.98);
+    let chain = ["Py_BytesMain", "py::outer", "_PyEval_EvalFrameDefault", "py::inner"];
+    profile.assert_share(0.98, |row| has_like(row, "py::inner"), |row| passes_like(row, &chain));
+}
+
+case!(
+    every_program_of_a_mixed_load_is_complete,
+    Host,
+    Root,
+    Tool("c++"),
+    Tool("redis-server"),
+    Tool("redis-benchmark"),
+    Tool("sqlite3"),
+    Tool("node"),
+    Tool("javac"),
+    Tool("go"),
+    Tool("openssl"),
+);
+fn every_program_of_a_mixed_load_is_complete() {
+    let scratch = Scratch::new();
+    build_go(&scratch, "-ldflags='-s -w'", &["goroutines.go"]);
+    shell(&scratch, &format!("javac -d . {}", source("Jitted.java")));
+    let redis = "redis-server --port 0 --unixsocket socket --save '' & until [ -S socket ]; do sleep 0.1; done
+        redis-benchmark -s socket -n 30000 -t set,lpush -q; kill $!";
+    let query =
+        "with recursive n(i) as (select 1 union all select i + 1 from n limit 600000) select max(hex(i)) from n";
+    let jobs = [
+        format!("c++ -O2 -c {} -o one.o", source("sorter.cpp")),
+        format!("c++ -O0 -c {} -o two.o", source("sorter.cpp")),
+        redis.to_owned(),
+        format!("sqlite3 :memory: '{query}'"),
+        format!("{} -X perf {} 500", python_with_trampolines().unwrap_or("python3"), source("interpreted.py")),
+        format!("node {NODE_FLAGS} {} 700", source("jitted.js")),
+        format!("java {JAVA_FLAGS} Jitted 500"),
+        "./goroutines 300ms compute allocate schedule".to_owned(),
+        "openssl speed -seconds 2 -bytes 1024 sha256 rsa2048".to_owned(),
+    ];
+    let profile = record_shell(&scratch, &(jobs.map(|job| format!("({job}) >/dev/null &\n")).concat() + "wait"));
+    assert_complete(&profile, 0.995);
+    for program in ["cc1plus", "redis-server", "sqlite3", "python", "node", "java", "goroutines", "openssl"] {
+        let pids = Vec::from_iter(profile.rows.iter().filter(|row| row.comm.starts_with(program)).map(|row| row.pid));
+        profile.assert_share(0.99, |row| pids.contains(&row.pid), |row| row.complete);
+    }
+}
