@@ -138,11 +138,9 @@ async fn capture(
                 if is_behind || session.control().was_woken() {
                     sleep(BREATH).await;
                 }
-                if !is_behind {
-                    session.control().ask_for_wake_up();
-                    if let Ok(Ok(mut ready)) = timeout(patience, wake_ups.readable()).await {
-                        ready.clear_ready();
-                    }
+                session.control().ask_for_wake_up();
+                if !is_behind && let Ok(Ok(mut ready)) = timeout(patience, wake_ups.readable()).await {
+                    ready.clear_ready();
                 }
             };
             tokio::select! {
