@@ -71,10 +71,9 @@ impl Consumer for Rotation<'_> {
     fn checkpoint(&mut self, progress: &Progress) -> Result<Next> {
         self.metrics.update(|counts| (counts.samples, counts.is_paused) = (progress.samples, progress.is_paused));
         let now = Instant::now();
-        if self.due.is_some_and(|due| now + HALF_A_CHECKPOINT < due) {
-            return Ok(Next::GoOn);
-        }
-        self.due = Some(now + self.every);
+        let Some(due) = self.due.filter(|&due| due <= now + HALF_A_CHECKPOINT) else { return Ok(Next::GoOn) };
+        // One late checkpoint doesn't shift the later windows, and a long stall is not made up for.
+        self.due = Some(due.max(now - 2 * HALF_A_CHECKPOINT) + self.every);
         self.closing = Some(std::mem::replace(&mut self.open, self.folder.new_draft()));
         Ok(Next::NewWindow(Box::new(self.open.clone())))
     }
@@ -96,7 +95,7 @@ pub fn run(mut settings: Settings, options: Options) -> Result<Option<u8>> {
     }
     let pushing = options.push.map(|destination| Pushing::start(destination, folder.clone(), metrics.clone()));
     let (pushing, bell) = pushing.transpose()?.unzip();
-    let namer = Namer::new(settings.naming.clone());
+    let namer = Namer::new(settings.naming.clone()).one_file_at_a_time();
     let filing = Filing::start(Clerk { folder: folder.clone(), namer, metrics: metrics.clone(), bell }, left_over)?;
 
     let what = if settings.target.follows_command { "the command" } else { &settings.target.description };

@@ -22,6 +22,7 @@ const MAX_THREADS: usize = 4;
 pub struct Namer {
     options: Options,
     memory: Memory,
+    max_threads: usize,
 }
 
 /// The frames of one module that have no answer yet.
@@ -53,13 +54,13 @@ impl Job<'_> {
     }
 }
 
-fn run_all(jobs: &[Job], options: &Options) -> Vec<Outcome> {
+fn run_all(jobs: &[Job], options: &Options, max_threads: usize) -> Vec<Outcome> {
     let next = AtomicUsize::new(0);
     let work = || {
         let indexes = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         Vec::from_iter(indexes.map_while(|index| Some((index, jobs.get(index)?.run(options)))))
     };
-    let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS).min(jobs.len());
+    let threads = thread::available_parallelism().map_or(1, NonZero::get).min(max_threads).min(jobs.len());
     let mut outcomes = thread::scope(|scope| {
         let others: Vec<_> =
             (1..threads).filter_map(|_| thread::Builder::new().spawn_scoped(scope, work).ok()).collect();
@@ -88,7 +89,12 @@ fn has_file(module: &Module) -> bool {
 
 impl Namer {
     pub fn new(options: Options) -> Self {
-        Self { options, memory: Memory::default() }
+        Self { options, memory: Memory::default(), max_threads: MAX_THREADS }
+    }
+
+    /// Slower, and with the lowest peak of memory.
+    pub fn one_file_at_a_time(self) -> Self {
+        Self { max_threads: 1, ..self }
     }
 
     /// `binaries` is indexed by module. The files that it lacks are sought by path and build ID.
@@ -139,7 +145,7 @@ impl Namer {
     /// Runs the jobs and remembers their answers. Returns the modules that gave no answers at all.
     fn learn<'a>(&mut self, mut jobs: Vec<Job<'a>>) -> Vec<&'a Module> {
         jobs.sort_by_key(|job| std::cmp::Reverse(job.frames.len()));
-        let outcomes = run_all(&jobs, &self.options);
+        let outcomes = run_all(&jobs, &self.options, self.max_threads);
         let mut lacks = Vec::new();
         for (job, Outcome { answers, lack }) in jobs.iter().zip(outcomes) {
             let known = self.memory.of(job.module);

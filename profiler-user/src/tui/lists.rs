@@ -166,7 +166,8 @@ pub fn callers(
     let nodes = tree::tree(selection, &shape, rows, 0.01);
     selection.rows = all_rows;
 
-    let (profile, total) = (&selection.profile, selection.total().value);
+    let whole = if let Item::Process { .. } = item { selection.total_in(State::Running) } else { selection.total() };
+    let (profile, total) = (&selection.profile, whole.value);
     let names = nodes.iter().zip(branches(&nodes)).map(|(node, branch)| {
         let room = width.saturating_sub(BESIDE_THE_TREE + branch.chars().count()).max(16);
         format!("{branch}{}", fit_name(&safe(&profile[node.function].name), room))

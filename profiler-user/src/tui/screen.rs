@@ -6,13 +6,15 @@ use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span, Text};
+use ratatui::widgets::{Paragraph, Wrap};
 
 use super::app::App;
 use super::lists::{self, Tab};
+use crate::profile::State;
 use crate::query::Quality;
 use crate::view::quality;
 use crate::view::report::{SCREEN_WIDTH, cpu_summary};
-use crate::view::table::Table;
+use crate::view::table::{Table, paragraph};
 use crate::view::text::{count, counted, safe, time};
 
 /// The rows that stay in the terminal afterwards.
@@ -121,10 +123,9 @@ fn draw_lists(frame: &mut Frame, area: Rect, app: &mut App) {
 }
 
 pub fn draw(frame: &mut Frame, app: &mut App) {
-    let parts = [Constraint::Length(4), Constraint::Fill(1), Constraint::Length(2)];
-    let [top, middle, bottom] = Layout::vertical(parts).areas(frame.area());
-    let usage =
-        app.selection.as_ref().filter(|it| it.select.states.has(crate::profile::State::Running)).map(cpu_summary);
+    let parts = [Constraint::Length(4), Constraint::Fill(1), Constraint::Length(2), Constraint::Length(1)];
+    let [top, middle, above_keys, bottom] = Layout::vertical(parts).areas(frame.area());
+    let usage = app.selection.as_ref().filter(|it| it.select.states.has(State::Running)).map(cpu_summary);
     frame.render_widget(Text::from_iter([title(app).bold().into(), usage.unwrap_or_default().into(), tabs(app)]), top);
     if app.shows_help {
         let help = HELP.map(|(keys, effect)| Line::from_iter([format!("{keys:<15}").bold(), effect.into()]));
@@ -134,7 +135,8 @@ pub fn draw(frame: &mut Frame, app: &mut App) {
     }
     let keys = KEYS.into_iter().flat_map(|(key, effect)| [key.bold(), Span::from(format!(" {effect}   "))]);
     let status = app.notice.as_ref().map_or_else(|| quality_line(app).dim(), |notice| safe(notice).into_owned().bold());
-    frame.render_widget(Text::from_iter([status.into(), Line::from_iter(keys)]), bottom);
+    frame.render_widget(Paragraph::new(status).wrap(Wrap { trim: true }), above_keys);
+    frame.render_widget(Line::from_iter(keys), bottom);
 }
 
 /// What stays in the terminal once the screen is gone.
@@ -143,7 +145,7 @@ pub fn write_last(app: &App, out: &mut dyn Write) -> io::Result<()> {
         let width = ratatui::crossterm::terminal::size().map_or(SCREEN_WIDTH, |(columns, _)| columns.into());
         writeln!(out, "{}", title(app))?;
         lines(&app.listing.table, width).iter().take(1 + LAST_ROWS).try_for_each(|line| writeln!(out, "{line}"))?;
-        writeln!(out, "{}", quality_line(app))?;
+        paragraph("Quality: ", &quality_line(app), width, out)?;
     }
     app.saved.iter().try_for_each(|path| writeln!(out, "Saved; open it with: spent report {}", path.display()))
 }

@@ -55,8 +55,12 @@ pub fn requests(window: &Path, labels: &Labels) -> Result<Vec<Vec<u8>>> {
     Ok(requests_of(query::run(&Recordings::new(vec![Source::file(window)?])?, &Select::default(), split)?, labels)?)
 }
 
+/// A process has no user frames either while it exits, but it has arguments or a cgroup of its own.
 fn is_kernel_thread(profile: &Profile, row: &Row) -> bool {
-    profile.cut(row.stack).is_none() && profile.walk(row.stack).all(|frame| profile[frame].kind == FrameKind::Kernel)
+    let process = profile.process_of(row.thread);
+    process.argv.is_empty()
+        && matches!(&*process.cgroup, "" | "/")
+        && profile.walk(row.stack).all(|frame| profile[frame].kind == FrameKind::Kernel)
 }
 
 fn requests_of(mut selection: Selection, labels: &Labels) -> io::Result<Vec<Vec<u8>>> {

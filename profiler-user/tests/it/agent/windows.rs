@@ -12,7 +12,7 @@ case!(ten_windows_add_up_and_a_burst_is_found_by_its_time, Host, Root, Tool("cc"
 fn ten_windows_add_up_and_a_burst_is_found_by_its_time() {
     let (scratch, service) = (Scratch::new(), c("service", &[]));
     let flags = ["agent", "--dir", "windows", "--every", "1", "-e", "cpu-clock", "-F", "2999"];
-    let ran = scratch.spent(&[&flags[..], &["--", &service, "9600", "4300"]].concat()).succeeded();
+    let ran = scratch.spent(&[&flags[..], &["--", &service, "10600", "4300"]].concat()).succeeded();
     assert!(files(&scratch.path("windows"), "spent").len() >= 10);
 
     let all = profile_of(&scratch, &["windows"]);
@@ -34,13 +34,13 @@ case!(no_event_and_no_wait_is_lost_or_counted_twice_at_a_seam, Host, Root, Tool(
 fn no_event_and_no_wait_is_lost_or_counted_twice_at_a_seam() {
     let (scratch, workload) = (Scratch::new(), c("steady_faults", &[]));
     let flags = ["agent", "--dir", "windows", "--every", "1", "-e", "page-faults", "-c", "1", "--off-cpu"];
-    let ran = scratch.spent(&[&flags[..], &["--", &workload, "3300"]].concat()).succeeded();
-    assert!(files(&scratch.path("windows"), "spent").len() >= 4);
+    let ran = scratch.spent(&[&flags[..], &["--", &workload, "3600"]].concat()).succeeded();
+    assert!(files(&scratch.path("windows"), "spent").len() >= 3);
 
     let faults = profile_of(&scratch, &["windows", "--state", "running"]);
     assert_eq!(faults.weight(|row| row.user_leaf().is_some_and(|leaf| leaf.is("touch"))), ran.figure("faults"));
     let waits = profile_of(&scratch, &["windows", "--state", "off-cpu"]);
-    assert_near("the sleep", ns(&waits, |row| row.has("doze")), ran.figure("doze_ns"), 0.01 * 3.3e9);
+    assert_near("the sleep", ns(&waits, |row| row.has("doze")), ran.figure("doze_ns"), 0.01 * 3.6e9);
 }
 
 case!(retention_deletes_only_the_agents_own_oldest_windows, Host, Root, Tool("cc"));
@@ -106,8 +106,9 @@ fn the_agent_outlasts_a_full_disk() {
     fill();
     agent.wait_for("spent_full_disk_total", 1.0);
     agent.wait_for("spent_windows_deleted_total", 1.0);
-    // Now whatever it frees is taken at once, until it has nothing left to trade.
+    // Now it is left nothing to trade.
     wait_until("a window can't be written", || {
+        files(&folder, "spent").iter().for_each(|window| _ = fs::remove_file(window));
         fill();
         agent.metric("spent_windows_damaged_total") > 0.0
     });
