@@ -19,7 +19,7 @@ impl<T: Ord + Clone> Task for Sorter<T> {
 
 fn main() {
     let worker = std::thread::spawn(|| {
-        let sorter = Sorter(Vec::from_iter((0..1000).map(|i| (i * 7919 % 1009).to_string())));
+        let sorter = Sorter((0..1000).map(|i| (i * 7919 % 1009).to_string()).collect());
         (0..2000).map(|_| black_box(&sorter as &dyn Task).run()).sum::<usize>()
     });
     worker.join().unwrap();

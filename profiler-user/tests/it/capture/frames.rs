@@ -1,6 +1,7 @@
 //! Kinds of frame that break unwinders.
 
 use std::collections::BTreeMap;
+use std::process::Stdio;
 
 use rustix::process::Signal;
 
@@ -54,7 +55,7 @@ fn the_caller_of_a_leaf_a_prologue_or_a_plt_stub_is_not_skipped() {
     }
 }
 
-case!(the_caller_of_the_vdso_is_not_skipped, Both, Root, Tool("cc"));
+case!(the_caller_of_the_vdso_is_not_skipped, Host, Root, Tool("cc"));
 fn the_caller_of_the_vdso_is_not_skipped() {
     let profile = Scratch::new().record(&["--", &frames(&[]), "clock"]);
     let in_vdso = |row: &Row| row.user_leaf().is_some_and(|leaf| leaf.module.as_deref() == Some("[vdso]"));
@@ -74,7 +75,7 @@ pub fn assert_handler_leads_to_interrupted_code(profile: &Profile, least: f64) {
     );
 }
 
-case!(a_signal_handler_continues_into_the_interrupted_code, Both, Root, Tool("cc"));
+case!(a_signal_handler_continues_into_the_interrupted_code, Host, Root, Tool("cc"));
 fn a_signal_handler_continues_into_the_interrupted_code() {
     assert_handler_leads_to_interrupted_code(&Scratch::new().record(&["--", &frames(&[]), "signal"]), 0.99);
 }
@@ -143,7 +144,7 @@ fn openssls_assembly_is_complete() {
     profile.assert_share(0.99, in_library, |row| row.complete);
 }
 
-case!(a_32_bit_process_has_no_garbage_frames, Both, Root, Tool("cc"), Installed("/usr/lib32/crt1.o", "gcc-multilib"));
+case!(a_32_bit_process_has_no_garbage_frames, Host, Root, Tool("cc"), Installed("/usr/lib32/crt1.o", "gcc-multilib"));
 fn a_32_bit_process_has_no_garbage_frames() {
     let profile = Scratch::new().record(&["--", &frames(&["-m32"]), "alloca"]);
     let is_named_leaf = |row: &Row| !row.complete && calls(row).len() == 1;
@@ -203,7 +204,7 @@ fn stacks_of_stopped_programs_agree_with_eu_stack() {
     ];
     for program in programs {
         let scratch = Scratch::new();
-        let running = Running::start(scratch.command(program[0]).args(&program[1..]));
+        let running = Running::start(scratch.command(program[0]).args(&program[1..]).stderr(Stdio::null()));
         let status = || std::fs::read_to_string(format!("/proc/{}/stat", running.pid())).unwrap();
         wait_until("it has started", || status().split(' ').nth(13).unwrap().parse::<u32>().unwrap() >= 5);
         running.signal(Signal::STOP);

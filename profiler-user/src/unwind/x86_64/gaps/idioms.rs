@@ -58,7 +58,7 @@ pub fn overrides(code: &Code) -> Vec<(Range<u64>, Rule)> {
     let found = syscalls.filter_map(|address| match sigreturn_prefix(code, address) {
         // A handler returns to the stub's first byte, and return addresses are looked up one byte earlier.
         // A thread that is in the call has its address just past the stub.
-        Some(prefix) => Some(((address - prefix).saturating_sub(1)..address + 3, Rule::SIGNAL)),
+        Some(prefix) => Some(((address - prefix).saturating_sub(1)..address.saturating_add(3), Rule::SIGNAL)),
         None => Some((address + 2..is_clone(code, address)?, Rule::CLONE)),
     });
     found.collect()
