@@ -1,5 +1,6 @@
 //! Files of machine code: their identity, their layout, and the debug files that go with them.
 
+pub mod blocks;
 mod cfi;
 mod debug_files;
 mod debuginfod;

@@ -5,11 +5,11 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use aya::Ebpf;
+use aya::maps::Map;
 use spent_ebpf::config::{self, Clock, Config, Counters};
 
-use super::take_array;
 use crate::sys::shared::Shared;
 
 pub struct Control {
@@ -30,7 +30,11 @@ fn bit(id: u32) -> (usize, u64) {
 
 impl Control {
     pub(super) fn new(object: &mut Ebpf, config: &Config) -> Result<Self> {
-        let mut map = |name, bytes| anyhow::Ok(Shared::map(take_array(object, name)?.fd().as_fd(), 0, bytes)?);
+        // The arrays stay in the object, for the programs that are loaded later.
+        let map = |name, bytes| match object.map(name) {
+            Some(Map::Array(array)) => Ok(Shared::map(array.fd().as_fd(), 0, bytes)?),
+            _ => bail!("the eBPF object has no array {name}"),
+        };
         Ok(Self {
             control: Arc::new(map("CONTROL", size_of::<config::Control>())?),
             counters: map("COUNTERS", config.cpus as usize * size_of::<Counters>())?,

@@ -1,4 +1,5 @@
 mod code;
+mod counts;
 pub(super) mod sources;
 
 use std::fs;
@@ -10,7 +11,7 @@ use sources::{SourceFlags, Sources};
 
 use super::input::{self, Input};
 use super::select::SelectArgs;
-use super::wrong_call;
+use super::{count, wrong_call};
 use crate::query::States;
 use crate::query::lines::{Lines, SPLIT};
 use crate::query::tree::find_function;
@@ -33,6 +34,9 @@ pub struct Args {
     /// The most functions to list; 0 is all [default: 5; in HTML 100, and as many files]
     #[arg(long, value_name = "COUNT")]
     limit: Option<usize>,
+    /// Show the counted functions, with the counts from this recording of `spent count` beside the time
+    #[arg(long, value_name = "FILE")]
+    counts: Option<PathBuf>,
     #[command(flatten)]
     source_flags: SourceFlags,
     #[command(flatten)]
@@ -43,7 +47,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.output.as_deref() == Some(Path::new("-")) {
         return Err(wrong_call(anyhow!("-o takes a folder for the HTML pages; leave it out for standard output")));
     }
-    let selection = args.input.load(&args.select.select(States::Running), SPLIT)?;
+    let recordings = args.input.open()?;
+    if count::holds_counts(&recordings) {
+        ensure!(args.counts.is_none(), "with --counts, FILE must be a recording of `spent record`");
+        return counts::run(&args, &count::load(&recordings, &args.select)?, None);
+    }
+    let selection = input::load(&recordings, &args.select.select(States::Running), SPLIT)?;
+    if let Some(path) = &args.counts {
+        return counts::run(&args, &count::load_beside(path)?, Some(&selection));
+    }
     ensure!(!selection.rows.is_empty(), "there is nothing to annotate");
     let only = args.function.as_ref().map(|name| find_function(&selection, name)).transpose()?;
 
@@ -64,11 +76,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
         input::print(|out| terminal::write(&annotation, out))?;
         return Ok(ExitCode::SUCCESS);
     };
+    write_pages(folder, html::pages(&annotation), &annotation.notes())
+}
+
+fn write_pages(folder: &Path, pages: impl IntoIterator<Item = (String, String)>, notes: &[String]) -> Result<ExitCode> {
     fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
-    for (name, page) in html::pages(&annotation) {
+    for (name, page) in pages {
         input::write_to(&folder.join(name), |out| Ok(out.write_all(page.as_bytes())?))?;
     }
-    annotation.notes().iter().for_each(|note| input::warn(note));
+    notes.iter().for_each(|note| input::warn(note));
     input::warn(&format!("wrote {}; open it in a browser", folder.join(html::INDEX).display()));
     Ok(ExitCode::SUCCESS)
 }

@@ -1,6 +1,175 @@
-#[derive(clap::Args)]
-pub struct Args {}
+//! `spent count`, and opening its recordings for the views.
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("not built yet")
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+
+use super::naming::DebugFlags;
+use super::output::NewRecording;
+use super::parse::{self, IdList};
+use super::select::SelectArgs;
+use super::{Status, input, report};
+use crate::capture::Launch;
+use crate::capture::count::{self, Choice, Cost, Glob, Observer, Progress, Settings, Subject};
+use crate::profile::{Recordings, file_name};
+use crate::query::counts::Counts;
+use crate::sys::launch::Invoker;
+use crate::sys::{machine, procfs};
+use crate::view::counts;
+use crate::view::text::{counted, time};
+
+/// Count exactly how often functions and lines run, with no rebuild
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("target").args(["pid", "command"]).required(true))]
+#[command(after_help = "Each hit of a probe takes microseconds, so hot code runs far slower while it is counted.
+
+Examples:
+  sudo spent count -f 'parse_*' --lines -- ./app input.txt    then: spent annotate
+  sudo spent count -f '*Command' -d 10 -p $(pidof redis-server)")]
+pub struct Args {
+    /// The functions to count, such as 'parse_*', in the program or its libraries; may be repeated
+    #[arg(short, long, value_name = "GLOB", required = true)]
+    function: Vec<Glob>,
+    /// Look only in the files with this name, such as 'libz.so*'; may be repeated
+    #[arg(short, long, value_name = "GLOB")]
+    module: Vec<Glob>,
+    /// Count every basic block and source line, and not only the calls
+    #[arg(short, long)]
+    lines: bool,
+    /// The recording to write, or - for standard output; an older one is kept as FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = input::DEFAULT_FILE)]
+    output: PathBuf,
+    /// Stop after this long, such as 30 or 1m30s
+    #[arg(short, long, value_parser = parse::duration)]
+    duration: Option<Duration>,
+    /// Count in these running processes, and their descendants
+    #[arg(short, long, value_name = "PID[,PID]", value_parser = parse::id_list, num_args = 1..)]
+    pid: Vec<IdList>,
+    /// Under sudo, run COMMAND as root and not as you
+    #[arg(long)]
+    as_root: bool,
+    #[command(flatten)]
+    debug: DebugFlags,
+    /// The command to run, and count in with its descendants
+    #[arg(trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+struct Display {
+    file: Mutex<NewRecording>,
+    line: ProgressBar,
+    /// A line that redraws itself would garble what COMMAND writes to the same terminal.
+    has_command: bool,
+}
+
+impl Observer for Display {
+    fn progress(&self, progress: Progress) {
+        self.line.set_message(match progress {
+            Progress::Attaching { done, of } | Progress::Removing { done, of } if done == of => String::new(),
+            Progress::Attaching { done, of } => format!("Attaching probes: {done} of {of}"),
+            Progress::Removing { done, of } => format!("Removing probes: {done} of {of}"),
+            Progress::Counting { .. } if self.has_command => return,
+            Progress::Counting { elapsed, hits } => {
+                format!("Counting: {} s, {} hits; Ctrl-C stops", elapsed.as_secs(), HumanCount(hits))
+            }
+        });
+        if self.line.message().is_empty() {
+            self.line.finish_and_clear();
+            self.line.reset();
+        }
+    }
+
+    fn counting(&self, path: &str, functions: usize, probes: usize) -> Result<()> {
+        let (functions, probes) = (counted(functions as u64, "function"), counted(probes as u64, "probe"));
+        self.note(&format!("counting {functions} of {} with {probes}", file_name(path)));
+        self.file.lock().expect("no holder panics").put_in_place()
+    }
+
+    fn note(&self, text: &str) {
+        self.line.suspend(|| input::warn(text));
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    // As in `record`, 125 tells a failure of spent's own from COMMAND's.
+    let failure = if args.command.is_empty() { 1 } else { 125 };
+    count(args).map_err(|error| Status(failure, error).into())
+}
+
+fn count(args: Args) -> Result<ExitCode> {
+    let pids: Vec<u32> = args.pid.into_iter().flat_map(|list| list.0).collect();
+    for &pid in &pids {
+        let owner = procfs::status(pid).with_context(|| format!("there is no process {pid}; check with `ps -e`"))?.pid;
+        ensure!(owner == pid, "{pid} is a thread of process {owner}; use -p {owner}");
+    }
+    let naming = args.debug.options()?;
+    machine::preflight()?;
+    let (file, output) = NewRecording::create(&args.output)?;
+    let user = Invoker::find().filter(|_| !args.as_root);
+    let command = Launch { words: args.command, user, output_to_stderr: file.is_stdout(), off_terminal: false };
+    let line = ProgressBar::no_length().with_style(ProgressStyle::with_template("{wide_msg}")?);
+    let display = Display { file: Mutex::new(file), line, has_command: pids.is_empty() };
+    let settings = Settings {
+        subject: if pids.is_empty() { Subject::Command(command) } else { Subject::Processes(pids) },
+        choice: Choice { functions: args.function, modules: args.module },
+        lines: args.lines,
+        duration: args.duration,
+        naming,
+    };
+    let ending = count::run(&settings, output, &display);
+    display.line.finish_and_clear();
+    let ending = ending?;
+
+    if display.file.lock().expect("no holder panics").is_file() {
+        closing_summary(&args.output).unwrap_or_else(|error| input::warn(&format!("{error:#}")));
+    }
+    input::warn(&describe(&ending.cost));
+    Ok(ending.exit_status.map_or(ExitCode::SUCCESS, ExitCode::from))
+}
+
+fn closing_summary(path: &Path) -> Result<()> {
+    let files = [path.to_owned()];
+    let layout = report::layout(if path == Path::new(input::DEFAULT_FILE) { &[] } else { &files }, None, io::stderr());
+    let mut text = anstream::StripStream::new(Vec::new());
+    counts::report::closing(&Counts::of(&input::open(&files)?)?, &layout, &mut text)?;
+    Ok(io::stderr().write_all(&text.into_inner())?)
+}
+
+fn describe(cost: &Cost) -> String {
+    let mut text = counted(cost.hits, "hit");
+    if let Some(spent) = cost.time.filter(|_| cost.hits > 0) {
+        let slow_down = match spent.div_duration_f64(cost.elapsed) {
+            share if share < 0.01 => "under 1%".to_owned(),
+            share if share < 0.5 => format!("about {:.0}%", 100.0 * share / (1.0 - share)),
+            share if share < 0.8 => format!("about {:.0} times", 1.0 / (1.0 - share)),
+            _ => "5 times or more".to_owned(),
+        };
+        let [each, spent, elapsed] =
+            [spent.div_f64(cost.hits as f64), spent, cost.elapsed].map(|length| time(length.as_nanos() as u64));
+        text += &format!(" at about {each} took {spent} of CPU in {elapsed}: an estimated slow-down of {slow_down}");
+    }
+    if cost.strangers > 0 {
+        text += &format!("; {} in other processes slowed those, uncounted", counted(cost.strangers, "hit"));
+    }
+    text
+}
+
+pub fn holds_counts(recordings: &Recordings) -> bool {
+    recordings.sources().iter().all(|source| source.header.metric.is_none())
+}
+
+pub fn load(recordings: &Recordings, select: &SelectArgs) -> Result<Counts> {
+    ensure!(!select.narrows(), "counts are totals of the whole run, so no part can be selected; leave out those flags");
+    Counts::of(recordings)
+}
+
+/// For `--counts`.
+pub fn load_beside(path: &Path) -> Result<Counts> {
+    Counts::of(&input::open(&[path.to_owned()])?)
 }

@@ -6,7 +6,7 @@ use anyhow::anyhow;
 
 use super::input::{self, Input};
 use super::select::SelectArgs;
-use crate::export::{callgrind, firefox, folded, jsonl, pprof};
+use crate::export::{callgrind, firefox, folded, jsonl, lcov, pprof};
 use crate::query::States;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -21,6 +21,8 @@ enum Format {
     Callgrind,
     /// Every sample and wait on a timeline, for the Firefox Profiler
     Firefox,
+    /// The execution counts of `spent count`, for `genhtml` and coverage services
+    Lcov,
 }
 
 /// Write a recording in another tool's format
@@ -45,6 +47,14 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Format::Pprof => (pprof::SPLIT, pprof::write),
         Format::Callgrind => (callgrind::SPLIT, callgrind::write),
         Format::Firefox => (firefox::SPLIT, firefox::write),
+        Format::Lcov => {
+            let counts = super::count::load(&args.input.open()?, &args.select)?;
+            let has_lines = counts.functions.iter().any(|function| function.place.is_some());
+            anyhow::ensure!(has_lines, "no counted function has a source line; count a build with -g");
+            counts.selection.facts.warnings.iter().for_each(|warning| input::warn(warning));
+            input::write_to(&args.output, |out| Ok(lcov::write(&counts, out)?))?;
+            return Ok(ExitCode::SUCCESS);
+        }
     };
     if args.format == Format::Pprof && args.output == Path::new("-") && io::stdout().is_terminal() {
         return Err(super::wrong_call(anyhow!(

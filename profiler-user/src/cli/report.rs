@@ -5,10 +5,13 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use indexmap::IndexSet;
 
+use super::count;
 use super::input::{self, Input};
 use super::select::SelectArgs;
+use crate::query::counts::Counts;
 use crate::query::tree::{Shape, find_function, tree};
 use crate::query::{self, Key, Select, Selection, Split, States, Threads};
+use crate::view::counts;
 use crate::view::report::{self, Layout, json, screen};
 
 /// The most rows that `--by time` has without `--limit`.
@@ -16,7 +19,7 @@ const TIME_SLICES: usize = 30;
 
 /// Show where the time went: one screen, a table by any key, or a call tree
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("view").args(["by", "callers", "callees", "tree", "syscalls"]))]
+#[command(group = clap::ArgGroup::new("view").args(["by", "callers", "callees", "tree", "syscalls", "counts"]))]
 #[command(after_help = "Examples:
   spent report                          the hottest functions, or the longest waits
   spent report --by line --no-kernel    the hottest source lines
@@ -44,6 +47,9 @@ pub struct Args {
     /// Show each thread's exact system-call totals, from `record --syscalls`
     #[arg(long)]
     syscalls: bool,
+    /// Show the time per call, with the calls from this recording of `spent count`
+    #[arg(long, value_name = "FILE")]
+    counts: Option<PathBuf>,
     /// Show at most this many rows; 0 shows all
     #[arg(short = 'n', long, value_name = "ROWS")]
     limit: Option<usize>,
@@ -57,7 +63,7 @@ pub struct Args {
     select: SelectArgs,
 }
 
-fn layout(files: &[PathBuf], limit: Option<usize>, terminal: impl std::os::fd::AsFd) -> Layout {
+pub(super) fn layout(files: &[PathBuf], limit: Option<usize>, terminal: impl std::os::fd::AsFd) -> Layout {
     let columns = rustix::termios::tcgetwinsize(terminal).map_or(0, |size| size.ws_col.into());
     Layout {
         width: (columns > 0).then(|| usize::max(columns, 60)),
@@ -69,10 +75,27 @@ fn layout(files: &[PathBuf], limit: Option<usize>, terminal: impl std::os::fd::A
 pub fn run(mut args: Args) -> Result<ExitCode> {
     args.by = IndexSet::<Key>::from_iter(args.by).into_iter().collect();
     let layout = layout(&args.input.given(), args.limit, io::stdout());
+    let recordings = args.input.open()?;
+    if count::holds_counts(&recordings) {
+        let is_plain = args.by.is_empty() || args.by == [Key::Function];
+        let wants_time = args.tree || args.syscalls || args.callers.is_some() || args.callees.is_some();
+        ensure!(
+            is_plain && !wants_time,
+            "a count has no stacks or times; use plain `spent report`, or `spent annotate`"
+        );
+        ensure!(args.counts.is_none(), "with --counts, FILE must be a recording of `spent record`");
+        return report_counts(&count::load(&recordings, &args.select)?, None, &layout, args.json);
+    }
     let slices = args.limit.filter(|&limit| limit > 0 && args.by == [Key::Time]).unwrap_or(TIME_SLICES);
     let split = Key::split(&args.by, slices.min(100_000) as u32);
-    let select = Select { leaves_only: Key::need_leaves_only(&args.by), ..args.select.select(States::All) };
-    let selection = args.input.load(&select, split)?;
+    let select = Select {
+        leaves_only: args.counts.is_none() && Key::need_leaves_only(&args.by),
+        ..args.select.select(States::All)
+    };
+    let selection = input::load(&recordings, &select, split)?;
+    if let Some(path) = &args.counts {
+        return report_counts(&count::load_beside(path)?, Some(&selection), &layout, args.json);
+    }
     let json_rows = layout.limit.unwrap_or(usize::MAX);
 
     if !args.by.is_empty() {
@@ -99,6 +122,14 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
             (false, true) => input::print(|out| screen::syscalls(&selection, &layout, out))?,
             (false, false) => input::print(|out| screen::write(&selection, &layout, out))?,
         }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn report_counts(counts: &Counts, timed: Option<&Selection>, layout: &Layout, json: bool) -> Result<ExitCode> {
+    match json {
+        true => input::print_json(&counts::report::json(counts, timed, layout.limit.unwrap_or(usize::MAX)))?,
+        false => input::print(|out| counts::report::write(counts, timed, layout, out))?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -63,6 +63,12 @@ pub struct SelectArgs {
 }
 
 impl SelectArgs {
+    /// Whether it leaves out some thread, CPU, time or stack.
+    pub fn narrows(&self) -> bool {
+        let has_list = !(self.pid.is_empty() && self.tid.is_empty() && self.comm.is_empty() && self.cpu.is_empty());
+        has_list || self.from.is_some() || self.to.is_some() || self.focus.is_some() || self.ignore.is_some()
+    }
+
     /// `states` applies when there is no `--state`.
     pub fn select(&self, states: States) -> Select {
         let ids = |lists: &[IdList]| lists.iter().flat_map(|list| list.0.iter().copied()).collect();

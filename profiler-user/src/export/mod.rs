@@ -4,4 +4,5 @@ pub mod callgrind;
 pub mod firefox;
 pub mod folded;
 pub mod jsonl;
+pub mod lcov;
 pub mod pprof;

@@ -213,6 +213,10 @@ impl Profile {
         frame.file.map(|file| &self[file])
     }
 
+    pub fn add_file(&mut self, path: &str) -> FileId {
+        FileId(intern(&mut self.files, path.to_owned()))
+    }
+
     /// A module's path without its folders. It is empty for a marker.
     pub fn module_name(&self, module: ModuleId) -> &str {
         file_name(&self[module].path)

@@ -3,6 +3,7 @@
 //! [`run`] gives a [`Selection`]; the other modules group it, and views only lay out the result.
 
 mod clock;
+pub mod counts;
 pub mod diff;
 mod group;
 pub mod lines;

@@ -19,6 +19,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+pub use demangle::readable;
 pub use improve::{Improvement, improve};
 pub use jit::{Author, JitSymbols};
 #[cfg(any(test, fuzzing))]

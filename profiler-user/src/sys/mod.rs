@@ -6,6 +6,7 @@ pub mod launch;
 pub mod machine;
 pub mod perf;
 pub mod procfs;
+pub mod ptrace;
 pub mod shared;
 pub mod side_band;
 pub mod task;

@@ -1,6 +1,7 @@
 //! Lays out the results of queries. A view gets a result and a `Write`; it never filters or prints.
 
 pub mod annotate;
+pub mod counts;
 pub mod diff;
 pub mod flame;
 pub mod info;

@@ -1,1 +1,73 @@
-//! Exact execution counts, with uprobes.
+//! Exact execution counts, from uprobes.
+//!
+//! Each file that the target maps is searched for the wanted functions, and gets its probes before
+//! its code can run. A uprobe traps every process that maps its file, unless it is tied to one. So a
+//! file that other processes use, such as libc, gets a set of probes for each process of the target;
+//! any other gets one set, and the eBPF program tells the target's hits from the rest.
+
+mod choice;
+mod follower;
+mod hazards;
+mod labels;
+mod mismatch;
+mod plan;
+mod results;
+mod run;
+mod session;
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+pub use choice::{Choice, Glob};
+pub use run::run;
+
+use super::Launch;
+use crate::symbols;
+
+pub enum Subject {
+    Command(Launch),
+    /// With their descendants.
+    Processes(Vec<u32>),
+}
+
+pub struct Settings {
+    pub subject: Subject,
+    pub choice: Choice,
+    /// Count every block, and not only the calls.
+    pub lines: bool,
+    pub duration: Option<Duration>,
+    pub naming: symbols::Options,
+}
+
+pub enum Progress {
+    Attaching { done: usize, of: usize },
+    Counting { elapsed: Duration, hits: u64 },
+    Removing { done: usize, of: usize },
+}
+
+/// What the command shows of a run.
+pub trait Observer: Sync {
+    fn progress(&self, progress: Progress);
+
+    /// The probes of one more file are counting.
+    fn counting(&self, path: &str, functions: usize, probes: usize) -> Result<()>;
+
+    fn note(&self, text: &str);
+}
+
+/// What the probes cost.
+pub struct Cost {
+    pub hits: u64,
+    /// The CPU time that they took, going by two probes timed in this process.
+    pub time: Option<Duration>,
+    pub elapsed: Duration,
+    /// The hits of other processes, which were slowed and not counted.
+    pub strangers: u64,
+}
+
+pub struct Ending {
+    pub cost: Cost,
+    /// COMMAND's. It is 0 if counting had to end COMMAND, because its time was up.
+    pub exit_status: Option<u8>,
+}

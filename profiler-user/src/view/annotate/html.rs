@@ -28,11 +28,11 @@ pub fn pages<'a>(annotation: &'a Annotation) -> impl Iterator<Item = (String, St
 }
 
 /// A traced process chose the paths, so they have no part in it.
-fn page_name(kind: &str, rank: usize) -> String {
+pub fn page_name(kind: &str, rank: usize) -> String {
     format!("{kind}-{}.html", rank + 1)
 }
 
-fn page(title: &str, subtitle: &str, body: &str) -> String {
+pub fn page(title: &str, subtitle: &str, body: &str) -> String {
     let (title, subtitle) = (escaped(title), escaped(subtitle));
     format!(
         r#"<!doctype html>
@@ -52,7 +52,7 @@ fn page(title: &str, subtitle: &str, body: &str) -> String {
     )
 }
 
-fn warning(text: &str) -> String {
+pub fn warning(text: &str) -> String {
     format!("<p class=\"warning\">{}</p>\n", escaped(text))
 }
 
@@ -68,7 +68,7 @@ fn figure_cells(cost: &Cost, total: u64) -> String {
     figures(cost, total).map(|figure| format!("<td class=\"number\">{}</td>", escaped(&figure))).concat()
 }
 
-fn link(address: Option<String>, text: &str) -> String {
+pub fn link(address: Option<String>, text: &str) -> String {
     address.map_or(escaped(text).into_owned(), |address| format!("<a href=\"{address}\">{}</a>", escaped(text)))
 }
 

@@ -57,7 +57,7 @@ impl Row {
     }
 }
 
-fn expand_tabs(line: &str) -> String {
+pub fn expand_tabs(line: &str) -> String {
     let mut text = String::new();
     for (index, part) in line.split('\t').enumerate() {
         if index > 0 {

@@ -23,7 +23,7 @@ fn gutter(cells: &[impl AsRef<str>]) -> String {
 }
 
 /// Cuts the end off a line of source, which reads from its start.
-fn clipped(text: &str, columns: usize) -> String {
+pub fn clipped(text: &str, columns: usize) -> String {
     if text.width() <= columns {
         return text.to_owned();
     }

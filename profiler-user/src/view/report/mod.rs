@@ -8,7 +8,7 @@ pub mod screen;
 mod tests;
 pub mod tree;
 
-pub use frame::{cpu_summary, filters};
+pub use frame::{cpu_summary, filters, more_rows, next};
 
 use crate::profile::{FrameKind, FunctionId, Profile, file_name};
 use crate::query::{Selection, Unit};

@@ -1,0 +1,55 @@
+//! Counts in `report`, `annotate` and `export`.
+
+use std::fs;
+
+use super::{Counts, count};
+use crate::support::*;
+
+fn count_branchy(scratch: &Scratch) {
+    count(scratch, &["-f", "br_*", "--lines", "--", &c("branchy", &["-O0"])]);
+}
+
+/// The first words of the row that has this text.
+#[track_caller]
+fn row<'a>(listing: &'a str, text: &str) -> Vec<&'a str> {
+    let found = listing.lines().find(|line| line.contains(text));
+    found.unwrap_or_else(|| panic!("no {text:?} in\n{listing}")).split_whitespace().take(2).collect()
+}
+
+case!(listings_show_counts_per_call_and_what_never_ran, Host, Root, Tool("cc"));
+fn listings_show_counts_per_call_and_what_never_ran() {
+    let scratch = Scratch::new();
+    count_branchy(&scratch);
+    assert_eq!(row(&scratch.spent(&["report"]).succeeded().stdout, "br_recurse"), ["177", "br_recurse"]);
+    let listing = scratch.spent(&["annotate"]).succeeded().stdout;
+    assert_eq!(row(&listing, "--*left > 0"), ["150", "5"]);
+    assert_eq!(row(&listing, "sink = -1;")[0], "never");
+    assert_eq!(row(&scratch.spent(&["annotate", "-f", "drain", "--asm"]).succeeded().stdout, " jle "), ["150", "5"]);
+
+    scratch.spent(&["annotate", "-o", "pages"]).succeeded();
+    let page = fs::read_to_string(scratch.path("pages/source-1.html")).unwrap();
+    assert!(page.lines().any(|row| row.contains("class=\"never\"") && row.contains("sink = -1;")));
+    assert!(page.lines().any(|row| row.contains(">150<") && row.contains("--*left &gt; 0")));
+}
+
+case!(genhtml_accepts_the_lcov_export, Host, Root, Tool("cc"), Tool("genhtml"));
+fn genhtml_accepts_the_lcov_export() {
+    let scratch = Scratch::new();
+    count_branchy(&scratch);
+    scratch.spent(&["export", "--format", "lcov", "-o", "counts.info"]).succeeded();
+    assert!(fs::read_to_string(scratch.path("counts.info")).unwrap().contains("\nFNDA:177,br_recurse\n"));
+    let ran = run(scratch.command("genhtml").args(["counts.info", "-o", "pages"])).succeeded();
+    assert!(ran.stdout.contains("(9 of 10 functions)") && !ran.stderr.contains("WARNING"), "{ran:?}");
+}
+
+case!(beside_a_recording_of_time_they_give_the_time_per_call, Host, Root, Tool("cc"));
+fn beside_a_recording_of_time_they_give_the_time_per_call() {
+    let (scratch, program) = (Scratch::new(), c("slices", &[]));
+    scratch.spent(&["count", "-f", "slice", "--lines", "-o", "counts.spent", "--", &program]).succeeded();
+    scratch.record(&["--", &program]);
+    let counts = Counts::read(&scratch, &["--counts", "counts.spent"]);
+    assert_near("the time per call", counts.functions[0].total_per_call.unwrap(), 20e6, 6e6);
+    let listing = scratch.spent(&["annotate", "--counts", "counts.spent"]).succeeded().stdout;
+    let line = listing.lines().find(|line| line.contains("burn(20);")).unwrap();
+    assert!(row(line, "burn") == ["15", "1"] && line.contains(" ms "), "{listing}");
+}
