@@ -89,7 +89,13 @@ impl Consumer for Live {
 /// Leaves the last list on `out`, and returns COMMAND's exit status, if there is one.
 pub fn run(settings: &Settings, save: Save, out: &mut dyn Write) -> Result<Option<u8>> {
     let history = Arc::new(History::default());
-    let (keep_capturing, stop) = oneshot::channel();
+    let (keep_capturing, screen_ended) = oneshot::channel();
+    let stop = async {
+        tokio::select! {
+            _ = screen_ended => {}
+            () = terminal::hang_up() => {}
+        }
+    };
     let command = settings.command.iter().filter(|_| settings.target.follows_command);
     let title = command.map(|command| command.words[0].to_string_lossy().into_owned()).next();
     let app = App::new(title.unwrap_or_else(|| settings.target.description.clone()), settings.off_cpu, save);
@@ -101,9 +107,10 @@ pub fn run(settings: &Settings, save: Save, out: &mut dyn Write) -> Result<Optio
         waiting: Some((app, keep_capturing)),
         screen: None,
     };
-    let ending = capture::run(settings, Box::new(live.open.clone()), &mut live, async { drop(stop.await) });
+    let ending = capture::run(settings, Box::new(live.open.clone()), &mut live, stop);
     live.history.end();
-    let screen = live.screen.map(|screen| screen.join().map_err(|_| anyhow!("the screen has failed")));
+    let screen = live.screen.filter(terminal::wait_for);
+    let screen = screen.map(|screen| screen.join().map_err(|_| anyhow!("the screen has failed")));
     let ending = ending?;
     if let Some(screen) = screen {
         let mut app = screen??;

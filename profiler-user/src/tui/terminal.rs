@@ -1,7 +1,8 @@
 //! Owns the terminal, and gives it back however `top` ends.
 
-use std::io;
+use std::io::{self, IsTerminal};
 use std::task::{Context, Waker};
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use ratatui::DefaultTerminal;
@@ -27,6 +28,21 @@ impl Signals {
     fn has_come(&mut self) -> bool {
         self.0.iter_mut().any(|signal| signal.poll_recv(&mut Context::from_waker(Waker::noop())).is_ready())
     }
+}
+
+/// Resolves once the terminal is gone. The screen's thread can't tell: crossterm then reads it in a loop for ever.
+pub async fn hang_up() {
+    while io::stdout().is_terminal() {
+        tokio::time::sleep(LOOK_EVERY).await;
+    }
+}
+
+/// Returns whether the screen's thread ended while there still was a terminal.
+pub fn wait_for<T>(screen: &JoinHandle<T>) -> bool {
+    while !screen.is_finished() && io::stdout().is_terminal() {
+        thread::sleep(LOOK_EVERY / 10);
+    }
+    io::stdout().is_terminal()
 }
 
 pub struct Terminal(DefaultTerminal);

@@ -119,3 +119,14 @@ fn top_ends_with_its_command_whose_output_and_name_leave_the_screen_alone() {
     let piped = scratch.spent(&["top", "--", "true"]);
     assert!(piped.status == 2 && piped.stderr.contains("needs a terminal"), "{piped:?}");
 }
+
+case!(top_ends_when_its_terminal_goes_away, Host, Root, Tool("cc"), Tool("tmux"));
+fn top_ends_when_its_terminal_goes_away() {
+    let scratch = Scratch::new();
+    let service = start_service(&scratch);
+    let tmux = Tmux::start(&scratch, &["-p", &service.pid()]);
+    tmux.expect(&[], "FUNCTION");
+    let program = format!("/proc/{}/exe", fs::read_to_string(scratch.path("pid")).unwrap().trim());
+    drop(tmux);
+    wait_until("top has ended", || fs::read_link(&program).is_err());
+}
