@@ -16,7 +16,7 @@ pub use tables::KernelTables;
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
-use aya::maps::{Map, MapData};
+use aya::maps::Map;
 
 /// Lets aya take the shared structs, which cannot implement its trait themselves.
 #[derive(Clone, Copy)]
@@ -28,12 +28,4 @@ unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 
 fn take_map<M: TryFrom<Map, Error = aya::maps::MapError>>(object: &mut Ebpf, name: &str) -> Result<M> {
     Ok(object.take_map(name).with_context(|| format!("the eBPF object has no map {name}"))?.try_into()?)
-}
-
-/// An array, to be mapped into memory: a system call on a map makes the kernel skip samples meanwhile.
-fn take_array(object: &mut Ebpf, name: &str) -> Result<MapData> {
-    match object.take_map(name) {
-        Some(Map::Array(array)) => Ok(array),
-        _ => anyhow::bail!("the eBPF object has no array {name}"),
-    }
 }
