@@ -174,7 +174,7 @@ impl<'a> Session<'a> {
                 |(now, was): (Vec<u8>, Vec<u8>)| ![was[0], BREAKPOINT].contains(&now[0]) || now[1..] != was[1..];
             in_memory(entry).zip(in_file).is_some_and(differs)
         };
-        let (patched, sound): (Vec<&(Probe, Site)>, Vec<&(Probe, Site)>) = plan.probes.iter().partition(is_patched);
+        let (patched, sound) = plan.probes.iter().partition::<Vec<&(Probe, Site)>, _>(is_patched);
 
         let probes: Vec<_> = sound.iter().map(|(probe, _)| *probe).collect();
         let progress = &mut |done| self.observer.progress(Progress::Attaching { done, of: probes.len() });
