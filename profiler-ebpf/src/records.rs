@@ -14,6 +14,8 @@ pub const MAX_USER_FRAMES: u32 = 8192;
 pub const MAX_COPY_BYTES: u32 = 64 << 10;
 pub const MAX_ARGV_BYTES: usize = 2048;
 pub const MAX_PATH_BYTES: usize = 512;
+/// A symbol, its offset and size, and its module.
+pub const KERNEL_NAME_BYTES: usize = 640;
 pub const MEMORY_PAGE: u64 = 4096;
 
 pub mod kind {

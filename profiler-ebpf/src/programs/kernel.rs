@@ -82,6 +82,16 @@ fn number_in_our_namespace(pid: u64) -> u32 {
     0
 }
 
+/// As [`Task::tid`], through a pointer of any type.
+#[inline(always)]
+pub fn tid_at(task: u64) -> u32 {
+    if config!(pid_namespace) == 0 {
+        read(task + offset!(task_tid))
+    } else {
+        number_in_our_namespace(read(task + offset!(task_thread_pid)))
+    }
+}
+
 /// A pointer to a `task_struct` whose type the verifier knows.
 #[derive(Clone, Copy)]
 pub struct Task(pub u64);
@@ -105,11 +115,7 @@ impl Task {
     /// 0 for the idle task, and for a task that the profiler's namespace cannot see.
     #[inline(always)]
     pub fn tid(self) -> u32 {
-        if config!(pid_namespace) == 0 {
-            self.get(offset!(task_tid))
-        } else {
-            number_in_our_namespace(read(self.0 + offset!(task_thread_pid)))
-        }
+        if config!(pid_namespace) == 0 { self.get(offset!(task_tid)) } else { tid_at(self.0) }
     }
 
     #[inline(always)]

@@ -15,6 +15,7 @@ mod scratch;
 mod threads;
 mod walk;
 
+mod name_address;
 mod on_exec;
 mod on_new_task;
 mod on_probe;

@@ -6,7 +6,7 @@ use aya_ebpf::helpers::bpf_get_smp_processor_id;
 use aya_ebpf::macros::btf_map;
 use spent_ebpf::config::{Config, Control, Counters, Offsets};
 use spent_ebpf::ledger::{Ledger, Wait};
-use spent_ebpf::records::{SyscallCounts, SyscallKey};
+use spent_ebpf::records::{KERNEL_NAME_BYTES, SyscallCounts, SyscallKey};
 use spent_ebpf::tables::{Image, MAX_IMAGES, MAX_PAGES, MAX_PARTS, PART_ROWS, PageKey, PageSpan, Row};
 
 use crate::scratch::Scratch;
@@ -53,6 +53,8 @@ static COUNTERS: Array<Counters, 1, SHARED> = Array::new();
 pub static PIDS: Array<u64, 1, SHARED> = Array::new();
 #[btf_map]
 pub static TIDS: Array<u64, 1, SHARED> = Array::new();
+#[btf_map]
+pub static KERNEL_NAME: Array<[u8; KERNEL_NAME_BYTES], 1, SHARED> = Array::new();
 
 /// One for each CPU: an NMI only tries a ring's lock, so CPUs that shared one would drop samples.
 #[btf_map]

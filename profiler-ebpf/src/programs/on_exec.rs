@@ -3,8 +3,8 @@
 use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
-use aya_ebpf::macros::btf_tracepoint;
-use aya_ebpf::programs::BtfTracePointContext;
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
 use spent_ebpf::records::{Exec, MAX_ARGV_BYTES, kind};
 
@@ -13,14 +13,14 @@ use crate::maps::{PIDS, RINGS, config, control, cpu, load, offset, store};
 use crate::scratch::wake_flag;
 use crate::{filter, threads};
 
-#[btf_tracepoint(function = "sched_process_exec")]
-fn on_exec(context: BtfTracePointContext) -> i32 {
+#[raw_tracepoint]
+fn on_exec(context: RawTracePointContext) -> i32 {
     exec(&context);
     0
 }
 
 #[inline(always)]
-fn exec(context: &BtfTracePointContext) -> Option<()> {
+fn exec(context: &RawTracePointContext) -> Option<()> {
     let task = Task::current();
     let pid = task.pid();
     let control = control()?;

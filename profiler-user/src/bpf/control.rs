@@ -1,15 +1,14 @@
 //! The memory through which user space steers the running programs, and reads their counters.
 
 use std::mem::offset_of;
-use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use aya::Ebpf;
-use aya::maps::Map;
 use spent_ebpf::config::{self, Clock, Config, Counters};
 
+use super::share_array;
 use crate::sys::shared::Shared;
 
 pub struct Control {
@@ -29,12 +28,8 @@ fn bit(id: u32) -> (usize, u64) {
 }
 
 impl Control {
-    pub(super) fn new(object: &mut Ebpf, config: &Config) -> Result<Self> {
-        // The arrays stay in the object, for the programs that are loaded later.
-        let map = |name, bytes| match object.map(name) {
-            Some(Map::Array(array)) => Ok(Shared::map(array.fd().as_fd(), 0, bytes)?),
-            _ => bail!("the eBPF object has no array {name}"),
-        };
+    pub(super) fn new(object: &Ebpf, config: &Config) -> Result<Self> {
+        let map = |name, bytes| share_array(object, name, bytes);
         Ok(Self {
             control: Arc::new(map("CONTROL", size_of::<config::Control>())?),
             counters: map("COUNTERS", config.cpus as usize * size_of::<Counters>())?,

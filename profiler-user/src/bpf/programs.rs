@@ -5,16 +5,16 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::{HashMap, Map, MapData};
-use aya::programs::{BtfTracePoint, Iter, KProbe, PerfEvent, Program, ProgramError, ProgramFd};
+use aya::programs::{BtfTracePoint, Iter, KProbe, PerfEvent, Program, ProgramError, ProgramFd, RawTracePoint};
 use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use spent_ebpf::config::{Config, Offsets, slot};
 use spent_ebpf::ledger::{Ledger, MAX_THREADS};
-use spent_ebpf::records::{MAX_SYSCALL_ENTRIES, SyscallCounts, SyscallKey};
+use spent_ebpf::records::{KERNEL_NAME_BYTES, MAX_SYSCALL_ENTRIES, SyscallCounts, SyscallKey};
 
 use super::btf::KernelTypes;
 use super::control::bitmap_words;
-use super::{Control, KernelTables, Plain, Record, take_map};
+use super::{Control, KernelNames, KernelTables, Plain, Record, share_array, take_map};
 
 pub struct Programs {
     object: Ebpf,
@@ -27,10 +27,10 @@ pub struct Programs {
     rings: MapData,
 }
 
-pub struct Hooks<'a> {
+pub struct Hooks {
     pub syscalls: bool,
     /// The full name of a kernel function, to which the compiler may have added a suffix.
-    pub kernel_function: &'a mut dyn FnMut(&str) -> Option<String>,
+    pub kernel_function: fn(&str) -> Option<String>,
 }
 
 fn program<'a, P>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut P>
@@ -56,6 +56,35 @@ fn explain(name: &str) -> impl FnOnce(ProgramError) -> anyhow::Error {
 fn attach_tracepoint(object: &mut Ebpf, btf: &Btf, name: &str, tracepoint: &str) -> Result<()> {
     let program: &mut BtfTracePoint = program(object, name)?;
     program.load(tracepoint, btf).and_then(|()| program.attach()).map(drop).map_err(explain(name))
+}
+
+fn attach_raw(object: &mut Ebpf, name: &str, tracepoint: &str) -> Result<()> {
+    let program: &mut RawTracePoint = program(object, name)?;
+    program.load().and_then(|()| program.attach(tracepoint)).map(drop).map_err(explain(name))
+}
+
+/// The hooks of `--off-cpu` and `--syscalls`, for which aya has to parse the kernel's BTF again.
+fn attach_typed_hooks(object: &mut Ebpf, config: &Config, hooks: &Hooks, has_resume_tracepoint: bool) -> Result<()> {
+    let btf = Btf::from_sys_fs()?;
+    if config.record_waits != 0 && has_resume_tracepoint {
+        attach_tracepoint(object, &btf, "on_resume", "sched_exit_tp")?;
+    } else if config.record_waits != 0 {
+        let function = (hooks.kernel_function)("finish_task_switch")
+            .context("--off-cpu needs the kernel function finish_task_switch, which /proc/kallsyms does not list")?;
+        let probe: &mut KProbe = program(object, "on_resume_probe")?;
+        probe.load().and_then(|()| probe.attach(function, 0)).map_err(explain("on_resume_probe"))?;
+    }
+    if config.ledger != 0 {
+        attach_tracepoint(object, &btf, "on_new_task_with_ledger", "sched_wakeup_new")?;
+        attach_tracepoint(object, &btf, "on_waking", "sched_waking")?;
+        attach_tracepoint(object, &btf, "on_switch", "sched_switch")?;
+        program::<Iter>(object, "visit_task")?.load("task", &btf).map_err(explain("visit_task"))?;
+    }
+    if hooks.syscalls {
+        attach_tracepoint(object, &btf, "on_syscall_exit", "sys_exit")?;
+        attach_tracepoint(object, &btf, "on_syscall_enter", "sys_enter")?;
+    }
+    Ok(())
 }
 
 /// Also says whether the kernel has a tracepoint where a thread resumes.
@@ -102,28 +131,12 @@ impl Programs {
         sampler.load().map_err(explain("on_sample"))?;
         let sampler = sampler.fd()?.try_clone()?;
 
-        let btf = Btf::from_sys_fs()?;
-        attach_tracepoint(&mut object, &btf, "on_exec", "sched_process_exec")?;
-        if config.by_pid | config.by_tid | config.ledger != 0 {
-            attach_tracepoint(&mut object, &btf, "on_new_task", "sched_wakeup_new")?;
+        attach_raw(&mut object, "on_exec", "sched_process_exec")?;
+        if config.ledger == 0 && config.by_pid | config.by_tid != 0 {
+            attach_raw(&mut object, "on_new_task", "sched_wakeup_new")?;
         }
-        if config.record_waits != 0 && has_resume_tracepoint {
-            attach_tracepoint(&mut object, &btf, "on_resume", "sched_exit_tp")?;
-        } else if config.record_waits != 0 {
-            let function = (hooks.kernel_function)("finish_task_switch").context(
-                "--off-cpu needs the kernel function finish_task_switch, which /proc/kallsyms does not list",
-            )?;
-            let probe: &mut KProbe = program(&mut object, "on_resume_probe")?;
-            probe.load().and_then(|()| probe.attach(function, 0)).map_err(explain("on_resume_probe"))?;
-        }
-        if config.ledger != 0 {
-            attach_tracepoint(&mut object, &btf, "on_waking", "sched_waking")?;
-            attach_tracepoint(&mut object, &btf, "on_switch", "sched_switch")?;
-            program::<Iter>(&mut object, "visit_task")?.load("task", &btf).map_err(explain("visit_task"))?;
-        }
-        if hooks.syscalls {
-            attach_tracepoint(&mut object, &btf, "on_syscall_exit", "sys_exit")?;
-            attach_tracepoint(&mut object, &btf, "on_syscall_enter", "sys_enter")?;
+        if config.ledger != 0 || hooks.syscalls {
+            attach_typed_hooks(&mut object, config, &hooks, has_resume_tracepoint)?;
         }
 
         let Some(Map::ArrayOfMaps(rings)) = object.take_map("RINGS") else {
@@ -135,7 +148,7 @@ impl Programs {
             logger: is_verbose.then(|| EbpfLogger::init(&mut object)).transpose()?,
             ledger: take_map(&mut object, "LEDGER")?,
             syscalls: take_map(&mut object, "SYSCALLS")?,
-            control: Control::new(&mut object, config)?,
+            control: Control::new(&object, config)?,
             tables: KernelTables::new(&mut object)?,
             object,
         })
@@ -143,6 +156,13 @@ impl Programs {
 
     pub(super) fn object(&mut self) -> &mut Ebpf {
         &mut self.object
+    }
+
+    pub fn kernel_names(&mut self) -> Result<KernelNames> {
+        let answer = share_array(&self.object, "KERNEL_NAME", KERNEL_NAME_BYTES)?;
+        let program: &mut RawTracePoint = program(&mut self.object, "name_address")?;
+        program.load().map_err(explain("name_address"))?;
+        Ok(KernelNames { program: program.fd()?.try_clone()?, answer })
     }
 
     pub fn sampler(&self) -> BorrowedFd<'_> {

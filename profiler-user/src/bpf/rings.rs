@@ -1,22 +1,16 @@
 //! The ring that carries one CPU's records.
 
-use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use anyhow::{Context, Result};
 use aya::maps::{Map, MapData, RingBuf};
+use aya_obj::generated::{bpf_cmd, bpf_map_type};
 
-use super::Record;
+use super::{Record, raw};
 
 pub struct Ring {
     ring: RingBuf<MapData>,
     bytes: usize,
-}
-
-fn bpf<const WORDS: usize>(command: u32, mut attributes: [u64; WORDS]) -> io::Result<i32> {
-    // SAFETY: the kernel reads that many bytes of attributes, and the callers' pointers in them are live.
-    let result = unsafe { libc::syscall(libc::SYS_bpf, command, attributes.as_mut_ptr(), WORDS * 8) };
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result as i32) }
 }
 
 impl Ring {
@@ -24,16 +18,17 @@ impl Ring {
     ///
     /// It waits for an RCU grace period, so make many at once.
     pub fn install(rings: BorrowedFd, cpu: u32, bytes: u32) -> Result<Self> {
-        const MAP_CREATE: u32 = 0;
-        const MAP_UPDATE_ELEM: u32 = 2;
-        const RINGBUF: u64 = 27;
         let context = || format!("cannot make a ring of {} KiB for CPU {cpu}", bytes >> 10);
-        // The type and key size, then the value size and number of entries.
-        let fd = bpf(MAP_CREATE, [RINGBUF, u64::from(bytes) << 32]).with_context(context)?;
-        // SAFETY: the call returned a new descriptor.
-        let ring = unsafe { OwnedFd::from_raw_fd(fd) };
-        bpf(MAP_UPDATE_ELEM, [rings.as_raw_fd() as u64, &raw const cpu as u64, &raw const fd as u64, 0])
-            .with_context(context)?;
+        let mut creation = raw::no_attributes();
+        creation.__bindgen_anon_1.map_type = bpf_map_type::BPF_MAP_TYPE_RINGBUF as u32;
+        creation.__bindgen_anon_1.max_entries = bytes;
+        let ring = raw::create(bpf_cmd::BPF_MAP_CREATE, creation).with_context(context)?;
+
+        let (mut update, fd) = (raw::no_attributes(), ring.as_raw_fd());
+        update.__bindgen_anon_2.map_fd = rings.as_raw_fd() as u32;
+        update.__bindgen_anon_2.key = &raw const cpu as u64;
+        update.__bindgen_anon_2.__bindgen_anon_1.value = &raw const fd as u64;
+        raw::call(bpf_cmd::BPF_MAP_UPDATE_ELEM, update).with_context(context)?;
         Ok(Self { ring: Map::RingBuf(MapData::from_fd(ring)?).try_into()?, bytes: bytes as usize })
     }
 

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::sync::LazyLock;
-use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxHashMap;
@@ -17,30 +16,6 @@ use crate::sys::procfs;
 use crate::sys::side_band::until_nul;
 use crate::sys::task::monotonic_ns;
 
-/// Reads kallsyms beside the rest of the start-up, and makes the first user wait for it.
-pub struct LazyKernelSymbols {
-    loading: Option<JoinHandle<KernelSymbols>>,
-    symbols: Option<KernelSymbols>,
-}
-
-impl LazyKernelSymbols {
-    pub fn new(load_now: bool) -> Self {
-        Self { loading: load_now.then(|| std::thread::spawn(KernelSymbols::load)), symbols: None }
-    }
-
-    pub fn get(&mut self) -> &mut KernelSymbols {
-        self.symbols.get_or_insert_with(|| match self.loading.take() {
-            Some(loading) => loading.join().expect("it does not panic"),
-            None => KernelSymbols::load(),
-        })
-    }
-
-    /// Unless nothing has needed them so far.
-    pub fn if_wanted(&mut self) -> Option<&mut KernelSymbols> {
-        (self.loading.is_some() || self.symbols.is_some()).then(|| self.get())
-    }
-}
-
 struct Jit {
     symbols: JitSymbols,
     /// Whether its files were read in this round of records.
@@ -50,7 +25,7 @@ struct Jit {
 }
 
 pub struct Interner {
-    pub kernel: LazyKernelSymbols,
+    pub kernel: KernelSymbols,
     jits: FxHashMap<ProcessKey, Jit>,
     pub keeps_arguments: bool,
     pub drops_kernel_frames: bool,
@@ -73,7 +48,7 @@ pub fn kernel_cut(frames: &[u64]) -> Option<Cut> {
 }
 
 impl Interner {
-    pub fn new(kernel: LazyKernelSymbols, keeps_arguments: bool, drops_kernel_frames: bool) -> Self {
+    pub fn new(kernel: KernelSymbols, keeps_arguments: bool, drops_kernel_frames: bool) -> Self {
         Self { kernel, jits: FxHashMap::default(), keeps_arguments, drops_kernel_frames }
     }
 
@@ -126,7 +101,7 @@ impl Interner {
             }
         }
         // A kernel thread keeps one frame, and so does a stack whose frames could have no names.
-        let is_hidden = !kernel.is_empty() && self.kernel.get().is_restricted();
+        let is_hidden = !kernel.is_empty() && self.kernel.is_restricted();
         if is_hidden || kernel.is_empty() && stack == StackId::root(None) {
             let module = window.writer.module(KERNEL.clone());
             let frame = window.writer.frame(module, 0, "[kernel]");
@@ -142,7 +117,7 @@ impl Interner {
     fn kernel_frame(&mut self, window: &mut Window, address: u64) -> FrameId {
         *window.kernel_frames.entry(address).or_insert_with(|| {
             // A recording never holds a kernel address, not even one that has no name.
-            let symbol = self.kernel.get().resolve(address);
+            let symbol = self.kernel.resolve(address);
             let (module, offset, name) =
                 symbol.map_or((&*KERNEL, 0, ""), |symbol| (symbol.module, symbol.offset, symbol.name));
             let module = window.writer.module(module.clone());

@@ -7,7 +7,7 @@ use spent_ebpf::records::{Task, ending, kind};
 
 use super::Settings;
 use super::inbox::{Inbox, Item};
-use super::interner::{Interner, LazyKernelSymbols, kernel_addresses};
+use super::interner::{Interner, kernel_addresses};
 use super::ledger::Accounts;
 use super::stacks::{Stacks, UserStack};
 use super::timeline::Timeline;
@@ -16,6 +16,7 @@ use super::window::{UnnamedWindow, Window};
 use crate::bpf::{Programs, Record};
 use crate::process::{Change, Tracker};
 use crate::recording::{Cut, Loss, LossKind, Sample, ThreadId};
+use crate::symbols::KernelSymbols;
 use crate::sys::{procfs, side_band};
 
 pub struct Recorder {
@@ -34,7 +35,7 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(settings: &Settings, window: Window, tracker: Tracker, kernel: LazyKernelSymbols) -> Self {
+    pub fn new(settings: &Settings, window: Window, tracker: Tracker, kernel: KernelSymbols) -> Self {
         Self {
             window,
             timeline: Timeline::default(),
@@ -84,10 +85,8 @@ impl Recorder {
                 }
             }
             KernelSymbol { address, length, name, is_unloaded } => {
-                if let Some(symbols) = self.interner.kernel.if_wanted() {
-                    symbols.announce(address, length, &name, is_unloaded);
-                    self.window.kernel_frames.clear();
-                }
+                self.interner.kernel.announce(address, length, &name, is_unloaded);
+                self.window.kernel_frames.clear();
             }
             Throttled => self.count_loss(LossKind::Throttles, 1),
             Lost(count) => {
@@ -224,6 +223,7 @@ impl Recorder {
         self.tracker.tidy(now);
         self.apply_changes(programs);
         self.stacks.tidy();
+        self.interner.kernel.forget_modules();
         self.window.kernel_frames.clear();
         self.window.flush()
     }

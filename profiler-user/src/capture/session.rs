@@ -7,7 +7,6 @@ use anyhow::{Context, Result};
 
 use super::cpus::Cpus;
 use super::inbox::Inbox;
-use super::interner::LazyKernelSymbols;
 use super::ledger::advance;
 use super::recorder::Recorder;
 use super::syscalls::Syscalls;
@@ -15,7 +14,8 @@ use super::window::{Output, UnnamedWindow, Window};
 use super::{Progress, Settings};
 use crate::bpf::{Control, Hooks, Programs};
 use crate::process::Tracker;
-use crate::recording::{Interval, LossKind, Mode};
+use crate::recording::{Interval, LossKind};
+use crate::symbols::{KernelSymbols, full_kernel_name};
 use crate::sys::task::{self, monotonic_ns};
 use crate::sys::{launch, procfs};
 
@@ -47,11 +47,11 @@ impl<'a> Session<'a> {
     /// It starts paused.
     pub fn new(settings: &'a Settings, output: Output) -> Result<Self> {
         launch::raise_file_limit();
-        let needs_kernel_names = settings.records_waits() || !settings.no_kernel && settings.mode != Mode::User;
-        let mut kernel = LazyKernelSymbols::new(needs_kernel_names);
         let config = settings.config(procfs::cpu_times()?.len())?;
-        let kernel_function = &mut |name: &str| kernel.get().find(name).map(str::to_owned);
-        let programs = Programs::load(&config, Hooks { syscalls: settings.syscalls, kernel_function })?;
+        let mut programs =
+            Programs::load(&config, Hooks { syscalls: settings.syscalls, kernel_function: full_kernel_name })?;
+        let mut names = programs.kernel_names()?;
+        let kernel = KernelSymbols::new(Box::new(move |address| names.spell(address).unwrap_or_default()));
         let mut cpus = Cpus::new(config.ring_bytes)?;
         cpus.open_online(settings, &programs)?;
         task::release_free_memory();
@@ -174,7 +174,7 @@ impl<'a> Session<'a> {
         window.totals.cpus = self.cpus.take_totals(self.settings, &self.programs)?;
         if std::mem::take(&mut self.is_new_window) {
             window.totals.warnings.clone_from(&self.settings.warnings);
-            if recorder.interner.kernel.if_wanted().is_some_and(|symbols| symbols.is_restricted()) {
+            if self.settings.needs_kernel_names() && recorder.interner.kernel.is_restricted() {
                 let hidden = "kernel functions have no names, as the kernel hides its addresses: \
                     set sysctl kernel.kptr_restrict=1, and run with CAP_SYSLOG";
                 window.totals.warnings.push(hidden.to_owned());

@@ -87,6 +87,10 @@ impl Settings {
         self.off_cpu && self.mode != Mode::User
     }
 
+    pub(super) fn needs_kernel_names(&self) -> bool {
+        self.records_waits() || !self.no_kernel && self.mode != Mode::User
+    }
+
     /// Room for a second of samples and a burst of copied stacks, and less on a machine with many CPUs.
     pub(super) fn ring_bytes(&self, cpus: usize) -> u32 {
         const BYTES_PER_SAMPLE: u64 = 2000;

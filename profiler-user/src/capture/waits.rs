@@ -66,7 +66,7 @@ impl Place {
     /// Also returns the kernel functions, leaf first, with the profiler's own left out.
     fn new(record: &Record, user: UserStack, interner: &mut Interner) -> (Self, Vec<String>) {
         let mut kernel = kernel_addresses(record.kernel_frames(), false);
-        let symbols = interner.kernel.get();
+        let symbols = &mut interner.kernel;
         let name = |&address| symbols.resolve(address).map(|symbol| symbol.name.to_owned()).unwrap_or_default();
         let mut functions: Vec<String> = kernel.iter().map(name).collect();
         let hook = causes::hook_frames(&functions);

@@ -8,7 +8,7 @@ use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 
 use crate::binary::Binary;
-use crate::symbols::{self, KernelSymbols, Options};
+use crate::symbols::{self, Options};
 use crate::sys::event::Event;
 use crate::sys::files::{Root, open_regular};
 use crate::sys::machine::{self, Fault, Finding};
@@ -79,8 +79,8 @@ fn sample_rate() -> Finding {
 }
 
 fn kernel_names() -> Finding {
-    match (KernelSymbols::load().is_restricted(), machine::kernel_setting("kptr_restrict")) {
-        (false, _) => Ok("/proc/kallsyms".to_owned()),
+    match (symbols::kernel_hides_symbols(), machine::kernel_setting("kptr_restrict")) {
+        (false, _) => Ok("the kernel shows them".to_owned()),
         (true, Some(2)) => Err(Fault::new("kptr_restrict=2 hides them from all", "sudo sysctl kernel.kptr_restrict=1")),
         (true, _) => Err(Fault::new("/proc/kallsyms hides its addresses", "run with sudo, or add CAP_SYSLOG")),
     }

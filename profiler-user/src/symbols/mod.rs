@@ -24,7 +24,7 @@ pub use improve::{Improvement, improve};
 pub use jit::{Author, JitSymbols};
 #[cfg(any(test, fuzzing))]
 pub use jit::{CodeMap, parse_jitdump, parse_perf_map};
-pub use kallsyms::KernelSymbols;
+pub use kallsyms::{KernelSymbols, full_kernel_name, kernel_hides_symbols};
 pub use namer::Namer;
 pub use remedy::{missing_debug_file, missing_kernel_debug_file};
 

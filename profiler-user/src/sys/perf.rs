@@ -15,12 +15,17 @@ pub enum Rate {
 
 /// Opens an event for every task on one CPU. An event for each task would slow each context switch.
 pub fn open(mut attr: perf_event_attr, cpu: u32) -> io::Result<File> {
-    attr.size = size_of::<perf_event_attr>() as u32;
     attr.set_use_clockid(1);
     attr.clockid = libc::CLOCK_MONOTONIC;
+    open_for(attr, -1, cpu as i32)
+}
+
+/// -1 stands for every task, or for every CPU.
+pub fn open_for(mut attr: perf_event_attr, pid: i32, cpu: i32) -> io::Result<File> {
+    attr.size = size_of::<perf_event_attr>() as u32;
     let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
     // SAFETY: `attr` is a whole struct of the size that it states.
-    let fd = check(unsafe { perf_event_open_sys::perf_event_open(&mut attr, -1, cpu as i32, -1, flags) })?;
+    let fd = check(unsafe { perf_event_open_sys::perf_event_open(&mut attr, pid, cpu, -1, flags) })?;
     // SAFETY: the call returned a new descriptor.
     Ok(unsafe { File::from_raw_fd(fd) })
 }

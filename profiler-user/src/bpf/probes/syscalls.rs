@@ -3,30 +3,16 @@
 use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 
 use aya_obj::generated::bpf_attach_type::{self, BPF_PERF_EVENT, BPF_TRACE_UPROBE_MULTI};
 use aya_obj::generated::{bpf_attr, bpf_cmd, bpf_insn, bpf_prog_type};
-use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
+use perf_event_open_sys::bindings::perf_event_attr;
 
+use crate::bpf::raw::{create, no_attributes};
 use crate::sys::files::path_of;
-
-fn descriptor(result: libc::c_long) -> io::Result<OwnedFd> {
-    // SAFETY: the callers pass what a call that makes a descriptor has just returned.
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(unsafe { OwnedFd::from_raw_fd(result as i32) }) }
-}
-
-/// For the commands that only read what `attributes` points to, and return a descriptor.
-fn bpf(command: bpf_cmd, attributes: &bpf_attr) -> io::Result<OwnedFd> {
-    // SAFETY: the kernel checks each pointer that it reads through.
-    descriptor(unsafe { libc::syscall(libc::SYS_bpf, command, attributes, size_of::<bpf_attr>()) })
-}
-
-fn no_attributes() -> bpf_attr {
-    // SAFETY: it holds only integers.
-    unsafe { std::mem::zeroed() }
-}
+use crate::sys::perf;
 
 /// The path of the very file that is held, even if it was deleted or lives in a container.
 fn c_path(file: &File) -> io::Result<CString> {
@@ -41,7 +27,7 @@ pub fn load(instructions: &[bpf_insn], for_multi: bool) -> io::Result<OwnedFd> {
     attributes.__bindgen_anon_3.license = c"Dual MIT/GPL".as_ptr() as u64;
     attributes.__bindgen_anon_3.prog_name = b"on_probe\0\0\0\0\0\0\0\0".map(|byte| byte as _);
     attributes.__bindgen_anon_3.expected_attach_type = if for_multi { BPF_TRACE_UPROBE_MULTI as u32 } else { 0 };
-    bpf(bpf_cmd::BPF_PROG_LOAD, &attributes)
+    create(bpf_cmd::BPF_PROG_LOAD, attributes)
 }
 
 fn link_attributes(program: BorrowedFd, kind: bpf_attach_type) -> bpf_attr {
@@ -58,7 +44,7 @@ fn link_path(program: BorrowedFd, path: &CStr, offsets: &[u64], cookies: &[u64],
     attributes.link_create.__bindgen_anon_3.uprobe_multi.cookies = cookies.as_ptr() as u64;
     attributes.link_create.__bindgen_anon_3.uprobe_multi.cnt = offsets.len() as u32;
     attributes.link_create.__bindgen_anon_3.uprobe_multi.pid = pid;
-    bpf(bpf_cmd::BPF_LINK_CREATE, &attributes)
+    create(bpf_cmd::BPF_LINK_CREATE, attributes)
 }
 
 /// Whether `uprobe_multi` is there and works. At first it took a PID to mean only the main thread;
@@ -88,21 +74,15 @@ pub fn link_one(
 ) -> io::Result<[OwnedFd; 2]> {
     let kind = std::fs::read_to_string("/sys/bus/event_source/devices/uprobe/type")?;
     let path = c_path(file)?;
-    let mut event = perf_event_attr {
-        type_: kind.trim().parse().map_err(io::Error::other)?,
-        size: size_of::<perf_event_attr>() as u32,
-        ..Default::default()
-    };
+    let mut event = perf_event_attr { type_: kind.trim().parse().map_err(io::Error::other)?, ..Default::default() };
     event.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
     event.__bindgen_anon_4.probe_offset = offset;
     // The program runs on every CPU, whichever one the event names.
     let (pid, cpu) = pid.map_or((-1, 0), |pid| (pid as i32, -1));
-    // SAFETY: `event` is a whole struct of the size that it states, and `path` outlives the call.
-    let event = unsafe { perf_event_open_sys::perf_event_open(&mut event, pid, cpu, -1, PERF_FLAG_FD_CLOEXEC.into()) };
-    let event = descriptor(event.into())?;
+    let event = OwnedFd::from(perf::open_for(event, pid, cpu)?);
 
     let mut attributes = link_attributes(program, BPF_PERF_EVENT);
     attributes.link_create.__bindgen_anon_2.target_fd = event.as_raw_fd() as u32;
     attributes.link_create.__bindgen_anon_3.perf_event.bpf_cookie = cookie;
-    Ok([bpf(bpf_cmd::BPF_LINK_CREATE, &attributes)?, event])
+    Ok([create(bpf_cmd::BPF_LINK_CREATE, attributes)?, event])
 }

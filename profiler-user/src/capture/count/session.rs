@@ -66,7 +66,7 @@ impl<'a> Session<'a> {
             cpus: Programs::possible_cpus()?,
             ..Config::default()
         };
-        let mut programs = Programs::load(&config, Hooks { syscalls: false, kernel_function: &mut |_| None })?;
+        let mut programs = Programs::load(&config, Hooks { syscalls: false, kernel_function: |_| None })?;
         Ok(Self {
             settings,
             observer,
