@@ -25,7 +25,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let tests = integration_tests()?;
     let filter = args.filter.as_deref();
     let mut tally = Tally::default();
-    tally.run("unit tests", cargo().args(["test", "--lib", "--no-fail-fast", "--", "--color=never"]).args(filter))?;
+    let unit_tests = ["test", "--lib", "--test=step", "--no-fail-fast", "--", "--color=never"];
+    tally.run("unit tests", cargo().args(unit_tests).args(filter))?;
     run_on_host(&tests, filter, &mut tally)?;
     for series in Series::ALL {
         let obstacle = if args.no_vm { Some("--no-vm".to_owned()) } else { vm::obstacle(series) };
