@@ -57,9 +57,10 @@ async function kernelSwitch(page) {
 
 async function timeRange(page) {
   const { x, y, width } = await page.locator("#strip").boundingBox();
-  await page.mouse.move(x + 1, y + 20);
+  // Not from the very start, where the program is still being loaded.
+  await page.mouse.move(x + width / 12, y + 20);
   await page.mouse.down();
-  await page.mouse.move(x + width / 8, y + 20, { steps: 3 });
+  await page.mouse.move(x + width / 5, y + 20, { steps: 3 });
   await page.mouse.up();
   await openFlame(page, page.url());
   assert(parseFloat((await rowOf(page, "early"))[1]) > 90);
