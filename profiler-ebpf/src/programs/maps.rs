@@ -7,7 +7,7 @@ use aya_ebpf::macros::btf_map;
 use spent_ebpf::config::{Config, Control, Counters, Offsets};
 use spent_ebpf::ledger::{Ledger, Wait};
 use spent_ebpf::records::{KERNEL_NAME_BYTES, SyscallCounts, SyscallKey};
-use spent_ebpf::tables::{Image, MAX_IMAGES, MAX_PAGES, MAX_PARTS, PART_ROWS, PageKey, PageSpan, Row};
+use spent_ebpf::tables::{Image, MAX_IMAGES, MAX_PAGES, MAX_PARTS, PART_ROWS, PageKey, PageSpan};
 
 use crate::scratch::Scratch;
 
@@ -69,7 +69,8 @@ pub static IMAGES: HashMap<u64, Image, { MAX_IMAGES as usize }, ON_DEMAND> = Has
 pub static PAGES: HashMap<PageKey, PageSpan, { MAX_PAGES as usize }, ON_DEMAND> = HashMap::new();
 #[btf_map]
 pub static PARTS: ArrayOfMaps<Part, { MAX_PARTS as usize }> = ArrayOfMaps::new();
-pub type Part = Array<Row, { PART_ROWS as usize }, SHARED>;
+/// Holds `Row`s. If they were declared as a struct, Linux 6.1 would refuse a part that was made without BTF.
+pub type Part = Array<u64, { PART_ROWS as usize }, SHARED>;
 
 /// By task pointer, since an exec from a thread changes its TID.
 #[btf_map]

@@ -5,7 +5,7 @@ use core::ffi::c_void;
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use spent_ebpf::arch::{self, Cursor, RED_ZONE, Registers, Rule, Step};
 use spent_ebpf::records::{MAX_COPY_BYTES, MEMORY_PAGE, Unfinished, ending};
-use spent_ebpf::tables::{Image, MAX_MAPPINGS, Mapping, PAGE_SHIFT, PageKey};
+use spent_ebpf::tables::{Image, MAX_MAPPINGS, Mapping, PAGE_SHIFT, PageKey, Row};
 
 use crate::kernel::{GO_ON, STOP, Task, member, opaque, read_into, repeat};
 use crate::maps::{IMAGES, PAGES, PARTS, Part, config, load, offset};
@@ -97,9 +97,14 @@ extern "C" fn try_mapping(index: u64, context: &mut Context) -> i64 {
     STOP
 }
 
+#[inline(always)]
+fn row(rows: &Part, index: u32) -> Option<&Row> {
+    rows.get(index).map(bytemuck::cast_ref)
+}
+
 extern "C" fn halve(_: u64, (search, rows): &mut (&mut Search, &Part)) -> i64 {
     let half = search.rows / 2;
-    let Some(row) = rows.get(search.first.wrapping_add(half)).filter(|_| half != 0) else { return STOP };
+    let Some(row) = row(rows, search.first.wrapping_add(half)).filter(|_| half != 0) else { return STOP };
     if u64::from(row.offset) <= search.offset {
         search.first = search.first.wrapping_add(half);
         search.rows -= half;
@@ -133,7 +138,7 @@ fn find_rule(context: &mut Context) -> Option<Rule> {
         walk.search = Search { first: span.first, rows: span.rows, offset: offset.into() };
         let rows = PARTS.get(span.part)?;
         repeat(PAGE_SHIFT + 1, halve, &mut (&mut walk.search, rows));
-        *cached = CachedRule { place, rule: rows.get(load(&walk.search.first))?.rule };
+        *cached = CachedRule { place, rule: row(rows, load(&walk.search.first))?.rule };
     }
     Some(load(&cached.rule))
 }

@@ -127,8 +127,13 @@ impl Programs {
             .load(&spent_ebpf::PROFILE_OBJECT.0)
             .context("cannot make the eBPF maps; run `spent doctor`")?;
 
+        let mut tables = KernelTables::new(&mut object)?;
         let sampler: &mut PerfEvent = program(&mut object, "on_sample")?;
-        sampler.load().map_err(explain("on_sample"))?;
+        std::thread::scope(|scope| {
+            let first_part = scope.spawn(|| tables.start_next_part());
+            sampler.load().map_err(explain("on_sample"))?;
+            first_part.join().expect("it does not panic").context("cannot make the eBPF maps; run `spent doctor`")
+        })?;
         let sampler = sampler.fd()?.try_clone()?;
 
         attach_raw(&mut object, "on_exec", "sched_process_exec")?;
@@ -149,7 +154,7 @@ impl Programs {
             ledger: take_map(&mut object, "LEDGER")?,
             syscalls: take_map(&mut object, "SYSCALLS")?,
             control: Control::new(&object, config)?,
-            tables: KernelTables::new(&mut object)?,
+            tables,
             object,
         })
     }

@@ -15,6 +15,8 @@ use crate::sys::shared::Shared;
 
 /// How long a part stays empty before it is overwritten, so that no walk is still reading it.
 const QUARANTINE: Duration = Duration::from_millis(200);
+/// A failed try can take longer than the samples that ask for another, so the reader would never catch up.
+const RETRY: Duration = Duration::from_secs(5);
 const MMAPABLE: u32 = 1 << 10;
 
 type Rows = Array<MapData, Plain<Row>>;
@@ -33,7 +35,8 @@ pub struct KernelTables {
     /// Filled one by one, round and round. The part after the current one is kept empty.
     parts: Vec<Part>,
     current: usize,
-    last_eviction: Option<Instant>,
+    /// No part is started before this.
+    not_before: Instant,
 }
 
 impl KernelTables {
@@ -45,7 +48,7 @@ impl KernelTables {
             loaded: FxHashSet::default(),
             parts: Vec::new(),
             current: MAX_PARTS as usize - 1,
-            last_eviction: None,
+            not_before: Instant::now(),
         })
     }
 
@@ -75,14 +78,16 @@ impl KernelTables {
         Ok(())
     }
 
-    fn start_next_part(&mut self) -> Result<bool> {
-        if self.last_eviction.is_some_and(|eviction| eviction.elapsed() < QUARANTINE) {
+    /// A new part waits for an RCU grace period, during which stacks would pile up as copies.
+    pub(super) fn start_next_part(&mut self) -> Result<bool> {
+        if Instant::now() < self.not_before {
             return Ok(false);
         }
         let next = (self.current + 1) % MAX_PARTS as usize;
         if next == self.parts.len() {
-            let rows = Rows::create(PART_ROWS, MMAPABLE)?;
-            self.directory.set(next as u32, &rows, 0)?;
+            let rows = Rows::create(PART_ROWS, MMAPABLE);
+            let rows = rows.and_then(|rows| self.directory.set(next as u32, &rows, 0).map(|()| rows));
+            let rows = rows.inspect_err(|_| self.not_before = Instant::now() + RETRY)?;
             self.parts.push(Part { rows, used: 0, pages: Vec::new() });
         }
         self.current = next;
@@ -92,7 +97,7 @@ impl KernelTables {
                 self.loaded.remove(&key);
             }
             oldest.used = 0;
-            self.last_eviction = Some(Instant::now());
+            self.not_before = Instant::now() + QUARANTINE;
         }
         Ok(true)
     }

@@ -16,6 +16,7 @@ fn functions_get_their_known_shares_through_libc() {
     profile.assert_share(1.0, |row| row.has("compare"), |row| row.complete && row.passes(&["main", "sort", "compare"]));
     profile.assert_share(0.99, |_| true, |row| row.complete);
     assert_eq!(profile.count("lost_samples"), 0.0);
+    assert!(profile.count("unwound_in_kernel") > profile.count("unwound_in_user"), "{}", profile.info);
 }
 
 const LIBC_DEBUG: &str = "/usr/share/doc/libc6-dbg";
@@ -46,7 +47,8 @@ fn recursion_is_complete_up_to_the_limit() {
     for &(levels, limit) in cases {
         let profile = Scratch::new().record(&["--max-stack", limit, "--", &program, "recurse", &levels.to_string()]);
         // The deepest stack is larger than the kernel's copy, so it is whole only once its tables are loaded.
-        let least = if levels > 1000 || in_guest() { 0.7 } else { 0.95 };
+        // So is any deep stack while the ring is full of copies, which it soon is for an emulated reader.
+        let least = if levels > 1000 || in_guest() { 0.5 } else { 0.95 };
         profile.assert_share(least, |row| row.has("work"), |row| row.complete && row.has("main"));
         profile.assert_share(1.0, |row| row.has("work") && row.complete, |row| depth(row) == levels);
     }
