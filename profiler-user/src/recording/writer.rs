@@ -41,10 +41,19 @@ impl<T: Hash + Eq + Clone> Table<T> {
     }
 }
 
+/// A [`Frame`] that is quick to compare, since every frame of every sample is looked up.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct FrameKey {
+    module: ModuleId,
+    offset: u64,
+    symbol: Option<u32>,
+}
+
 pub struct Writer<W> {
     out: W,
     modules: Table<Module>,
-    frames: Table<Frame>,
+    frames: Table<FrameKey>,
+    symbols: IndexSet<Box<str>, FxBuildHasher>,
     stacks: Table<(StackId, FrameId)>,
     processes: Table<Process>,
     threads: Table<Thread>,
@@ -66,6 +75,7 @@ impl<W: Write> Writer<W> {
             out,
             modules: Table::default(),
             frames: Table::default(),
+            symbols: IndexSet::default(),
             stacks: Table::default(),
             processes: Table::default(),
             threads: Table::default(),
@@ -84,7 +94,15 @@ impl<W: Write> Writer<W> {
 
     pub fn frame(&mut self, module: ModuleId, offset: u64, symbol: &str) -> FrameId {
         self.text_bytes += symbol.len();
-        FrameId(self.frames.intern(Frame { module: module.0, offset, symbol: symbol.to_owned() }))
+        let symbol = (!symbol.is_empty()).then(|| {
+            self.symbols.get_index_of(symbol).unwrap_or_else(|| self.symbols.insert_full(symbol.into()).0) as u32
+        });
+        FrameId(self.frames.intern(FrameKey { module, offset, symbol }))
+    }
+
+    fn spell_out(&self, &FrameKey { module, offset, symbol }: &FrameKey) -> Frame {
+        let symbol = symbol.map_or("", |index| &self.symbols[index as usize]);
+        Frame { module: module.0, offset, symbol: symbol.to_owned() }
     }
 
     /// The stack made of `callers` and then `frame`.
@@ -127,7 +145,8 @@ impl<W: Write> Writer<W> {
 
     /// Every module and frame so far, in the order of their IDs.
     pub fn modules_and_frames(&self) -> (Vec<Module>, Vec<Frame>) {
-        (self.modules.entries.iter().cloned().collect(), self.frames.entries.iter().cloned().collect())
+        let frames = self.frames.entries.iter().map(|key| self.spell_out(key));
+        (self.modules.entries.iter().cloned().collect(), frames.collect())
     }
 
     /// Writes all that is buffered, with the totals since the last flush.
@@ -167,7 +186,7 @@ impl<W: Write> Writer<W> {
             .unzip();
         let tables = Tables {
             modules: self.modules.take_unwritten(),
-            frames: self.frames.take_unwritten(),
+            frames: self.frames.take_unwritten().iter().map(|key| self.spell_out(key)).collect(),
             stack_parents,
             stack_frames,
             processes: self.processes.take_unwritten(),
