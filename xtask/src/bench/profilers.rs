@@ -19,6 +19,8 @@ const OUTERMOST: &str = "Py_BytesMain";
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Profiler {
     Spent,
+    /// As the eBPF peers work: with symbols alone, and no lines.
+    SpentWithoutDebugFiles,
     Perf,
     ProfileBee,
     Lightswitch,
@@ -48,27 +50,37 @@ pub fn install_peers() -> Result<()> {
     install(&["lightswitch@0.7.0"]).context("lightswitch needs clang, libelf-dev and zlib1g-dev")
 }
 
-/// Runs a peer with the tracefs and debugfs that it needs, in a mount namespace of its own.
-pub fn with_tracefs(bench: &Bench, program: impl AsRef<OsStr>) -> Command {
-    let script = r#"cd /sys/kernel; mountpoint -q tracing || mount -t tracefs none tracing
-        mountpoint -q debug || mount -t debugfs none debug; cd "$OLDPWD"; exec "$0" "$@""#;
+/// Runs a program in a mount namespace of its own, after a script.
+fn with_mounts(bench: &Bench, script: &str, program: impl AsRef<OsStr>) -> Command {
     let mut command = bench.command("unshare");
-    command.args(["--mount", "sh", "-c", script]).arg(program);
+    command.args(["--mount", "sh", "-c", &format!(r#"({script}); exec "$0" "$@""#)]).arg(program);
     command
 }
 
+/// The peers need tracefs and debugfs.
+pub fn with_tracefs(bench: &Bench, program: impl AsRef<OsStr>) -> Command {
+    let script = "cd /sys/kernel; mountpoint -q tracing || mount -t tracefs none tracing
+        mountpoint -q debug || mount -t debugfs none debug";
+    with_mounts(bench, script, program)
+}
+
+fn without_debug_files(bench: &Bench, program: impl AsRef<OsStr>) -> Command {
+    with_mounts(bench, "[ ! -d /usr/lib/debug ] || mount -t tmpfs none /usr/lib/debug", program)
+}
+
 impl Profiler {
-    pub const ALL: [Self; 4] = [Self::Spent, Self::Perf, Self::ProfileBee, Self::Lightswitch];
+    pub const ALL: [Self; 5] =
+        [Self::Spent, Self::SpentWithoutDebugFiles, Self::Perf, Self::ProfileBee, Self::Lightswitch];
 
     pub fn name(self) -> &'static str {
-        ["spent", "perf", "profile-bee", "lightswitch"][self as usize]
+        ["spent", "spent, no debug files", "perf", "profile-bee", "lightswitch"][self as usize]
     }
 
     pub fn program(self, bench: &Bench) -> Option<PathBuf> {
         let peer =
             |name| Some(cache_dir().join("peers/bin").join(name)).filter(|path| path.exists()).or(find_program(name));
         match self {
-            Self::Spent => Some(bench.spent.clone()),
+            Self::Spent | Self::SpentWithoutDebugFiles => Some(bench.spent.clone()),
             Self::Perf => peer("perf"),
             Self::ProfileBee => peer("probee"),
             Self::Lightswitch => peer("lightswitch"),
@@ -78,7 +90,8 @@ impl Profiler {
     pub fn run(self, bench: &Bench) -> Result<Outcome> {
         let program = self.program(bench).context("it is not installed")?;
         let outcome = match self {
-            Self::Spent => spent(bench),
+            Self::Spent => spent(bench, bench.command(program)),
+            Self::SpentWithoutDebugFiles => spent(bench, without_debug_files(bench, program)),
             Self::Perf => perf(bench, program),
             Self::ProfileBee => profile_bee(bench, program),
             Self::Lightswitch => lightswitch(bench, program),
@@ -125,9 +138,9 @@ fn record_and_report(
     })
 }
 
-fn spent(bench: &Bench) -> Result<Outcome> {
-    let commands = [bench.spent(&["record", "-e", "cpu-clock", "-F", "999", "--"]), bench.spent(&["report"])];
-    record_and_report(bench, commands, "profile.spent", || {
+fn spent(bench: &Bench, mut record: Command) -> Result<Outcome> {
+    record.args(["record", "-e", "cpu-clock", "-F", "999", "--"]);
+    record_and_report(bench, [record, bench.spent(&["report"])], "profile.spent", || {
         let (mut samples, mut complete) = (0.0, 0.0);
         for line in bench.spent(&["export", "--format", "jsonl"]).read()?.lines() {
             let count = serde_json::from_str::<serde_json::Value>(line)?["samples"].as_f64().unwrap_or(0.0);

@@ -69,6 +69,11 @@ pub fn beside_peers(bench: &Bench) -> Result<()> {
     ] {
         targets.ratio(&format!("{title}, over {}'s", peer.name()), &ours(measure), series(peer, measure), limit);
     }
+    for (title, measure, limit) in [("own CPU time", OWN_CPU, 1.0 / 2.0), ("memory", MEMORY, 2.0 / 3.0)] {
+        let Some(ours) = series(Profiler::SpentWithoutDebugFiles, measure) else { continue };
+        let title = format!("{title} with no debug files, over lightswitch's");
+        targets.ratio(&title, &ours, series(Profiler::Lightswitch, measure), limit);
+    }
     Ok(())
 }
 
