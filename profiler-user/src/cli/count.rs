@@ -14,7 +14,7 @@ use super::naming::DebugFlags;
 use super::output::NewRecording;
 use super::parse::{self, IdList};
 use super::select::SelectArgs;
-use super::{Status, input, report};
+use super::{input, own_failure, report};
 use crate::capture::Launch;
 use crate::capture::count::{self, Choice, Cost, Glob, Observer, Progress, Settings, Subject};
 use crate::profile::{Recordings, file_name};
@@ -97,9 +97,8 @@ impl Observer for Display {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    // As in `record`, 125 tells a failure of spent's own from COMMAND's.
-    let failure = if args.command.is_empty() { 1 } else { 125 };
-    count(args).map_err(|error| Status(failure, error).into())
+    let has_command = !args.command.is_empty();
+    count(args).map_err(|error| own_failure(error, has_command))
 }
 
 fn count(args: Args) -> Result<ExitCode> {

@@ -86,6 +86,11 @@ impl std::fmt::Display for Status {
 
 impl std::error::Error for Status {}
 
+/// A failure to capture. 125 tells it from any status that COMMAND is likely to have.
+pub fn own_failure(error: anyhow::Error, has_command: bool) -> anyhow::Error {
+    Status(if has_command { 125 } else { 1 }, error).into()
+}
+
 /// Marks an error as a wrong call, which exits 2.
 pub fn wrong_call(error: anyhow::Error) -> anyhow::Error {
     Status(2, error).into()

@@ -8,12 +8,9 @@ use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
 use super::capture::CaptureFlags;
 use super::output::NewRecording;
-use super::{Status, report};
+use super::{own_failure, report};
 use crate::capture::{self, Consumer, Next, Progress};
 use crate::symbols::Namer;
-
-/// Tells a failure of spent's own from any status that COMMAND is likely to have.
-const OWN_FAILURE: u8 = 125;
 
 /// Record a command, some processes, or the whole system
 #[derive(clap::Args)]
@@ -53,7 +50,7 @@ impl Consumer for Recording {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let has_command = args.capture.has_command();
-    record(args).map_err(|error| Status(if has_command { OWN_FAILURE } else { 1 }, error).into())
+    record(args).map_err(|error| own_failure(error, has_command))
 }
 
 fn record(args: Args) -> Result<ExitCode> {
