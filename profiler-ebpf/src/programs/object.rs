@@ -16,6 +16,8 @@ const AF_INET: u16 = 2;
 const AF_INET6: u16 = 10;
 const UNIX_PATH_BYTES: usize = 108;
 const NAME_BYTES: u64 = 256;
+/// A larger set counts as several descriptors.
+const FD_SETSIZE: u64 = 1024;
 const MAX_PATH_STEPS: u32 = 32;
 
 /// `read_user` copies so many bytes from the task's memory, and returns 0 if it could.
@@ -51,18 +53,12 @@ pub fn describe(
             word(first)
         }
         Operand::SelectSets => {
-            // Only the first word of each set is read, so a larger set counts as several descriptors.
-            let count = first as u32;
-            let set = if count == 0 {
-                0
-            } else {
-                (word(second) | word(third)) & (u64::MAX >> (64u32.wrapping_sub(count) % 64))
-            };
-            object.descriptors = if count > 64 || set & set.wrapping_sub(1) != 0 { 2 } else { (set != 0).into() };
+            let (descriptors, only) = selected(first as u32, |at| word(second + at) | word(third + at));
+            object.descriptors = descriptors.min(2) as u16;
             if load(&object.descriptors) != 1 {
                 return;
             }
-            opaque(set.wrapping_sub(1)).count_ones().into()
+            only
         }
         operand @ (Operand::FirstPath | Operand::SecondPath) => {
             let path = if operand == Operand::FirstPath { first } else { second };
@@ -76,6 +72,27 @@ pub fn describe(
         }
     };
     describe_descriptor(object, read(task.0 + offset!(task_files)), descriptor as u32);
+}
+
+/// How many descriptors below `limit` the sets have, and which, if it is one. `word` reads both sets at an offset.
+#[inline(always)]
+fn selected(limit: u32, word: impl Fn(u64) -> u64) -> (u64, u64) {
+    // It sums and never compares, or the verifier would follow every pattern of empty words.
+    let (mut count, mut words_before, mut bits) = (0, 0, 0);
+    let mut add = |index: u64, set: u64| {
+        let here = u64::from(set.count_ones());
+        (count, words_before, bits) = (count + here, words_before + here * index, bits | set);
+    };
+    let whole_words = u64::from(limit / 64);
+    for index in 0..opaque(FD_SETSIZE / 64) {
+        if index >= opaque(whole_words) {
+            break;
+        }
+        add(index, word(index * 8));
+    }
+    add(whole_words, word(whole_words * 8) & ((1 << (limit % 64)) - 1));
+    let count = if u64::from(limit) > FD_SETSIZE { 2 } else { count };
+    (count, words_before * 64 + u64::from(opaque(bits.wrapping_sub(1)).count_ones()))
 }
 
 #[inline(never)]

@@ -44,7 +44,7 @@ pub fn open(task: Task, state: u32) {
         ..Ledger::default()
     };
     task.describe(&mut ledger.task);
-    if LEDGER.insert(task.0, &ledger, BPF_NOEXIST.into()).is_err() && ledger_of(task).is_none() {
+    if LEDGER.insert(task.0, ledger, BPF_NOEXIST.into()).is_err() && ledger_of(task).is_none() {
         count_loss();
     }
 }

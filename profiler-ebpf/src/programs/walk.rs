@@ -78,7 +78,7 @@ impl Window {
     fn fill(&mut self, address: u64) -> bool {
         // The next page may not be mapped, and that would fail the whole read.
         let bytes = opaque(MEMORY_PAGE - address % MEMORY_PAGE).min(WINDOW_BYTES);
-        let failed = address % 8 != 0
+        let failed = !address.is_multiple_of(8)
             || unsafe { bpf_probe_read_user(self.words.as_mut_ptr().cast(), bytes as u32, address as *const c_void) }
                 != 0;
         self.start = address;
@@ -235,7 +235,7 @@ pub fn add_user_frames(scratch: &mut Scratch, task: Task) {
     let Some(mm) = start(scratch, task) else { return };
     let header = scratch.header();
     header.ending = ending::UNFINISHED;
-    if let Some(image) = unsafe { IMAGES.get(&header.task.image) } {
+    if let Some(image) = unsafe { IMAGES.get(header.task.image) } {
         header.version = image.version;
         header.ending = ending::TOO_DEEP;
         scratch.walk.mapping.length = 0;

@@ -21,6 +21,7 @@ use anyhow::Result;
 
 use crate::capture::{self, Consumer, Next, Progress, Settings, UnnamedWindow};
 use crate::symbols::Namer;
+use crate::sys::launch::Fate;
 use crate::view::text::{counted, safe};
 use draft::Draft;
 use filing::{Clerk, Filing};
@@ -84,7 +85,7 @@ impl Consumer for Rotation<'_> {
 }
 
 /// Returns COMMAND's exit status, if there is one.
-pub fn run(mut settings: Settings, options: Options) -> Result<Option<u8>> {
+pub fn run(mut settings: Settings, options: Options) -> Result<Option<Fate>> {
     settings.series = random().max(1);
     let metrics = Arc::new(Metrics::new(options.metrics.is_some()));
     let (folder, left_over) = Folder::open(&options.folder, options.retention, metrics.clone())?;
@@ -115,7 +116,7 @@ pub fn run(mut settings: Settings, options: Options) -> Result<Option<u8>> {
     if due.is_none() {
         folder.discard(open.name());
     }
-    let exit_status = ending.and_then(|ending| filing.add(open, ending.last_window).map(|()| ending.exit_status));
+    let command = ending.and_then(|ending| filing.add(open, ending.last_window).map(|()| ending.command));
     filing.finish();
     if let Some(pushing) = pushing {
         pushing.finish();
@@ -123,5 +124,5 @@ pub fn run(mut settings: Settings, options: Options) -> Result<Option<u8>> {
             say(format_args!("the next start pushes what is left: {}", counted(unsent as u64, "window")));
         }
     }
-    exit_status
+    command
 }

@@ -125,12 +125,15 @@ impl DebugSearch {
         }))
     }
 
-    /// The binary itself, when no descriptor of it was kept.
-    pub fn local_binary(&self, path: &Path, build_id: &[u8], modified_ns: u64) -> Option<Binary> {
+    /// The binary itself, when no descriptor of it was kept. Without a build ID, it must have `marks`:
+    /// its modification time and fingerprint.
+    fn local_binary(&self, path: &Path, build_id: &[u8], marks: (u64, u32)) -> Option<Binary> {
         let paths = [self.places(path), self.by_build_id(build_id, "")].concat();
         let mut found = self.open_each(paths, None).find(|file| {
             let has_code = file.sections().is_empty() || file.has_section(".text");
-            file.build_id() == build_id && has_code && (!build_id.is_empty() || file.modified_ns() == modified_ns)
+            file.build_id() == build_id
+                && has_code
+                && (!build_id.is_empty() || (file.modified_ns(), file.fingerprint()) == marks)
         })?;
         found.path = path.to_owned();
         Some(found)
@@ -148,8 +151,8 @@ impl DebugSearch {
     }
 
     /// As [`DebugSearch::local_binary`], and then from debuginfod.
-    pub fn binary(&self, path: &Path, build_id: &[u8], modified_ns: u64) -> Option<Binary> {
-        self.local_binary(path, build_id, modified_ns).or_else(|| {
+    pub fn binary(&self, path: &Path, build_id: &[u8], marks: (u64, u32)) -> Option<Binary> {
+        self.local_binary(path, build_id, marks).or_else(|| {
             let mut found = self.download(build_id, Artifact::Executable, path)?;
             found.path = path.to_owned();
             Some(found)

@@ -14,6 +14,7 @@ use object::CompressedFileRange;
 use super::layout::{Layout, SectionHeader};
 use super::{Cfi, SymbolTable};
 use crate::sys::files::Root;
+use crate::sys::procfs;
 
 /// The most that is read of one section.
 const MAX_SECTION_BYTES: u64 = 256 << 20;
@@ -64,13 +65,8 @@ impl Binary {
 
     /// This process's vDSO, which is that of every 64-bit process.
     pub fn vdso() -> io::Result<Self> {
-        let maps = std::fs::read("/proc/self/maps")?;
-        let addresses =
-            String::from_utf8_lossy(&maps).lines().find(|line| line.ends_with(" [vdso]")).and_then(|line| {
-                let (start, end) = line.split(' ').next()?.split_once('-')?;
-                Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
-            });
-        let addresses = addresses.ok_or_else(|| io::Error::other("this kernel maps no vDSO"))?;
+        let vdso = procfs::own_mappings().into_iter().find(|range| range.path.as_os_str() == "[vdso]");
+        let addresses = vdso.ok_or_else(|| io::Error::other("this kernel maps no vDSO"))?.addresses;
         let mut image = vec![0; (addresses.end - addresses.start) as usize];
         File::open("/proc/self/mem")?.read_exact_at(&mut image, addresses.start)?;
         Self::from_bytes(&image, "[vdso]".into())
@@ -78,6 +74,18 @@ impl Binary {
 
     pub fn modified_ns(&self) -> u64 {
         self.stamp.1
+    }
+
+    /// Tells apart files that have no build ID.
+    pub fn fingerprint(&self) -> u32 {
+        let (size, length) = (self.stamp.0, self.stamp.0.min(4096));
+        let [head, tail] = [0, size - length].map(|offset| self.read(offset, length).unwrap_or_default());
+        crc32fast::hash(&[&size.to_le_bytes()[..], &head, &tail].concat())
+    }
+
+    /// Frees what was parsed for unwinding, which is read again if it is needed.
+    pub fn forget_tables(&mut self) {
+        (self.cfi, self.variables) = Default::default();
     }
 
     /// Whether the file was written to since it was opened, and so may not be the code that ran.

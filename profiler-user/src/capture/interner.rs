@@ -11,10 +11,10 @@ use super::stacks::UserStack;
 use super::window::Window;
 use crate::process::{Code, MappedFile, Process, ProcessKey};
 use crate::recording::{self, Cut, FrameId, Module, ModuleId, ModuleKind, ProcessId, StackId, ThreadId};
-use crate::symbols::{Author, JitSymbols, KernelSymbols};
-use crate::sys::procfs;
+use crate::symbols::{Author, JitSymbols, KernelSymbols, module_of};
 use crate::sys::side_band::until_nul;
 use crate::sys::task::monotonic_ns;
+use crate::sys::{machine, procfs};
 
 struct Jit {
     symbols: JitSymbols,
@@ -44,7 +44,11 @@ pub fn kernel_addresses(frames: &[u64], first_is_exact: bool) -> Vec<u64> {
 
 /// Why a stack with so many kernel frames may lack some.
 pub fn kernel_cut(frames: &[u64]) -> Option<Cut> {
-    (frames.len() >= MAX_KERNEL_FRAMES).then_some(Cut::KernelTooDeep)
+    static MOST: LazyLock<usize> = LazyLock::new(|| {
+        machine::kernel_setting("perf_event_max_stack")
+            .map_or(MAX_KERNEL_FRAMES, |most| MAX_KERNEL_FRAMES.min(most as usize))
+    });
+    (!frames.is_empty() && frames.len() >= *MOST).then_some(Cut::KernelTooDeep)
 }
 
 impl Interner {
@@ -75,7 +79,7 @@ impl Interner {
             generation: process.generation,
             command: if process.comm.is_empty() { comm(task) } else { process.comm.clone() },
             argv: words.map(|word| String::from_utf8_lossy(until_nul(word)).into_owned()).collect(),
-            cgroup: procfs::cgroup(process.pid).or_else(|| procfs::cgroup(process.parent_pid)).unwrap_or_default(),
+            cgroup: cgroup_of(process).unwrap_or_default(),
         });
         window.processes.insert(process.key, id);
         if let Some(exit) = process.exit {
@@ -186,6 +190,11 @@ impl Interner {
         }
     }
 
+    /// A waker's stack may bring back a process that was forgotten.
+    pub fn keep_only(&mut self, is_tracked: impl Fn(ProcessKey) -> bool) {
+        self.jits.retain(|&process, _| is_tracked(process));
+    }
+
     pub fn close_window(&mut self, window: &mut Window) {
         self.jits.values_mut().for_each(|jit| jit.name_late(window));
     }
@@ -205,6 +214,12 @@ impl Jit {
     }
 }
 
+fn cgroup_of(process: &Process) -> Option<String> {
+    // A child stays in its parent's cgroup as a rule, but init's children are services, with their own.
+    let parents = || procfs::cgroup(process.parent_pid).filter(|_| process.parent_pid != 1);
+    procfs::cgroup(process.pid).or_else(|| process.cgroup.as_deref().map(String::from)).or_else(parents)
+}
+
 fn comm(task: &Task) -> String {
     String::from_utf8_lossy(until_nul(bytemuck::bytes_of(&task.comm))).into_owned()
 }
@@ -213,14 +228,10 @@ fn file_module(window: &mut Window, file: &MappedFile) -> ModuleId {
     if let Some(&id) = window.modules.get(&file.id) {
         return id;
     }
-    let binary = file.binary.as_ref();
-    let build_id =
-        binary.filter(|binary| !binary.is_overwritten()).map(|binary| binary.build_id().to_vec()).unwrap_or_default();
-    let module = Module {
-        kind: if file.is_vdso { ModuleKind::Vdso } else { ModuleKind::File }.into(),
-        path: file.path.to_string_lossy().into_owned(),
-        modified_ns: binary.filter(|_| build_id.is_empty()).map_or(0, |binary| binary.modified_ns()),
-        build_id,
+    let kind = if file.is_vdso { ModuleKind::Vdso } else { ModuleKind::File };
+    let module = match &file.binary {
+        Some(binary) => Module { kind: kind.into(), ..module_of(binary) },
+        None => bare_module(kind, &file.path.to_string_lossy()),
     };
     let id = window.add_module(module, file.binary.clone());
     window.modules.insert(file.id, id);

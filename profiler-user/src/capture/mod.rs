@@ -10,6 +10,7 @@ mod inbox;
 mod interner;
 mod ledger;
 mod prefetch;
+mod published;
 mod recorder;
 mod run;
 mod session;

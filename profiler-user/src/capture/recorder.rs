@@ -17,7 +17,7 @@ use crate::bpf::{Programs, Record};
 use crate::process::{Change, Tracker};
 use crate::recording::{Cut, Loss, LossKind, Sample, ThreadId};
 use crate::symbols::KernelSymbols;
-use crate::sys::{procfs, side_band};
+use crate::sys::side_band;
 
 pub struct Recorder {
     pub window: Window,
@@ -205,15 +205,9 @@ impl Recorder {
         self.window.writer.sample(sample)
     }
 
-    /// Reads the tracked processes from /proc again, after some of their records may have been missed.
     pub fn scan_again(&mut self, time: u64, programs: &mut Programs) {
         self.needs_scan = false;
-        for (pid, comm) in self.tracker.live().map(|process| (process.pid, process.comm.clone())).collect::<Vec<_>>() {
-            if let Some(new) = procfs::comm(pid).filter(|now| *now != comm) {
-                self.tracker.executed(pid, new, time);
-            }
-            self.tracker.scan(pid, time);
-        }
+        self.tracker.scan_all_again(time);
         self.apply_changes(programs);
     }
 
@@ -231,6 +225,7 @@ impl Recorder {
     /// Call it just after a flush.
     pub fn replace_window(&mut self, next: Window) -> UnnamedWindow {
         self.interner.close_window(&mut self.window);
+        self.interner.keep_only(|process| self.tracker.has(process));
         self.waits.close_window();
         std::mem::replace(&mut self.window, next).close()
     }

@@ -1,26 +1,25 @@
 //! The loop: wakes to drain the rings, checkpoints every second, and ends on a signal, a timer or an exit.
 
 use std::io::{self, IsTerminal};
+use std::os::fd::{AsFd, OwnedFd};
 use std::pin::pin;
-use std::process::Stdio;
+use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rustix::process::{Pid, Signal, kill_process};
-
-use tokio::process::Child;
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::{self, SignalKind, signal};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 
 use super::session::Session;
 use super::{Launch, Output, Settings, UnnamedWindow};
-use crate::sys::{launch, task};
+use crate::sys::launch::{self, Fate};
+use crate::sys::task;
 
 const CHECKPOINT: Duration = Duration::from_secs(1);
 /// The least time between two rounds, so that a storm of wake-ups is handled in batches.
 const BREATH: Duration = Duration::from_millis(4);
-/// Ctrl-C reaches COMMAND too, which gets this long to end by itself.
-const GRACE: Duration = Duration::from_millis(300);
 
 pub struct Progress {
     /// Without the pauses.
@@ -55,8 +54,7 @@ pub trait Consumer {
 
 pub struct Ending {
     pub last_window: UnnamedWindow,
-    /// COMMAND's. It is 0 if the capture had to end COMMAND, because its time was up.
-    pub exit_status: Option<u8>,
+    pub command: Option<Fate>,
 }
 
 /// Captures until the duration is over, the target ends, a signal asks, or `stop` resolves.
@@ -86,10 +84,10 @@ fn spawn(command: &Launch, settings: &Settings, session: &mut Session) -> Result
         prepared.stdin(stream(io::stdin().is_terminal()));
         prepared.stdout(stream(io::stdout().is_terminal())).stderr(stream(io::stderr().is_terminal()));
     }
-    let child = tokio::process::Command::from(prepared).spawn();
-    let child = child.with_context(|| format!("cannot run {:?}; check its name and the PATH", command.words[0]))?;
-    if let Some(pid) = child.id().filter(|_| settings.target.follows_command) {
-        session.expect_process(pid);
+    let child =
+        prepared.spawn().with_context(|| format!("cannot run {:?}; check its name and the PATH", command.words[0]))?;
+    if settings.target.follows_command {
+        session.expect_process(child.id());
     }
     Ok(child)
 }
@@ -101,11 +99,14 @@ async fn interrupted(interrupt: &mut unix::Signal, terminate: &mut unix::Signal)
     }
 }
 
-async fn exit_of(child: &mut Option<Child>) -> io::Result<u8> {
-    match child {
-        Some(child) => child.wait().await.map(launch::shell_status),
-        None => std::future::pending().await,
-    }
+fn watch_exit(child: &Child) -> io::Result<AsyncFd<OwnedFd>> {
+    task::watch(pidfd_open(Pid::from_child(child), PidfdFlags::empty())?.as_fd())
+}
+
+async fn exit_of(command: Option<(&mut Child, &AsyncFd<OwnedFd>)>) -> io::Result<u8> {
+    let Some((child, exit)) = command else { return std::future::pending().await };
+    exit.readable().await?.retain_ready();
+    child.wait().map(launch::shell_status)
 }
 
 async fn capture(
@@ -131,6 +132,7 @@ async fn capture(
     let mut stop = pin!(stop);
     let (mut exit_status, mut was_interrupted) = (None, false);
     let outcome: Result<()> = async {
+        let exit = child.as_ref().map(watch_exit).transpose()?;
         consumer.started()?;
         let mut is_behind = false;
         while !session.targets_have_ended() {
@@ -153,7 +155,7 @@ async fn capture(
                 }
                 _ = resume.recv() => session.set_active(true)?,
                 _ = pause.recv() => session.set_active(false)?,
-                status = exit_of(&mut child) => {
+                status = exit_of(child.as_mut().zip(exit.as_ref())) => {
                     exit_status = Some(status?);
                     break;
                 }
@@ -171,20 +173,6 @@ async fn capture(
 
     launch::stop_catching_interrupts();
     let last_window = outcome.and_then(|()| session.finish(exit_status));
-    if exit_status.is_none() && child.is_some() {
-        exit_status = Some(end_command(&mut child, was_interrupted).await?);
-    }
-    Ok(Ending { last_window: last_window?, exit_status })
-}
-
-/// Ends a COMMAND that outlasted the capture.
-async fn end_command(child: &mut Option<Child>, was_interrupted: bool) -> Result<u8> {
-    if let Ok(status) = timeout(if was_interrupted { GRACE } else { Duration::ZERO }, exit_of(child)).await {
-        return Ok(status?);
-    }
-    if let Some(pid) = child.as_ref().and_then(Child::id).and_then(|pid| Pid::from_raw(pid as i32)) {
-        kill_process(pid, Signal::TERM)?;
-    }
-    let status = exit_of(child).await?;
-    Ok(if !was_interrupted && i32::from(status) == 128 + Signal::TERM.as_raw() { 0 } else { status })
+    let command = child.map(|child| Fate::terminate(child, was_interrupted)).transpose()?;
+    Ok(Ending { last_window: last_window?, command })
 }

@@ -1,7 +1,7 @@
 //! A capture from start to end, one step at a time. `run` decides when to take each.
 
 use std::os::fd::BorrowedFd;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -39,8 +39,8 @@ pub struct Session<'a> {
 }
 
 fn open_window(settings: &Settings, output: Output, origin: u64) -> Result<Window> {
-    let wall_clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
-    Window::new(output, &settings.header(wall_clock - (monotonic_ns() - origin)), origin).context(CANNOT_WRITE)
+    let header = settings.header(task::wall_clock_ns() - (monotonic_ns() - origin));
+    Window::new(output, &header, origin).context(CANNOT_WRITE)
 }
 
 impl<'a> Session<'a> {

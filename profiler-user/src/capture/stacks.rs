@@ -1,20 +1,18 @@
 //! Turns a record into a whole user stack, and gives the kernel what it lacked to do that itself.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use spent_ebpf::arch::Rule;
 use spent_ebpf::records::{ending, kind};
-use spent_ebpf::tables::{self, MAX_MAPPINGS, PAGE_SHIFT, PageKey};
+use spent_ebpf::tables::{PAGE_SHIFT, PageKey};
 
 use super::prefetch::Prefetch;
+use super::published::Published;
 use crate::bpf::{KernelTables, Record};
 use crate::process::{Code, Mapping, Process, ProcessKey};
 use crate::recording::Cut;
-use crate::unwind::{self, CopiedStack, LiveStack, Tables, Walker};
-
-const MAX_REPLACEMENTS: usize = 64;
+use crate::unwind::{CopiedStack, LiveStack, Tables, Walker};
 
 #[derive(Clone, Default)]
 pub struct UserStack {
@@ -23,45 +21,12 @@ pub struct UserStack {
     pub cut: Option<Cut>,
 }
 
-/// What the kernel knows of one process.
-#[derive(Default)]
-struct Published {
-    key: Option<u64>,
-    version: u32,
-    mappings: Vec<tables::Mapping>,
-    /// Addresses that have other code now than in each version up to the one given.
-    replaced: VecDeque<(Range<u64>, u32)>,
-    walks_finished: u32,
-    /// By the start of each mapping of generated code.
-    generated_rules: FxHashMap<u64, Rule>,
-}
-
 pub struct Stacks {
     tables: Tables,
     processes: FxHashMap<ProcessKey, Published>,
     changed: FxHashSet<ProcessKey>,
     pub prefetch: Prefetch,
     max_frames: usize,
-}
-
-impl Published {
-    fn generated_rule(&mut self, process: &Process, tid: u32, address: u64) -> Rule {
-        let start = process.mappings.find(address).map_or(0, |mapping| mapping.addresses.start);
-        *self.generated_rules.entry(start).or_insert_with(|| {
-            let guess = if process.comm.starts_with("python") { Rule::ALIGNING_STUB } else { Rule::FRAME_POINTER };
-            unwind::generated_code_rule(tid, address).unwrap_or(guess)
-        })
-    }
-
-    /// How many of the kernel's frames come before the first that it looked up in a replaced mapping.
-    fn first_stale(&self, frames: &[u64], version: u32) -> Option<usize> {
-        let stale = self.replaced.iter().filter(|(_, last_version)| version <= *last_version);
-        stale.filter_map(|(range, _)| frames.iter().position(|address| range.contains(address))).min()
-    }
-}
-
-fn overlaps(mapping: &tables::Mapping, addresses: &Range<u64>) -> bool {
-    mapping.start < addresses.end && addresses.start < mapping.start + mapping.length
 }
 
 impl Stacks {
@@ -137,7 +102,7 @@ impl Stacks {
         let vdso = published.mappings.is_empty().then(|| process.mappings.at_or_below(u64::MAX).find(is_vdso));
         for address in stack.addresses.iter().copied().chain(vdso.flatten().map(|vdso| vdso.addresses.start)) {
             let Some(mapping) = process.mappings.find(address) else { continue };
-            let is_known = published.mappings.iter().any(|known| overlaps(known, &(address..address + 1)));
+            let is_known = published.knows(address);
             let (range, file, rule) = match &mapping.code {
                 Code::File(file) if mapping.file_offset(mapping.addresses.end) <= u32::MAX.into() => {
                     let key = PageKey { file: file.id, page: (mapping.file_offset(address) >> PAGE_SHIFT) as u32 };
@@ -158,9 +123,7 @@ impl Stacks {
                 }
                 Code::Generated if !is_known => match published.generated_rule(process, task.tid, address) {
                     // A JIT compiler has hundreds of small mappings, side by side.
-                    Rule::FRAME_POINTER
-                        if published.generated_rules.values().all(|&rule| rule == Rule::FRAME_POINTER) =>
-                    {
+                    Rule::FRAME_POINTER if published.has_only_frame_pointers() => {
                         (process.mappings.generated_run(address), 0, Rule::FRAME_POINTER)
                     }
                     rule => (mapping.addresses.clone(), 0, rule),
@@ -170,37 +133,17 @@ impl Stacks {
             if is_known {
                 continue;
             }
-            published.mappings.retain(|known| !overlaps(known, &range));
-            if published.mappings.len() == MAX_MAPPINGS {
-                published.mappings.remove(0);
-            }
-            let (start, length, offset) = (range.start, range.end - range.start, mapping.offset as u32);
-            published.mappings.push(tables::Mapping { start, length, offset, file, rule, padding: 0 });
+            published.add(range, mapping.offset as u32, file, rule);
             self.changed.insert(process.key);
         }
     }
 
     /// Takes new code at these addresses into account.
     pub fn mapped(&mut self, process: ProcessKey, addresses: Range<u64>, replaced_code: bool, is_file: bool) {
-        let Some(published) = self.processes.get_mut(&process).filter(|published| published.key.is_some()) else {
-            return;
-        };
-        // A file may also land in a gap within a run of generated code.
-        let is_wrong =
-            |known: &tables::Mapping| overlaps(known, &addresses) && (replaced_code || is_file && known.file == 0);
-        if !replaced_code && !published.mappings.iter().any(is_wrong) {
-            return;
+        let published = self.processes.get_mut(&process).filter(|published| published.key.is_some());
+        if published.is_some_and(|published| published.withdraw(addresses, replaced_code, is_file)) {
+            self.changed.insert(process);
         }
-        published.mappings.retain(|known| !is_wrong(known));
-        published.generated_rules.retain(|start, _| !addresses.contains(start));
-        published.replaced.retain(|(range, _)| *range != addresses);
-        if published.replaced.len() == MAX_REPLACEMENTS {
-            // The oldest entry then stands for all addresses.
-            published.replaced.pop_front();
-            published.replaced[0].0 = 0..u64::MAX;
-        }
-        published.replaced.push_back((addresses, published.version));
-        self.changed.insert(process);
     }
 
     /// Sends the mappings that changed since the last call.

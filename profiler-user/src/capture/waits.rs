@@ -8,7 +8,7 @@ use spent_ebpf::ledger::{self, wait_key};
 use spent_ebpf::records::Task;
 
 use super::causes;
-use super::interner::{Interner, kernel_addresses};
+use super::interner::{Interner, kernel_addresses, kernel_cut};
 use super::stacks::UserStack;
 use super::timeline::Timeline;
 use super::window::Window;
@@ -106,7 +106,9 @@ impl Waits {
     }
 
     fn describe(&mut self, record: &Record, user: UserStack, context: &mut Context) -> (Place, Cause) {
-        let (place, functions) = Place::new(record, user, context.interner);
+        // Judged before the hook's frames are left out, since they used up a part of the room.
+        let cut = user.cut.or(kernel_cut(record.kernel_frames()).filter(|_| !context.interner.drops_kernel_frames));
+        let (place, functions) = Place::new(record, UserStack { cut, ..user }, context.interner);
         let process = context.tracker.get_or_scan(place.task.pid, place.time);
         (place, causes::blocked(record.details(), &functions, |address| self.lock_name(process, address)))
     }

@@ -72,6 +72,8 @@ impl Window {
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
+        // Files that nothing maps any more are held only for their names.
+        self.binaries.iter_mut().flatten().filter_map(Arc::get_mut).for_each(Binary::forget_tables);
         self.writer.flush(std::mem::take(&mut self.totals))
     }
 

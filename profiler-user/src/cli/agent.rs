@@ -72,6 +72,11 @@ fn listen(address: &str) -> Result<TcpListener> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    let has_command = args.capture.has_command();
+    agent(args).map_err(|error| super::own_failure(error, has_command))
+}
+
+fn agent(args: Args) -> Result<ExitCode> {
     let options = Options {
         folder: args.dir,
         every: args.every,
@@ -79,8 +84,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         push: args.push.destination().map_err(wrong_call)?,
         metrics: args.metrics.as_deref().map(listen).transpose()?,
     };
-    let exit_status = agent::run(args.capture.settings(Some(DEFAULT_FREQUENCY))?, options)?;
-    Ok(exit_status.map_or(ExitCode::SUCCESS, ExitCode::from))
+    super::exit_as(agent::run(args.capture.settings(Some(DEFAULT_FREQUENCY))?, options)?)
 }
 
 #[cfg(test)]

@@ -10,8 +10,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use sources::{SourceFlags, Sources};
 
 use super::input::{self, Input};
+use super::print;
 use super::select::SelectArgs;
-use super::{count, wrong_call};
+use super::wrong_call;
 use crate::query::States;
 use crate::query::lines::{Lines, SPLIT};
 use crate::query::tree::find_function;
@@ -32,7 +33,7 @@ pub struct Args {
     #[arg(short, long, value_name = "HTML_DIR", value_hint = clap::ValueHint::DirPath)]
     output: Option<PathBuf>,
     /// The most functions to list; 0 is all [default: 5; in HTML 100, and as many files]
-    #[arg(long, value_name = "COUNT")]
+    #[arg(short = 'n', long, value_name = "COUNT")]
     limit: Option<usize>,
     /// Show the counted functions, with the counts from this recording of `spent count` beside the time
     #[arg(long, value_name = "FILE")]
@@ -48,13 +49,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return Err(wrong_call(anyhow!("-o takes a folder for the HTML pages; leave it out for standard output")));
     }
     let recordings = args.input.open()?;
-    if count::holds_counts(&recordings) {
+    if input::holds_counts(&recordings) {
         ensure!(args.counts.is_none(), "with --counts, FILE must be a recording of `spent record`");
-        return counts::run(&args, &count::load(&recordings, &args.select)?, None);
+        return counts::run(&args, &input::load_counts(&recordings, &args.select)?, None);
     }
     let selection = input::load(&recordings, &args.select.select(States::Running), SPLIT)?;
     if let Some(path) = &args.counts {
-        return counts::run(&args, &count::load_beside(path)?, Some(&selection));
+        return counts::run(&args, &input::load_counts_beside(path)?, Some(&selection));
     }
     ensure!(!selection.rows.is_empty(), "there is nothing to annotate");
     let only = args.function.as_ref().map(|name| find_function(&selection, name)).transpose()?;
@@ -73,7 +74,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let annotation = Annotation { selection: &selection, lines: &lines, contents, sources: &sources.files, code };
 
     let Some(folder) = &args.output else {
-        input::print(|out| terminal::write(&annotation, out))?;
+        print::text(|out| terminal::write(&annotation, out))?;
         return Ok(ExitCode::SUCCESS);
     };
     write_pages(folder, html::pages(&annotation), &annotation.notes())
@@ -82,9 +83,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn write_pages(folder: &Path, pages: impl IntoIterator<Item = (String, String)>, notes: &[String]) -> Result<ExitCode> {
     fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
     for (name, page) in pages {
-        input::write_to(&folder.join(name), |out| Ok(out.write_all(page.as_bytes())?))?;
+        print::to_file(&folder.join(name), |out| Ok(out.write_all(page.as_bytes())?))?;
     }
-    notes.iter().for_each(|note| input::warn(note));
-    input::warn(&format!("wrote {}; open it in a browser", folder.join(html::INDEX).display()));
+    notes.iter().for_each(|note| print::warn(note));
+    print::warn(&format!("wrote {}; open it in a browser", folder.join(html::INDEX).display()));
     Ok(ExitCode::SUCCESS)
 }

@@ -9,6 +9,7 @@ use spent_ebpf::records::MAX_USER_FRAMES;
 
 use super::naming::DebugFlags;
 use super::parse;
+use super::select::ModeFlag;
 use super::target::TargetFlags;
 use crate::capture::{Launch, Settings};
 use crate::recording::Mode;
@@ -19,12 +20,6 @@ use crate::sys::perf::Rate;
 
 /// The kernel runs its clock events no faster.
 const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum ModeFlag {
-    User,
-    Kernel,
-}
 
 #[derive(clap::Args)]
 pub struct CaptureFlags {
@@ -109,9 +104,7 @@ impl CaptureFlags {
             off_cpu: self.off_cpu,
             syscalls: self.syscalls,
             no_kernel: self.no_kernel,
-            mode: self
-                .mode
-                .map_or(Mode::All, |mode| if matches!(mode, ModeFlag::User) { Mode::User } else { Mode::Kernel }),
+            mode: self.mode.map_or(Mode::All, Mode::from),
             max_stack: self.max_stack,
             paused: self.paused,
             argv: !self.no_argv,

@@ -13,11 +13,11 @@ use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use super::naming::DebugFlags;
 use super::output::NewRecording;
 use super::parse::{self, IdList};
-use super::select::SelectArgs;
+use super::print;
 use super::{input, own_failure, report};
 use crate::capture::Launch;
 use crate::capture::count::{self, Choice, Cost, Glob, Observer, Progress, Settings, Subject};
-use crate::profile::{Recordings, file_name};
+use crate::profile::file_name;
 use crate::query::counts::Counts;
 use crate::sys::launch::Invoker;
 use crate::sys::{machine, procfs};
@@ -92,7 +92,7 @@ impl Observer for Display {
     }
 
     fn note(&self, text: &str) {
-        self.line.suspend(|| input::warn(text));
+        self.line.suspend(|| print::warn(text));
     }
 }
 
@@ -126,10 +126,10 @@ fn count(args: Args) -> Result<ExitCode> {
     let ending = ending?;
 
     if display.file.lock().expect("no holder panics").is_file() {
-        closing_summary(&args.output).unwrap_or_else(|error| input::warn(&format!("{error:#}")));
+        closing_summary(&args.output).unwrap_or_else(|error| print::warn(&format!("{error:#}")));
     }
-    input::warn(&describe(&ending.cost));
-    Ok(ending.exit_status.map_or(ExitCode::SUCCESS, ExitCode::from))
+    print::warn(&describe(&ending.cost));
+    super::exit_as(ending.command)
 }
 
 fn closing_summary(path: &Path) -> Result<()> {
@@ -157,18 +157,4 @@ fn describe(cost: &Cost) -> String {
         text += &format!("; {} in other processes slowed those, uncounted", counted(cost.strangers, "hit"));
     }
     text
-}
-
-pub fn holds_counts(recordings: &Recordings) -> bool {
-    recordings.sources().iter().all(|source| source.header.metric.is_none())
-}
-
-pub fn load(recordings: &Recordings, select: &SelectArgs) -> Result<Counts> {
-    ensure!(!select.narrows(), "counts are totals of the whole run, so no part can be selected; leave out those flags");
-    Counts::of(recordings)
-}
-
-/// For `--counts`.
-pub fn load_beside(path: &Path) -> Result<Counts> {
-    Counts::of(&input::open(&[path.to_owned()])?)
 }

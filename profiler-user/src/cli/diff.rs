@@ -3,6 +3,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, ensure};
 
+use super::print;
 use super::select::{SelectArgs, moment_range};
 use super::{input, wrong_call};
 use crate::query::diff::{Comparison, SPLIT};
@@ -42,7 +43,7 @@ pub struct Args {
     #[arg(long, value_name = "PERCENT", value_parser = percentage, allow_negative_numbers = true)]
     fail_above: Option<f64>,
     /// The most rows to print; 0 is all
-    #[arg(long, value_name = "ROWS", default_value_t = 20)]
+    #[arg(short = 'n', long, value_name = "ROWS", default_value_t = 20)]
     limit: usize,
     #[command(flatten)]
     select: SelectArgs,
@@ -94,19 +95,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
             parts.chain(range.iter().map(|range| range.text.clone())).collect::<Vec<_>>().join(" ")
         });
 
-    if let Some(path) = &args.output {
-        input::write_to(path, |out| Ok(view::page(&comparison, &labels, out)?))?;
-    }
+    let write_page = |path| print::to_file(path, |out| Ok(view::page(&comparison, &labels, out)?));
+    args.output.as_deref().filter(|_| !page_on_stdout).map(write_page).transpose()?;
     let printed = match (args.json, page_on_stdout) {
-        (true, _) => input::print_json(&view::json(&comparison, &labels, args.fail_above)),
-        (false, false) => input::print(|out| view::text(&comparison, &labels, args.limit, out)),
-        (false, true) => Ok(()),
+        (true, _) => print::json(&view::json(&comparison, &labels, args.fail_above)),
+        (false, false) => print::text(|out| view::text(&comparison, &labels, args.limit, out)),
+        (false, true) => write_page(Path::new("-")),
     };
     // The verdict stands even if the reader of a pipe has left.
     let regressions = args.fail_above.map(|percent| view::regressions(&comparison, percent)).unwrap_or_default();
-    regressions.iter().for_each(|regression| input::warn(regression));
+    regressions.iter().for_each(|regression| print::warn(regression));
     if regressions.is_empty() && args.fail_above.is_some_and(|percent| comparison.is_in_doubt(percent)) {
-        input::warn(
+        print::warn(
             "a growth is above the limit but within the noise, so it passes; to tell, record for longer or raise -F",
         );
     }

@@ -1,8 +1,8 @@
 //! `spent doctor`
 
+use std::env;
 use std::io::Write;
 use std::process::ExitCode;
-use std::{env, fs};
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
@@ -88,9 +88,9 @@ fn kernel_names() -> Finding {
 
 /// The libc that this process has loaded, as nearly every program has.
 fn own_libc() -> Option<Binary> {
-    let maps = fs::read_to_string("/proc/self/maps").ok()?;
-    let path = maps.lines().filter_map(|line| line.get(line.find('/')?..)).find(|path| path.contains("/libc.so"))?;
-    Binary::new(open_regular(path.as_ref()).ok()?, path.into(), Root::own().ok()?).ok()
+    let mut paths = crate::sys::procfs::own_mappings().into_iter().map(|range| range.path);
+    let path = paths.find(|path| path.to_string_lossy().contains("/libc.so"))?;
+    Binary::new(open_regular(&path).ok()?, path, Root::own().ok()?).ok()
 }
 
 fn libc_lines() -> Finding {

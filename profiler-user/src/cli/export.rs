@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use anyhow::anyhow;
 
 use super::input::{self, Input};
+use super::print;
 use super::select::SelectArgs;
 use crate::export::{callgrind, firefox, folded, jsonl, lcov, pprof};
 use crate::query::States;
@@ -31,7 +32,7 @@ pub struct Args {
     #[command(flatten)]
     input: Input,
     /// The format to write
-    #[arg(short, long)]
+    #[arg(long)]
     format: Format,
     /// Where to write; - is standard output
     #[arg(short, long, value_name = "OUT", default_value = "-")]
@@ -48,11 +49,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Format::Callgrind => (callgrind::SPLIT, callgrind::write),
         Format::Firefox => (firefox::SPLIT, firefox::write),
         Format::Lcov => {
-            let counts = super::count::load(&args.input.open()?, &args.select)?;
+            let counts = input::load_counts(&args.input.open()?, &args.select)?;
             let has_lines = counts.functions.iter().any(|function| function.place.is_some());
             anyhow::ensure!(has_lines, "no counted function has a source line; count a build with -g");
-            counts.selection.facts.warnings.iter().for_each(|warning| input::warn(warning));
-            input::write_to(&args.output, |out| Ok(lcov::write(&counts, out)?))?;
+            counts.selection.facts.warnings.iter().for_each(|warning| print::warn(warning));
+            print::to_file(&args.output, |out| Ok(lcov::write(&counts, out)?))?;
             return Ok(ExitCode::SUCCESS);
         }
     };
@@ -64,8 +65,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let states = if args.format == Format::Jsonl { States::All } else { States::Running };
     let selection = args.input.load(&args.select.select(states), split)?;
     if args.select.select(States::All).states != selection.select.states && selection.facts.header.off_cpu {
-        input::warn("this is CPU time alone; add --state all or --state off-cpu for the waits");
+        print::warn("this is CPU time alone; add --state all or --state off-cpu for the waits");
     }
-    input::write_to(&args.output, |out| Ok(write(&selection, out)?))?;
+    print::to_file(&args.output, |out| Ok(write(&selection, out)?))?;
     Ok(ExitCode::SUCCESS)
 }

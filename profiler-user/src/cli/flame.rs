@@ -1,10 +1,11 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 
 use super::annotate::sources::{SourceFlags, Sources};
-use super::input::{self, Input};
+use super::input::Input;
+use super::print;
 use super::select::SelectArgs;
 use crate::profile::Frame;
 use crate::query::States;
@@ -28,12 +29,16 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let is_svg = args.output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("svg"));
+    let is = |format| args.output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(format));
+    if ["png", "jpg", "jpeg", "pdf"].into_iter().any(is) {
+        return Err(super::wrong_call(anyhow!("flame draws a page or an SVG; end the name in .html or .svg")));
+    }
+    let is_svg = is("svg");
     let selection =
         args.input.load(&args.select.select(States::All), if is_svg { svg::SPLIT } else { flame::SPLIT })?;
     ensure!(!selection.rows.is_empty(), "there is nothing to draw");
     if is_svg {
-        input::write_to(&args.output, |out| Ok(svg::write(&selection, out)?))?;
+        print::to_file(&args.output, |out| Ok(svg::write(&selection, out)?))?;
     } else {
         let mut sources = Sources::new(&selection, &args.source_flags)?;
         let mut text = |frame: &Frame| {
@@ -42,12 +47,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         };
         let mut data = Data::of(&selection, &mut text);
         let changes = crate::view::annotate::changes(&sources.files);
-        changes.iter().for_each(|change| input::warn(change));
+        changes.iter().for_each(|change| print::warn(change));
         data.notes.extend(changes);
-        input::write_to(&args.output, |out| Ok(flame::write_page(&data, out)?))?;
+        print::to_file(&args.output, |out| Ok(flame::write_page(&data, out)?))?;
     }
     if args.output != Path::new("-") {
-        input::warn(&format!("wrote {}; open it in a browser", args.output.display()));
+        print::warn(&format!("wrote {}; open it in a browser", args.output.display()));
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,6 +1,7 @@
 use std::process::ExitCode;
 
-use super::input::{self, Input};
+use super::input::Input;
+use super::print;
 use crate::query::{self, Select, Split, Threads};
 use crate::view::{info, quality};
 
@@ -17,10 +18,10 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let split = Split { threads: Threads::Together, mixed_units: true, ..Split::default() };
     let selection = query::describe(&args.input.open()?, &Select::default(), split)?;
-    quality::unfinished(&selection).inspect(|note| input::warn(note));
+    quality::unfinished(&selection).inspect(|note| print::warn(note));
     match args.json {
-        true => input::print_json(&info::json(&selection))?,
-        false => input::print(|out| info::text(&selection, out))?,
+        true => print::json(&info::json(&selection))?,
+        false => print::text(|out| info::text(&selection, out))?,
     }
     Ok(ExitCode::SUCCESS)
 }

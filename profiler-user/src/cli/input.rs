@@ -1,19 +1,21 @@
-//! Opens the recordings that a view was given, and the place where its output goes.
+//! Opens the recordings that a view was given.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::print::warn;
+use super::select::SelectArgs;
 use crate::profile::{Recordings, Source};
+use crate::query::counts::Counts;
 use crate::query::{self, Select, Selection, Split};
 use crate::recording::Definitions;
 use crate::symbols::{Namer, Options};
 use crate::view::quality;
-use crate::view::text::safe;
 
 pub const DEFAULT_FILE: &str = "profile.spent";
 
@@ -52,8 +54,18 @@ pub fn load(recordings: &Recordings, select: &Select, split: Split) -> Result<Se
     Ok(selection)
 }
 
-pub fn warn(note: &str) {
-    let _ = writeln!(io::stderr(), "spent: {}", safe(note));
+pub fn holds_counts(recordings: &Recordings) -> bool {
+    recordings.sources().iter().all(|source| source.header.metric.is_none())
+}
+
+pub fn load_counts(recordings: &Recordings, select: &SelectArgs) -> Result<Counts> {
+    ensure!(!select.narrows(), "counts are totals of the whole run, so no part can be selected; leave out those flags");
+    Counts::of(recordings)
+}
+
+/// For `--counts`.
+pub fn load_counts_beside(path: &Path) -> Result<Counts> {
+    Counts::of(&open(&[path.to_owned()])?)
 }
 
 /// Reads the headers of these files, and of the recordings in these folders. No path at all means the default file.
@@ -84,6 +96,8 @@ struct Found {
     sources: Vec<Source>,
     /// Devices and inodes, so that a file that is named twice counts once.
     seen: FxHashSet<(u64, u64)>,
+    /// By host and start: the place in `sources`, and the file's size.
+    captures: FxHashMap<(String, u64), (usize, u64)>,
     offered: usize,
 }
 
@@ -114,9 +128,21 @@ impl Found {
         }
         self.offered += 1;
         if self.seen.insert((status.dev(), status.ino())) {
-            self.sources.push(Source::file(path)?);
+            self.add_unless_copy(Source::file(path)?, status.len());
         }
         Ok(())
+    }
+
+    /// A copy would double every total. The larger file stays: it is the whole one, or the one with more names.
+    fn add_unless_copy(&mut self, mut source: Source, bytes: u64) {
+        let capture = (source.header.host.clone(), source.header.wall_clock_ns);
+        let (index, kept_bytes) = self.captures.entry(capture).or_insert((self.sources.len(), bytes));
+        let Some(kept) = self.sources.get_mut(*index) else { return self.sources.push(source) };
+        if bytes > *kept_bytes {
+            std::mem::swap(kept, &mut source);
+            *kept_bytes = bytes;
+        }
+        warn(&format!("left out {}, which is the same recording as {}", source.label, kept.label));
     }
 
     /// Takes subfolders too, such as one for each host.
@@ -135,28 +161,4 @@ impl Found {
         }
         Ok(())
     }
-}
-
-/// Gives `write` a buffered file, or standard output for `-`.
-pub fn write_to(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    let finish = |out: &mut dyn Write| write(out).and_then(|()| Ok(out.flush()?));
-    if path == Path::new("-") {
-        return finish(&mut BufWriter::new(io::stdout().lock()));
-    }
-    let is_recording = path.is_file() && Source::file(path).is_ok();
-    ensure!(!is_recording, "{} is a recording, and would be overwritten; give -o another name", path.display());
-    let written = File::create(path).map_err(Into::into).and_then(|file| finish(&mut BufWriter::new(file)));
-    written.with_context(|| format!("cannot write {}", path.display()))
-}
-
-/// Gives `write` standard output, which keeps styles only on a terminal that wants them.
-pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    let mut out = BufWriter::new(anstream::stdout().lock());
-    write(&mut out)?;
-    Ok(out.flush()?)
-}
-
-pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    let text = serde_json::to_string_pretty(value)?;
-    Ok(writeln!(io::stdout(), "{text}")?)
 }

@@ -5,6 +5,9 @@ use std::process::ExitCode;
 
 use clap::{ArgAction, Parser, Subcommand};
 
+use crate::query::EmptyRange;
+use crate::sys::launch::Fate;
+
 #[derive(Parser)]
 #[command(name = "spent", version, max_term_width = 100)]
 /// Shows where the time was spent: on a CPU, waiting for one, or blocked.
@@ -67,6 +70,7 @@ mod input;
 mod naming;
 mod output;
 mod parse;
+mod print;
 mod record;
 mod report;
 mod select;
@@ -88,7 +92,16 @@ impl std::error::Error for Status {}
 
 /// A failure to capture. 125 tells it from any status that COMMAND is likely to have.
 pub fn own_failure(error: anyhow::Error, has_command: bool) -> anyhow::Error {
-    Status(if has_command { 125 } else { 1 }, error).into()
+    if has_command && !error.is::<Status>() { Status(125, error).into() } else { error }
+}
+
+/// Waits for COMMAND, if there is one, and gives its status.
+fn exit_as(command: Option<Fate>) -> anyhow::Result<ExitCode> {
+    let Some(mut command) = command else { return Ok(ExitCode::SUCCESS) };
+    if let Some(pid) = command.straggler() {
+        print::warn(&format!("done; waiting for COMMAND (pid {pid}) to end, as it was sent SIGTERM"));
+    }
+    Ok(command.status()?.into())
 }
 
 /// Marks an error as a wrong call, which exits 2.
@@ -106,7 +119,8 @@ pub fn main() -> ExitCode {
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
         }
-        anstream::eprintln!("spent: {error:#}");
-        ExitCode::from(error.downcast_ref::<Status>().map_or(1, |status| status.0))
+        print::error(&error);
+        let plain = if error.is::<EmptyRange>() { 2 } else { 1 };
+        ExitCode::from(error.downcast_ref::<Status>().map_or(plain, |status| status.0))
     })
 }

@@ -8,7 +8,7 @@ use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
 use super::capture::CaptureFlags;
 use super::output::NewRecording;
-use super::{own_failure, report};
+use super::{own_failure, print, report};
 use crate::capture::{self, Consumer, Next, Progress};
 use crate::symbols::Namer;
 
@@ -77,8 +77,8 @@ fn record(args: Args) -> Result<ExitCode> {
     if recording.file.is_file() {
         // The recording is whole by now, and COMMAND's status matters more than a summary.
         if let Err(error) = report::closing_summary(&recording.file.path, &mut anstream::stderr()) {
-            anstream::eprintln!("spent: {error:#}");
+            print::error(&error);
         }
     }
-    Ok(ending.exit_status.map_or(ExitCode::SUCCESS, ExitCode::from))
+    super::exit_as(ending.command)
 }

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use indexmap::IndexSet;
 
-use super::count;
 use super::input::{self, Input};
+use super::print;
 use super::select::SelectArgs;
 use crate::query::counts::Counts;
 use crate::query::tree::{Shape, find_function, tree};
@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(long, visible_alias = "sort", short_alias = 's', value_name = "KEY[,KEY]", value_delimiter = ',')]
     by: Vec<Key>,
     /// With --by, order by total time, which includes callees
-    #[arg(long, requires = "by")]
+    #[arg(long, requires = "by", conflicts_with_all = ["callers", "callees", "tree", "syscalls", "counts"])]
     inclusive: bool,
     /// Show the paths that lead to this function
     #[arg(long, value_name = "FUNCTION")]
@@ -76,7 +76,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     args.by = IndexSet::<Key>::from_iter(args.by).into_iter().collect();
     let layout = layout(&args.input.given(), args.limit, io::stdout());
     let recordings = args.input.open()?;
-    if count::holds_counts(&recordings) {
+    if input::holds_counts(&recordings) {
         let is_plain = args.by.is_empty() || args.by == [Key::Function];
         let wants_time = args.tree || args.syscalls || args.callers.is_some() || args.callees.is_some();
         ensure!(
@@ -84,7 +84,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
             "a count has no stacks or times; use plain `spent report`, or `spent annotate`"
         );
         ensure!(args.counts.is_none(), "with --counts, FILE must be a recording of `spent record`");
-        return report_counts(&count::load(&recordings, &args.select)?, None, &layout, args.json);
+        return report_counts(&input::load_counts(&recordings, &args.select)?, None, &layout, args.json);
     }
     let slices = args.limit.filter(|&limit| limit > 0 && args.by == [Key::Time]).unwrap_or(TIME_SLICES);
     let split = Key::split(&args.by, slices.min(100_000) as u32);
@@ -94,15 +94,20 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     };
     let selection = input::load(&recordings, &select, split)?;
     if let Some(path) = &args.counts {
-        return report_counts(&count::load_beside(path)?, Some(&selection), &layout, args.json);
+        return report_counts(&input::load_counts_beside(path)?, Some(&selection), &layout, args.json);
     }
     let json_rows = layout.limit.unwrap_or(usize::MAX);
 
     if !args.by.is_empty() {
+        if args.by.contains(&Key::Syscall) && (select.no_kernel || selection.facts.header.no_kernel) {
+            print::warn("running time has no system call under --no-kernel, since the kernel's frames tell it");
+        }
         let groups = query::listed(&selection, &args.by, args.inclusive);
         match args.json {
-            true => input::print_json(&json::groups(&selection, &args.by, &groups, json_rows))?,
-            false => input::print(|out| report::groups::write(&selection, &args.by, &groups, &layout, out))?,
+            true => print::json(&json::groups(&selection, &args.by, &groups, json_rows))?,
+            false => {
+                print::text(|out| report::groups::write(&selection, (&args.by, args.inclusive), &groups, &layout, out))?
+            }
         }
     } else if let Some(shape) = shape(&args, &selection)? {
         let nodes = match (layout.limit, args.json, &shape) {
@@ -111,16 +116,16 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
             (None, false, _) => tree(&selection, &shape, 30, 0.005),
         };
         match args.json {
-            true => input::print_json(&json::tree(&selection, &nodes))?,
-            false => input::print(|out| report::tree::write(&selection, &shape, &nodes, &layout, out))?,
+            true => print::json(&json::tree(&selection, &nodes))?,
+            false => print::text(|out| report::tree::write(&selection, &shape, &nodes, &layout, out))?,
         }
     } else {
         let counted = selection.facts.header.syscalls;
         ensure!(counted || !args.syscalls, "the recording holds no counts of system calls; record with --syscalls");
         match (args.json, args.syscalls) {
-            (true, _) => input::print_json(&json::screen(&selection, json_rows))?,
-            (false, true) => input::print(|out| screen::syscalls(&selection, &layout, out))?,
-            (false, false) => input::print(|out| screen::write(&selection, &layout, out))?,
+            (true, _) => print::json(&json::screen(&selection, json_rows))?,
+            (false, true) => print::text(|out| screen::syscalls(&selection, &layout, out))?,
+            (false, false) => print::text(|out| screen::write(&selection, &layout, out))?,
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -128,8 +133,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
 
 fn report_counts(counts: &Counts, timed: Option<&Selection>, layout: &Layout, json: bool) -> Result<ExitCode> {
     match json {
-        true => input::print_json(&counts::report::json(counts, timed, layout.limit.unwrap_or(usize::MAX)))?,
-        false => input::print(|out| counts::report::write(counts, timed, layout, out))?,
+        true => print::json(&counts::report::json(counts, timed, layout.limit.unwrap_or(usize::MAX)))?,
+        false => print::text(|out| counts::report::write(counts, timed, layout, out))?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -10,9 +10,18 @@ use crate::query::{Moment, Select, States};
 use crate::recording::Mode;
 
 #[derive(Clone, Copy, ValueEnum)]
-enum ModeFlag {
+pub enum ModeFlag {
     User,
     Kernel,
+}
+
+impl From<ModeFlag> for Mode {
+    fn from(flag: ModeFlag) -> Self {
+        match flag {
+            ModeFlag::User => Self::User,
+            ModeFlag::Kernel => Self::Kernel,
+        }
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -75,10 +84,7 @@ impl SelectArgs {
         Select {
             no_kernel: self.no_kernel,
             leaves_only: false,
-            mode: self.mode.map_or(Mode::All, |mode| match mode {
-                ModeFlag::User => Mode::User,
-                ModeFlag::Kernel => Mode::Kernel,
-            }),
+            mode: self.mode.map_or(Mode::All, Mode::from),
             states: self.state.map_or(states, |state| match state {
                 StateFlag::Running => States::Running,
                 StateFlag::Runnable => States::Runnable,

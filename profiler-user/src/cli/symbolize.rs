@@ -9,6 +9,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, anyhow};
 
 use super::naming::DebugFlags;
+use super::print;
 use super::{input, wrong_call};
 use crate::recording::{Module, Names, write_names};
 use crate::symbols::{Improvement, Namer, improve};
@@ -55,7 +56,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         out.flush()
     };
     if output == Path::new("-") {
-        input::write_to(&output, |out| Ok(write(out)?))?;
+        print::to_file(&output, |out| Ok(write(out)?))?;
         anstream::eprint!("{summary}");
     } else {
         replace(&output, &path, write).with_context(|| format!("cannot write {}", output.display()))?;

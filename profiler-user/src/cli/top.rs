@@ -36,6 +36,11 @@ fn save(write: &mut dyn FnMut(File) -> Result<()>) -> Result<PathBuf> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    let has_command = args.capture.has_command();
+    top(args).map_err(|error| super::own_failure(error, has_command))
+}
+
+fn top(args: Args) -> Result<ExitCode> {
     if !io::stdout().is_terminal() {
         return Err(wrong_call(anyhow!(
             "top needs a terminal; in a script, use `spent record -d 5` and `spent report`"
@@ -48,6 +53,5 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let Some(command) = &mut settings.command {
         command.off_terminal = true;
     }
-    let exit_status = tui::run(&settings, save, &mut io::stdout())?;
-    Ok(exit_status.map_or(ExitCode::SUCCESS, ExitCode::from))
+    super::exit_as(tui::run(&settings, save, &mut io::stdout())?)
 }

@@ -8,9 +8,8 @@ use std::io::{self, Write};
 
 use indexmap::IndexSet;
 
-use crate::profile::{FileId, Frame, FunctionId};
+use crate::profile::{FileId, Frame, FunctionId, safe};
 use crate::query::{Amount, Selection, Split, Threads, Time, Unit};
-use crate::view::text::safe;
 
 pub const SPLIT: Split = Split { threads: Threads::Together, cpus: false, time: Time::Whole, mixed_units: false };
 

@@ -12,6 +12,7 @@ use super::Code;
 use crate::binary::Binary;
 use crate::sys::files::{self, Root};
 use crate::sys::procfs::MappedRange;
+use crate::sys::task;
 
 /// How long a file that no process maps stays open, in case it is run again.
 const KEEP_NS: u64 = 30_000_000_000;
@@ -38,7 +39,7 @@ pub struct Files {
     last_id: u32,
 }
 
-fn without_deleted_mark(path: &Path) -> &Path {
+pub fn without_deleted_mark(path: &Path) -> &Path {
     let bytes = path.as_os_str().as_bytes();
     Path::new(std::ffi::OsStr::from_bytes(bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)))
 }
@@ -55,6 +56,12 @@ pub fn open(tid: u32, range: &MappedRange, root: &Root) -> Option<File> {
         (is_same(&file) || same_path()).then_some(file)
     };
     root.open(path).ok().filter(is_same).or_else(through_link)
+}
+
+/// `time` is on the monotonic clock. A date in the future is another machine's clock, and tells nothing.
+fn was_written_since(binary: &Binary, time: u64) -> bool {
+    let now = task::wall_clock_ns();
+    (now.saturating_sub(task::monotonic_ns().saturating_sub(time))..now).contains(&binary.modified_ns())
 }
 
 impl Files {
@@ -84,6 +91,7 @@ impl Files {
             return Code::File(file.clone());
         }
         let binary = open(tid, range, root).and_then(|file| Binary::new(file, clean_path.clone(), root.clone()).ok());
+        let binary = binary.filter(|binary| !was_written_since(binary, time));
         if path.starts_with(b"/memfd:") && !binary.as_ref().is_some_and(Binary::is_elf) {
             return Code::Generated;
         }

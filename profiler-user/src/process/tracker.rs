@@ -31,6 +31,8 @@ pub struct Process {
     pub comm: String,
     /// Each ended by a NUL.
     pub arguments: Option<Arc<[u8]>>,
+    /// As of the last exec, for when /proc no longer has it.
+    pub cgroup: Option<Arc<str>>,
     pub root: Root,
     /// Shared with the parent until either maps something.
     pub mappings: Arc<Mappings>,
@@ -41,7 +43,8 @@ impl Process {
     /// The process as it is now, without its threads.
     pub fn snapshot(&self) -> Self {
         let (comm, arguments, root) = (self.comm.clone(), self.arguments.clone(), self.root.clone());
-        Self { comm, arguments, root, mappings: self.mappings.clone(), threads: FxHashSet::default(), ..*self }
+        let (cgroup, mappings) = (self.cgroup.clone(), self.mappings.clone());
+        Self { comm, arguments, cgroup, root, mappings, threads: FxHashSet::default(), ..*self }
     }
 }
 
@@ -111,6 +114,7 @@ impl Tracker {
             generation: 0,
             comm: String::new(),
             arguments: None,
+            cgroup: None,
             root: self.own_root.clone(),
             mappings: Arc::default(),
             threads: FxHashSet::from_iter([pid]),
@@ -139,6 +143,22 @@ impl Tracker {
         for range in procfs::executable_mappings(tid) {
             self.mapped(pid, tid, &range, time);
         }
+    }
+
+    /// Reads the live processes from /proc again, after some of their records may have been missed.
+    pub fn scan_all_again(&mut self, time: u64) {
+        for pid in Vec::from_iter(self.live().map(|process| process.pid)) {
+            let process = &self.processes[&pid];
+            // A new name alone may be a rename.
+            if let Some(comm) = procfs::comm(pid).filter(|now| *now != process.comm && has_new_program(process)) {
+                self.executed(pid, comm, time);
+            }
+            self.scan(pid, time);
+        }
+    }
+
+    pub fn has(&self, key: ProcessKey) -> bool {
+        self.processes.values().any(|process| process.key == key)
     }
 
     pub fn mapped(&mut self, pid: u32, tid: u32, range: &MappedRange, time: u64) {
@@ -203,6 +223,7 @@ impl Tracker {
             generation: old.generation + u32::from(!old.comm.is_empty()),
             comm,
             arguments: None,
+            cgroup: procfs::cgroup(pid).map(Arc::from),
             root: root_of(pid, &old.root),
             mappings: Arc::default(),
             threads: FxHashSet::from_iter([pid]),
@@ -245,6 +266,15 @@ impl Tracker {
         self.changes.extend(gone.map(|(_, process)| Change::Forgotten(process.key)));
         self.files.close_unused(time);
     }
+}
+
+/// Whether its lowest code, which is the program's own, is not what was known to be there.
+fn has_new_program(process: &Process) -> bool {
+    procfs::executable_mappings(process.pid).first().is_some_and(|range| {
+        let known = process.mappings.find(range.addresses.start).map(|mapping| &mapping.code);
+        let name = files::without_deleted_mark(&range.path).file_name();
+        !matches!(known, Some(Code::File(file)) if file.path.file_name() == name)
+    })
 }
 
 /// Most processes have the root that they inherited, and so can share its descriptor.

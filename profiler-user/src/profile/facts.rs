@@ -37,7 +37,7 @@ impl std::ops::Add for Calls {
 
 #[derive(Default)]
 pub struct Facts {
-    /// The first recording's, but `off_cpu` and `syscalls` are set if any recording has them.
+    /// The first recording's, but with `off_cpu` and `syscalls` if any has them, and the longest interval of waits.
     pub header: Header,
     pub recordings: usize,
     pub hosts: IndexSet<String>,
@@ -104,6 +104,11 @@ impl Facts {
         self.recordings += 1;
         self.header.off_cpu |= source.header.off_cpu;
         self.header.syscalls |= source.header.syscalls;
+        self.header.wait_interval_ns = self.header.wait_interval_ns.max(source.header.wait_interval_ns);
+        if (self.header.mode, self.header.no_kernel) != (source.header.mode, source.header.no_kernel) {
+            let mixed = "the recordings differ in --mode or --no-kernel, so some lack time or frames that others have";
+            self.warnings.insert(mixed.to_owned());
+        }
         let host = self.hosts.insert_full(source.header.host.clone()).0;
         if !definitions.is_finished() {
             self.unfinished.push(source.label.clone());
@@ -147,7 +152,7 @@ impl Facts {
         }
         // A loss has no time of its own, so all of it counts against any part of its interval.
         for loss in totals.losses.iter().filter(|loss| loss.count > 0) {
-            let sum = self.losses.entry(loss.kind()).or_default();
+            let sum = self.losses.entry(loss.kind.try_into().unwrap_or(LossKind::Other)).or_default();
             *sum = sum.saturating_add(loss.count);
         }
         add(&mut self.unwound_in_kernel, totals.unwound_in_kernel);

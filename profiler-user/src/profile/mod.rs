@@ -7,6 +7,7 @@ mod facts;
 #[cfg(test)]
 pub mod fixture;
 mod import;
+mod safe;
 mod source;
 mod words;
 
@@ -21,6 +22,7 @@ pub use crate::recording::{
 };
 pub use facts::{Calls, Facts};
 pub use import::Import;
+pub use safe::safe;
 pub use source::{Recordings, Source};
 pub use words::Word;
 

@@ -26,4 +26,4 @@ pub use quality::Quality;
 pub use scan::{describe, run};
 pub use select::{Select, Split, States, Threads, Time};
 pub use selection::{Amount, Row, Selection, Unit};
-pub use time::Moment;
+pub use time::{EmptyRange, Moment};

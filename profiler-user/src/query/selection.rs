@@ -15,6 +15,13 @@ pub enum Unit {
     Events(String),
 }
 
+impl Unit {
+    /// In JSON.
+    pub fn word(&self) -> &'static str {
+        if *self == Self::Nanos { "ns" } else { "events" }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Amount {
     /// What views add up, in the selection's [`Unit`].

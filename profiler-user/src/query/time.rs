@@ -18,6 +18,15 @@ pub enum Moment {
     TimeOfDay(civil::Time),
 }
 
+#[derive(Debug)]
+pub struct EmptyRange;
+
+impl std::fmt::Display for EmptyRange {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("the range of time is empty: it must end after it starts")
+    }
+}
+
 /// Where `time` falls on the days around `near`, in order, as nanoseconds since the Unix epoch.
 fn occurrences(time: civil::Time, near: i128, zone: &TimeZone) -> Result<Vec<i128>> {
     let day = Timestamp::from_nanosecond(near)?.to_zoned_datetime(zone.clone()).date();
@@ -47,10 +56,7 @@ impl Select {
         };
         let from = self.from.map(|from| resolve(from, None)).transpose()?;
         let to = self.to.map(|to| resolve(to, from)).transpose()?;
-        ensure!(
-            from.zip(to).is_none_or(|(from, to)| from < to),
-            "the range of time is empty: it must end after it starts"
-        );
+        ensure!(from.zip(to).is_none_or(|(from, to)| from < to), EmptyRange);
         let on_line = |at: i128| (at - origin).clamp(0, Nanos::MAX.into()) as Nanos;
         Ok(from.map_or(0, on_line)..to.map_or(Nanos::MAX, on_line))
     }

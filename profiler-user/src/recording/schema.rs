@@ -92,7 +92,7 @@ pub enum Cut {
     BadUnwindData = 9,
     /// A blocked thread woke while its stack was being read.
     ThreadMoved = 10,
-    /// A kernel stack deeper than `kernel.perf_event_max_stack`.
+    /// A kernel stack deeper than the programs take, or than `kernel.perf_event_max_stack`.
     KernelTooDeep = 11,
     /// A cause that a later version added.
     Other = 31,
@@ -149,6 +149,9 @@ pub struct Module {
     /// Tells apart files that share a path and have no build ID; 0 for the others.
     #[prost(uint64, tag = "4")]
     pub modified_ns: u64,
+    /// The same, for reproducible builds, which share their time too: a CRC-32 of the file's size and ends.
+    #[prost(uint32, tag = "5")]
+    pub fingerprint: u32,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Message)]
@@ -383,6 +386,8 @@ pub enum LossKind {
     Syscalls = 4,
     /// Times that the kernel throttled the event.
     Throttles = 5,
+    /// A kind that a later version added.
+    Other = 31,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]

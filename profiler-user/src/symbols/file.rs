@@ -17,7 +17,7 @@ fn find_again(module: &Module, held: Option<&Binary>, options: &Options) -> Opti
     };
     reopened
         .filter(|binary| !module.build_id.is_empty() && binary.build_id() == module.build_id)
-        .or_else(|| options.binary(Path::new(&module.path), &module.build_id, module.modified_ns))
+        .or_else(|| options.binary(Path::new(&module.path), &module.build_id, (module.modified_ns, module.fingerprint)))
 }
 
 pub fn name(module: &Module, held: Option<&Binary>, offsets: &[u64], options: &Options) -> Outcome {

@@ -90,7 +90,7 @@ pub fn module(owner: &str) -> Module {
         kind: ModuleKind::Kernel.into(),
         path: format!("[{owner}]"),
         build_id: build_id.unwrap_or_default(),
-        modified_ns: 0,
+        ..Module::default()
     }
 }
 

@@ -27,7 +27,7 @@ fn installed_module(directory: &str, name: &str) -> Option<String> {
 
 /// The paths that the uncompressed file may have, and the path by which a package would list it.
 fn paths(name: &str) -> (Vec<String>, String) {
-    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    let release = crate::sys::machine::kernel_release();
     let directory = format!("/lib/modules/{release}");
     if name == "kernel" {
         let built =

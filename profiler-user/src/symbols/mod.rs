@@ -30,6 +30,7 @@ pub use remedy::{missing_debug_file, missing_kernel_debug_file};
 
 use crate::binary::Binary;
 pub use crate::binary::DebugSearch as Options;
+use crate::recording::{Module, ModuleKind};
 
 /// A function, and a line in it. What is unknown is empty or 0.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -78,6 +79,16 @@ impl Spelling {
 struct Outcome {
     answers: Vec<Answer>,
     lack: Option<remedy::Lack>,
+}
+
+/// How a recording refers to this file.
+pub fn module_of(binary: &Binary) -> Module {
+    let path = binary.path.to_string_lossy().into_owned();
+    let module = Module { kind: ModuleKind::File.into(), path, ..Module::default() };
+    match binary.build_id() {
+        id @ [_, ..] if !binary.is_overwritten() => Module { build_id: id.to_vec(), ..module },
+        _ => Module { modified_ns: binary.modified_ns(), fingerprint: binary.fingerprint(), ..module },
+    }
 }
 
 /// The variable at a link-time address, as `name` or `name+0x8`.

@@ -95,9 +95,8 @@ pub fn missing_debug_file(binary: &Binary, options: &Options) -> Option<String> 
     if binary.has_dwarf() || options.local_debug_file(&binary.into()).is_some_and(|file| file.has_dwarf()) {
         return None;
     }
-    let path = binary.path.to_string_lossy().into_owned();
-    let lack = Lack::DebugFile { root: binary.root.clone(), packaged_path: path.clone() };
-    let module = Module { kind: ModuleKind::File.into(), path, build_id: binary.build_id().into(), modified_ns: 0 };
+    let module = super::module_of(binary);
+    let lack = Lack::DebugFile { root: binary.root.clone(), packaged_path: module.path.clone() };
     for_lacks(&[(&module, &lack)], options).pop()
 }
 

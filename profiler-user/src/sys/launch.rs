@@ -1,13 +1,16 @@
-//! Starting COMMAND, as the user who called sudo.
+//! Starting COMMAND, as the user who called sudo, and ending it.
 
 use std::ffi::{CString, OsString};
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus};
+use std::process::{Child, Command, ExitStatus};
 use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
 use nix::unistd::{self, Gid, Uid, User};
-use rustix::process::{Resource, Rlimit, getpriority_process, getrlimit, setpriority_process, setrlimit};
+use rustix::process::{
+    Pid, Resource, Rlimit, Signal, getpriority_process, getrlimit, kill_process, setpriority_process, setrlimit,
+};
 
 /// The user behind `sudo`.
 #[derive(Clone, Copy)]
@@ -82,6 +85,45 @@ pub fn command(
     // SAFETY: `prepare` only makes system calls, which is safe between fork and exec.
     unsafe { command.pre_exec(prepare) };
     Ok(command)
+}
+
+/// COMMAND, when the capture is over. It may take long to end, so write the recording before asking for its status.
+pub enum Fate {
+    Exited(u8),
+    Terminated { child: Child, was_interrupted: bool },
+}
+
+impl Fate {
+    /// Tells a COMMAND that outlasted the capture to end.
+    pub fn terminate(mut child: Child, was_interrupted: bool) -> io::Result<Self> {
+        // Ctrl-C reaches COMMAND too, which gets a moment to end by itself.
+        let grace = Instant::now() + Duration::from_millis(if was_interrupted { 300 } else { 0 });
+        while child.try_wait()?.is_none() {
+            if Instant::now() >= grace {
+                kill_process(Pid::from_child(&child), Signal::TERM)?;
+                return Ok(Self::Terminated { child, was_interrupted });
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        child.wait().map(|status| Self::Exited(shell_status(status)))
+    }
+
+    /// The PID of a COMMAND that is still running.
+    pub fn straggler(&mut self) -> Option<u32> {
+        let Self::Terminated { child, .. } = self else { return None };
+        child.try_wait().is_ok_and(|status| status.is_none()).then(|| child.id())
+    }
+
+    /// Waits for its end. The status is 0 if it was ended only because its time was up.
+    pub fn status(self) -> io::Result<u8> {
+        match self {
+            Self::Exited(status) => Ok(status),
+            Self::Terminated { mut child, was_interrupted } => {
+                let status = shell_status(child.wait()?);
+                Ok(if !was_interrupted && i32::from(status) == 128 + libc::SIGTERM { 0 } else { status })
+            }
+        }
+    }
 }
 
 /// As a shell reports it.

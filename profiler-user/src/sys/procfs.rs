@@ -100,8 +100,16 @@ pub fn cgroup2_mount() -> Option<PathBuf> {
     })
 }
 
-/// Parsed as bytes, since a path need not be UTF-8.
 pub fn executable_mappings(tid: u32) -> Vec<MappedRange> {
+    executable_mappings_in(&format!("/proc/{tid}/maps"))
+}
+
+pub fn own_mappings() -> Vec<MappedRange> {
+    executable_mappings_in("/proc/self/maps")
+}
+
+/// Parsed as bytes, since a path need not be UTF-8.
+fn executable_mappings_in(maps: &str) -> Vec<MappedRange> {
     let parse = |line: &[u8]| {
         let mut fields = line.splitn(6, |&byte| byte == b' ');
         let mut next = || str::from_utf8(fields.next()?).ok();
@@ -117,7 +125,7 @@ pub fn executable_mappings(tid: u32) -> Vec<MappedRange> {
             path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
         })
     };
-    fs::read(format!("/proc/{tid}/maps")).unwrap_or_default().split(|&byte| byte == b'\n').filter_map(parse).collect()
+    fs::read(maps).unwrap_or_default().split(|&byte| byte == b'\n').filter_map(parse).collect()
 }
 
 /// The inode number of this process's PID namespace, unless that is the initial one.

@@ -19,6 +19,7 @@ use tokio::sync::oneshot;
 
 use crate::capture::{self, Consumer, Next, Progress, Settings, UnnamedWindow};
 use crate::symbols::Namer;
+use crate::sys::launch::Fate;
 use app::App;
 pub use app::Save;
 use history::{History, Naming};
@@ -87,7 +88,7 @@ impl Consumer for Live {
 }
 
 /// Leaves the last list on `out`, and returns COMMAND's exit status, if there is one.
-pub fn run(settings: &Settings, save: Save, out: &mut dyn Write) -> Result<Option<u8>> {
+pub fn run(settings: &Settings, save: Save, out: &mut dyn Write) -> Result<Option<Fate>> {
     let history = Arc::new(History::default());
     let (keep_capturing, screen_ended) = oneshot::channel();
     let stop = async {
@@ -120,5 +121,5 @@ pub fn run(settings: &Settings, save: Save, out: &mut dyn Write) -> Result<Optio
         }
         screen::write_last(&app, out)?;
     }
-    Ok(ending.exit_status)
+    Ok(ending.command)
 }

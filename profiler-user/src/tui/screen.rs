@@ -12,10 +12,11 @@ use super::app::App;
 use super::lists::{self, Tab};
 use crate::profile::State;
 use crate::query::Quality;
+use crate::view::info::sampling;
 use crate::view::quality;
 use crate::view::report::{SCREEN_WIDTH, cpu_summary};
 use crate::view::table::{Table, paragraph};
-use crate::view::text::{count, counted, safe, time};
+use crate::view::text::{counted, safe, time};
 
 /// The rows that stay in the terminal afterwards.
 const LAST_ROWS: usize = 10;
@@ -55,10 +56,7 @@ fn title(app: &App) -> String {
     let mut parts = vec![safe(&app.title).into_owned()];
     if let Some(selection) = &app.selection {
         parts.push(format!("last {}", time(selection.facts.duration())));
-        parts.extend(selection.facts.header.metric.iter().map(|metric| match metric.frequency {
-            0 => format!("{} every {}", metric.event, count(metric.period)),
-            frequency => format!("{} at {} Hz", metric.event, count(frequency)),
-        }));
+        parts.push(sampling(&selection.facts));
     }
     parts.join("   ")
 }

@@ -15,6 +15,10 @@ pub trait Stack {
     fn word(&self, address: u64) -> Option<u64>;
     /// Why the last word that was missing was so.
     fn why_missing(&self) -> Cut;
+    /// Whether it is known to hold all of the stack.
+    fn is_whole(&self) -> bool {
+        false
+    }
 }
 
 /// The copy that the kernel sent.
@@ -44,6 +48,10 @@ impl Stack for CopiedStack<'_> {
 
     fn why_missing(&self) -> Cut {
         self.why_missing.get()
+    }
+
+    fn is_whole(&self) -> bool {
+        self.unfinished.capped == 0 && self.unfinished.missing_pages == 0
     }
 }
 
@@ -157,6 +165,7 @@ fn step(
         Step::Caller => Ok(Some(Frame::at(cursor))),
         Step::Outermost => Ok(None),
         Step::Implausible if rule == Rule::FRAME_POINTER => Err(Failure::Cut(Cut::NoUnwindData)),
+        Step::Unreadable if rule == Rule::FRAME_POINTER && stack.is_whole() => Err(Failure::Cut(Cut::NoUnwindData)),
         Step::Unreadable => Err(Failure::Unreadable),
         Step::Implausible | Step::NeedsRegisters => Err(Failure::Cut(Cut::BadUnwindData)),
     }

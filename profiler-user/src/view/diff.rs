@@ -7,11 +7,13 @@ use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
 use super::flame::{self, Data};
+use super::heading;
 use super::info::{quality_json, sampling};
 use super::quality;
 use super::report::SCREEN_WIDTH;
 use super::table::{BOLD, paragraph};
 use super::text::{counted, fit, fit_name, safe, time, value};
+use crate::profile::file_name;
 use crate::query::diff::{Change, Comparison, FunctionChange, Name, Side};
 use crate::query::{Quality, Selection, Unit};
 
@@ -113,7 +115,7 @@ fn table(
         let [before, after, noise] = [change.before, change.after, change.noise].map(|number| amount(number, unit));
         let figures = [growth, of_total(change, comparison), before, after, format!("±{noise}")];
         let (figures, style) = (figures.map(|figure| format!("{figure:>9} ")).concat(), style(change));
-        let (gap, module) = (" ".repeat(width - name.width()), safe(&function.module));
+        let (gap, module) = (" ".repeat(width - name.width()), safe(file_name(&function.module)));
         writeln!(out, "{style}{figures} {name}{gap}  {}{style:#}", fit(&module, 47 - width))?;
     }
     writeln!(out)
@@ -130,7 +132,7 @@ pub fn text(comparison: &Comparison, labels: &Labels, limit: usize, out: &mut dy
             time(facts.duration()),
             sampling(facts)
         )?;
-        flame::only(selection).iter().try_for_each(|only| writeln!(out, "        {only}"))?;
+        heading::only(selection).iter().try_for_each(|only| writeln!(out, "        {only}"))?;
     }
     let total_style = if comparison.total.is_real() { style(&comparison.total) } else { Style::new() };
     writeln!(out, "Total   {total_style}{}{total_style:#}\n", headline(comparison))?;
@@ -173,16 +175,14 @@ pub fn json(comparison: &Comparison, labels: &Labels, fail_above: Option<f64>) -
     });
     let functions = comparison.functions.iter().map(|function| {
         json!({
-            "function": function.name.text, "module": function.module, "kernel": function.name.in_kernel,
+            "function": function.name.text, "module": Some(&function.module).filter(|path| !path.is_empty()), "kernel": function.name.in_kernel,
             "self": change(&function.own), "total": change(&function.total),
             "regression": fail_above.map(|percent| comparison.is_regression(&function.own, percent)),
         })
     });
     json!({
-        "unit": match comparison.unit() {
-            Unit::Nanos => "ns",
-            Unit::Events(event) => event,
-        },
+        "event": comparison.sides[1].selection.facts.header.metric.as_ref().map(|metric| &metric.event),
+        "unit": comparison.unit().word(),
         "before": before,
         "after": after,
         "total": change(&comparison.total),
@@ -196,8 +196,8 @@ pub fn json(comparison: &Comparison, labels: &Labels, fail_above: Option<f64>) -
 pub fn page(comparison: &Comparison, labels: &Labels, out: &mut dyn Write) -> io::Result<()> {
     let mut data = Data::of_comparison(comparison);
     data.title = format!("{} → {}", safe(&labels[0]), safe(&labels[1]));
-    data.facts = vec![headline(comparison), flame::title(&comparison.sides[1].selection)];
-    data.facts.extend(flame::only(&comparison.sides[1].selection));
+    data.facts = vec![headline(comparison), heading::title(&comparison.sides[1].selection)];
+    data.facts.extend(heading::only(&comparison.sides[1].selection));
     data.notes = cautions(comparison);
     data.notes.insert(0, "Grey frames, and changes marked ~, are within the sampling noise.".to_owned());
     flame::write_page(&data, out)

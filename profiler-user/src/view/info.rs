@@ -135,7 +135,7 @@ pub fn json(selection: &Selection) -> Value {
         "arch": header.arch,
         "tool_version": header.tool_version,
         "command": header.command,
-        "target": header.target,
+        "target": Some(&header.target).filter(|target| !target.is_empty()),
         "exit_status": facts.exit_status,
         "wall_clock_ns": selection.origin,
         "duration_ns": facts.duration(),

@@ -4,6 +4,7 @@ pub mod annotate;
 pub mod counts;
 pub mod diff;
 pub mod flame;
+mod heading;
 pub mod info;
 pub mod quality;
 pub mod report;

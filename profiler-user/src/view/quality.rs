@@ -38,6 +38,7 @@ fn loss(kind: LossKind, number: u64) -> String {
         LossKind::Threads => ("thread total", "lost, so some threads' times are too low: record fewer threads"),
         LossKind::Syscalls => ("system call", "not counted, as the table was full: record fewer threads"),
         LossKind::Throttles => ("pause", "forced on the sampler by the kernel's throttle: record with a lower -F"),
+        LossKind::Other => ("record", "lost, of a kind that a newer spent can name"),
     };
     format!("{} {rest}", counted(number, noun))
 }
@@ -54,7 +55,7 @@ fn cause(cut: Cut) -> &'static str {
         Cut::Compat => "in a 32-bit process: only 64-bit code is unwound",
         Cut::BadUnwindData => "by wrong unwind data, as hand-written assembly may have",
         Cut::ThreadMoved => "because the thread woke while its stack was read",
-        Cut::KernelTooDeep => "in the kernel: raise the sysctl kernel.perf_event_max_stack",
+        Cut::KernelTooDeep => "in the kernel, at 127 frames or at the sysctl kernel.perf_event_max_stack",
         Cut::Other => "for a cause that a newer spent can name",
     }
 }

@@ -139,16 +139,28 @@ FRAME long long call_with_poll(void) {
     return waited;
 }
 
+FRAME long long call_with_select(void) {
+    fd_set wanted;
+    FD_ZERO(&wanted);
+    FD_SET(server, &wanted);
+    send(server, "?", 1, 0);
+    long long waited = TIMED(select(FD_SETSIZE, &wanted, NULL, NULL, NULL));
+    recv(server, &reply, 1, 0);
+    return waited;
+}
+
 static void remote_calls(void) {
     struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
     socklen_t size = sizeof address;
     int listener = socket(AF_INET, SOCK_STREAM, 0);
     if (bind(listener, (void *)&address, size) || listen(listener, 1) || getsockname(listener, (void *)&address, &size)) abort();
     start(serve, &listener);
-    server = socket(AF_INET, SOCK_STREAM, 0);
+    server = dup2(socket(AF_INET, SOCK_STREAM, 0), 200);
     if (connect(server, (void *)&address, size)) abort();
-    long long in_recv = 0, in_poll = 0;
+    long long in_recv = 0, in_poll = 0, in_select = 0;
     for (int i = 0; i < 20; i++) in_recv += call_with_recv(), in_poll += call_with_poll(), spin(5 * MS);
+    for (int i = 0; i < 20; i++) in_select += call_with_select();
+    figure("call_with_select", in_select);
     figure("port", ntohs(address.sin_port));
     figure("call_with_recv", in_recv);
     figure("call_with_poll", in_poll);

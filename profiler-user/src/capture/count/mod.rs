@@ -24,6 +24,7 @@ pub use run::run;
 
 use super::Launch;
 use crate::symbols;
+use crate::sys::launch::Fate;
 
 pub enum Subject {
     Command(Launch),
@@ -68,6 +69,5 @@ pub struct Cost {
 
 pub struct Ending {
     pub cost: Cost,
-    /// COMMAND's. It is 0 if counting had to end COMMAND, because its time was up.
-    pub exit_status: Option<u8>,
+    pub command: Option<Fate>,
 }

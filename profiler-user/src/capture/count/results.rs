@@ -13,7 +13,7 @@ use super::{Settings, Subject, labels};
 use crate::binary::blocks::{Counts, Flow};
 use crate::binary::source::Source;
 use crate::recording::*;
-use crate::symbols::Namer;
+use crate::symbols::{Namer, module_of};
 use crate::sys::machine;
 
 fn header(settings: &Settings, start: SystemTime) -> Header {
@@ -37,15 +37,6 @@ fn header(settings: &Settings, start: SystemTime) -> Header {
     }
 }
 
-fn module_of(Plan { binary, .. }: &Plan) -> Module {
-    Module {
-        kind: ModuleKind::File.into(),
-        path: binary.path.to_string_lossy().into_owned(),
-        build_id: binary.build_id().to_vec(),
-        modified_ns: if binary.build_id().is_empty() { binary.modified_ns() } else { 0 },
-    }
-}
-
 /// The source lines of a file's counted instructions.
 struct LineTable {
     strings: Vec<String>,
@@ -60,7 +51,7 @@ impl LineTable {
         let addresses: Vec<u64> = blocks.flat_map(|block| &block.instructions).copied().collect();
         let frame = |&address| Frame { offset: plan.binary.offset_of(address).unwrap_or(0), ..Frame::default() };
         let frames: Vec<_> = addresses.iter().map(frame).collect();
-        let names = namer.name(&[module_of(plan)], &frames, &[Some(plan.binary.clone())]);
+        let names = namer.name(&[module_of(&plan.binary)], &frames, &[Some(plan.binary.clone())]);
 
         let (mut chains, mut last) = (FxHashMap::<_, Vec<_>>::default(), Vec::new());
         for name in names.frames {
@@ -122,7 +113,7 @@ fn counts_of(
     writer: &mut Writer<impl Write>,
     namer: &mut Namer,
 ) -> Result<Vec<FunctionCounts>> {
-    let module = writer.module(module_of(plan));
+    let module = writer.module(module_of(&plan.binary));
     let mut frame_at = |address| writer.frame(module, plan.binary.offset_of(address).unwrap_or(0), "").0;
     let table = session.settings.lines.then(|| LineTable::of(plan, namer));
     let mut all = Vec::new();
@@ -167,7 +158,7 @@ pub fn write(
     for plan in &session.plans {
         totals.counts.extend(counts_of(plan, session, &mut writer, &mut namer)?);
         // Two copies of one build at one path are one module.
-        if writer.module(module_of(plan)).index() == binaries.len() {
+        if writer.module(module_of(&plan.binary)).index() == binaries.len() {
             binaries.push(Some(plan.binary.clone()));
         }
     }

@@ -6,19 +6,16 @@ use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, bail};
-use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use super::follower::{Follower, followed};
 use super::session::{Session, remove};
 use super::{Cost, Ending, Observer, Progress, Settings, Subject, results};
-use crate::sys::launch;
+use crate::sys::launch::{self, Fate};
 
 const TICK: Duration = Duration::from_millis(100);
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
-/// Ctrl-C reaches COMMAND too, which gets this long to end by itself.
-const GRACE: Duration = Duration::from_millis(300);
 
 /// How the counting itself went.
 struct Counted {
@@ -38,8 +35,11 @@ pub fn run(settings: &Settings, output: impl Write, observer: &dyn Observer) -> 
     launch::stop_catching_interrupts();
     let was_interrupted = counted.as_ref().is_ok_and(|counted| counted.was_interrupted);
     let cost = counted.and_then(|counted| conclude(session, &counted, follower.exit_status, output));
-    let exit_status = end_command(follower, was_interrupted)?;
-    Ok(Ending { cost: cost?, exit_status })
+    let command = match follower.exit_status {
+        Some(status) => Some(Fate::Exited(status)),
+        None => follower.child.map(|child| Fate::terminate(child, was_interrupted)).transpose()?,
+    };
+    Ok(Ending { cost: cost?, command })
 }
 
 fn hold_and_count(session: &mut Session, follower: &mut Follower) -> Result<Counted> {
@@ -124,17 +124,4 @@ fn conclude(mut session: Session, counted: &Counted, exit_status: Option<u8>, ou
         elapsed: counted.elapsed,
         strangers: session.probes.strangers()?,
     })
-}
-
-/// Ends a COMMAND that outlasted the count, and gives its status.
-fn end_command(Follower { child, exit_status, .. }: Follower, was_interrupted: bool) -> Result<Option<u8>> {
-    let Some(mut child) = child.filter(|_| exit_status.is_none()) else { return Ok(exit_status) };
-    if was_interrupted && child.try_wait()?.is_none() {
-        thread::sleep(GRACE);
-    }
-    if child.try_wait()?.is_none() {
-        kill_process(Pid::from_child(&child), Signal::TERM)?;
-    }
-    let status = launch::shell_status(child.wait()?);
-    Ok(Some(if !was_interrupted && i32::from(status) == 128 + Signal::TERM.as_raw() { 0 } else { status }))
 }

@@ -108,7 +108,7 @@ impl<'a> Session<'a> {
 
     fn open(&mut self, pid: u32, range: &MappedRange) -> Option<Arc<Binary>> {
         self.tracker.expect(pid);
-        self.tracker.scan(pid, 0);
+        self.tracker.scan(pid, monotonic_ns());
         self.tracker.take_changes();
         let Code::File(file) = &self.tracker.get(pid)?.mappings.find(range.addresses.start)?.code else { return None };
         if file.binary.is_none() {

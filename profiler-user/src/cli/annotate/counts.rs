@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::sources::Sources;
 use super::{Args, code, write_pages};
-use crate::cli::input;
+use crate::cli::print;
 use crate::query::Selection;
 use crate::query::counts::Counts;
 use crate::view::counts::{Sheets, html, terminal};
@@ -31,6 +31,6 @@ pub fn run(args: &Args, counts: &Counts, timed: Option<&Selection>) -> Result<Ex
     let sheets = Sheets::new(counts, timed, functions, &sources.files, code);
     match &args.output {
         Some(folder) => write_pages(folder, html::pages(&sheets), &sheets.notes()),
-        None => input::print(|out| terminal::write(&sheets, found, out)).map(|()| ExitCode::SUCCESS),
+        None => print::text(|out| terminal::write(&sheets, found, out)).map(|()| ExitCode::SUCCESS),
     }
 }

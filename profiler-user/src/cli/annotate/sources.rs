@@ -53,7 +53,7 @@ impl<'a> Sources<'a> {
         let build = self.builds.entry(id).or_insert_with(|| {
             let module = &self.selection.profile[id];
             let path = Path::new(&module.path);
-            let binary = self.search.binary(path, &module.build_id, module.modified_ns);
+            let binary = self.search.binary(path, &module.build_id, (module.modified_ns, module.fingerprint));
             let wanted = Wanted { path, build_id: &module.build_id, binary: binary.as_ref() };
             let has_dwarf = binary.as_ref().is_some_and(Binary::has_dwarf);
             let debug_file = if has_dwarf { None } else { self.search.debug_file(&wanted) };

@@ -11,9 +11,8 @@ use indexmap::{IndexMap, IndexSet};
 use prost::Message;
 use rustc_hash::FxBuildHasher;
 
-use crate::profile::{FileId, FrameId, FrameKind, FunctionId, ModuleId, Profile, StackId, State, Word};
+use crate::profile::{FileId, FrameId, FrameKind, FunctionId, ModuleId, Profile, StackId, State, Word, safe};
 use crate::query::{Amount, Row, Selection, Split, States, Threads, Time, Unit};
-use crate::view::text::safe;
 
 pub const SPLIT: Split = Split { threads: Threads::Each, cpus: false, time: Time::Whole, mixed_units: false };
 

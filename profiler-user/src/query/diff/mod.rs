@@ -199,7 +199,7 @@ fn add_up(sides: &[Side; 2]) -> ([Estimate; 2], IndexMap<Name, Sums>) {
                     sums.own[which] += estimate;
                 }
                 if sums.total[which].weight == 0.0 {
-                    sums.module = profile.module_name(frame.module).to_owned();
+                    sums.module = profile[frame.module].path.clone();
                 }
                 if sums.last_row.replace((which, index)) != Some((which, index)) {
                     sums.total[which] += estimate;

@@ -10,7 +10,7 @@ fn selection(build: u8, functions: &[(u64, &str, u64)]) -> Selection {
     let metric = Metric { event: "cpu-clock".into(), unit: "ns".into(), frequency: 1000, period: 0 };
     let mut writer = Writer::new(Vec::new(), &Header { metric: Some(metric), ..Header::default() }).unwrap();
     let module =
-        Module { kind: ModuleKind::File.into(), path: "/bin/app".into(), build_id: vec![build], modified_ns: 0 };
+        Module { kind: ModuleKind::File.into(), path: "/bin/app".into(), build_id: vec![build], ..Module::default() };
     let (module, process) = (writer.module(module), writer.process(Process::default()));
     let thread = writer.thread(process, 1, "app");
     let mut time = 0;

@@ -65,17 +65,16 @@ impl<F: Format> Followed<F> {
         bytes
     }
 
-    fn refresh(&mut self) -> bool {
-        let Ok(status) = self.file.metadata() else { return false };
+    fn refresh(&mut self) {
+        let Ok(status) = self.file.metadata() else { return };
         let stamp = (status.size(), status.mtime(), status.mtime_nsec());
         if std::mem::replace(&mut self.stamp, stamp) == stamp {
-            return false;
+            return;
         }
         // `jcmd Compiler.perfmap` writes the whole file again.
         if !self.bytes_before_position().starts_with(&self.last_bytes) {
             (self.position, self.bytes_read) = (0, 0);
         }
-        let before = self.position;
         let mut buffer = vec![0; 1 << 16];
         while self.bytes_read < MAX_FILE_BYTES
             && let Ok(length @ 1..) = self.file.read_at(&mut buffer, self.position)
@@ -85,7 +84,6 @@ impl<F: Format> Followed<F> {
             self.bytes_read += advance.min(length as u64);
         }
         self.last_bytes = self.bytes_before_position();
-        self.position != before
     }
 }
 
@@ -141,8 +139,8 @@ impl JitSymbols {
         }
     }
 
-    /// Reads what was appended, and says whether there was anything.
-    pub fn refresh(&mut self) -> bool {
+    /// Reads what was appended.
+    pub fn refresh(&mut self) {
         if let Ok(file) = self.root.open(&self.map_path)
             && self.map.as_ref().is_none_or(|known| identity(&known.file) != identity(&file))
             && is_named(&file, &self.map_path)
@@ -150,8 +148,8 @@ impl JitSymbols {
         {
             self.map = Some(Followed::new(file));
         }
-        let changed = self.map.as_mut().is_some_and(Followed::refresh);
-        self.dumps.iter_mut().fold(changed, |changed, dump| dump.refresh() | changed)
+        self.map.iter_mut().for_each(Followed::refresh);
+        self.dumps.iter_mut().for_each(Followed::refresh);
     }
 
     /// The function that was at an address at that time, and the offset in it.

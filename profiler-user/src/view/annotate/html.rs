@@ -6,7 +6,8 @@ use super::Annotation;
 use super::listing::{HEADINGS, Kind, Listing, figures};
 use crate::profile::file_name;
 use crate::query::lines::{Cost, Place};
-use crate::view::flame::{THEME, only, title};
+use crate::view::flame::THEME;
+use crate::view::heading::{only, title};
 use crate::view::info::sampling;
 use crate::view::text::{counted, safe, share, value};
 

@@ -3,15 +3,15 @@
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use unicode_width::UnicodeWidthStr;
 
 use super::Annotation;
 use super::listing::{HEADINGS, Kind, Listing, figures};
-use crate::view::flame::{only, title};
+use crate::view::heading::{only, title};
 use crate::view::info::sampling;
 use crate::view::report::SCREEN_WIDTH;
 use crate::view::table::{self, BOLD, Table};
-use crate::view::text::{counted, fit, fit_name, percent, value};
+use crate::view::text::{counted, fit, fit_name, fit_start, percent, value};
 
 /// Longer lines of source are cut.
 const LISTING_WIDTH: usize = 140;
@@ -20,19 +20,6 @@ const WARNING: Style = AnsiColor::Yellow.on_default();
 
 fn gutter(cells: &[impl AsRef<str>]) -> String {
     cells.iter().map(|cell| format!("{:>6}  ", cell.as_ref())).collect()
-}
-
-/// Cuts the end off a line of source, which reads from its start.
-pub fn clipped(text: &str, columns: usize) -> String {
-    if text.width() <= columns {
-        return text.to_owned();
-    }
-    let mut used = 1;
-    let fits = |c: &char| {
-        used += c.width().unwrap_or(0);
-        used <= columns
-    };
-    text.chars().take_while(fits).chain(['…']).collect()
 }
 
 pub fn write(annotation: &Annotation, out: &mut dyn Write) -> io::Result<()> {
@@ -67,7 +54,7 @@ fn write_hottest(annotation: &Annotation, out: &mut dyn Write) -> io::Result<()>
         let cells = rows.iter().map(|row| format!("{:>6}", figures(&row.cost, lines.total)[column]));
         table.column(heading, table::Kind::Number, cells);
     }
-    let texts = rows.iter().map(|row| clipped(if row.text.is_empty() { &row.remark } else { row.text.trim() }, 44));
+    let texts = rows.iter().map(|row| fit_start(if row.text.is_empty() { &row.remark } else { row.text.trim() }, 44));
     table
         .column("LINE", table::Kind::Text, places.iter().map(|&place| annotation.place_name(place)))
         .column(
@@ -98,9 +85,13 @@ fn write_listing(listing: &Listing, total: u64, out: &mut dyn Write) -> io::Resu
         };
         let indent = if row.kind == Kind::Instruction { "  " } else { "" };
         let start = format!("{}{:>label_width$} │ {indent}{}", gutter(&figures(&row.cost, total)), row.label, row.text);
-        let start = clipped(start.trim_end(), LISTING_WIDTH);
+        let start = fit_start(start.trim_end(), LISTING_WIDTH);
         let (joint, remark_style) = if row.kind == Kind::Origin { ("  ", style) } else { ("  → ", FAINT) };
-        let remark = if row.remark.is_empty() { String::new() } else { clipped(&format!("{joint}{}", row.remark), 70) };
+        let remark = if row.remark.is_empty() {
+            String::new()
+        } else {
+            fit_start(&format!("{joint}{}", row.remark), 70).into_owned()
+        };
         writeln!(out, "{style}{start}{style:#}{remark_style}{remark}{remark_style:#}")?;
     }
     Ok(())

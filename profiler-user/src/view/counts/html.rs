@@ -5,7 +5,7 @@ use html_escape::encode_quoted_attribute as escaped;
 use super::sheets::{Sheet, Sheets};
 use super::{facts, figure, share_run};
 use crate::view::annotate::html::{INDEX, link, page, page_name, warning};
-use crate::view::flame::title;
+use crate::view::heading::title;
 use crate::view::report::place;
 use crate::view::text::safe;
 

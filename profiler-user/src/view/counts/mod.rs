@@ -7,7 +7,7 @@ pub mod terminal;
 
 pub use sheets::Sheets;
 
-use super::flame::title;
+use super::heading::{only, title};
 use super::text::{self, counted, time, value};
 use crate::query::counts::{Count, Counts};
 use crate::query::{Selection, Unit};
@@ -68,6 +68,9 @@ fn notes(counts: &Counts, timed: Option<&Selection>) -> Vec<String> {
                 describe(timed),
                 describe(&counts.selection)
             ));
+        }
+        if timed.select.splits_threads() || timed.select.picks_threads() {
+            notes.extend(only(timed).map(|only| format!("times per call divide {only} by all the calls")));
         }
     }
     notes

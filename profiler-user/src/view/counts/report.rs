@@ -9,7 +9,7 @@ use super::{each, facts, figure, notes, ratio, share_run};
 use crate::query::Selection;
 use crate::query::counts::{Counts, Function, Time};
 use crate::query::lines::Place;
-use crate::view::flame::title;
+use crate::view::heading::title;
 use crate::view::report::{Layout, SCREEN_WIDTH, more_rows, next, place};
 use crate::view::table::{BOLD, Kind, Table, paragraph};
 use crate::view::text::{fit, percent};
@@ -132,6 +132,7 @@ pub fn json(counts: &Counts, timed: Option<&Selection>, limit: usize) -> Value {
         })
     });
     json!({
+        "unit": timed.map(|timed| timed.unit.word()),
         "duration_ns": counts.selection.facts.duration(),
         "functions": Vec::from_iter(functions),
         "warnings": notes(counts, timed),

@@ -7,11 +7,10 @@ use unicode_width::UnicodeWidthStr;
 
 use super::sheets::{Sheet, Sheets};
 use super::{facts, figure};
-use crate::view::annotate::terminal::clipped;
-use crate::view::flame::title;
+use crate::view::heading::title;
 use crate::view::report::more_rows;
 use crate::view::table::BOLD;
-use crate::view::text::{fit, fit_name, safe};
+use crate::view::text::{fit, fit_name, fit_start, safe};
 
 const WIDTH: usize = 140;
 const FAINT: Style = Style::new().dimmed();
@@ -61,7 +60,7 @@ fn write_sheet(Sheet { subtitle, warning, headings, rows, .. }: &Sheet, out: &mu
         };
         let figures = gutter(row.figures.iter().map(String::as_str).collect());
         let line = format!("{figures}{:>label_width$} │ {}", row.label, row.text);
-        writeln!(out, "{style}{}{style:#}", clipped(line.trim_end(), WIDTH))?;
+        writeln!(out, "{style}{}{style:#}", fit_start(line.trim_end(), WIDTH))?;
     }
     Ok(())
 }

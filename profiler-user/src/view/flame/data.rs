@@ -10,6 +10,7 @@ use super::labels;
 use crate::profile::{CauseId, Frame, FrameId, FrameKind, RUNNING, StackId, ThreadId};
 use crate::query::diff::{Comparison, Name};
 use crate::query::{Quality, Row, Selection, Unit};
+use crate::view::heading::title;
 use crate::view::quality;
 use crate::view::text::{fit, safe};
 
@@ -138,7 +139,7 @@ impl Data {
         let notes =
             warnings.chain(selection.notes.clone()).chain([summary]).chain(quality::faults(selection, &quality));
         Self {
-            title: labels::title(selection),
+            title: title(selection),
             facts: labels::facts(selection, &quality),
             notes: notes.collect(),
             channels: &["running", "runnable", "blocked"],

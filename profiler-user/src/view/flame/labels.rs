@@ -1,28 +1,10 @@
 //! The words around a flame graph, and on the frames that are not code. All are safe to show.
 
-use crate::profile::{Cause, ProcessId, Profile, Reason, State, WakerKind, Word, file_name};
+use crate::profile::{Cause, ProcessId, Profile, Reason, State, WakerKind, Word};
 use crate::query::{Quality, Selection};
+use crate::view::heading::only;
 use crate::view::info::sampling;
-use crate::view::report::filters;
-use crate::view::text::{clock, counted, fit, safe, time};
-
-/// What was recorded.
-pub fn title(selection: &Selection) -> String {
-    let header = &selection.facts.header;
-    let title = match header.command.split_first() {
-        Some((program, arguments)) if header.target.is_empty() => {
-            format!("{} {}", file_name(program), arguments.join(" "))
-        }
-        _ => {
-            let mut commands = selection.by_thread.keys().map(|&thread| &selection.profile.process_of(thread).command);
-            match commands.next().filter(|&first| commands.all(|other| other == first)) {
-                Some(command) => format!("{command} ({})", header.target),
-                None => header.target.clone(),
-            }
-        }
-    };
-    fit(&safe(title.trim_end()), 200).into_owned()
-}
+use crate::view::text::{clock, counted, safe, time};
 
 pub fn facts(selection: &Selection, quality: &Quality) -> Vec<String> {
     let mut facts =
@@ -33,12 +15,6 @@ pub fn facts(selection: &Selection, quality: &Quality) -> Vec<String> {
     facts.extend(only(selection));
     facts.push(clock(selection.origin.saturating_add(selection.span.start), "%F %R"));
     facts
-}
-
-/// What the selection flags left out, if anything.
-pub fn only(selection: &Selection) -> Option<String> {
-    let filters = filters(selection);
-    (!filters.is_empty()).then(|| format!("only {}", safe(&filters.join(", "))))
 }
 
 pub fn process(selection: &Selection, id: ProcessId) -> String {

@@ -13,7 +13,6 @@ use base64::write::EncoderWriter;
 pub use data::Data;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-pub use labels::{only, title};
 use regex::Regex;
 
 use crate::query::{Split, Threads, Time};

@@ -9,6 +9,7 @@ use rustc_hash::FxHashSet;
 use super::labels;
 use crate::profile::{FrameKind, State, Word};
 use crate::query::{Quality, Selection, Split, Threads, Time, Unit};
+use crate::view::heading::title;
 use crate::view::text::safe;
 
 pub const SPLIT: Split = Split { threads: Threads::ByName, cpus: false, time: Time::Whole, mixed_units: false };
@@ -73,7 +74,7 @@ pub fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
     let legend = ["user code is orange, the kernel yellow", "running is orange, runnable green, blocked blue"];
     facts.push(legend[usize::from(has_waits)].to_owned());
     let mut options = Options::default();
-    options.title = labels::title(selection);
+    options.title = title(selection);
     options.subtitle = Some(facts.join(" · "));
     options.count_name = count_name;
     options.bgcolors = Some(BackgroundColor::Flat(Color { r: 255, g: 255, b: 255 }));

@@ -86,7 +86,7 @@ pub fn cpu_times(selection: &Selection, number: u32) -> [u64; 3] {
     cpus.fold([0; 3], |sum, cpu| [0, 1, 2].map(|i| sum[i].saturating_add([cpu.busy_ns, cpu.idle_ns, cpu.steal_ns][i])))
 }
 
-fn table(selection: &Selection, keys: &[Key], rows: &[Group]) -> Table {
+fn table(selection: &Selection, keys: &[Key], by_total: bool, rows: &[Group]) -> Table {
     let (total, unit) = (selection.total().value, &selection.unit);
     let of_frames = keys.iter().any(|key| key.is_of_frames());
     let mut table = Table::default();
@@ -98,9 +98,10 @@ fn table(selection: &Selection, keys: &[Key], rows: &[Group]) -> Table {
     if of_frames {
         table.column("TOTAL", Number, rows.iter().map(|row| percent(row.total, total)));
     }
-    table.column(value_heading(selection), Number, rows.iter().map(|row| value(row.own.value, unit)));
+    let amount = |row: &Group| value(if by_total { row.total } else { row.own.value }, unit);
+    table.column(value_heading(selection), Number, rows.iter().map(amount));
     let tells_state = keys.iter().any(|key| matches!(key, Key::State | Key::Reason | Key::Object | Key::Waker));
-    if selection.has_waits() && !tells_state {
+    if selection.has_waits() && !tells_state && !(by_total && of_frames) {
         for state in [State::Running, State::Runnable, State::Blocked] {
             let cell =
                 |row: &Group| Some(row.states[state as usize]).filter(|&ns| ns > 0).map(time).unwrap_or_default();
@@ -162,7 +163,7 @@ fn sentences(selection: &Selection, rows: &[Group], layout: &Layout, out: &mut d
 
 pub fn write(
     selection: &Selection,
-    keys: &[Key],
+    (keys, by_total): (&[Key], bool),
     groups: &[Group],
     layout: &Layout,
     out: &mut dyn Write,
@@ -179,7 +180,7 @@ pub fn write(
     if keys == [Key::Waker] {
         sentences(selection, &rows, layout, out)?;
     } else {
-        table(selection, keys, &rows).write(layout.width, out)?;
+        table(selection, keys, by_total, &rows).write(layout.width, out)?;
     }
     frame::more_rows(groups.len(), rows.len(), out)?;
     let has_kernel_frames = !selection.select.no_kernel && !selection.facts.header.no_kernel;

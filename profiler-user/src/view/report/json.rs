@@ -6,7 +6,7 @@ use super::groups::{cpu_times, key_name};
 use crate::profile::{FunctionId, Profile, State, Word};
 use crate::query::tree::Node;
 use crate::query::waits::wall_rows;
-use crate::query::{Group, Key, Label, Quality, Selection, Unit, overview};
+use crate::query::{Group, Key, Label, Quality, Selection, overview};
 use crate::view::info;
 use crate::view::text::share;
 
@@ -20,7 +20,7 @@ fn with(mut object: Value, more: Value) -> Value {
 fn envelope(selection: &Selection, body: Value) -> Value {
     let common = json!({
         "event": selection.facts.header.metric.as_ref().map(|metric| &metric.event),
-        "unit": if selection.unit == Unit::Nanos { "ns" } else { "events" },
+        "unit": selection.unit.word(),
         "total": selection.total().value,
         "duration_ns": selection.facts.duration(),
         "quality": info::quality_json(selection, &Quality::of(selection)),
@@ -110,13 +110,15 @@ pub fn screen(selection: &Selection, limit: usize) -> Value {
                 "ns": row.amount.value, "share": share(row.amount.value, whole), "longest_ns": row.amount.longest,
             })
         });
+    // The kernel's exact totals cannot be cut to a part of a thread's time.
+    let takes_whole_threads = !selection.facts.prorated && !selection.select.splits_threads();
     let body = json!({
         "running": selection.total_in(State::Running).value,
         "in_kernel": selection.in_kernel,
         "rows": Value::from_iter(functions),
         "waits": Value::from_iter(waits),
-        "threads": info::threads_json(selection),
-        "syscalls": info::syscalls_json(selection),
+        "threads": takes_whole_threads.then(|| info::threads_json(selection)),
+        "syscalls": takes_whole_threads.then(|| info::syscalls_json(selection)),
     });
     envelope(selection, body)
 }

@@ -54,7 +54,7 @@ fn hostile_names_stay_text_and_within_the_screen() {
         ];
         for &key in Key::value_variants() {
             let groups = query::listed(&selection, &[key], false);
-            views.push(text(|out| groups::write(&selection, &[key], &groups, &LAYOUT, out)));
+            views.push(text(|out| groups::write(&selection, (&[key], false), &groups, &LAYOUT, out)));
         }
         for view in &views {
             assert!(view.lines().all(|line| line.width() <= 100), "{view}");
@@ -76,7 +76,7 @@ fn a_waker_reads_as_a_sentence() {
     fixture.wait(&["read", "k:schedule"], Cause { waker, ..blocked(Reason::Lock, "futex", "lock") }, 1200);
     let selection = select(fixture, States::All);
     let groups = query::listed(&selection, &[Key::Waker], false);
-    let view = text(|out| groups::write(&selection, &[Key::Waker], &groups, &LAYOUT, out));
+    let view = text(|out| groups::write(&selection, (&[Key::Waker], false), &groups, &LAYOUT, out));
     assert!(view.contains("reader waited 1.20 s for holder, which was in `publish`"), "{view}");
 }
 

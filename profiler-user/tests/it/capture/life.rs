@@ -13,6 +13,16 @@ fn it_exits_with_the_commands_status() {
     assert_eq!(scratch.spent(&["record", "-d", "0.1", "--", "sleep", "600"]).status, 0);
 }
 
+case!(a_command_that_ignores_sigterm_does_not_hold_up_the_recording, Host, Root);
+fn a_command_that_ignores_sigterm_does_not_hold_up_the_recording() {
+    let scratch = Scratch::new();
+    let stubborn = "trap '' TERM; until [ -e released ]; do sleep 0.05; done; exit 9";
+    let recorder = scratch.start_recording(&["-d", "1", "--", "sh", "-c", stubborn]);
+    wait_until("the recording is finished", || scratch.profile(&[]).info["finished"] == true);
+    fs::write(scratch.path("released"), "").unwrap();
+    assert_eq!(recorder.finish().status, 9);
+}
+
 case!(an_old_recording_is_kept_and_a_failed_start_touches_nothing, Host, Root);
 fn an_old_recording_is_kept_and_a_failed_start_touches_nothing() {
     let scratch = Scratch::new();

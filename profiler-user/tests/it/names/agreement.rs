@@ -19,7 +19,8 @@ type Chain = Vec<(String, PathBuf, u32)>;
 fn by_spent(scratch: &Scratch, path: &str, build_id: &[u8], offsets: &[u64]) -> Vec<Chain> {
     let recording = scratch.path("profile.spent");
     let mut writer = Writer::new(fs::File::create(&recording).unwrap(), &Header::default()).unwrap();
-    let module = Module { kind: ModuleKind::File.into(), path: path.into(), build_id: build_id.into(), modified_ns: 0 };
+    let module =
+        Module { kind: ModuleKind::File.into(), path: path.into(), build_id: build_id.into(), ..Module::default() };
     let module = writer.module(module);
     offsets.iter().for_each(|&offset| _ = writer.frame(module, offset, ""));
     writer.flush(Totals::default()).unwrap();

@@ -30,3 +30,14 @@ fn a_binary_overwritten_in_place_never_lends_its_new_names() {
     scratch.spent(&["symbolize", "--debug-dir", "copy"]).succeeded();
     assert_lines(&scratch.profile(&[]));
 }
+
+case!(binaries_with_one_path_and_date_and_no_build_id_keep_their_own_names, Host, Root, Tool("cc"));
+fn binaries_with_one_path_and_date_and_no_build_id_keep_their_own_names() {
+    const NO_ID: &str = "-Wl,--build-id=none";
+    let scratch = with_app(&[NO_ID]);
+    shell(&scratch, &format!("cp {} next; touch -d @1 app next", c("named", &[NO_ID, "-DOUTER=impostor"])));
+    let profile = scratch.record(&["--", "sh", "-c", "./app 400; mv next app; ./app 400"]);
+    for function in ["outer", "impostor"] {
+        profile.assert_share(0.3, in_app, |row| row.has(function));
+    }
+}

@@ -30,6 +30,10 @@ fn equal_runs_pass_and_a_function_that_got_slower_fails() {
     scratch.spent(&["diff", "slower", "first", "--fail-above", "5"]).succeeded();
     scratch.spent(&["diff", "first", "slower", "--fail-above", "50"]).succeeded();
 
+    let left_pipe = std::io::pipe().unwrap().1;
+    let mut to_left_pipe = scratch.spent_command(&["diff", "first", "slower", "--fail-above", "5", "-o", "-"]);
+    assert_eq!(run(to_left_pipe.stdout(left_pipe)).status, 3);
+
     let ran = scratch.spent(&["diff", "first", "slower", "--fail-above", "5", "--json"]);
     assert!(ran.status == 3 && ran.stderr.contains("parse's self time grew"), "{ran:?}");
     let diff = json(&ran);

@@ -39,15 +39,20 @@ fn odd_uses_of_a_recording_end_well() {
         line_with(&scratch.spent(&[&["report"][..], &flags].concat()).succeeded().stderr, &[message]);
     }
 
-    for arguments in [&["report"][..], &["info", "--json"], &["export", "-f", "firefox"], &["export", "-f", "pprof"]] {
+    for arguments in
+        [&["report"][..], &["info", "--json"], &["export", "--format", "firefox"], &["export", "--format", "pprof"]]
+    {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         let ran = run(scratch.spent_command(arguments).stdout(writer).stderr(Stdio::piped())).succeeded();
         assert_eq!(ran.stderr, "", "the reader left");
     }
 
+    assert_eq!(scratch.spent(&["report", "--from", "5", "--to", "2"]).status, 2);
+    assert!(!scratch.spent(&["report", "\x1b]0;absent"]).stderr.contains('\x1b'));
+
     let whole = fs::read(scratch.path("profile.spent")).unwrap();
-    assert_eq!(scratch.spent(&["export", "-f", "folded", "-o", "profile.spent"]).status, 1);
+    assert_eq!(scratch.spent(&["export", "--format", "folded", "-o", "profile.spent"]).status, 1);
     assert_eq!(fs::read(scratch.path("profile.spent")).unwrap(), whole);
 }
 
@@ -80,6 +85,8 @@ fn a_folder_merges_and_a_clock_time_picks_one_recording() {
     let (first, second) = (total(&["night/a.spent"]), total(&["night/b.spent"]));
     assert!(first > second && second > 0);
     assert_eq!(total(&["night"]), first + second);
+    fs::copy(scratch.path("night/b.spent"), scratch.path("copy.spent")).unwrap();
+    assert_eq!(total(&["night", "copy.spent"]), first + second);
     assert_eq!(total(&["night", "night/a.spent", "--from", "10m ago", "--to", "now"]), first + second);
     assert_eq!(total(&["night", "--to", &between]), first);
     assert_eq!(total(&["night", "--from", &between]), second);

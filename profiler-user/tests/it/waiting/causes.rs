@@ -11,7 +11,11 @@ fn a_remote_call_is_charged_to_its_function_its_system_call_and_its_peer() {
     let scratch = Scratch::new();
     let profile = record(&scratch, &[], &["remote-calls"]);
     let peer = format!("127.0.0.1:{}", profile.figure("port"));
-    for (function, reason, syscall) in [("call_with_recv", "network", "recvfrom"), ("call_with_poll", "poll", "poll")] {
+    for (function, reason, syscall) in [
+        ("call_with_recv", "network", "recvfrom"),
+        ("call_with_poll", "poll", "poll"),
+        ("call_with_select", "poll", "pselect6"),
+    ] {
         let is_the_call = |row: &Row| says(reason, syscall)(row) && row.object.as_ref() == Some(&peer);
         let is_its_delay = |row: &Row| {
             row.state == "runnable"
