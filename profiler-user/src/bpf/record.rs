@@ -37,6 +37,10 @@ impl Record {
         records
     }
 
+    pub fn bytes(&self) -> usize {
+        size_of_val(&*self.0)
+    }
+
     pub fn header(&self) -> &Header {
         front(&self.0)
     }

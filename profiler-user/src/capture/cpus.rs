@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use rustix::event::epoll;
 
 use super::Settings;
+use super::rings::Rings;
 use crate::bpf::{Programs, Ring};
 use crate::recording::CpuTotals;
 use crate::sys::perf::Sampler;
@@ -20,13 +21,13 @@ struct Events {
 }
 
 struct Cpu {
-    ring: Ring,
     events: Option<Events>,
     seen: u64,
 }
 
 pub struct Cpus {
     cpus: BTreeMap<u32, Cpu>,
+    pub rings: Rings,
     /// Readable when a ring wants to be drained.
     wake_ups: OwnedFd,
     ring_bytes: u32,
@@ -38,7 +39,7 @@ pub struct Cpus {
 impl Cpus {
     pub fn new(ring_bytes: u32) -> Result<Self> {
         let wake_ups = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        Ok(Self { cpus: BTreeMap::new(), wake_ups, ring_bytes, times: None, totals: Vec::new() })
+        Ok(Self { cpus: BTreeMap::new(), rings: Rings::new()?, wake_ups, ring_bytes, times: None, totals: Vec::new() })
     }
 
     pub fn wake_ups(&self) -> BorrowedFd<'_> {
@@ -62,7 +63,8 @@ impl Cpus {
         for (number, ring) in new_rings {
             let ring = ring?;
             Self::watch(&self.wake_ups, &ring)?;
-            self.cpus.insert(number, Cpu { ring, events: None, seen: 0 });
+            self.rings.add(ring);
+            self.cpus.insert(number, Cpu { events: None, seen: 0 });
         }
 
         let mut opened = false;
@@ -82,10 +84,6 @@ impl Cpus {
             }
         }
         Ok(opened)
-    }
-
-    pub fn rings(&mut self) -> impl Iterator<Item = &mut Ring> {
-        self.cpus.values_mut().map(|cpu| &mut cpu.ring)
     }
 
     pub fn side_bands(&mut self) -> impl Iterator<Item = &mut SideBand> {

@@ -25,10 +25,8 @@ impl Inbox {
 
     /// Drains the rings. Returns the time up to which nothing is missing, which is `until` unless
     /// the programs write faster than this reads.
-    pub fn fill(&mut self, cpus: &mut Cpus, mut until: u64) -> u64 {
-        for ring in cpus.rings() {
-            until = until.min(ring.drain(|record| self.add(record)).unwrap_or(u64::MAX));
-        }
+    pub fn fill(&mut self, cpus: &mut Cpus, until: u64) -> u64 {
+        let until = until.min(cpus.rings.drain(|record| self.add(record)).unwrap_or(u64::MAX));
         // These come second, so that every mapping that a sample could have used is here with it.
         for side_band in cpus.side_bands() {
             side_band.drain(|time, record| self.items.push_back((time, Item::SideBand(record))));

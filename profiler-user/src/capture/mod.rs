@@ -12,6 +12,7 @@ mod ledger;
 mod prefetch;
 mod published;
 mod recorder;
+mod rings;
 mod run;
 mod session;
 mod settings;

@@ -110,10 +110,12 @@ impl<'a> Session<'a> {
 
     /// Handles what the rings hold. Returns whether to come back soon.
     pub fn drain(&mut self) -> Result<bool> {
+        let relief = self.cpus.rings.relieve();
         let wanted = monotonic_ns() - IN_FLIGHT.as_nanos() as u64;
         let is_behind = self.drain_until(wanted)? < wanted;
         let has_more_tables = self.recorder.stacks.prefetch.load_some(&mut self.programs.tables);
-        Ok(is_behind || has_more_tables || self.inbox.holds_urgent_work())
+        drop(relief);
+        Ok(is_behind || has_more_tables || self.cpus.rings.has_set_aside() || self.inbox.holds_urgent_work())
     }
 
     fn drain_until(&mut self, wanted: u64) -> Result<u64> {
@@ -133,6 +135,7 @@ impl<'a> Session<'a> {
 
     /// Brings the recording on disk up to now.
     pub fn checkpoint(&mut self) -> Result<()> {
+        let _relief = self.cpus.rings.relieve();
         if self.settings.off_cpu {
             let reading = self.recorder.timeline.reading(monotonic_ns());
             self.programs.visit_threads()?.into_iter().for_each(|record| self.inbox.add(record));

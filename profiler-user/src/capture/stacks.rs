@@ -81,6 +81,8 @@ impl Stacks {
         published.walks_finished += u32::from(header.kind != kind::THREAD);
         if (published.walks_finished > 1 || stack.cut == Some(Cut::CopyLimit)) && process.exit.is_none() {
             self.publish(&stack, process, header.task, kernel);
+            // Copies keep coming until the kernel has the mappings, so this can't wait for the round's end.
+            self.update_kernel(kernel);
         }
         stack
     }

@@ -10,6 +10,7 @@
 #include "spin.h"
 
 static char *self;
+static int deep_ms = 600;
 
 FRAME void work(long long ms) { spin(ms * MS); }
 FRAME void after_fork(void) { spin(300 * MS); }
@@ -18,7 +19,7 @@ FRAME void recurse(int depth) {
     volatile char locals[40];
     locals[0] = 0;
     if (depth > 1) recurse(depth - 1);
-    else work(600);
+    else work(deep_ms);
     (void)locals[0];
 }
 
@@ -46,7 +47,6 @@ INLINE void descend(unsigned path, int depth) {
 FRAME void left(unsigned path, int depth) { descend(path, depth); }
 FRAME void right(unsigned path, int depth) { descend(path, depth); }
 
-
 FRAME void *call_plugin(const char *path) {
     void *library = dlopen(path, RTLD_NOW);
     long long (*entry)(void) = dlsym(library, "entry");
@@ -61,7 +61,10 @@ int main(int argc, char **argv) {
     int number = argc > 2 ? atoi(argv[2]) : 0;
     pthread_t thread;
     if (!strcmp(mode, "work")) work(number);
-    if (!strcmp(mode, "recurse")) recurse(number);
+    if (!strcmp(mode, "recurse")) {
+        if (argc > 3) deep_ms = atoi(argv[3]);
+        recurse(number);
+    }
     if (!strcmp(mode, "many")) {
         for (int i = 0; i < number; i++) {
             if (!fork()) execl(self, self, "work", "15", NULL);

@@ -1,6 +1,7 @@
 //! How a recording starts and ends, and where it goes.
 
 use std::fs;
+use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
 
 use crate::support::*;
@@ -158,6 +159,32 @@ fn a_reader_that_falls_behind_counts_what_it_lost() {
     let profile = scratch.record(&["-e", "page-faults", "-c", "1", "--", "sh", "-c", &script]);
     assert!(profile.count("lost_samples") > 0.0);
     assert_near("all faults", profile.count("lost_samples") + profile.count("samples"), 60_500.0, 500.0);
+}
+
+case!(a_reader_that_is_held_up_loses_nothing, Host, Root, Tool("cc"));
+fn a_reader_that_is_held_up_loses_nothing() {
+    let scratch = Scratch::new();
+    // These stacks fill a ring in half a second, and the pipe is full from the first checkpoint to the end.
+    let script = format!("touch started; {} recurse 500 2500; touch done", c("lives", &[]));
+    let (mut pipe, mut inlet) = io::pipe().unwrap();
+    let mut filler = vec![0; rustix::pipe::fcntl_getpipe_size(&pipe).unwrap()];
+    let arguments = ["record", "-o", "-", "--", "sh", "-c", &script];
+    let mut recorder = scratch.spent_command(&arguments).stdout(inlet.try_clone().unwrap()).spawn().unwrap();
+    wait_until("the command's start", || scratch.path("started").exists());
+    let mut recording = vec![0; 4096];
+    let header_bytes = pipe.read(&mut recording).unwrap();
+    recording.truncate(header_bytes);
+    inlet.write_all(&filler).unwrap();
+    drop(inlet);
+    wait_until("the command's end", || scratch.path("done").exists());
+    pipe.read_exact(&mut filler).unwrap();
+    pipe.read_to_end(&mut recording).unwrap();
+    assert!(recorder.wait().unwrap().success());
+
+    fs::write(scratch.path("profile.spent"), recording).unwrap();
+    let profile = scratch.profile(&[]);
+    assert_eq!(profile.count("lost_samples"), 0.0);
+    assert!(profile.count("samples") > 2000.0);
 }
 
 case!(verbose_shows_the_ebpf_programs_diagnostics, Host, Root);
