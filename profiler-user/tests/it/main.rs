@@ -2,6 +2,7 @@
 //!
 //! `SPENT_TEST_PLACE` is `host` or `guest` when `cargo xtask` runs each test in its place.
 //! With `SPENT_TEST_NO_SKIP` set, a test that lacks something fails and is not skipped.
+//! `SPENT_TEST_FROM` names the test to begin with.
 
 #![allow(unexpected_cfgs, reason = "inventory's macro names an OS that this compiler does not know")]
 
@@ -60,6 +61,8 @@ fn main() {
     let mut cases: Vec<&Case> = inventory::iter::<Case>().collect();
     cases.retain(|case| case.place == Place::Both || place.is_none_or(|place| place == case.place));
     cases.sort_by_key(|case| case.name);
+    let first = format!("it::{}", env::var("SPENT_TEST_FROM").unwrap_or_default());
+    cases.retain(|case| case.name >= first.as_str());
 
     let mut arguments = Arguments::from_args();
     // Tests that ran side by side would take CPU time from each other's workloads.

@@ -21,6 +21,7 @@ const QEMU: &str = "qemu-system-x86_64";
 /// With three, a test can take the middle one offline and still have two.
 const CPUS: &str = "3";
 const TIME_LIMIT: &str = "30m";
+const MAX_BOOTS: u32 = 3;
 
 /// Run the integration tests in QEMU guests
 #[derive(clap::Args)]
@@ -69,25 +70,40 @@ pub fn run_tests(series: Series, tests: &Path, filter: Option<&str>, tally: &mut
     if let Err(error) = module::build(series) {
         eprintln!("The tests' kernel module was not built for the {series}: {error:#}");
     }
-    let no_skip = if env::var_os("SPENT_TEST_NO_SKIP").is_some() { "SPENT_TEST_NO_SKIP=1" } else { "" };
-    let workloads = target_dir().join("tmp");
-    // Compiling under emulation is slow, so the workloads that a guest had to build are kept for the next.
-    let script = format!(
-        "{no_skip} SPENT_TEST_PLACE=guest {} --color=never {}
-        cd {} && for built in workload-*; do [ -e \"/.guest/host$PWD/$built\" ] || cp -r \"$built\" /.guest/job/built/; done",
-        quoted(tests.display()),
-        filter.map(quoted).unwrap_or_default(),
-        quoted(workloads.display()),
-    );
-    let guest = Guest::new(&workspace().join("profiler-user"), &format!("shopt -s nullglob\n{script}"))?;
-    let built = guest.job.path().join("built");
-    fs::create_dir(&built)?;
-    tally.run(&series.to_string(), &mut guest.qemu(series)?)?;
-    match guest.status() {
-        Ok(_) => Command::new("cp").arg("-R").arg(built.join(".")).arg(workloads).run()?,
-        Err(error) => tally.fail(format!("{series}: {error:#}")),
+    let mut first = String::new();
+    for boots_left in (0..MAX_BOOTS).rev() {
+        let guest = Guest::new(&workspace().join("profiler-user"), &test_script(tests, filter, &first))?;
+        let built = guest.job.path().join("built");
+        fs::create_dir(&built)?;
+        let is_excused = || boots_left > 0 && guest.ran_a_stale_breakpoint();
+        if let Some(cut_off) = tally.run_unless(&series.to_string(), &mut guest.qemu(series)?, is_excused)? {
+            println!("\nQEMU ran a breakpoint that the kernel had removed. A new guest goes on from that test.");
+            first = first.max(cut_off);
+            continue;
+        }
+        match guest.status() {
+            Ok(_) => Command::new("cp").arg("-R").arg(built.join(".")).arg(target_dir().join("tmp")).run()?,
+            // The tests had ended, and their results are in the tally.
+            Err(_) if is_excused() => {}
+            Err(error) => tally.fail(format!("{series}: {error:#}")),
+        }
+        break;
     }
     Ok(())
+}
+
+fn test_script(tests: &Path, filter: Option<&str>, first: &str) -> String {
+    let no_skip = if env::var_os("SPENT_TEST_NO_SKIP").is_some() { "SPENT_TEST_NO_SKIP=1" } else { "" };
+    // Compiling under emulation is slow, so the workloads that a guest had to build are kept for the next.
+    format!(
+        "shopt -s nullglob
+        {no_skip} SPENT_TEST_PLACE=guest SPENT_TEST_FROM={} {} --color=never {}
+        cd {} && for built in workload-*; do [ -e \"/.guest/host$PWD/$built\" ] || cp -r \"$built\" /.guest/job/built/; done",
+        quoted(first),
+        quoted(tests.display()),
+        filter.map(quoted).unwrap_or_default(),
+        quoted(target_dir().join("tmp").display()),
+    )
 }
 
 fn quoted(word: impl ToString) -> String {
@@ -127,12 +143,20 @@ impl Guest {
         Ok(qemu)
     }
 
+    fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.job.path().join(name)).unwrap_or_default()).into_owned()
+    }
+
+    /// Before 8.1, QEMU can keep its translation of the `int3` that the kernel writes for a moment
+    /// when it switches a tracepoint. The kernel then panics.
+    fn ran_a_stale_breakpoint(&self) -> bool {
+        self.read("console").contains("int3: 0000 [#1]")
+    }
+
     /// The script's exit status, or else the kernel's last words.
     fn status(&self) -> Result<u8> {
-        let read =
-            |name| String::from_utf8_lossy(&fs::read(self.job.path().join(name)).unwrap_or_default()).into_owned();
-        read("status").trim().parse().ok().with_context(|| {
-            let console = read("console");
+        self.read("status").trim().parse().ok().with_context(|| {
+            let console = self.read("console");
             let lines: Vec<_> = console.lines().collect();
             format!(
                 "the guest stopped early; its console ends:\n{}",
