@@ -159,7 +159,6 @@ fn perf(bench: &Bench, program: PathBuf) -> Result<Outcome> {
     };
     let record = perf(&["record", "-o", "perf.data", "-e", "cpu-clock", "-F", "999", "--call-graph", "dwarf", "--"]);
     record_and_report(bench, [record, perf(&["report", "-i", "perf.data", "--stdio"])], "perf.data", || {
-        // Streamed, as this process's peak memory would count toward that of every later child.
         let mut script = perf(&["script", "-i", "perf.data", "-F", "comm,ip,sym", "--no-inline"]);
         let mut script = Owned(script.stdout(Stdio::piped()).spawn()?);
         let (mut samples, mut complete) = (0.0, 0.0);

@@ -11,6 +11,8 @@ use super::profilers::with_tracefs;
 use super::watch::{Owned, Usage, Watched};
 use crate::shell::find_program;
 
+const RUNS: u32 = 30;
+
 /// Two threads that pass a byte to and fro on one CPU, whenever they are told to.
 struct PingPong {
     process: Owned,
@@ -18,7 +20,12 @@ struct PingPong {
 }
 
 impl PingPong {
+    /// The fastest of many short runs, since a shared machine's speed drifts by more than a tracer adds.
     fn ns_per_switch(&mut self) -> Result<f64> {
+        (0..RUNS).try_fold(f64::INFINITY, |fastest, _| Ok(fastest.min(self.run()?)))
+    }
+
+    fn run(&mut self) -> Result<f64> {
         writeln!(self.process.0.stdin.as_mut().expect("it was piped"), "{}", self.round_trips)?;
         let mut answer = String::new();
         BufReader::new(self.process.0.stdout.as_mut().expect("it was piped")).read_line(&mut answer)?;
@@ -39,7 +46,7 @@ impl PingPong {
 
 pub fn beside_offcputime(bench: &Bench) -> Result<()> {
     let process = bench.command(bench.workload("pingpong")?).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-    let mut game = PingPong { process: Owned(process), round_trips: if bench.quick { 30_000 } else { 300_000 } };
+    let mut game = PingPong { process: Owned(process), round_trips: if bench.quick { 1_000 } else { 10_000 } };
     let sleeper = Owned(bench.command("sleep").arg("1h").spawn()?);
     let [players, sleeper] = [&game.process, &sleeper].map(|process| process.0.id().to_string());
     let offcputime = find_program("offcputime");

@@ -66,6 +66,13 @@ pub fn cpu_seconds(child: &Child) -> io::Result<f64> {
     }
 }
 
+/// A child's peak RSS starts at its parent's, so that must be small when one is started.
+pub fn forget_own_peak_memory() -> io::Result<()> {
+    // SAFETY: it takes no pointers.
+    unsafe { libc::malloc_trim(0) };
+    std::fs::write("/proc/self/clear_refs", "5")
+}
+
 /// Waits for a child to exit, and leaves it to be reaped.
 pub fn wait_for_exit(child: &Child) {
     // SAFETY: `siginfo_t` is all integers, and lives through the call.

@@ -74,6 +74,7 @@ impl Watched {
     pub fn start(command: &mut Command) -> Result<Self> {
         let (log, description, started) = (tempfile::tempfile()?, format!("{command:?}"), Instant::now());
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
+        sys::forget_own_peak_memory()?;
         let child = command.spawn().with_context(|| format!("cannot run {description}"))?;
         let (pid, (stop, stopped)) = (child.id(), mpsc::channel());
         let watcher = thread::spawn(move || {
