@@ -14,9 +14,9 @@ use rustc_hash::FxHashSet;
 
 use crate::recording::{Definitions, Header, Names, Nanos, Reader};
 
-pub trait Input: Read + Seek {}
+pub trait Input: Read + Seek + Send {}
 
-impl<T: Read + Seek> Input for T {}
+impl<T: Read + Seek + Send> Input for T {}
 
 enum Place {
     File(PathBuf),

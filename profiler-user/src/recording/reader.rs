@@ -4,6 +4,7 @@
 
 use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
+use std::sync::mpsc;
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -110,20 +111,29 @@ impl<R: Read + Seek> Reader<R> {
     }
 
     /// Streams the chunks that touch `times`. Their events may lie outside it.
-    pub fn events(&mut self, times: Range<Nanos>, mut visit: impl FnMut(&Batch)) -> Result<()> {
-        let mut batch = Batch::default();
-        for (index, &(prefix, stored_at)) in self.events.iter().enumerate() {
-            if prefix.end < times.start || prefix.start >= times.end {
-                continue;
+    pub fn events(&mut self, times: Range<Nanos>, mut visit: impl FnMut(&Batch)) -> Result<()>
+    where
+        R: Send,
+    {
+        let Self { input, events, sizes, .. } = self;
+        let last = events.last().map(|&(_, stored_at)| stored_at);
+        let touching = events.iter().filter(|(prefix, _)| prefix.end >= times.start && prefix.start < times.end);
+        let mut decoded = touching.map(|&(prefix, stored_at)| {
+            let found = input.seek(SeekFrom::Start(stored_at)).map_err(Into::into);
+            (stored_at, found.and_then(|_| prefix.read_message(input)))
+        });
+        // Decoding a chunk takes about as long as adding one up, so the two overlap.
+        std::thread::scope(|scope| {
+            let (sender, receiver) = mpsc::sync_channel(0);
+            scope.spawn(move || decoded.try_for_each(|chunk| sender.send(chunk).ok()));
+            let mut batch = Batch::default();
+            for (stored_at, events) in receiver {
+                (events.and_then(|events| batch.load(events, Some(stored_at) == last, *sizes)))
+                    .with_context(|| damaged(stored_at - size_of::<Prefix>() as u64))?;
+                visit(&batch);
             }
-            self.input.seek(SeekFrom::Start(stored_at))?;
-            let is_last = index + 1 == self.events.len();
-            (prefix.read_message(&mut self.input))
-                .and_then(|events| batch.load(events, is_last, self.sizes))
-                .with_context(|| damaged(stored_at - size_of::<Prefix>() as u64))?;
-            visit(&batch);
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     /// The bytes of the whole chunks, to which [`write_names`] can append.

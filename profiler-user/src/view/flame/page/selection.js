@@ -7,15 +7,40 @@
  * Row r's frames, from the root, are at `start[r]` up to `start[r + 1]` in `site` and `func`.
  * `leaf[r]` is the place of the frame that has its self time: the last that is no wait.
  * `line[r]` is its innermost site outside the kernel, or -1.
- * @typedef {{start: Uint32Array, leaf: Uint32Array, line: Int32Array, site: Uint32Array, func: Uint32Array}} Paths
+ * Threads share their stacks, so a row may have no frames, and give its weight to the earlier row `twin[r]`.
+ * @typedef {object} Paths
+ * @property {Uint32Array} start
+ * @property {Uint32Array} twin
+ * @property {Uint32Array} leaf
+ * @property {Int32Array} line
+ * @property {Uint32Array} site
+ * @property {Uint32Array} func
  */
+
+/**
+ * For each row, an earlier one with its stack that is drawn and counted the same way, or else itself.
+ * @param {Data} data
+ * @param {(row: number) => number} groupOf
+ */
+function findTwins({ stacks, rows, noise }, groupOf) {
+  const lastByStack = new Int32Array(stacks.up.length).fill(-1);
+  const twin = new Uint32Array(rows.stack.length);
+  for (let row = 0; row < twin.length; row++) {
+    const last = lastByStack[rows.stack[row]];
+    const isAlike = last >= 0 && rows.cause[last] === rows.cause[row] && rows.channel[last] === rows.channel[row];
+    // Each row of a diff has its own variance.
+    twin[row] = lastByStack[rows.stack[row]] = isAlike && groupOf(last) === groupOf(row) && !noise ? last : row;
+  }
+  return twin;
+}
 
 /**
  * @param {Data} data
  * @param {View} view
  * @returns {Paths}
  */
-export function layOutPaths({ stacks, sites, functions, rows, threads, causes, kernelSite }, view) {
+export function layOutPaths(data, view) {
+  const { stacks, sites, functions, rows, threads, causes, kernelSite } = data;
   const inKernel = Uint8Array.from(sites.func, (func) => Number(functions[func].kind === "kernel"));
   const shown = inKernel.map((is) => Number(view.kernel || !is));
   const depth = new Uint32Array(stacks.up.length);
@@ -23,15 +48,19 @@ export function layOutPaths({ stacks, sites, functions, rows, threads, causes, k
     depth[node] = depth[node - stacks.up[node]] + shown[stacks.site[node]];
 
   const grouped = Number(view.group !== "none");
+  const groups = threads.map((thread) => (grouped ? thread[/** @type {keyof Thread} */ (view.group)] : 0));
+  const twin = findTwins(data, (row) => groups[rows.thread[row]]);
   const start = new Uint32Array(rows.stack.length + 1);
   rows.stack.forEach((stack, row) => {
-    start[row + 1] = start[row] + grouped + Math.max(depth[stack], 1) + Number(rows.cause[row] > 0);
+    const frames = grouped + Math.max(depth[stack], 1) + Number(rows.cause[row] > 0);
+    start[row + 1] = start[row] + (twin[row] === row ? frames : 0);
   });
 
   const site = new Uint32Array(start[rows.stack.length]);
   const line = new Int32Array(rows.stack.length).fill(-1);
   const leaf = new Uint32Array(rows.stack.length);
   rows.stack.forEach((stack, row) => {
+    if (twin[row] !== row) return;
     let at = start[row + 1];
     if (rows.cause[row]) site[--at] = causes[rows.cause[row]].site;
     leaf[row] = at - 1;
@@ -41,11 +70,11 @@ export function layOutPaths({ stacks, sites, functions, rows, threads, causes, k
       site[--at] = stacks.site[node];
       if (line[row] < 0 && !inKernel[site[at]]) line[row] = site[at];
     }
-    if (grouped) site[at - 1] = threads[rows.thread[row]][/** @type {keyof Thread} */ (view.group)];
+    if (grouped) site[at - 1] = groups[rows.thread[row]];
   });
   const func = new Uint32Array(site.length);
   for (let at = 0; at < site.length; at++) func[at] = sites.func[site[at]];
-  return { start, leaf, line, site, func };
+  return { start, twin, leaf, line, site, func };
 }
 
 /** Weight and sampling variance, by channel. */
@@ -71,13 +100,12 @@ export class Selected {
     this.paths = paths;
     this.channels = view.channels;
 
-    /** By row, within the time range. */
-    this.weight = Float64Array.from(rows.weight);
+    const inRange = new Float64Array(rows.weight);
     if (time && view.range.length) {
       const [first, end] = view.range;
-      this.weight.fill(0);
+      inRange.fill(0);
       time.bucket.forEach((bucket, cell) => {
-        if (bucket >= first && bucket < end) this.weight[time.row[cell]] += time.weight[cell];
+        if (bucket >= first && bucket < end) inRange[time.row[cell]] += time.weight[cell];
       });
     }
 
@@ -85,22 +113,27 @@ export class Selected {
       ({ process, thread }) =>
         (view.process < 0 || process === view.process) && (view.thread < 0 || thread === view.thread),
     );
+    /** By row, with that of its twins: the weight of the chosen threads, within the time range. */
+    this.weight = new Float64Array(inRange.length);
     /** By row: whether the switches keep it, whatever the time range. */
-    this.switchedOn = new Uint8Array(this.weight.length);
+    this.switchedOn = new Uint8Array(inRange.length);
     /** By row: what it adds to a frame's width. */
-    this.width = new Float64Array(this.weight.length);
+    this.width = new Float64Array(inRange.length);
     /** By channel, with those that are switched off. */
     this.channelWeight = [0, 0, 0];
-    const kept = [];
-    for (let row = 0; row < this.weight.length; row++) {
+    for (let row = 0; row < inRange.length; row++) {
       if (!threadKept[rows.thread[row]]) continue;
-      this.channelWeight[rows.channel[row]] += this.weight[row];
+      this.channelWeight[rows.channel[row]] += inRange[row];
       this.switchedOn[row] = Number(view.channels.includes(rows.channel[row]));
-      this.width[row] = this.switchedOn[row] * this.weight[row];
-      // A diff draws one side, and colours it by both.
-      if (this.width[row] > 0 || data.noise) kept.push(row);
+      this.weight[paths.twin[row]] += inRange[row];
+      this.width[paths.twin[row]] += this.switchedOn[row] * inRange[row];
     }
-    this.rows = Uint32Array.from(kept);
+    const kept = [];
+    for (let row = 0; row < inRange.length; row++) {
+      // A diff draws one side, and colours it by both.
+      if (this.width[row] > 0 || (data.noise && threadKept[rows.thread[row]])) kept.push(row);
+    }
+    this.rows = new Uint32Array(kept);
     this.total = this.tally(this.rows);
   }
 
@@ -162,10 +195,11 @@ export class Selected {
     if (!query) return null;
     const matches = matcher(query);
     const functions = Uint8Array.from(this.data.functions, ({ name }) => Number(matches(name)));
-    const { start, func } = this.paths;
+    const { start, twin, func } = this.paths;
     const rows = new Uint8Array(this.weight.length);
     let width = 0;
     for (let row = 0; row < rows.length; row++) {
+      rows[row] = rows[twin[row]];
       for (let at = start[row]; at < start[row + 1] && !rows[row]; at++) rows[row] = functions[func[at]];
       width += rows[row] * this.width[row];
     }
