@@ -107,10 +107,12 @@ fn skipped(selection: &Selection) -> Option<f64> {
     let (facts, metric) = (&selection.facts, selection.facts.header.metric.as_ref()?);
     let sampled = || facts.cpus.values().filter(|cpu| cpu.event_count > 0);
     let counted: f64 = sampled().map(|cpu| cpu.event_count as f64).sum();
-    // A clock runs on while the hypervisor has the CPU, and that time is no task's.
-    let stolen = |cpu: &CpuTotals| if metric.unit == "ns" { cpu.steal_ns } else { 0 };
-    let unseen = |cpu: &CpuTotals| cpu.event_count.saturating_sub(cpu.event_seen).saturating_sub(stolen(cpu));
-    let missed: f64 = sampled().map(|cpu| unseen(cpu) as f64).sum();
+    // A clock runs on while the CPU is idle or the hypervisor has it, and that time is no task's.
+    let is_clock = metric.unit == "ns";
+    let busy =
+        |cpu: &CpuTotals| cpu.event_count.saturating_sub(cpu.idle_ns).saturating_sub(cpu.steal_ns).min(cpu.busy_ns);
+    let due = |cpu: &CpuTotals| if is_clock { busy(cpu) } else { cpu.event_count };
+    let missed: f64 = sampled().map(|cpu| due(cpu).saturating_sub(cpu.event_seen) as f64).sum();
     let period = match (metric.frequency, metric.unit.as_str()) {
         (0, _) => metric.period as f64,
         (frequency, "ns") => 1e9 / frequency as f64,
@@ -119,6 +121,8 @@ fn skipped(selection: &Selection) -> Option<f64> {
             running.map(|row| row.weight as f64).sum::<f64>() / selection.total_in(State::Running).samples as f64
         }
     };
-    // Every CPU ends in the middle of a period.
-    (missed > 0.02 * counted && missed > 4.0 * period * sampled().count() as f64).then(|| missed / counted)
+    // Every CPU ends in the middle of a period, and one that is idle at times gets its samples by chance.
+    let by_chance = |cpu: &CpuTotals| if is_clock { (due(cpu).min(cpu.idle_ns) as f64 / period).sqrt() } else { 0.0 };
+    let noise: f64 = sampled().map(|cpu| 4.0 * period * (1.0 + by_chance(cpu))).sum();
+    (missed > noise.max(0.02 * counted)).then(|| missed / sampled().map(|cpu| due(cpu) as f64).sum::<f64>())
 }

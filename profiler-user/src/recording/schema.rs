@@ -367,7 +367,7 @@ pub struct CpuTotals {
     /// What the event counted on this CPU, for every task.
     #[prost(uint64, tag = "5")]
     pub event_count: u64,
-    /// The sum of the periods that the eBPF program saw, for every task. The kernel skipped the rest.
+    /// The sum of the periods that the eBPF program saw, for every task. A clock's leave out idle time.
     #[prost(uint64, tag = "6")]
     pub event_seen: u64,
 }

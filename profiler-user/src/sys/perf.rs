@@ -53,6 +53,8 @@ impl Sampler {
         side_band: BorrowedFd,
     ) -> io::Result<Self> {
         attr.set_disabled(1);
+        // An idle CPU stops its tick, so its samples would add up to a throttle that hides the next task's start.
+        attr.set_exclude_idle((attr.type_ == bindings::PERF_TYPE_SOFTWARE).into());
         attr.set_sample_id_all(1);
         attr.sample_type = super::side_band::SAMPLE_TYPE;
         attr.read_format = bindings::PERF_FORMAT_TOTAL_TIME_ENABLED.into();

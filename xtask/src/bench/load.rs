@@ -44,7 +44,8 @@ pub fn threads(bench: &Bench) -> Result<()> {
 }
 
 pub fn processes(bench: &Bench) -> Result<()> {
-    let arguments = [bench.workload("spawner")?, "1000".to_owned(), bench.seconds().to_string()];
+    // Two cores can't start so many that each need the dynamic linker.
+    let arguments = [bench.workload_with("spawner", &["-static"])?, "1000".to_owned(), bench.seconds().to_string()];
     let usage = measure(bench.spent(&["record", "--"]).args(arguments))?;
     let (targets, rate) = (Targets::begin(), usage.figure("per_second")?);
     targets.judge("processes started a second", rate, "1000, within 1%", rate >= 990.0);

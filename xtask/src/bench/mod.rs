@@ -186,10 +186,14 @@ impl Bench {
 
     /// Builds one of xtask/workloads, with no frame pointers.
     fn workload(&self, name: &str) -> Result<String> {
+        self.workload_with(name, &[])
+    }
+
+    fn workload_with(&self, name: &str, more_flags: &[&str]) -> Result<String> {
         let (source, program) = (workload_source(&format!("{name}.c")), self.path(name));
         let flags = ["-O2", "-g", "-fomit-frame-pointer", "-pthread", "-D_GNU_SOURCE", "-I"];
         let shared = workspace().join("profiler-user/tests/workloads");
-        Command::new("cc").args(flags).arg(shared).arg(source).arg("-o").arg(&program).run()?;
+        Command::new("cc").args(flags).arg(shared).args(more_flags).arg(source).arg("-o").arg(&program).run()?;
         Ok(program.display().to_string())
     }
 

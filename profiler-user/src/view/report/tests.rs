@@ -85,7 +85,9 @@ fn the_quality_line_names_each_fault_and_the_sampling_error() {
     let mut fixture = Fixture::new(&header());
     fixture.run(&["main", "0x20"], 399).run(&["!", "deep"], 1);
     fixture.totals.losses.push(Loss { kind: LossKind::Samples.into(), count: 1234 });
-    fixture.totals.cpus.push(CpuTotals { event_count: 500 * MS, event_seen: 400 * MS, ..CpuTotals::default() });
+    let counted = CpuTotals { event_count: 500 * MS, ..CpuTotals::default() };
+    fixture.totals.cpus.push(CpuTotals { busy_ns: 500 * MS, event_seen: 400 * MS, ..counted });
+    fixture.totals.cpus.push(CpuTotals { cpu: 1, idle_ns: 500 * MS, ..counted });
     let selection = select(fixture, States::All);
     let view = text(|out| screen::write(&selection, &LAYOUT, out));
     // 1.96 × √(0.5 × 0.5 / 400) is 4.9 points.
