@@ -16,7 +16,8 @@ volatile int sink;
 
 FRAME void burn(void) { spin(DURATION); }
 
-FRAME int leaf(int x) { return x + 1; }
+// The division is slow enough to draw samples.
+FRAME int leaf(int x) { return 1000000 / (x | 1); }
 
 #ifdef __x86_64__
 // Little but a prologue and an epilogue.

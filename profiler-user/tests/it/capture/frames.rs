@@ -45,7 +45,7 @@ case!(
 fn the_caller_of_a_leaf_a_prologue_or_a_plt_stub_is_not_skipped() {
     // Only the first of these linkers gives its PLT any CFI.
     for linker in ["-fuse-ld=bfd", "-fuse-ld=lld", "-fuse-ld=mold"] {
-        let profile = Scratch::new().record(&["-F", "4999", "--", &frames(&[linker]), "small"]);
+        let profile = Scratch::new().record(&["-F", "4999", "--", &frames(&[linker]), "small", "small"]);
         assert_complete(&profile, 0.99);
         assert_chain(&profile, &["main", "enter", "small_calls", "leaf"]);
         assert_chain(&profile, &["main", "enter", "small_calls", "saver"]);

@@ -7,6 +7,8 @@ import { clickFrame, colourOf, hoverFrame, openFlame, withPage } from "./chromiu
 
 const HOSTILE = "</script><img src=x onerror=alert(1)>";
 
+// The driver's own `page.url()` lags behind the page.
+const reopen = async (page) => openFlame(page, await page.evaluate(() => location.href));
 const text = (page, selector) => page.locator(selector).first().innerText();
 const tableRows = (page) =>
   page
@@ -27,7 +29,7 @@ async function zoom(page) {
   assert.match(await section(page, "Hottest lines"), /acts\.c:\d+\s*shared\(400 \* MS\);/);
   await assert.rejects(hoverFrame(page, "late"));
 
-  await openFlame(page, page.url());
+  await reopen(page);
   assert.match(await text(page, "#breadcrumb"), /early$/);
   await page.locator("#breadcrumb").getByText("main", { exact: true }).click();
   await hoverFrame(page, "late");
@@ -60,10 +62,10 @@ async function timeRange(page) {
   // Not from the very start, where the program is still being loaded.
   await page.mouse.move(x + width / 12, y + 20);
   await page.mouse.down();
-  await page.mouse.move(x + width / 5, y + 20, { steps: 3 });
+  await page.mouse.move(x + width / 6, y + 20, { steps: 3 });
   await page.mouse.up();
-  await openFlame(page, page.url());
-  assert(parseFloat((await rowOf(page, "early"))[1]) > 90);
+  await reopen(page);
+  assertNear((await rowOf(page, "early"))[1], 96);
   assert.equal(await rowOf(page, "late"), undefined);
   await page.click("#range");
   assertNear((await rowOf(page, "late"))[1], 20);
@@ -102,7 +104,7 @@ async function keyboard(page) {
   const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
   const light = await background();
   await page.keyboard.press("d");
-  await openFlame(page, page.url());
+  await reopen(page);
   assert.notEqual(await background(), light);
 }
 
