@@ -1,7 +1,10 @@
 //! Adds up the results of several test binaries.
 
 use std::io::{BufRead, BufReader};
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Child, Command, ExitCode, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -21,29 +24,35 @@ pub struct Tally {
 impl Tally {
     /// Runs tests that print as libtest does, and passes their output on.
     pub fn run(&mut self, place: &str, tests: &mut Command) -> Result<()> {
-        self.run_unless(place, tests, || false).map(drop)
+        self.run_unless(place, tests, Duration::MAX, |_| false).map(drop)
     }
 
-    /// The same, but if the tests were cut off through no fault of theirs, returns the one to go on from.
+    /// The same, but it stops tests that print nothing for too long. If they were cut off, `is_excused`
+    /// is told whether that was why, and if it agrees, the test to go on from is returned.
     pub fn run_unless(
         &mut self,
         place: &str,
         tests: &mut Command,
-        is_excused: impl FnOnce() -> bool,
+        longest_silence: Duration,
+        is_excused: impl FnOnce(bool) -> bool,
     ) -> Result<Option<String>> {
         self.latest.clear();
         println!("\n== {place}");
         let mut child = tests.stdout(Stdio::piped()).spawn().with_context(|| format!("cannot run {tests:?}"))?;
+        let (heard, watchdog) = stop_when_silent(&child, longest_silence);
         let (failed_before, failures_before, mut concluded) = (self.failed, self.failures.len(), false);
         for line in BufReader::new(child.stdout.take().expect("it was piped")).split(b'\n') {
             let line = String::from_utf8_lossy(&line?).into_owned();
+            let _ = heard.send(());
             println!("{line}");
             concluded |= line.starts_with("test result: ");
             self.read(place, &line);
         }
+        drop(heard);
+        let was_silent = watchdog.join().expect("it does not panic");
         let status = child.wait()?;
         self.passed += std::mem::take(&mut self.passed_so_far);
-        if !concluded && self.failures.len() == failures_before && is_excused() {
+        if !concluded && self.failures.len() == failures_before && is_excused(was_silent) {
             return Ok(Some(self.latest.clone()));
         }
         if self.failed == failed_before && !(status.success() && concluded) {
@@ -90,4 +99,15 @@ impl Tally {
         println!("\n{} passed, {} failed, {} skipped", self.passed, self.failed, self.skipped.len());
         if self.failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
     }
+}
+
+/// Each message starts the wait again. Join the thread before the child is reaped; it says whether it stopped it.
+fn stop_when_silent(child: &Child, limit: Duration) -> (mpsc::Sender<()>, JoinHandle<bool>) {
+    let (pid, (heard, news)) = (child.id() as i32, mpsc::channel());
+    let watchdog = thread::spawn(move || {
+        let ending = std::iter::repeat_with(|| news.recv_timeout(limit)).find_map(Result::err);
+        // SAFETY: it takes no pointers.
+        ending == Some(RecvTimeoutError::Timeout) && unsafe { libc::kill(pid, libc::SIGTERM) } == 0
+    });
+    (heard, watchdog)
 }

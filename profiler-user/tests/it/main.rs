@@ -29,7 +29,8 @@ use support::{Case, Place};
 fn watchdog(name: &'static str) -> mpsc::Sender<()> {
     let (alive, ended) = mpsc::channel();
     std::thread::spawn(move || {
-        if ended.recv_timeout(Duration::from_secs(300)) == Err(mpsc::RecvTimeoutError::Timeout) {
+        let limit = Duration::from_secs(if support::in_guest() { 120 } else { 300 });
+        if ended.recv_timeout(limit) == Err(mpsc::RecvTimeoutError::Timeout) {
             eprintln!("{name} hangs");
             std::process::exit(1);
         }

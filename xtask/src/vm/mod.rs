@@ -8,6 +8,7 @@ mod module;
 
 use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
+use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
@@ -21,7 +22,9 @@ const QEMU: &str = "qemu-system-x86_64";
 /// With three, a test can take the middle one offline and still have two.
 const CPUS: &str = "3";
 const TIME_LIMIT: &str = "30m";
-const MAX_BOOTS: u32 = 3;
+const MAX_BOOTS: u32 = 4;
+/// Past the tests' own limit, so it is the kernel that has stopped.
+const LONGEST_SILENCE: Duration = Duration::from_secs(135);
 
 /// Run the integration tests in QEMU guests
 #[derive(clap::Args)]
@@ -75,16 +78,20 @@ pub fn run_tests(series: Series, tests: &Path, filter: Option<&str>, tally: &mut
         let guest = Guest::new(&workspace().join("profiler-user"), &test_script(tests, filter, &first))?;
         let built = guest.job.path().join("built");
         fs::create_dir(&built)?;
-        let is_excused = || boots_left > 0 && guest.ran_a_stale_breakpoint();
-        if let Some(cut_off) = tally.run_unless(&series.to_string(), &mut guest.qemu(series)?, is_excused)? {
-            println!("\nQEMU ran a breakpoint that the kernel had removed. A new guest goes on from that test.");
+        let is_excused = |was_silent| boots_left > 0 && (was_silent || guest.ran_a_stale_breakpoint());
+        if let Some(cut_off) =
+            tally.run_unless(&series.to_string(), &mut guest.qemu(series)?, LONGEST_SILENCE, is_excused)?
+        {
+            println!(
+                "\nThe kernel stopped, as it does when QEMU runs a stale breakpoint. A new guest goes on from here."
+            );
             first = first.max(cut_off);
             continue;
         }
         match guest.status() {
             Ok(_) => Command::new("cp").arg("-R").arg(built.join(".")).arg(target_dir().join("tmp")).run()?,
             // The tests had ended, and their results are in the tally.
-            Err(_) if is_excused() => {}
+            Err(_) if is_excused(false) => {}
             Err(error) => tally.fail(format!("{series}: {error:#}")),
         }
         break;
@@ -148,7 +155,7 @@ impl Guest {
     }
 
     /// Before 8.1, QEMU can keep its translation of the `int3` that the kernel writes for a moment
-    /// when it switches a tracepoint. The kernel then panics.
+    /// when it switches a tracepoint. Linux 6.12 then panics, and 6.1 tries it again for ever.
     fn ran_a_stale_breakpoint(&self) -> bool {
         self.read("console").contains("int3: 0000 [#1]")
     }
