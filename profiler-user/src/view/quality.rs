@@ -76,7 +76,7 @@ pub fn faults(selection: &Selection, quality: &Quality) -> Vec<String> {
     let facts = &selection.facts;
     let mut faults: Vec<String> = facts.losses.iter().map(|(&kind, &number)| loss(kind, number)).collect();
     faults.extend(quality.skipped.map(|share| {
-        let why = "a stalled CPU, or other eBPF work";
+        let why = "stalls, other eBPF work, or interrupts while idle";
         format!("the kernel skipped {:.0}% of samples ({why}): times may be low", share * 100.0)
     }));
     faults.extend(facts.warnings.iter().map(|warning| safe(warning).into_owned()));
