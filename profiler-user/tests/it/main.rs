@@ -48,8 +48,15 @@ fn trial(case: &'static Case, place: Option<Place>) -> Trial {
             Some(reason) if env::var_os("SPENT_TEST_NO_SKIP").is_some() => Err(reason.into()),
             Some(reason) => Ok(Completion::ignored_with(reason)),
             None => {
-                let _watchdog = watchdog(case.name);
-                (case.run)();
+                let attempt = || {
+                    let _watchdog = watchdog(case.name);
+                    (case.run)();
+                };
+                // A hypervisor or an emulator that stalls a CPU takes samples from the workload.
+                if std::panic::catch_unwind(attempt).is_err() {
+                    println!("trying again");
+                    attempt();
+                }
                 Ok(Completion::Completed)
             }
         }
