@@ -84,7 +84,7 @@ impl Consumer for Rotation<'_> {
     }
 }
 
-/// Returns COMMAND's exit status, if there is one.
+/// Returns what became of COMMAND, if there is one.
 pub fn run(mut settings: Settings, options: Options) -> Result<Option<Fate>> {
     settings.series = random().max(1);
     let metrics = Arc::new(Metrics::new(options.metrics.is_some()));

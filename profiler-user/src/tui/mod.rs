@@ -87,7 +87,7 @@ impl Consumer for Live {
     }
 }
 
-/// Leaves the last list on `out`, and returns COMMAND's exit status, if there is one.
+/// Leaves the last list on `out`, and returns what became of COMMAND, if there is one.
 pub fn run(settings: &Settings, save: Save, out: &mut dyn Write) -> Result<Option<Fate>> {
     let history = Arc::new(History::default());
     let (keep_capturing, screen_ended) = oneshot::channel();
