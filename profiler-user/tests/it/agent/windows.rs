@@ -17,16 +17,19 @@ fn ten_windows_add_up_and_a_burst_is_found_by_its_time() {
 
     let all = profile_of(&scratch, &["windows"]);
     let total = ran.figure("cpu_ns");
-    assert_near("the total", ns(&all, |_| true), total, 0.01 * total);
+    all.assert_cpu_time("the total", ns(&all, |_| true), total, 0.01 * total);
     for function in ["serve", "tidy"] {
-        assert_near(function, ns(&all, |row| row.has(function)), ran.figure(&format!("{function}_ns")), 0.01 * total);
+        let own = ran.figure(&format!("{function}_ns"));
+        all.assert_cpu_time(function, ns(&all, |row| row.has(function)), own, 0.01 * total);
     }
 
     let [from, to] = [("burst_from", -5e6), ("burst_to", 5e6)].map(|(name, margin)| {
         jiff::Timestamp::from_nanosecond((ran.figure(name) + margin) as i128).unwrap().to_string()
     });
     let burst = |select: &[&str]| ns(&profile_of(&scratch, &[&["windows"], select].concat()), |row| row.has("burst"));
-    assert_near("the burst", burst(&["--from", &from, "--to", &to]), ran.figure("burst_ns"), 20e6);
+    let (own, wall) = (ran.figure("burst_ns"), ran.figure("burst_to") - ran.figure("burst_from"));
+    let found = burst(&["--from", &from, "--to", &to]);
+    assert!((own - 20e6..wall + 20e6).contains(&found), "{found} of a burst that ran for {own} in {wall}");
     assert_eq!([burst(&["--to", &from]), burst(&["--from", &to])], [0.0; 2]);
 }
 

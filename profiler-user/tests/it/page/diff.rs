@@ -37,7 +37,9 @@ fn equal_runs_pass_and_a_function_that_got_slower_fails() {
     let ran = scratch.spent(&["diff", "first", "slower", "--fail-above", "5", "--json"]);
     assert!(ran.status == 3 && ran.stderr.contains("parse's self time grew"), "{ran:?}");
     let diff = json(&ran);
-    let real = diff["functions"].as_array().unwrap().iter().filter(|function| function["self"]["significant"] == true);
+    // The kernel's work does differ from run to run.
+    let own = diff["functions"].as_array().unwrap().iter().filter(|function| function["kernel"] == false);
+    let real = own.filter(|function| function["self"]["significant"] == true);
     assert_eq!(real.map(|function| &function["function"]).collect::<Vec<_>>(), ["parse"]);
     assert_near("parse's growth", change_ms(&diff, "parse", "self"), 300.0, 80.0);
     assert_near("main's growth with its callees", change_ms(&diff, "main", "total"), 300.0, 80.0);

@@ -25,8 +25,12 @@ fn the_page_shows_what_a_wait_was_on_and_who_ended_it() {
 
 case!(the_svg_colours_the_kernel_and_each_state_and_keeps_names_as_text, Host, Root, Tool("cc"), Check(browser));
 fn the_svg_colours_the_kernel_and_each_state_and_keeps_names_as_text() {
-    let scratch = acts(&["--off-cpu"]);
-    scratch.spent(&["flame", "-o", "flame.svg"]).succeeded();
+    let scratch = Scratch::new();
+    // Two on one CPU, as a lone program on an idle machine is never runnable for long enough to be drawn.
+    let rivals = format!("{0} & {0}; wait", c("acts", &[]));
+    let cpu = rustix::thread::sched_getcpu().to_string();
+    scratch.spent(&["record", "--off-cpu", "--", "taskset", "-c", &cpu, "sh", "-c", &rivals]).succeeded();
+    scratch.spent(&["flame", "--comm", "acts", "-o", "flame.svg"]).succeeded();
     in_browser(&scratch, &["svg", "flame.svg"]);
 }
 

@@ -97,6 +97,18 @@ impl Profile {
     pub fn count(&self, key: &str) -> f64 {
         self.info[key].as_f64().unwrap()
     }
+
+    /// What a hypervisor took from all CPUs. A thread's own clock leaves that out, and samples only the long stalls.
+    pub fn stolen_ns(&self) -> f64 {
+        self.info["cpus"].as_array().unwrap().iter().map(|cpu| cpu["steal_ns"].as_f64().unwrap()).sum()
+    }
+
+    /// Asserts that sampled time matches what the workload read from its own CPU clock.
+    #[track_caller]
+    pub fn assert_cpu_time(&self, what: &str, sampled: f64, own: f64, tolerance: f64) {
+        let allowed = own - tolerance..=own + tolerance + self.stolen_ns();
+        assert!(allowed.contains(&sampled), "{what} is {sampled}, and should be in {allowed:?}");
+    }
 }
 
 #[track_caller]

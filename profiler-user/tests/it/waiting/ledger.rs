@@ -9,12 +9,10 @@ use super::*;
 fn assert_matches_schedstat<'a>(profile: &'a Profile, comm: &str) -> Vec<&'a Value> {
     let named: Vec<&Value> = threads(profile).iter().filter(|thread| thread["comm"] == comm).collect();
     assert_eq!(named.len(), 2, "{}", profile.info);
-    // The kernel leaves stolen time out of a thread's running time; the ledger cannot.
-    let stolen: f64 = profile.info["cpus"].as_array().unwrap().iter().map(|cpu| number(cpu, "steal_ns")).sum();
     for thread in &named {
         let own = |figure| profile.figure(&format!("{}-{figure}", thread["tid"]));
         // An emulated CPU that the host has put aside is late for its wake-ups, which schedstat does not see.
-        let tolerance = own("wall") * if in_guest() { 0.10 } else { 0.03 } + stolen;
+        let tolerance = own("wall") * if in_guest() { 0.10 } else { 0.03 } + profile.stolen_ns();
         for part in ["running", "runnable", "wall"] {
             assert_near(&format!("{part} of {thread}"), number(thread, &format!("{part}_ns")), own(part), tolerance);
         }
