@@ -69,12 +69,13 @@ pub(super) fn layout(files: &[PathBuf], limit: Option<usize>, terminal: impl std
         width: (columns > 0).then(|| usize::max(columns, 60)),
         limit: limit.map(|limit| if limit == 0 { usize::MAX } else { limit }),
         files: files.iter().map(|file| file.display().to_string()).collect(),
+        select: Vec::new(),
     }
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
     args.by = IndexSet::<Key>::from_iter(args.by).into_iter().collect();
-    let layout = layout(&args.input.given(), args.limit, io::stdout());
+    let layout = Layout { select: args.select.flags(), ..layout(&args.input.given(), args.limit, io::stdout()) };
     let recordings = args.input.open()?;
     if input::holds_counts(&recordings) {
         let is_plain = args.by.is_empty() || args.by == [Key::Function];

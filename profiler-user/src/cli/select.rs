@@ -78,6 +78,36 @@ impl SelectArgs {
         has_list || self.from.is_some() || self.to.is_some() || self.focus.is_some() || self.ignore.is_some()
     }
 
+    /// The flags that make the same selection again.
+    pub fn flags(&self) -> Vec<(&'static str, Option<String>)> {
+        fn word(choice: impl ValueEnum) -> Option<String> {
+            Some(choice.to_possible_value()?.get_name().to_owned())
+        }
+        let ids = |lists: &[IdList]| {
+            let ids = Vec::from_iter(lists.iter().flat_map(|list| &list.0).map(u32::to_string));
+            (!ids.is_empty()).then(|| ids.join(","))
+        };
+        let moment = |moment| match moment {
+            Moment::Offset(ns) => format!("{}s", ns as f64 / 1e9),
+            Moment::Clock(time) => time.to_string(),
+            Moment::TimeOfDay(time) => time.to_string(),
+        };
+        let values = [
+            ("--mode", self.mode.and_then(word)),
+            ("--state", self.state.and_then(word)),
+            ("-p", ids(&self.pid)),
+            ("-t", ids(&self.tid)),
+            ("-C", ids(&self.cpu)),
+            ("--from", self.from.map(moment)),
+            ("--to", self.to.map(moment)),
+            ("--focus", self.focus.as_ref().map(Regex::to_string)),
+            ("--ignore", self.ignore.as_ref().map(Regex::to_string)),
+        ];
+        let values = values.into_iter().filter(|(_, value)| value.is_some());
+        let comms = self.comm.iter().map(|comm| ("--comm", Some(comm.clone())));
+        self.no_kernel.then_some(("--no-kernel", None)).into_iter().chain(comms).chain(values).collect()
+    }
+
     /// `states` applies when there is no `--state`.
     pub fn select(&self, states: States) -> Select {
         let ids = |lists: &[IdList]| lists.iter().flat_map(|list| list.0.iter().copied()).collect();

@@ -29,6 +29,8 @@ pub struct Quality {
     pub without_lines: Vec<ModuleId>,
     /// The share of the event that the kernel never showed to the sampler, when it is worth a word.
     pub skipped: Option<f64>,
+    /// The share of the CPUs' working time that a hypervisor took, when it is worth a word.
+    pub stolen: Option<f64>,
     /// The half-width of the 95% interval of a share near one half.
     pub margin: f64,
 }
@@ -79,6 +81,7 @@ impl Quality {
             unnamed,
             without_lines: lineless.into_keys().collect(),
             skipped: skipped(selection),
+            stolen: stolen(selection),
             margin: margin(selection),
         }
     }
@@ -101,6 +104,17 @@ fn margin(selection: &Selection) -> f64 {
         if row.state == State::Running { value * value / samples } else { (samples * interval).min(value) * interval }
     });
     (HALF_WIDTH * variance.sum::<f64>().sqrt() / selection.total().value.max(1) as f64).min(1.0)
+}
+
+/// A clock runs on through a short theft, which is then charged to the code that was running.
+fn stolen(selection: &Selection) -> Option<f64> {
+    /// Ten of /proc/stat's ticks.
+    const NOTABLE_NS: f64 = 100e6;
+    let facts = &selection.facts;
+    let sum = |part: fn(&CpuTotals) -> u64| facts.cpus.values().map(|cpu| part(cpu) as f64).sum::<f64>();
+    let (stolen, busy) = (sum(|cpu| cpu.steal_ns), sum(|cpu| cpu.busy_ns));
+    let by_clock = facts.header.off_cpu || facts.header.metric.as_ref()?.unit == "ns";
+    Some(stolen / (stolen + busy)).filter(|&share| by_clock && stolen >= NOTABLE_NS && share >= 0.05)
 }
 
 fn skipped(selection: &Selection) -> Option<f64> {

@@ -79,6 +79,9 @@ pub fn faults(selection: &Selection, quality: &Quality) -> Vec<String> {
         let why = "stalls, other eBPF work, or interrupts while idle";
         format!("the kernel skipped {:.0}% of samples ({why}): times may be low", share * 100.0)
     }));
+    faults.extend(quality.stolen.map(|share| {
+        format!("the hypervisor stole {:.0}% of the CPUs' working time: times may include some of it", share * 100.0)
+    }));
     faults.extend(facts.warnings.iter().map(|warning| safe(warning).into_owned()));
     faults.extend(lesser_faults(selection, quality));
     faults

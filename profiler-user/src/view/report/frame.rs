@@ -162,16 +162,21 @@ pub fn quoted(word: &str) -> Option<String> {
 pub fn next(commands: &[(&str, String)], layout: &Layout, out: &mut dyn Write) -> io::Result<()> {
     let files: String = layout.files.iter().map(|file| format!(" {}", quoted(file).unwrap_or("FILE".into()))).collect();
     let files = if files.width() > 40 { " FILE" } else { &files };
+    let select = layout.select.iter().map(|(flag, value)| match value {
+        Some(value) => format!(" {flag} {}", quoted(value).unwrap_or("…".into())),
+        None => format!(" {flag}"),
+    });
+    let select: String = select.collect();
     let mut line = "Next:    ".to_owned();
     let mut separator = "";
     for (command, flags) in commands {
-        let more = format!("{separator}spent {command}{files} {flags}");
+        let more = format!("{separator}spent {command}{files}{select} {flags}");
         if line.width() + more.trim_end().width() <= layout.screen_width() {
             line.push_str(more.trim_end());
             separator = "  |  ";
         }
     }
-    writeln!(out, "{line}")
+    if separator.is_empty() { Ok(()) } else { writeln!(out, "{line}") }
 }
 
 /// Says that a table was cut to its limit.

@@ -24,6 +24,8 @@ pub struct Layout {
     pub limit: Option<usize>,
     /// The FILE arguments that a suggested command needs.
     pub files: Vec<String>,
+    /// Its SELECT flags, each with its value if it takes one.
+    pub select: Vec<(&'static str, Option<String>)>,
 }
 
 impl Layout {

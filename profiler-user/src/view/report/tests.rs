@@ -11,7 +11,7 @@ use crate::recording::{Cause, CpuTotals, Header, Loss, LossKind, Reason, Syscall
 use crate::view::info;
 use crate::view::text::{fit_name, time};
 
-const LAYOUT: Layout = Layout { width: Some(100), limit: None, files: Vec::new() };
+const LAYOUT: Layout = Layout { width: Some(100), limit: None, files: Vec::new(), select: Vec::new() };
 
 /// The text without the views' own styles.
 fn text(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> String {
@@ -78,6 +78,17 @@ fn a_waker_reads_as_a_sentence() {
     let groups = query::listed(&selection, &[Key::Waker], false);
     let view = text(|out| groups::write(&selection, (&[Key::Waker], false), &groups, &LAYOUT, out));
     assert!(view.contains("reader waited 1.20 s for holder, which was in `publish`"), "{view}");
+}
+
+#[test]
+fn stolen_time_is_named_only_when_there_is_much_of_it() {
+    for (steal_ns, said) in [(250 * MS, true), (20 * MS, false)] {
+        let mut fixture = Fixture::new(&header());
+        fixture.run(&["main"], 750);
+        fixture.totals.cpus.push(CpuTotals { busy_ns: 750 * MS, steal_ns, ..CpuTotals::default() });
+        let view = text(|out| screen::write(&select(fixture, States::All), &LAYOUT, out));
+        assert_eq!([view.contains("hypervisor"), view.contains("stole 25%")], [said; 2], "{view}");
+    }
 }
 
 #[test]

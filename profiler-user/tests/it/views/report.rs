@@ -19,6 +19,17 @@ fn the_first_screen_names_the_hot_line_and_its_caller() {
     assert_eq!(line_with(&tree, &["nested"]) + 1, line_with(&tree, &["light"]), "recursion is one row");
 }
 
+case!(a_suggested_command_keeps_the_selection, Host, Root, Tool("cc"));
+fn a_suggested_command_keeps_the_selection() {
+    let (scratch, _) = recorded(&[], &[]);
+    let screen = printed(&scratch, &["report", "--ignore", "heavy|x y", "--from", "1ms"]);
+    let suggested = screen.split_once("Next:").unwrap().1.split("  |  ").next().unwrap().trim();
+    let command = suggested.replacen("spent", env!("CARGO_BIN_EXE_spent"), 1);
+    let callers = run(scratch.command("sh").args(["-c", &command])).succeeded().stdout;
+    line_with(&callers, &["Only:", "0.001s to", "without /heavy|x y/"]);
+    line_with(&callers, &["light"]);
+}
+
 case!(every_key_accounts_for_the_whole_total, Host, Root, Tool("cc"));
 fn every_key_accounts_for_the_whole_total() {
     let (scratch, profile) = recorded(&["--off-cpu"], &["waits"]);
