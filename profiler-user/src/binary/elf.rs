@@ -9,7 +9,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use object::CompressedFileRange;
+use object::{CompressedFileRange, CompressionFormat};
 
 use super::layout::{Layout, SectionHeader};
 use super::{Cfi, SymbolTable};
@@ -170,8 +170,21 @@ impl Binary {
         self.section_header(name).is_some()
     }
 
+    /// Decompressed; 0 if it is absent.
+    pub fn section_bytes(&self, name: &str) -> u64 {
+        self.section_header(name).map_or(0, |section| section.stored.uncompressed_size)
+    }
+
+    pub fn can_read_every_section(&self) -> bool {
+        self.sections().iter().all(|section| section.stored.uncompressed_size <= MAX_SECTION_BYTES)
+    }
+
     pub fn has_dwarf(&self) -> bool {
         self.has_section(".debug_info")
+    }
+
+    pub fn has_compressed_dwarf(&self) -> bool {
+        self.section_header(".debug_info").is_some_and(|info| info.stored.format != CompressionFormat::None)
     }
 
     /// Whether its DWARF is compressed in GNU's older way, which few readers know.
@@ -195,7 +208,7 @@ impl Binary {
         }
         let stored = self.read(range.offset, range.compressed_size)?;
         let data = match range.format {
-            object::CompressionFormat::None => stored,
+            CompressionFormat::None => stored,
             _ => CompressedFileRange { offset: 0, ..range }.data(&*stored).ok()?.decompress().ok()?.into_owned(),
         };
         Some(Section { address, data })

@@ -11,6 +11,7 @@ use crate::recording::{
     Frame, FrameId, FrameName, Header, Location, Module, ModuleId, Nanos, ProcessId, ThreadId, Totals, Writer,
 };
 use crate::symbols::Namer;
+use crate::sys::task;
 
 pub type Output = Box<dyn Write + Send>;
 
@@ -89,6 +90,7 @@ impl UnnamedWindow {
         for (frame, name) in &self.late_names {
             frames[frame.index()].symbol.clone_from(name);
         }
+        task::never_keep_large_blocks();
         let mut names = namer.name(&modules, &frames, &self.binaries);
         for (frame, name) in self.late_names {
             names.strings.resize(names.strings.len().max(1), String::new());

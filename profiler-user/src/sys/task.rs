@@ -39,6 +39,15 @@ pub fn exists(pid: u32, tid: u32) -> bool {
     result == 0 || io::Error::last_os_error().raw_os_error() != Some(libc::ESRCH)
 }
 
+/// From now on, a large block goes back to the kernel when it is freed. glibc would keep up to 64 MiB in each arena.
+pub fn never_keep_large_blocks() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it has no preconditions.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
+    }
+}
+
 /// Gives the allocator's free memory back, after work that needed much more than the steady state.
 pub fn release_free_memory() {
     #[cfg(target_env = "gnu")]

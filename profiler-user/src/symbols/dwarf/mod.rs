@@ -1,8 +1,8 @@
 //! Source lines and inline chains from DWARF.
 //!
 //! blazesym maps a file and parses only the units that are hit, so it reads all that it can. But it
-//! follows links to other files by itself, blind to containers and debuginfod, and takes a kernel
-//! module's sections to overlap. The addr2line crate reads those.
+//! follows links to other files by itself, blind to containers and debuginfod, takes a kernel
+//! module's sections to overlap, and inflates sections that no line needs. The addr2line crate reads those.
 
 mod linked;
 
@@ -25,11 +25,18 @@ pub struct Lines {
 
 /// Looks link-time addresses up in `file`, which has the DWARF of the binary at `path`.
 pub fn lines(file: &Binary, path: &Path, addresses: &[u64], options: &Options) -> Lines {
-    let whole = (is_self_contained(file) && is_safe_to_map(file)).then(|| self_contained(file, addresses));
+    let is_mapped = !is_cheaper_to_read(file) && is_self_contained(file) && is_safe_to_map(file);
+    let whole = is_mapped.then(|| self_contained(file, addresses));
     whole.flatten().or_else(|| linked::lines(file, path, addresses, options)).unwrap_or_else(|| Lines {
         chains: addresses.iter().map(|_| Vec::new()).collect(),
         lack: Some(Lack::ReadableDwarf),
     })
+}
+
+/// blazesym inflates every section, and addr2line parses the abbreviations of every unit, at ten times the cost a byte.
+fn is_cheaper_to_read(file: &Binary) -> bool {
+    let needless = file.section_bytes(".debug_loclists").max(file.section_bytes(".debug_loc"));
+    file.has_compressed_dwarf() && file.can_read_every_section() && needless / 10 > file.section_bytes(".debug_abbrev")
 }
 
 fn is_self_contained(file: &Binary) -> bool {
