@@ -9,6 +9,9 @@ use crate::arch::Rule;
 
 /// A page covers 2^14 bytes of a file.
 pub const PAGE_SHIFT: u32 = 14;
+/// A page has an index of its blocks, as each step of a search through cold rows misses the CPU's cache.
+pub const BLOCK_SHIFT: u32 = 8;
+pub const BLOCKS: usize = 1 << (PAGE_SHIFT - BLOCK_SHIFT);
 
 /// The kernel holds rows in parts, which are made as they are needed. When the last is full, the
 /// oldest makes room.
@@ -39,7 +42,17 @@ pub struct PageKey {
 pub struct PageSpan {
     pub part: u32,
     pub first: u32,
-    pub rows: u32,
+    /// Counted from `first`: the row that holds where each block starts, and at the end the last row.
+    pub block_rows: [u16; BLOCKS + 2],
+}
+
+impl PageSpan {
+    /// `rows` are a whole page's.
+    pub fn new(part: u32, first: u32, rows: &[Row]) -> Self {
+        let starts_by = |row: &Row, block: usize| (row.offset - rows[0].offset) as usize <= block << BLOCK_SHIFT;
+        let block_rows = core::array::from_fn(|block| rows.partition_point(|row| starts_by(row, block)) as u16 - 1);
+        Self { part, first, block_rows }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]

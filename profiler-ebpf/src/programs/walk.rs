@@ -5,7 +5,7 @@ use core::ffi::c_void;
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use spent_ebpf::arch::{self, Cursor, RED_ZONE, Registers, Rule, Step};
 use spent_ebpf::records::{MAX_COPY_BYTES, MEMORY_PAGE, Unfinished, ending};
-use spent_ebpf::tables::{Image, MAX_MAPPINGS, Mapping, PAGE_SHIFT, PageKey, Row};
+use spent_ebpf::tables::{BLOCK_SHIFT, BLOCKS, Image, MAX_MAPPINGS, Mapping, PAGE_SHIFT, PageKey, Row};
 
 use crate::kernel::{GO_ON, STOP, Task, member, opaque, read_into, repeat};
 use crate::maps::{IMAGES, PAGES, PARTS, Part, config, load, offset};
@@ -32,7 +32,9 @@ pub struct Walk {
 struct Search {
     first: u32,
     rows: u32,
-    offset: u64,
+    offset: u32,
+    /// How far the last of those rows is known to hold.
+    end: u32,
 }
 
 #[repr(C)]
@@ -52,11 +54,14 @@ struct Window {
 }
 
 /// Keyed by file and offset, so it serves every process and never goes stale.
-pub type RuleCache = [CachedRule; 1 << CACHE_BITS];
+pub type RuleCache = [CachedRow; 1 << CACHE_BITS];
 
+#[derive(Clone, Copy)]
 #[repr(C)]
-pub struct CachedRule {
-    place: u64,
+pub struct CachedRow {
+    file: u32,
+    start: u32,
+    length: u32,
     rule: Rule,
 }
 
@@ -105,13 +110,38 @@ fn row(rows: &Part, index: u32) -> Option<&Row> {
 extern "C" fn halve(_: u64, (search, rows): &mut (&mut Search, &Part)) -> i64 {
     let half = search.rows / 2;
     let Some(row) = row(rows, search.first.wrapping_add(half)).filter(|_| half != 0) else { return STOP };
-    if u64::from(row.offset) <= search.offset {
+    if row.offset <= search.offset {
         search.first = search.first.wrapping_add(half);
         search.rows -= half;
     } else {
         search.rows = half;
+        search.end = row.offset;
     }
     GO_ON
+}
+
+#[inline(always)]
+fn find_row(search: &mut Search, file: u32, offset: u32) -> Option<CachedRow> {
+    let page = offset >> PAGE_SHIFT;
+    let span = unsafe { PAGES.get(PageKey { file, page }) }?;
+    let block = offset >> BLOCK_SHIFT;
+    let index = opaque(block.into()) as usize % BLOCKS;
+    let [first, last] = [span.block_rows[index], span.block_rows[index + 1]].map(u32::from);
+    *search = Search {
+        first: span.first + first,
+        rows: last.wrapping_sub(first) + 1,
+        offset,
+        end: (block + 1) << BLOCK_SHIFT,
+    };
+    let rows = PARTS.get(span.part)?;
+    repeat(BLOCK_SHIFT + 2, halve, &mut (&mut *search, rows));
+    let Row { offset: start, rule } = *row(rows, load(&search.first))?;
+    Some(CachedRow { file, start, length: load(&search.end).wrapping_sub(start), rule })
+}
+
+#[inline(always)]
+fn cache_slot(file: u32, key: u32) -> u64 {
+    ((u64::from(file) << 32) | u64::from(key)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CACHE_BITS)
 }
 
 #[inline(always)]
@@ -130,17 +160,22 @@ fn find_rule(context: &mut Context) -> Option<Rule> {
         return Some(walk.mapping.rule);
     }
     let offset = walk.mapping.offset.wrapping_add(within as u32);
-    let place = (u64::from(file) << 32) | u64::from(offset);
-    let slot = opaque(place.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CACHE_BITS));
-    let cached = rules.get_mut(slot as usize)?;
-    if cached.place != place {
-        let span = unsafe { PAGES.get(PageKey { file, page: offset >> PAGE_SHIFT }) }?;
-        walk.search = Search { first: span.first, rows: span.rows, offset: offset.into() };
-        let rows = PARTS.get(span.part)?;
-        repeat(PAGE_SHIFT + 1, halve, &mut (&mut walk.search, rows));
-        *cached = CachedRule { place, rule: row(rows, load(&walk.search.first))?.rule };
+    // A sample lands anywhere in a function, so one row of each block is kept for all of its addresses.
+    let by_block = cache_slot(file, offset >> BLOCK_SHIFT);
+    let by_offset = cache_slot(file, offset);
+    for slot in [by_block, by_offset] {
+        let cached = rules.get(opaque(slot) as usize)?;
+        if cached.file == file && offset.wrapping_sub(cached.start) < cached.length {
+            return Some(cached.rule);
+        }
     }
-    Some(load(&cached.rule))
+    let found = find_row(&mut walk.search, file, offset)?;
+    *rules.get_mut(opaque(by_offset) as usize)? = found;
+    // The short rows of a prologue would only push out that of the body.
+    if found.length >= 16 {
+        *rules.get_mut(opaque(by_block) as usize)? = found;
+    }
+    Some(found.rule)
 }
 
 extern "C" fn walk_frame(_: u64, context: &mut Context) -> i64 {

@@ -70,7 +70,7 @@ impl KernelTables {
         let within = start % rustix::param::page_size();
         Shared::map(part.rows.map().fd().as_fd(), (start - within) as u64, within + bytes.len())?.write(within, bytes);
 
-        let span = PageSpan { part: self.current as u32, first: part.used as u32, rows: rows.len() as u32 };
+        let span = PageSpan::new(self.current as u32, part.used as u32, rows);
         self.pages.insert(Plain(key), Plain(span), 0)?;
         part.used += rows.len();
         part.pages.push(key);
