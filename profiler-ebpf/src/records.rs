@@ -1,7 +1,7 @@
 //! What the programs send to user space.
 //!
 //! A record is a [`Header`], the details of its kind, the kernel frames, the user frames, and, when
-//! the kernel could not finish the walk, an [`Unfinished`] and a copy of the stack.
+//! the kernel could not finish the walk, an [`Unfinished`] and a copy of the stack. A [`Leaf`] may end it.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -68,7 +68,7 @@ pub struct Header {
     pub kind: u8,
     pub ending: u8,
     pub in_kernel: u8,
-    pub padding: u8,
+    pub has_leaf: u8,
     /// Return addresses after the first, leaf first.
     pub kernel_frames: u16,
     /// Leaf first, each already inside its instruction.
@@ -87,6 +87,16 @@ pub struct Unfinished {
     pub missing_pages: u32,
     /// The stack goes on past the copy.
     pub capped: u32,
+}
+
+/// For a leaf that may be generated code: only its instructions tell whether its frame is set up.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Leaf {
+    pub cursor: Cursor,
+    /// From the pc and from the sp on; zeros if they could not be read.
+    pub code: [u8; 64],
+    pub stack: [u64; 16],
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]

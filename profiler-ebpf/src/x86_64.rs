@@ -67,6 +67,12 @@ pub fn is_compat(mode: u64) -> bool {
     mode as u16 == 0x23
 }
 
+/// Whether the code starts with `add rbp, N`, before which the frame pointer points at no frame.
+#[inline(always)]
+pub fn raises_frame_pointer(code: [u8; 4]) -> bool {
+    matches!(code, [0x48, 0x81 | 0x83, 0xc5, _])
+}
+
 /// Where a system call names the thing that it waits on.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Operand {

@@ -3,7 +3,7 @@
 use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated::{
-    bpf_get_current_task_btf, bpf_ktime_get_ns, bpf_loop, bpf_probe_read_kernel, bpf_task_pt_regs,
+    bpf_get_current_task_btf, bpf_ktime_get_ns, bpf_loop, bpf_probe_read_kernel, bpf_probe_read_user, bpf_task_pt_regs,
 };
 use spent_ebpf::arch::Registers;
 use spent_ebpf::records;
@@ -58,6 +58,12 @@ pub fn read<T: Copy>(address: u64) -> T {
 #[inline(always)]
 pub fn read_into<T>(value: &mut T, address: u64) {
     unsafe { bpf_probe_read_kernel((value as *mut T).cast(), size_of::<T>() as u32, address as *const c_void) };
+}
+
+/// As [`read_into`], from the current task's memory.
+#[inline(always)]
+pub fn read_user_into<T>(value: &mut T, address: u64) {
+    unsafe { bpf_probe_read_user((value as *mut T).cast(), size_of::<T>() as u32, address as *const c_void) };
 }
 
 /// Reads with a plain load, which is far cheaper, through a pointer whose type the verifier knows.

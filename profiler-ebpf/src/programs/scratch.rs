@@ -42,6 +42,7 @@ impl Scratch {
         header.kind = kind;
         header.ending = ending::COMPLETE;
         header.in_kernel = 1;
+        header.has_leaf = 0;
         header.kernel_frames = 0;
         header.user_frames = 0;
         Some(scratch)

@@ -4,11 +4,11 @@ use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use spent_ebpf::arch::{self, Cursor, RED_ZONE, Registers, Rule, Step};
-use spent_ebpf::records::{MAX_COPY_BYTES, MEMORY_PAGE, Unfinished, ending};
+use spent_ebpf::records::{Leaf, MAX_COPY_BYTES, MEMORY_PAGE, Unfinished, ending};
 use spent_ebpf::tables::{BLOCK_SHIFT, BLOCKS, Image, MAX_MAPPINGS, Mapping, PAGE_SHIFT, PageKey, Row};
 
-use crate::kernel::{GO_ON, STOP, Task, member, opaque, read_into, repeat};
-use crate::maps::{IMAGES, PAGES, PARTS, Part, config, load, offset};
+use crate::kernel::{GO_ON, STOP, Task, member, opaque, read_into, read_user_into, repeat};
+use crate::maps::{IMAGES, PAGES, PARTS, Part, config, entry, load, offset};
 use crate::scratch::{RECORD_BYTES, Scratch, ring_bytes_in_use};
 
 /// The stack is read in blocks of this size, as a call to the helper costs more than its bytes.
@@ -178,9 +178,23 @@ fn find_rule(context: &mut Context) -> Option<Rule> {
     Some(found.rule)
 }
 
+/// User space puts back a caller that the frame pointer skips, but it needs a copy if that points nowhere.
+#[inline(always)]
+fn rule_of_generated_leaf(scratch: &mut Scratch) -> Rule {
+    scratch.header().has_leaf = 1;
+    let (Cursor { pc, sp, fp, .. }, mut code) = (scratch.walk.cursor, [0; 4]);
+    if fp == sp {
+        read_user_into(&mut code, pc);
+    }
+    if arch::raises_frame_pointer(code) { Rule::COMPLEX } else { Rule::FRAME_POINTER }
+}
+
 extern "C" fn walk_frame(_: u64, context: &mut Context) -> i64 {
-    let rule = find_rule(context).unwrap_or(Rule::COMPLEX);
+    let mut rule = find_rule(context).unwrap_or(Rule::COMPLEX);
     let scratch = &mut *context.scratch;
+    if rule == Rule::FRAME_POINTER && scratch.walk.mapping.file == 0 && scratch.header().user_frames == 0 {
+        rule = rule_of_generated_leaf(scratch);
+    }
     let Walk { cursor, window, .. } = &mut scratch.walk;
     let address = arch::frame_address(cursor, rule);
     let step = arch::step(cursor, rule, |address| window.read(address));
@@ -246,6 +260,17 @@ fn add_copy(mut scratch: &mut Scratch, main_stack_top: u64, thread_pointer: u64)
     unfinished.missing_pages = load(&scratch.walk.copy.missing_pages);
 }
 
+#[inline(always)]
+fn add_leaf(scratch: &mut Scratch) {
+    let end = scratch.end(size_of::<Leaf>() as u64);
+    scratch.header().has_leaf = end.is_some().into();
+    let Some(leaf) = entry(end.map(<*mut c_void>::cast::<Leaf>)) else { return };
+    leaf.cursor = scratch.walk.registers.cursor();
+    read_user_into(&mut leaf.code, leaf.cursor.pc);
+    read_user_into(&mut leaf.stack, leaf.cursor.sp);
+    scratch.length += size_of::<Leaf>() as u64;
+}
+
 /// Reads the task's user registers. Returns its memory if there is a stack that can be walked.
 #[inline(always)]
 pub fn start(scratch: &mut Scratch, task: Task) -> Option<u64> {
@@ -279,5 +304,9 @@ pub fn add_user_frames(scratch: &mut Scratch, task: Task) {
     }
     if load(&scratch.header().ending) == ending::UNFINISHED {
         add_copy(scratch, member(mm, offset!(mm_start_stack)), task.get(offset!(task_tls)));
+        scratch.header().has_leaf = 1;
+    }
+    if load(&scratch.header().has_leaf) != 0 {
+        add_leaf(scratch);
     }
 }

@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 use spent_ebpf::ledger::Ledger;
-use spent_ebpf::records::{Exec, Header, ThreadEnd, Unfinished, WaitDetails, ending, kind};
+use spent_ebpf::records::{Exec, Header, Leaf, ThreadEnd, Unfinished, WaitDetails, ending, kind};
 
 /// Every part of a record is a whole number of words.
 pub struct Record(Box<[u64]>);
@@ -76,6 +76,11 @@ impl Record {
     /// Where the kernel's walk stopped, and the copy of the stack.
     pub fn unfinished(&self) -> Option<(&Unfinished, &[u64])> {
         let rest = &self.after_details()[(self.header().kernel_frames + self.header().user_frames).into()..];
+        let rest = &rest[..rest.len() - self.leaf().map_or(0, |_| words::<Leaf>())];
         (rest.len() >= words::<Unfinished>()).then(|| (front(rest), &rest[words::<Unfinished>()..]))
+    }
+
+    pub fn leaf(&self) -> Option<&Leaf> {
+        (self.header().has_leaf != 0).then(|| front(&self.0[self.0.len() - words::<Leaf>()..]))
     }
 }

@@ -12,7 +12,7 @@ use super::published::Published;
 use crate::bpf::{KernelTables, Record};
 use crate::process::{Code, Mapping, Process, ProcessKey};
 use crate::recording::Cut;
-use crate::unwind::{CopiedStack, LiveStack, Tables, Walker};
+use crate::unwind::{CopiedStack, LiveStack, Tables, Walker, restore_caller};
 
 #[derive(Clone, Default)]
 pub struct UserStack {
@@ -50,6 +50,14 @@ impl Stacks {
             addresses.truncate(stale + 1);
             return UserStack { addresses, cut: Some(Cut::ReplacedMapping) };
         }
+        let is_generated =
+            |address| process.mappings.find(address).is_some_and(|it| matches!(it.code, Code::Generated));
+        if let Some(leaf) = record.leaf().filter(|leaf| redo.is_none() && is_generated(leaf.cursor.pc))
+            && published.generated_rule(process, header.task.tid, leaf.cursor.pc) == Rule::FRAME_POINTER
+            && let Err(cut) = restore_caller(leaf, &process.mappings, &mut addresses)
+        {
+            return UserStack { addresses, cut: Some(cut) };
+        }
         let Some((unfinished, copy)) = record.unfinished() else {
             let cut = match header.ending {
                 ending::COMPLETE => None,
@@ -64,6 +72,7 @@ impl Stacks {
             tables: &mut self.tables,
             mappings: &process.mappings,
             generated: &mut |address| published.generated_rule(process, header.task.tid, address),
+            leaf_code: record.leaf().map_or(&[], |leaf| &leaf.code),
             max_frames: self.max_frames,
         };
         let copy = CopiedStack::new(unfinished, copy);

@@ -3,10 +3,11 @@
 use std::cell::{Cell, RefCell};
 
 use spent_ebpf::arch::{self, Cursor, Rule, Step};
-use spent_ebpf::records::{MEMORY_PAGE, Unfinished};
+use spent_ebpf::records::{Leaf, MEMORY_PAGE, Unfinished};
 
 use super::Tables;
 use super::x86_64::evaluate::{self, Failure, Frame};
+use super::x86_64::generated::rule_outside_frame;
 use crate::process::{Code, Mapping, Mappings};
 use crate::recording::Cut;
 use crate::sys::task;
@@ -87,6 +88,8 @@ pub struct Walker<'a> {
     pub mappings: &'a Mappings,
     /// The rule for generated code at an address.
     pub generated: &'a mut dyn FnMut(u64) -> Rule,
+    /// The code from the leaf's pc on, if it is known.
+    pub leaf_code: &'a [u8],
     pub max_frames: usize,
 }
 
@@ -129,7 +132,12 @@ impl Walker<'_> {
             };
             let rule = match &mapping.code {
                 Code::File(file) => self.tables.rule(file, mapping.file_offset(address)),
-                Code::Generated => Some((self.generated)(address)),
+                Code::Generated => match (self.generated)(address) {
+                    Rule::FRAME_POINTER if frames.is_empty() => {
+                        rule_outside_frame(self.leaf_code).or(Some(Rule::FRAME_POINTER))
+                    }
+                    rule => Some(rule),
+                },
             };
             frames.push(arch::frame_address(&frame.cursor, rule.unwrap_or(Rule::COMPLEX)));
             let rule = rule.ok_or(Failure::Cut(Cut::UnreadableFile))?;
@@ -141,6 +149,19 @@ impl Walker<'_> {
         }
         Err(Failure::Cut(Cut::TooDeep))
     }
+}
+
+/// Mends the kernel's walk from a generated leaf by its frame pointer, if that was still the caller's.
+pub fn restore_caller(leaf: &Leaf, mappings: &Mappings, frames: &mut Vec<u64>) -> Result<(), Cut> {
+    let Some(rule) = rule_outside_frame(&leaf.code).filter(|_| !frames.is_empty()) else { return Ok(()) };
+    let mut cursor = leaf.cursor;
+    let word = |address: u64| leaf.stack.get(address.wrapping_sub(leaf.cursor.sp) as usize / 8).copied();
+    if arch::step(&mut cursor, rule, word) != Step::Caller || mappings.find(cursor.address()).is_none() {
+        frames.truncate(1);
+        return Err(Cut::NoUnwindData);
+    }
+    frames.insert(1, cursor.address());
+    Ok(())
 }
 
 /// The caller, or `None` from the outermost frame.

@@ -142,6 +142,30 @@ fn java_is_complete_and_named() {
     );
 }
 
+fn assert_brief_is_called_by_middle(profile: &Profile) {
+    let is = |frame: &Frame, part| frame.function.as_ref().is_some_and(|name| name.contains(part));
+    let in_brief = |row: &Row| row.stack.last().is_some_and(|leaf| is(leaf, "brief"));
+    profile.assert_share(0.2, |_| true, in_brief);
+    profile.assert_share(0.97, in_brief, |row| {
+        row.complete && matches!(&row.stack[..], [.., outer, caller, _] if is(caller, "middle") && !is(outer, "middle"))
+    });
+}
+
+case!(a_short_javascript_function_keeps_its_caller, Host, Root, Tool("node"));
+fn a_short_javascript_function_keeps_its_caller() {
+    let script = format!("node {NODE_FLAGS} --no-turbo-inlining {} 1000", source("short_calls.js"));
+    assert_brief_is_called_by_middle(&record_shell(&Scratch::new(), &script));
+}
+
+case!(a_short_java_method_keeps_its_caller, Host, Root, Tool("java"), Tool("javac"));
+fn a_short_java_method_keeps_its_caller() {
+    let scratch = Scratch::new();
+    shell(&scratch, &format!("javac -d . {}", source("ShortCalls.java")));
+    // With one compiler, no method is compiled again, so the map at the exit names them all.
+    let script = format!("java {JAVA_FLAGS} -XX:-Inline -XX:-TieredCompilation ShortCalls 1500");
+    assert_brief_is_called_by_middle(&record_shell(&scratch, &script));
+}
+
 case!(a_runtime_without_its_flag_is_told_which_it_needs, Host, Root, Tool("node"));
 fn a_runtime_without_its_flag_is_told_which_it_needs() {
     let scratch = Scratch::new();

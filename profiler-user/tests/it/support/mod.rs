@@ -8,7 +8,7 @@ mod workload;
 
 pub use case::Need::*;
 pub use case::{Case, Place, in_guest};
-pub use profile::{Profile, Row, assert_near};
+pub use profile::{Frame, Profile, Row, assert_near};
 pub use run::{Ran, Running, Scratch, run, wait_until};
 pub use rustix::process::Signal;
 pub use setting::Setting;

@@ -15,8 +15,7 @@ use std::ops::Range;
 
 use spent_ebpf::arch::Rule;
 
-pub use self::code::Code;
-use self::code::ends_block;
+pub use self::code::{Code, ends_block};
 use self::flow::{Evidence, Flow};
 use self::state::State;
 pub use self::state::writes;
