@@ -4,7 +4,7 @@ use std::fs::File;
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use spent_ebpf::records::{MAX_KERNEL_FRAMES, Task};
 
 use super::stacks::UserStack;
@@ -170,6 +170,13 @@ impl Interner {
             let module = window.writer.module(module);
             return window.writer.frame(module, offset, name);
         }
+        if jit.unnamed.is_empty() && jit.symbols.is_past_limit() {
+            let (comm, pid) = (&process.comm, process.pid);
+            window.totals.warnings.push(format!(
+                "the perf map or jitdump of {comm} (pid {pid}) is too large to read whole, \
+                so its newer code has no name or an old one: restart it"
+            ));
+        }
         // An address means something in this process only, so the process gets a module of its own.
         let module = window.writer.module(Module { modified_ns: process.key.0, ..module });
         jit.unnamed.entry(address).or_insert_with(|| (window.writer.frame(module, address, ""), time)).0
@@ -191,8 +198,8 @@ impl Interner {
     }
 
     /// A waker's stack may bring back a process that was forgotten.
-    pub fn keep_only(&mut self, is_tracked: impl Fn(ProcessKey) -> bool) {
-        self.jits.retain(|&process, _| is_tracked(process));
+    pub fn keep_only(&mut self, tracked: &FxHashSet<ProcessKey>) {
+        self.jits.retain(|process, _| tracked.contains(process));
     }
 
     pub fn close_window(&mut self, window: &mut Window) {

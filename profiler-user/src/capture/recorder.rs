@@ -225,7 +225,7 @@ impl Recorder {
     /// Call it just after a flush.
     pub fn replace_window(&mut self, next: Window) -> UnnamedWindow {
         self.interner.close_window(&mut self.window);
-        self.interner.keep_only(|process| self.tracker.has(process));
+        self.interner.keep_only(&self.tracker.keys().collect());
         self.waits.close_window();
         std::mem::replace(&mut self.window, next).close()
     }

@@ -176,7 +176,7 @@ impl<'a> Session<'a> {
             active.map(|span| Interval { start_ns: window.time(span.start), end_ns: window.time(span.end) }).collect();
         window.totals.cpus = self.cpus.take_totals(self.settings, &self.programs)?;
         if std::mem::take(&mut self.is_new_window) {
-            window.totals.warnings.clone_from(&self.settings.warnings);
+            window.totals.warnings.extend_from_slice(&self.settings.warnings);
             if self.settings.needs_kernel_names() && recorder.interner.kernel.is_restricted() {
                 let hidden = "kernel functions have no names, as the kernel hides its addresses: \
                     set sysctl kernel.kptr_restrict=1, and run with CAP_SYSLOG";

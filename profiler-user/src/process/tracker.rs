@@ -157,8 +157,8 @@ impl Tracker {
         }
     }
 
-    pub fn has(&self, key: ProcessKey) -> bool {
-        self.processes.values().any(|process| process.key == key)
+    pub fn keys(&self) -> impl Iterator<Item = ProcessKey> {
+        self.processes.values().map(|process| process.key)
     }
 
     pub fn mapped(&mut self, pid: u32, tid: u32, range: &MappedRange, time: u64) {

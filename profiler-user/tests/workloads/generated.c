@@ -1,6 +1,7 @@
 // Generates code and publishes its names as a JIT does. Each name gets 150 ms of CPU time.
 //   generated map|dump NAME...    a perf map that grows, or a jitdump whose functions share an address
 //   generated fifo|link NAME      a perf map that is a FIFO, or a link to another file
+//   generated huge NAME...        a perf map with a hole of 64 GiB after each name
 #include <fcntl.h>
 #include <stdint.h>
 #include <string.h>
@@ -46,7 +47,8 @@ int main(int argc, char **argv) {
     char map[64], *mode = argv[1];
     sprintf(map, "/tmp/perf-%d.map", getpid());
     figure("pid", getpid());
-    int is_dump = strcmp(mode, "dump") == 0, is_map = strcmp(mode, "map") == 0;
+    int is_dump = strcmp(mode, "dump") == 0, is_huge = strcmp(mode, "huge") == 0;
+    int is_map = is_huge || strcmp(mode, "map") == 0;
     FILE *names = is_dump ? start_dump() : fopen(is_map ? map : "private", "w");
     char target[4096];
     if (strcmp(mode, "fifo") == 0 && mkfifo(map, 0600)) return 1;
@@ -61,6 +63,7 @@ int main(int argc, char **argv) {
             // Ends the torn line from before, adds a bad one and a good one, and tears another.
             fprintf(names, "\nnot a line\n%lx %zx %s\n%lx 4", (long)code, sizeof LOOP, argv[i], (long)code);
         }
+        if (is_huge) fseek(names, 64LL << 30, SEEK_CUR);
         fflush(names);
         run(code);
     }

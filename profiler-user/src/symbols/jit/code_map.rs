@@ -40,12 +40,16 @@ impl CodeMap {
                 self.replaced.push_back((old, since));
             }
         }
-        if self.current.len() < MAX_RANGES && self.names.len() < MAX_NAMES_BYTES && !name.is_empty() {
+        if !self.is_full() && !name.is_empty() {
             let name = String::from_utf8_lossy(&name[..name.len().min(MAX_NAME_BYTES)]);
             let (name_start, name_length) = (self.names.len() as u32, name.len() as u32);
             self.names.push_str(&name);
             self.current.insert(start, Code { start, end, since, name_start, name_length });
         }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.current.len() >= MAX_RANGES || self.names.len() >= MAX_NAMES_BYTES
     }
 
     /// The function at an address at that time, and the offset in it.

@@ -152,11 +152,18 @@ impl JitSymbols {
         self.dumps.iter_mut().for_each(Followed::refresh);
     }
 
+    /// Each file's functions, and how much was read of it. The jitdumps come first, as they have times.
+    fn files(&self) -> impl Iterator<Item = (&CodeMap, u64)> {
+        let dumps = self.dumps.iter().map(|dump| (&dump.format.code, dump.bytes_read));
+        dumps.chain(self.map.iter().map(|map| (&map.format.code, map.bytes_read)))
+    }
+
+    pub fn is_past_limit(&self) -> bool {
+        self.files().any(|(code, bytes_read)| code.is_full() || bytes_read >= MAX_FILE_BYTES)
+    }
+
     /// The function that was at an address at that time, and the offset in it.
     pub fn resolve(&self, address: u64, monotonic_ns: u64) -> Option<(&str, u64)> {
-        let dumped = self.dumps.iter().map(|dump| &dump.format.code);
-        dumped
-            .chain(self.map.iter().map(|map| &map.format.code))
-            .find_map(|code: &CodeMap| code.at(address, monotonic_ns))
+        self.files().find_map(|(code, _)| code.at(address, monotonic_ns))
     }
 }

@@ -52,6 +52,18 @@ fn a_perf_map_that_is_a_fifo_or_a_link_is_not_read() {
     }
 }
 
+case!(a_perf_map_past_the_limit_gives_its_first_names_and_a_warning, Host, Root, Tool("cc"), Tool("prlimit"));
+fn a_perf_map_past_the_limit_gives_its_first_names_and_a_warning() {
+    let scratch = Scratch::new();
+    let capped = ["--data=200000000", "--cpu=20", env!("CARGO_BIN_EXE_spent"), "record", "--", &c("generated", &[])];
+    let recorder = run(scratch.command("prlimit").args(capped).args(["huge", "early", "late"])).succeeded();
+    let profile = Profile { recorder: Some(recorder), ..scratch.profile(&[]) };
+    remove_map(&profile);
+    profile.assert_share(0.3, is_generated, |row| row.has("early"));
+    profile.assert_share(0.3, is_generated, |row| row.stack.last().unwrap().function.is_none());
+    assert!(profile.info["warnings"].to_string().contains("too large to read whole"), "{}", profile.info);
+}
+
 case!(node_is_named_with_either_flag_and_asked_for_one_without, Host, Root, Tool("node"));
 fn node_is_named_with_either_flag_and_asked_for_one_without() {
     let script = "function hot() { let x = 0; for (let i = 0; i < 1e6; i++) x ^= i; return x; }
