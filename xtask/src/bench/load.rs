@@ -140,9 +140,12 @@ pub fn long(bench: &Bench) -> Result<()> {
         for cpu in info.0["cpus"].as_array().into_iter().flatten() {
             let Ok(own_clock) = usage.figure(&format!("cpu{}", cpu["cpu"])) else { continue };
             let total = sampled.get(&cpu["cpu"].as_u64()).unwrap_or(&0.0);
-            for (name, truth) in
-                [("its busy time", cpu["busy_ns"].as_f64().unwrap_or(f64::NAN)), ("its thread's clock", own_clock)]
-            {
+            let [busy, seen] = ["busy_ns", "event_seen"].map(|key| cpu[key].as_f64().unwrap_or(f64::NAN));
+            for (name, total, truth) in [
+                ("its thread's clock", total, own_clock),
+                ("its busy time", total, busy),
+                ("its busy time, with the ticks that the filter dropped", &seen, busy),
+            ] {
                 let error = 100.0 * (total / truth - 1.0);
                 let measure = format!("{seconds} s: CPU {} against {name}, %", cpu["cpu"]);
                 targets.judge(&measure, format!("{error:+.2}"), "within 1", error.abs() <= 1.0);
