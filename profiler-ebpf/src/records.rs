@@ -11,7 +11,8 @@ use crate::ledger::{Ledger, Wait};
 pub const MAX_KERNEL_FRAMES: usize = 127;
 /// The most that `--max-stack` can be.
 pub const MAX_USER_FRAMES: u32 = 8192;
-pub const MAX_COPY_BYTES: u32 = 64 << 10;
+/// It touches 32 pages at most, each of which has a bit in [`Unfinished::missing_pages`].
+pub const MAX_COPY_BYTES: u32 = 124 << 10;
 pub const MAX_ARGV_BYTES: usize = 2048;
 pub const MAX_PATH_BYTES: usize = 512;
 /// A symbol, its offset and size, and its module.
@@ -83,9 +84,11 @@ pub struct Unfinished {
     pub cursor: Cursor,
     /// The address of the first copied byte.
     pub copy_start: u64,
+    /// The start and the end of the whole pages that the copy leaves out; they are equal if there are none.
+    pub gap: [u64; 2],
     /// A bit for each page of the copy that could not be read.
     pub missing_pages: u32,
-    /// The stack goes on past the copy.
+    /// The stack is larger than the copy.
     pub capped: u32,
 }
 

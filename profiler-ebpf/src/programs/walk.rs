@@ -16,6 +16,10 @@ const WINDOW_BYTES: u64 = 1024;
 const CACHE_BITS: u32 = 10;
 /// An address this far above the stack pointer is not the top of its stack.
 const LARGEST_STACK: u64 = 1 << 30;
+/// A stack that is too large to copy often owes that to one huge frame, so its outermost frames are sent too.
+/// Thread-local variables lie above those, and take a part of this.
+const TOP_BYTES: u64 = 60 << 10;
+const INNER_BYTES: u64 = MAX_COPY_BYTES as u64 - TOP_BYTES;
 
 #[repr(C)]
 pub struct Walk {
@@ -41,6 +45,7 @@ struct Search {
 struct Copying {
     next: u64,
     end: u64,
+    gap: [u64; 2],
     missing_pages: u32,
     /// Whether `end` is known to lie in the stack, so that a fault is a hole and not its top.
     end_is_known: u32,
@@ -213,7 +218,8 @@ extern "C" fn walk_frame(_: u64, context: &mut Context) -> i64 {
 }
 
 extern "C" fn copy_page(index: u64, scratch: &mut &mut Scratch) -> i64 {
-    let Copying { next, end, end_is_known, .. } = scratch.walk.copy;
+    let Copying { next, end, gap, end_is_known, .. } = scratch.walk.copy;
+    let next = if next == gap[0] { gap[1] } else { next };
     let bytes = opaque((MEMORY_PAGE - next % MEMORY_PAGE).min(end.wrapping_sub(next))).min(MEMORY_PAGE);
     let Some(to) = scratch.end(MEMORY_PAGE).filter(|_| next < end) else { return STOP };
     if unsafe { bpf_probe_read_user(to, bytes as u32, next as *const c_void) } != 0 {
@@ -245,15 +251,23 @@ fn add_copy(mut scratch: &mut Scratch, main_stack_top: u64, thread_pointer: u64)
     let Some(unfinished) = add_unfinished(scratch) else { return };
     // From the leaf if that is near, so that user space can redo the walk with all the registers.
     let (leaf, stuck) = (scratch.walk.registers.sp, scratch.walk.cursor.sp);
-    let sp = if stuck.wrapping_sub(leaf) < u64::from(MAX_COPY_BYTES / 2) { leaf } else { stuck };
+    let sp = if stuck.wrapping_sub(leaf) < INNER_BYTES / 2 { leaf } else { stuck };
     let start = sp.wrapping_sub(RED_ZONE) & !7;
     // The C libraries keep a thread's control block just above its stack.
     let used = main_stack_top.wrapping_sub(start).min(thread_pointer.wrapping_sub(start));
     // A crowded ring loses the rest of this stack, and not the samples to come.
     let room = u64::from(config!(ring_bytes) / 4 * 3).saturating_sub(ring_bytes_in_use());
-    let room = room.min(MAX_COPY_BYTES.into()).min((RECORD_BYTES - MEMORY_PAGE).saturating_sub(scratch.length));
-    let end = start.wrapping_add(used.wrapping_add(64).min(room) & !7);
-    scratch.walk.copy = Copying { next: start, end, missing_pages: 0, end_is_known: (used < LARGEST_STACK).into() };
+    let most = if used < LARGEST_STACK { MAX_COPY_BYTES.into() } else { INNER_BYTES };
+    let room = room.min(most).min((RECORD_BYTES - MEMORY_PAGE).saturating_sub(scratch.length));
+    let wanted = used.wrapping_add(64);
+    let has_gap = used > room && room == MAX_COPY_BYTES.into();
+    let gap_start = start.wrapping_add(INNER_BYTES) & !(MEMORY_PAGE - 1);
+    let gap_bytes = if has_gap { (wanted - room).next_multiple_of(MEMORY_PAGE) } else { 0 };
+    let gap = [gap_start, gap_start.wrapping_add(gap_bytes)];
+    let end = start.wrapping_add(wanted.min(room + gap_bytes) & !7);
+    scratch.walk.copy =
+        Copying { next: start, end, gap, missing_pages: 0, end_is_known: (used < LARGEST_STACK).into() };
+    unfinished.gap = gap;
     unfinished.copy_start = start;
     unfinished.capped = (used > room).into();
     repeat(MAX_COPY_BYTES / MEMORY_PAGE as u32 + 1, copy_page, &mut scratch);

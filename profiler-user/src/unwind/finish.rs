@@ -37,8 +37,10 @@ impl<'a> CopiedStack<'a> {
 
 impl Stack for CopiedStack<'_> {
     fn word(&self, address: u64) -> Option<u64> {
-        let start = self.unfinished.copy_start;
-        let Some(&word) = self.words.get(address.wrapping_sub(start) as usize / 8) else {
+        let &Unfinished { copy_start: start, gap: [gap_start, gap_end], .. } = self.unfinished;
+        let is_copied = !(gap_start..gap_end).contains(&address);
+        let address = if address >= gap_end { address.wrapping_sub(gap_end.wrapping_sub(gap_start)) } else { address };
+        let Some(&word) = self.words.get(address.wrapping_sub(start) as usize / 8).filter(|_| is_copied) else {
             self.why_missing.set(Cut::CopyLimit);
             return None;
         };

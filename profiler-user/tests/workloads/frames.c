@@ -117,6 +117,13 @@ FRAME void starts_thread(void) {
     pthread_join(thread, NULL);
 }
 
+FRAME void has_huge_frame(void) {
+    volatile char buffer[1 << 20];
+    buffer[0] = 1;
+    burn();
+    sink = buffer[0];
+}
+
 FRAME void enter(const char *kind) {
     if (!strcmp(kind, "small")) small_calls();
     if (!strcmp(kind, "clock")) reads_clock();
@@ -125,6 +132,7 @@ FRAME void enter(const char *kind) {
     if (!strcmp(kind, "altstack")) takes_signal(SA_ONSTACK);
     if (!strcmp(kind, "noreturn")) ends_in_call();
     if (!strcmp(kind, "alloca")) allocates(strlen(kind) * 100);
+    if (!strcmp(kind, "huge")) has_huge_frame();
     if (!strcmp(kind, "bare")) bare();
     if (!strcmp(kind, "bind")) binds();
     if (!strcmp(kind, "thread")) starts_thread();

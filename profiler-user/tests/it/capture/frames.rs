@@ -106,6 +106,13 @@ fn alloca_and_a_realigned_stack_are_complete() {
     }
 }
 
+case!(even_the_first_samples_under_a_huge_frame_are_complete, Both, Root, Tool("cc"));
+fn even_the_first_samples_under_a_huge_frame_are_complete() {
+    let profile = Scratch::new().record(&["-F", "99", "--", &frames(&[]), "huge"]);
+    let chain = ["main", "enter", "has_huge_frame", "burn"];
+    profile.assert_share(1.0, |row| row.has("burn"), |row| has_chain(row, &chain));
+}
+
 case!(code_without_cfi_or_frame_pointers_is_complete, Host, Root, Tool("cc"));
 fn code_without_cfi_or_frame_pointers_is_complete() {
     let program = frames(&["-g0", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]);
