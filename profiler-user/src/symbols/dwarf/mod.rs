@@ -33,7 +33,7 @@ pub fn lines(file: &Binary, path: &Path, addresses: &[u64], options: &Options) -
     })
 }
 
-/// blazesym inflates every section, and addr2line parses the abbreviations of every unit, at ten times the cost a byte.
+/// blazesym inflates the location lists too. addr2line parses all abbreviations, which cost far more a byte.
 fn is_cheaper_to_read(file: &Binary) -> bool {
     let needless = file.section_bytes(".debug_loclists").max(file.section_bytes(".debug_loc"));
     file.has_compressed_dwarf() && file.can_read_every_section() && needless / 10 > file.section_bytes(".debug_abbrev")
