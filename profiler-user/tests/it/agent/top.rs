@@ -73,7 +73,8 @@ fn top_shows_functions_waits_and_processes_through_a_resize_and_ctrl_c() {
     tmux.expect(&["w"], r"blocked +clock_nanosleep.* nap");
     tmux.expect(&["p"], &format!(r"100\.0%.* {} +service", service.pid()));
     tmux.expect(&["Enter"], &format!(r"\[only service \({}\)\]", service.pid()));
-    assert!(!tmux.expect(&["k"], "no kernel frames").contains("[kernel]"));
+    tmux.expect(&["k"], "no kernel frames");
+    wait_until("the table is redrawn too", || !tmux.screen().contains("[kernel]"));
 
     let held = tmux.expect(&["Space"], "PAUSED");
     std::thread::sleep(std::time::Duration::from_millis(1500));
