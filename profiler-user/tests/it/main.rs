@@ -14,7 +14,10 @@ mod capture;
 mod count;
 mod machine;
 mod names;
+mod outputs;
 mod page;
+mod processes;
+mod unwinding;
 mod views;
 mod waiting;
 
@@ -48,15 +51,8 @@ fn trial(case: &'static Case, place: Option<Place>) -> Trial {
             Some(reason) if env::var_os("SPENT_TEST_NO_SKIP").is_some() => Err(reason.into()),
             Some(reason) => Ok(Completion::ignored_with(reason)),
             None => {
-                let attempt = || {
-                    let _watchdog = watchdog(case.name);
-                    (case.run)();
-                };
-                // A hypervisor or an emulator that stalls a CPU takes samples from the workload.
-                if std::panic::catch_unwind(attempt).is_err() {
-                    println!("trying again");
-                    attempt();
-                }
+                let _watchdog = watchdog(case.name);
+                (case.run)();
                 Ok(Completion::Completed)
             }
         }

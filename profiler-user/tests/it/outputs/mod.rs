@@ -1,0 +1,1 @@
+//! The files that `spent` writes, and the COMMAND that it runs, come to no harm.

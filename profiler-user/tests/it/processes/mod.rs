@@ -1,0 +1,1 @@
+//! What is recorded of processes, their arguments and their mappings.

@@ -1,0 +1,1 @@
+//! Stacks of unusual code are whole and right, or count as truncated.
