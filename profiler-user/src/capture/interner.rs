@@ -9,7 +9,7 @@ use spent_ebpf::records::{MAX_KERNEL_FRAMES, Task};
 
 use super::stacks::UserStack;
 use super::window::Window;
-use crate::process::{Code, MappedFile, Process, ProcessKey};
+use crate::process::{Argv, Code, MappedFile, Process, ProcessKey};
 use crate::recording::{self, Cut, FrameId, Module, ModuleId, ModuleKind, ProcessId, StackId, ThreadId};
 use crate::symbols::{Author, JitSymbols, KernelSymbols, module_of};
 use crate::sys::side_band::until_nul;
@@ -27,7 +27,7 @@ struct Jit {
 pub struct Interner {
     pub kernel: KernelSymbols,
     jits: FxHashMap<ProcessKey, Jit>,
-    pub keeps_arguments: bool,
+    argv: Argv,
     pub drops_kernel_frames: bool,
 }
 
@@ -52,8 +52,8 @@ pub fn kernel_cut(frames: &[u64]) -> Option<Cut> {
 }
 
 impl Interner {
-    pub fn new(kernel: KernelSymbols, keeps_arguments: bool, drops_kernel_frames: bool) -> Self {
-        Self { kernel, jits: FxHashMap::default(), keeps_arguments, drops_kernel_frames }
+    pub fn new(kernel: KernelSymbols, argv: Argv, drops_kernel_frames: bool) -> Self {
+        Self { kernel, jits: FxHashMap::default(), argv, drops_kernel_frames }
     }
 
     pub fn thread(&mut self, window: &mut Window, process: &Process, task: &Task) -> ThreadId {
@@ -69,7 +69,7 @@ impl Interner {
             return id;
         }
         let arguments = || process.arguments.as_deref().map(Vec::from).or_else(|| procfs::command_line(process.pid));
-        let arguments = self.keeps_arguments.then(arguments).flatten().unwrap_or_default();
+        let arguments = (self.argv != Argv::None).then(arguments).flatten().unwrap_or_default();
         let words =
             arguments[..arguments.len().min(spent_ebpf::records::MAX_ARGV_BYTES)].split_inclusive(|&byte| byte == 0);
         let id = window.writer.process(recording::Process {
@@ -80,6 +80,7 @@ impl Interner {
             command: if process.comm.is_empty() { comm(task) } else { process.comm.clone() },
             argv: words.map(|word| String::from_utf8_lossy(until_nul(word)).into_owned()).collect(),
             cgroup: cgroup_of(process).unwrap_or_default(),
+            user: None,
         });
         window.processes.insert(process.key, id);
         if let Some(exit) = process.exit {

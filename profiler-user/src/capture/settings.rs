@@ -6,6 +6,7 @@ use anyhow::Result;
 use spent_ebpf::config::Config;
 
 use crate::bpf::Programs;
+use crate::process::Argv;
 use crate::recording::{Header, Metric, Mode};
 use crate::symbols;
 use crate::sys::event::Event;
@@ -64,7 +65,7 @@ pub struct Settings {
     pub mode: Mode,
     pub max_stack: u32,
     pub paused: bool,
-    pub argv: bool,
+    pub argv: Argv,
     pub naming: symbols::Options,
     /// For the header; 0 unless there will be many windows.
     pub series: u64,
@@ -121,7 +122,7 @@ impl Settings {
             sample_kernel_mode: (self.mode != Mode::User).into(),
             kernel_frames: (!self.no_kernel).into(),
             max_stack: self.max_stack,
-            argv: self.argv.into(),
+            argv: (self.argv != Argv::None).into(),
             ledger: self.off_cpu.into(),
             record_waits: self.records_waits().into(),
             ring_bytes: self.ring_bytes(online_cpus),
@@ -134,7 +135,6 @@ impl Settings {
     }
 
     pub(super) fn header(&self, wall_clock_ns: u64) -> Header {
-        let words = self.command.iter().flat_map(|command| &command.words);
         let (frequency, period) = match self.rate {
             Rate::Frequency(frequency) => (frequency, 0),
             Rate::Period(period) => (0, period),
@@ -145,10 +145,7 @@ impl Settings {
             arch: std::env::consts::ARCH.to_owned(),
             kernel: machine::kernel_release(),
             host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
-            command: words
-                .take(if self.argv { usize::MAX } else { 1 })
-                .map(|word| word.to_string_lossy().into())
-                .collect(),
+            command: self.command.as_ref().map(|command| self.argv.of_command(&command.words)).unwrap_or_default(),
             target: self.target.description.clone(),
             wall_clock_ns,
             metric: Some(Metric {

@@ -94,7 +94,7 @@ impl UnnamedWindow {
         let mut names = namer.name(&modules, &frames, &self.binaries);
         for (frame, name) in self.late_names {
             names.strings.resize(names.strings.len().max(1), String::new());
-            let locations = vec![Location { function: names.strings.len() as u32, file: 0, line: 0 }];
+            let locations = vec![Location { function: names.strings.len() as u32, ..Location::default() }];
             names.strings.push(name);
             names.frames.push(FrameName { frame: frame.0, locations, offset_in_function: None });
         }

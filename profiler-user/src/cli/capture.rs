@@ -7,6 +7,7 @@ use anyhow::Result;
 use clap::value_parser;
 use spent_ebpf::records::MAX_USER_FRAMES;
 
+use super::argv::ArgvFlags;
 use super::naming::DebugFlags;
 use super::parse;
 use super::select::ModeFlag;
@@ -56,9 +57,8 @@ pub struct CaptureFlags {
     /// Under sudo, run COMMAND as root and not as you
     #[arg(long)]
     as_root: bool,
-    /// Keep the arguments of processes out of the recording
-    #[arg(long)]
-    no_argv: bool,
+    #[command(flatten)]
+    argv: ArgvFlags,
     /// Accepted as in perf; stacks are always on
     #[arg(short = 'g', hide = true)]
     call_graphs: bool,
@@ -107,7 +107,7 @@ impl CaptureFlags {
             mode: self.mode.map_or(Mode::All, Mode::from),
             max_stack: self.max_stack,
             paused: self.paused,
-            argv: !self.no_argv,
+            argv: self.argv.kept(),
             naming,
             series: 0,
             warnings: warning.into_iter().collect(),

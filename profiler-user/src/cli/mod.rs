@@ -57,6 +57,7 @@ commands! {
 
 mod agent;
 mod annotate;
+mod argv;
 mod capture;
 mod completions;
 mod count;

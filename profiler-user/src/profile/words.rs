@@ -30,7 +30,7 @@ words! {
     }
     LossKind {
         Samples "samples" Waits "waits" ProcessEvents "process-events" Threads "threads" Syscalls "syscalls"
-        Throttles "throttles" Other "other"
+        Throttles "throttles" Tables "tables" Execs "execs" Other "other"
     }
     Cut {
         TooDeep "too-deep" NoUnwindData "no-unwind-data" UnknownMapping "unknown-mapping"

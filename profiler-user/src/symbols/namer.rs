@@ -128,6 +128,7 @@ impl Namer {
             for (id, frame) in own {
                 let answer = known.and_then(|known| known.get(frame)).cloned().unwrap_or_else(|| by_symbol(frame));
                 let locations = answer.places.into_iter().map(|place| Location {
+                    start_line: 0,
                     function: strings.insert_full(place.function).0 as u32,
                     file: strings.insert_full(place.file).0 as u32,
                     line: place.line,

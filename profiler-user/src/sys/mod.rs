@@ -2,6 +2,8 @@
 
 pub mod event;
 pub mod files;
+pub mod http;
+pub mod identity;
 pub mod launch;
 pub mod machine;
 pub mod perf;

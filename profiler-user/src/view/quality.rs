@@ -38,6 +38,10 @@ fn loss(kind: LossKind, number: u64) -> String {
         LossKind::Threads => ("thread total", "lost, so some threads' times are too low: record fewer threads"),
         LossKind::Syscalls => ("system call", "not counted, as the table was full: record fewer threads"),
         LossKind::Throttles => ("pause", "forced on the sampler by the kernel's throttle: record with a lower -F"),
+        LossKind::Tables => {
+            ("unwind table", "refused by the kernel, so those stacks cost more: raise the memory limit")
+        }
+        LossKind::Execs => ("exec", "lost to a full buffer, so some processes lack their arguments"),
         LossKind::Other => ("record", "lost, of a kind that a newer spent can name"),
     };
     format!("{} {rest}", counted(number, noun))

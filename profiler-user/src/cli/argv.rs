@@ -1,0 +1,23 @@
+//! The flags that say which arguments a recording keeps.
+
+use crate::process::Argv;
+
+#[derive(clap::Args)]
+pub struct ArgvFlags {
+    /// Keep all the arguments of processes [default: only those that name a file]
+    #[arg(long, conflicts_with = "no_argv")]
+    argv: bool,
+    /// Keep no arguments of processes
+    #[arg(long)]
+    no_argv: bool,
+}
+
+impl ArgvFlags {
+    pub fn kept(&self) -> Argv {
+        match (self.argv, self.no_argv) {
+            (true, _) => Argv::All,
+            (_, true) => Argv::None,
+            _ => Argv::Files,
+        }
+    }
+}

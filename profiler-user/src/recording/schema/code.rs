@@ -1,0 +1,93 @@
+//! Modules, frames, and their names.
+
+use prost::{Enumeration, Message};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Enumeration)]
+pub enum ModuleKind {
+    /// Addresses outside every mapping; a frame's offset is its address.
+    Unknown = 0,
+    /// An ELF file; a frame's offset is a file offset.
+    File = 1,
+    Vdso = 2,
+    /// The kernel, a kernel module or a BPF program; a frame's offset is within its symbol.
+    Kernel = 3,
+    /// Generated code; a frame's offset is within its symbol, or its address if it has none.
+    Jit = 4,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash, Message)]
+pub struct Module {
+    #[prost(enumeration = "ModuleKind", tag = "1")]
+    pub kind: i32,
+    /// The path as the process saw it, or a name in brackets: `[kernel]`, `[ext4]`, `[vdso]`, `[jit]`.
+    #[prost(string, tag = "2")]
+    pub path: String,
+    #[prost(bytes = "vec", tag = "3")]
+    pub build_id: Vec<u8>,
+    /// Tells apart files that share a path and have no build ID; 0 for the others.
+    #[prost(uint64, tag = "4")]
+    pub modified_ns: u64,
+    /// The same, for reproducible builds, which share their time too: a CRC-32 of the file's size and ends.
+    #[prost(uint32, tag = "5")]
+    pub fingerprint: u32,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash, Message)]
+pub struct Frame {
+    #[prost(uint32, tag = "1")]
+    pub module: u32,
+    /// Lies inside the instruction that ran: 1 is already taken off a return address.
+    #[prost(uint64, tag = "2")]
+    pub offset: u64,
+    /// For kernel and JIT frames, whose names exist only while they run.
+    #[prost(string, tag = "3")]
+    pub symbol: String,
+}
+
+/// Names for frames. A later entry for a frame or a module replaces an earlier one.
+#[derive(Clone, PartialEq, Message)]
+pub struct Names {
+    /// What this message's `function` and `file` fields index. The first is the empty string.
+    #[prost(string, repeated, tag = "1")]
+    pub strings: Vec<String>,
+    #[prost(message, repeated, tag = "2")]
+    pub frames: Vec<FrameName>,
+    #[prost(message, repeated, tag = "3")]
+    pub modules: Vec<ModuleNote>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct FrameName {
+    #[prost(uint32, tag = "1")]
+    pub frame: u32,
+    /// The function, then each function inlined in it; empty when there is no name.
+    /// A location's line is where it calls the next one, and the last one's is the instruction's own.
+    #[prost(message, repeated, tag = "2")]
+    pub locations: Vec<Location>,
+    /// How far the frame is from the start of its function, if symbols or the CFI tell.
+    #[prost(uint64, optional, tag = "3")]
+    pub offset_in_function: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Message)]
+pub struct Location {
+    #[prost(uint32, tag = "1")]
+    pub function: u32,
+    #[prost(uint32, tag = "2")]
+    pub file: u32,
+    /// 0 when unknown.
+    #[prost(uint32, tag = "3")]
+    pub line: u32,
+    /// The line on which the function is declared, in `file`; 0 when unknown.
+    #[prost(uint32, tag = "4")]
+    pub start_line: u32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ModuleNote {
+    #[prost(uint32, tag = "1")]
+    pub module: u32,
+    /// How to get the names or lines that it lacks, such as "install libc6-dbg"; else empty.
+    #[prost(string, tag = "2")]
+    pub remedy: String,
+}

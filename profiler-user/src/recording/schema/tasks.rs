@@ -1,0 +1,61 @@
+//! Processes and threads.
+
+use prost::Message;
+
+use crate::recording::Nanos;
+
+/// One program image: an exec starts another entry with the same PID.
+#[derive(Clone, PartialEq, Eq, Hash, Message)]
+pub struct Process {
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    #[prost(uint32, tag = "2")]
+    pub parent_pid: u32,
+    /// The fork or exec that began it; absent if that came before the recording.
+    #[prost(uint64, optional, tag = "3")]
+    pub start_ns: Option<Nanos>,
+    /// How many execs this PID was seen to make before.
+    #[prost(uint32, tag = "4")]
+    pub generation: u32,
+    /// The main thread's name when the image began.
+    #[prost(string, tag = "5")]
+    pub command: String,
+    #[prost(string, repeated, tag = "6")]
+    pub argv: Vec<String>,
+    /// The cgroup v2 path, or empty.
+    #[prost(string, tag = "7")]
+    pub cgroup: String,
+    /// Who ran it; absent if that is not known.
+    #[prost(message, optional, tag = "8")]
+    pub user: Option<Credentials>,
+}
+
+/// What decides the files that a process may read, as the recording machine numbers them.
+#[derive(Clone, PartialEq, Eq, Hash, Message)]
+pub struct Credentials {
+    #[prost(uint32, tag = "1")]
+    pub uid: u32,
+    #[prost(uint32, tag = "2")]
+    pub gid: u32,
+    #[prost(uint32, repeated, tag = "3")]
+    pub groups: Vec<u32>,
+}
+
+/// The end of a [`Process`], by exit or by exec.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Exit {
+    #[prost(uint32, tag = "1")]
+    pub process: u32,
+    #[prost(uint64, tag = "2")]
+    pub time_ns: Nanos,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash, Message)]
+pub struct Thread {
+    #[prost(uint32, tag = "1")]
+    pub process: u32,
+    #[prost(uint32, tag = "2")]
+    pub tid: u32,
+    #[prost(string, tag = "3")]
+    pub comm: String,
+}

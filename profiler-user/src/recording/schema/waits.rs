@@ -1,0 +1,65 @@
+//! What a thread waited for, and what woke it.
+
+use prost::{Enumeration, Message};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]
+pub enum State {
+    Running = 0,
+    Runnable = 1,
+    Blocked = 2,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]
+pub enum Reason {
+    Other = 0,
+    Lock = 1,
+    Sleep = 2,
+    Disk = 3,
+    Network = 4,
+    Pipe = 5,
+    Poll = 6,
+    Child = 7,
+    PageFault = 8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]
+pub enum WakerKind {
+    Unknown = 0,
+    Task = 1,
+    Timer = 2,
+    Irq = 3,
+    Softirq = 4,
+}
+
+/// Why a thread was off the CPU. Only `state` is set for a runnable one.
+#[derive(Clone, PartialEq, Eq, Hash, Message)]
+pub struct Cause {
+    #[prost(enumeration = "State", tag = "1")]
+    pub state: i32,
+    #[prost(enumeration = "Reason", tag = "2")]
+    pub reason: i32,
+    #[prost(string, tag = "3")]
+    pub syscall: String,
+    /// A file's path, a socket's peer, or a lock's symbol or address.
+    #[prost(string, tag = "4")]
+    pub object: String,
+    /// Absent when the wait had not ended by the end of the recording.
+    #[prost(message, optional, tag = "5")]
+    pub waker: Option<Waker>,
+    /// The system call itself shows a wait for work, such as `epoll_wait`, `accept`, `wait4` or a
+    /// `poll` on several descriptors. A condition variable shows only in the stack.
+    #[prost(bool, tag = "6")]
+    pub for_work: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Message)]
+pub struct Waker {
+    #[prost(enumeration = "WakerKind", tag = "1")]
+    pub kind: i32,
+    /// Set for a task that this PID namespace can see.
+    #[prost(uint32, optional, tag = "2")]
+    pub thread: Option<u32>,
+    /// For an interrupt or a timer, its kernel frames alone.
+    #[prost(uint32, tag = "3")]
+    pub stack: u32,
+}
