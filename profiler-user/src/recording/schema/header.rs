@@ -2,7 +2,7 @@
 
 use prost::{Enumeration, Message};
 
-use crate::recording::Nanos;
+use super::Nanos;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Header {

@@ -12,6 +12,8 @@ pub use code::*;
 pub use counts::*;
 pub use header::*;
 use prost::Message;
+
+use super::Nanos;
 pub use tasks::*;
 pub use totals::*;
 pub use truncation::*;

@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use crate::recording::Nanos;
+use super::Nanos;
 
 /// One program image: an exec starts another entry with the same PID.
 #[derive(Clone, PartialEq, Eq, Hash, Message)]

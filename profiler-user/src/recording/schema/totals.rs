@@ -3,7 +3,7 @@
 use prost::{Enumeration, Message};
 
 use super::FunctionCounts;
-use crate::recording::Nanos;
+use super::Nanos;
 
 /// Exact figures. Each message covers the time since the one before, so a reader adds them up.
 #[derive(Clone, PartialEq, Message)]
