@@ -47,6 +47,11 @@ fn loss(kind: LossKind, number: u64) -> String {
     format!("{} {rest}", counted(number, noun))
 }
 
+/// What was lost while recording, a line for each kind.
+pub fn losses(selection: &Selection) -> Vec<String> {
+    selection.facts.losses.iter().map(|(&kind, &number)| loss(kind, number)).collect()
+}
+
 fn cause(cut: Cut) -> &'static str {
     match cut {
         Cut::TooDeep => "deeper than the limit: record with a higher --max-stack",
@@ -78,7 +83,7 @@ pub fn unfinished(selection: &Selection) -> Option<String> {
 /// Everything that is wrong with the profile, the gravest first. The text is safe for a terminal.
 pub fn faults(selection: &Selection, quality: &Quality) -> Vec<String> {
     let facts = &selection.facts;
-    let mut faults: Vec<String> = facts.losses.iter().map(|(&kind, &number)| loss(kind, number)).collect();
+    let mut faults = losses(selection);
     faults.extend(quality.skipped.map(|share| {
         let why = "stalls, other eBPF work, or interrupts while idle";
         format!("the kernel skipped {:.0}% of samples ({why}): times may be low", share * 100.0)

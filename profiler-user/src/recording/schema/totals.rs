@@ -34,6 +34,10 @@ pub struct Totals {
     pub finished: bool,
     #[prost(message, repeated, tag = "11")]
     pub counts: Vec<FunctionCounts>,
+    /// The counts from the start until now, of the functions whose counts changed. They replace the earlier rows
+    /// with the same frame, and do not add up. Only a recording that was cut short before its `counts` needs them.
+    #[prost(message, repeated, tag = "12")]
+    pub counts_so_far: Vec<FunctionCounts>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Message)]
