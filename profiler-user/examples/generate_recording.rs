@@ -60,8 +60,12 @@ fn name_frames(out: &mut Output, names: &mut Names, program: &str) -> Vec<FrameI
         names.strings.push(format!("/src/{program}/part{}.rs", number / 40));
         for place in 0..PLACES_PER_FUNCTION {
             let frame = out.frame(module, number * 0x400 + place * 0x20, "");
-            let location =
-                Location { function, file: function + 1, line: (number % 40 * 30 + place + 1) as u32, start_line: 0 };
+            let location = Location {
+                function,
+                file: function + 1,
+                line: (number % 40 * 30 + place + 1) as u32,
+                ..Location::default()
+            };
             names.frames.push(FrameName {
                 frame: frame.0,
                 locations: vec![location],

@@ -2,6 +2,7 @@
 
 pub mod blocks;
 mod cfi;
+mod contain;
 mod debug_files;
 mod debuginfod;
 pub mod disassembly;
@@ -15,6 +16,7 @@ mod stubs;
 mod symtab;
 
 pub use cfi::{Cfi, CfiEntry};
+pub use contain::{contain, hide_contained_panics};
 pub use debug_files::{DebugSearch, Wanted};
 pub use debuginfod::Debuginfod;
 pub use elf::{Binary, Section};

@@ -80,7 +80,7 @@ impl Fixture {
         for (line, name) in (1..).zip(text.split('|').filter(|_| unnamed.is_none())) {
             let function = self.names.strings.len() as u32;
             self.names.strings.extend([name.to_owned(), "/src/app.c".to_owned()]);
-            locations.push(Location { function, file: function + 1, line, start_line: 0 });
+            locations.push(Location { function, file: function + 1, line, ..Location::default() });
         }
         self.names.frames.push(FrameName { frame: frame.0, locations, offset_in_function: unnamed.map(|at| at % 16) });
         frame

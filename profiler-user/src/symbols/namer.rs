@@ -1,7 +1,6 @@
 //! Names the frames of a recording: each distinct address once, and several files at a time.
 
 use std::num::NonZero;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
@@ -13,7 +12,7 @@ use rustc_hash::FxBuildHasher;
 use super::memory::Memory;
 use super::remedy::{self, Lack};
 use super::{Answer, Options, Outcome, Place, file, kernel};
-use crate::binary::Binary;
+use crate::binary::{Binary, contain};
 use crate::recording::{Frame, FrameName, Location, Module, ModuleKind, ModuleNote, Names};
 
 /// Each thread holds one file's DWARF in memory.
@@ -45,7 +44,7 @@ impl Job<'_> {
             ),
         };
         // One damaged file that trips a parser must not cost the whole recording its names.
-        let outcome = catch_unwind(AssertUnwindSafe(name)).unwrap_or_else(|_| Outcome {
+        let outcome = contain(name).unwrap_or_else(|| Outcome {
             answers: self.frames.iter().map(|frame| by_symbol(frame)).collect(),
             lack: Some(Lack::ReadableDwarf),
         });
@@ -129,6 +128,7 @@ impl Namer {
                 let answer = known.and_then(|known| known.get(frame)).cloned().unwrap_or_else(|| by_symbol(frame));
                 let locations = answer.places.into_iter().map(|place| Location {
                     start_line: 0,
+                    start_file: 0,
                     function: strings.insert_full(place.function).0 as u32,
                     file: strings.insert_full(place.file).0 as u32,
                     line: place.line,

@@ -30,6 +30,31 @@ pub struct Module {
     /// The same, for reproducible builds, which share their time too: a CRC-32 of the file's size and ends.
     #[prost(uint32, tag = "5")]
     pub fingerprint: u32,
+    /// Where the code lay in the file that ran. patchelf moves it, and keeps the build ID.
+    /// Empty in older recordings.
+    #[prost(message, repeated, tag = "6")]
+    pub code_segments: Vec<CodeSegment>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Message)]
+pub struct CodeSegment {
+    #[prost(uint64, tag = "1")]
+    pub offset: u64,
+    #[prost(uint64, tag = "2")]
+    pub size: u64,
+    /// The link-time address of `offset`.
+    #[prost(uint64, tag = "3")]
+    pub address: u64,
+}
+
+impl Module {
+    /// The link-time address of a frame's offset, if the recording tells.
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        self.code_segments.iter().find_map(|segment| {
+            let within = offset.checked_sub(segment.offset).filter(|&within| within < segment.size)?;
+            segment.address.checked_add(within)
+        })
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Message)]
@@ -47,7 +72,7 @@ pub struct Frame {
 /// Names for frames. A later entry for a frame or a module replaces an earlier one.
 #[derive(Clone, PartialEq, Message)]
 pub struct Names {
-    /// What this message's `function` and `file` fields index. The first is the empty string.
+    /// What this message's `function`, `file` and `start_file` fields index. The first is the empty string.
     #[prost(string, repeated, tag = "1")]
     pub strings: Vec<String>,
     #[prost(message, repeated, tag = "2")]
@@ -78,9 +103,12 @@ pub struct Location {
     /// 0 when unknown.
     #[prost(uint32, tag = "3")]
     pub line: u32,
-    /// The line on which the function is declared, in `file`; 0 when unknown.
+    /// The line on which the function is declared, in `start_file`; 0 when unknown.
     #[prost(uint32, tag = "4")]
     pub start_line: u32,
+    /// The file in which the function is declared, which tells it from its namesakes; empty when unknown.
+    #[prost(uint32, tag = "5")]
+    pub start_file: u32,
 }
 
 #[derive(Clone, PartialEq, Message)]
