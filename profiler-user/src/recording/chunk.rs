@@ -26,7 +26,7 @@ pub struct Prefix {
     checksum: u32,
     pub kind: u32,
     pub stored_bytes: u32,
-    plain_bytes: u32,
+    pub plain_bytes: u32,
     pub start: Nanos,
     pub end: Nanos,
 }
@@ -45,20 +45,33 @@ impl Prefix {
         Ok(prefix)
     }
 
-    /// Reads and checks the stored bytes that follow this prefix.
-    pub fn read_stored(&self, input: &mut impl Read) -> Result<Vec<u8>> {
-        let largest = self.stored_bytes.max(self.plain_bytes) as usize;
-        ensure!(largest <= MAX_BYTES, "it claims {largest} bytes, past the limit of {} MiB", MAX_BYTES >> 20);
-        let mut stored = vec![0; self.stored_bytes as usize];
+    /// Reads the stored bytes that follow this prefix.
+    pub fn read_stored(&self, input: &mut impl Read) -> io::Result<Vec<u8>> {
+        let mut stored = vec![0; MAX_BYTES.min(self.stored_bytes as usize)];
         input.read_exact(&mut stored)?;
-        ensure!(self.checksum == self.checksum_with(&stored), "its checksum is wrong");
         Ok(stored)
     }
 
-    pub fn read_message<M: Message + Default>(&self, input: &mut impl Read) -> Result<M> {
+    pub fn is_intact(&self, stored: &[u8]) -> bool {
+        self.checksum == self.checksum_with(stored)
+    }
+
+    /// Whether the zstd frame ends where this prefix says, so that the next chunk is found even if this one is damaged.
+    pub fn has_right_length(&self, stored: &[u8]) -> bool {
+        zstd::zstd_safe::find_frame_compressed_size(stored) == Ok(self.stored_bytes as usize)
+    }
+
+    pub fn decompress(&self, stored: &[u8]) -> Result<Vec<u8>> {
+        let bytes = self.plain_bytes as usize;
+        ensure!(bytes <= MAX_BYTES, "it claims {bytes} bytes, past the limit of {} MiB", MAX_BYTES >> 20);
+        zstd::bulk::decompress(stored, bytes).context("it does not decompress")
+    }
+
+    /// Reads, checks and decompresses the bytes that follow this prefix.
+    pub fn read_plain(&self, input: &mut impl Read) -> Result<Vec<u8>> {
         let stored = self.read_stored(input)?;
-        let plain = zstd::bulk::decompress(&stored, self.plain_bytes as usize).context("it does not decompress")?;
-        Ok(M::decode(plain.as_slice())?)
+        ensure!(self.is_intact(&stored), "its checksum is wrong");
+        self.decompress(&stored)
     }
 }
 

@@ -6,6 +6,8 @@
 
 mod chunk;
 mod columns;
+mod flushes;
+mod footprint;
 mod ids;
 mod reader;
 mod schema;
@@ -16,7 +18,7 @@ mod tests;
 
 pub use columns::{Sample, Wait};
 pub use ids::*;
-pub use reader::{Batch, Definitions, Reader};
+pub use reader::{Batch, Definitions, Reader, is_recording};
 pub use schema::*;
 pub use writer::{Writer, write_names};
 

@@ -2,14 +2,17 @@
 //!
 //! Every ID that it hands out has been checked against its table, so analysis may index freely.
 
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::sync::mpsc;
 
 use anyhow::{Context, Result, bail, ensure};
+use prost::Message;
 
 use super::chunk::{self, Prefix};
 use super::columns::Events;
+use super::flushes::{EventChunk, Flushes};
+use super::footprint::{Allowance, TooLarge};
 use super::*;
 
 /// Every table of a recording, indexed by the IDs.
@@ -25,6 +28,8 @@ pub struct Definitions {
     pub exits: Vec<Exit>,
     pub names: Vec<Names>,
     pub totals: Vec<Totals>,
+    /// What was left out because the file is damaged, in words. A file that was only cut short is not damaged.
+    pub damage: Option<String>,
 }
 
 /// The events of one chunk.
@@ -44,12 +49,17 @@ struct Sizes {
 pub struct Reader<R> {
     input: R,
     header: Header,
-    length: u64,
     /// Where the next chunk starts; once the definitions are loaded, where the last whole one ends.
     position: u64,
-    /// The chunks of events, each with where its stored bytes start.
-    events: Vec<(Prefix, u64)>,
+    events: Vec<EventChunk>,
     sizes: Sizes,
+    allowance: Allowance,
+}
+
+/// Whether it starts as a recording does, whatever its version or its state.
+pub fn is_recording(mut input: impl Read) -> bool {
+    let mut magic = [0; chunk::MAGIC.len()];
+    input.read_exact(&mut magic).is_ok() && &magic == chunk::MAGIC
 }
 
 impl<R: Read + Seek> Reader<R> {
@@ -58,10 +68,8 @@ impl<R: Read + Seek> Reader<R> {
         let length = input.seek(SeekFrom::End(0))?;
         ensure!(length > 0, "it is empty; make a recording with `spent record`");
         input.rewind()?;
-        let (mut magic, mut version) = ([0; 8], [0; 4]);
-        if input.read_exact(&mut magic).is_err() || &magic != chunk::MAGIC {
-            bail!("it is not a recording of spent's; make one with `spent record`");
-        }
+        ensure!(is_recording(&mut input), "it is not a recording of spent's; make one with `spent record`");
+        let mut version = [0; 4];
         const NO_HEADER: &str = "its header is cut short or damaged; record again";
         input.read_exact(&mut version).context(NO_HEADER)?;
         let version = u32::from_le_bytes(version);
@@ -70,44 +78,99 @@ impl<R: Read + Seek> Reader<R> {
             "it has format version {version}, and this spent reads up to {VERSION}; open it with a newer spent"
         );
         let prefix = Prefix::read(&mut input).context(NO_HEADER)?;
-        let header: Header = prefix.read_message(&mut input).context(NO_HEADER)?;
+        let (plain, mut allowance) = (prefix.read_plain(&mut input).context(NO_HEADER)?, Allowance::for_file(length));
+        let header = allowance.take_header(&plain).and_then(|()| Ok(Header::decode(&*plain)?)).context(NO_HEADER)?;
         if let Some(feature) = header.features.first() {
             bail!("it needs the feature {feature:?}; open it with a newer spent");
         }
         let position = input.stream_position()?;
-        Ok(Self { input, header, length, position, events: Vec::new(), sizes: Sizes::default() })
+        Ok(Self { input, header, position, events: Vec::new(), sizes: Sizes::default(), allowance })
     }
 
     pub fn header(&self) -> &Header {
         &self.header
     }
 
-    /// Loads the definitions, up to the last whole chunk. Call it once, before [`Reader::events`].
+    /// Loads the definitions of all that is whole. Call it once, before [`Reader::events`].
+    ///
+    /// Damaged events cost their flush. Damaged tables cost all that follows, since IDs are positions.
     pub fn definitions(&mut self) -> Result<Definitions> {
-        let mut definitions = Definitions::default();
-        while let Ok(prefix) = Prefix::read(&mut self.input) {
-            let stored_at = self.position + size_of::<Prefix>() as u64;
-            let next = stored_at + u64::from(prefix.stored_bytes);
-            // A crash leaves a chunk cut short, or zeros where the file grew before its data came.
-            if next > self.length || prefix.kind == 0 {
-                break;
-            }
-            let loaded = match prefix.kind {
-                chunk::TABLES => prefix.read_message(&mut self.input).and_then(|tables| definitions.extend(tables)),
-                chunk::EVENTS if next < self.length => Ok(()),
-                _ => prefix.read_stored(&mut self.input).map(drop),
+        let (mut definitions, mut flushes) = (Definitions::default(), Flushes::default());
+        while let Some((prefix, stored)) = self.read_chunk()? {
+            let (start, stored_at) = (self.position, self.position + size_of::<Prefix>() as u64);
+            let is_loaded = match prefix.kind {
+                _ if !prefix.is_intact(&stored) => false,
+                chunk::TABLES => (self.decode_tables(&prefix, &stored)?)
+                    .is_some_and(|tables| definitions.extend(tables, &mut flushes).is_ok()),
+                chunk::EVENTS => {
+                    self.allowance.check_events(prefix.plain_bytes)?;
+                    flushes.add_events(Some((prefix, stored_at)));
+                    true
+                }
+                _ => true,
             };
-            if loaded.is_err() && next == self.length {
-                break;
+            if !is_loaded {
+                if self.ends_in_zeros()? {
+                    break;
+                }
+                // The damage may be in the kind itself, so a second sign has to agree: only events have times.
+                let holds_events = prefix.kind == chunk::EVENTS && (flushes.awaits_events() || prefix.end != 0);
+                if !holds_events || !prefix.has_right_length(&stored) {
+                    definitions.damage = Some(format!("it is damaged at byte {start}, and is read only up to there"));
+                    self.salvage_names(&mut definitions)?;
+                    break;
+                }
+                definitions.damage = Some(format!("it is damaged at byte {start}, and the time there is left out"));
+                flushes.add_events(None);
             }
-            loaded.with_context(|| damaged(self.position))?;
-            if prefix.kind == chunk::EVENTS {
-                self.events.push((prefix, stored_at));
-            }
-            self.position = self.input.seek(SeekFrom::Start(next))?;
+            self.position = stored_at + stored.len() as u64;
         }
+        (definitions.totals, self.events) = flushes.finish();
         self.sizes = definitions.sizes();
         Ok(definitions)
+    }
+
+    /// `None` at the end of the file, also if that is inside the chunk.
+    fn read_chunk(&mut self) -> io::Result<Option<(Prefix, Vec<u8>)>> {
+        match Prefix::read(&mut self.input).and_then(|prefix| Ok((prefix, prefix.read_stored(&mut self.input)?))) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(None),
+            chunk => chunk.map(Some),
+        }
+    }
+
+    /// `None` if they are malformed.
+    fn decode_tables(&mut self, prefix: &Prefix, stored: &[u8]) -> Result<Option<Tables>> {
+        let Ok(plain) = prefix.decompress(stored) else { return Ok(None) };
+        match self.allowance.take_tables(&plain) {
+            Ok(()) => Ok(Tables::decode(&*plain).ok()),
+            Err(error) if error.is::<TooLarge>() => Err(error),
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// Whether the chunk that was just read ends in zeros that last to the end of the file.
+    /// A crash leaves those where the file grew before its data came.
+    fn ends_in_zeros(&mut self) -> io::Result<bool> {
+        let next = self.input.seek(SeekFrom::Current(-1))? + 1;
+        let other_byte = io::BufReader::new(&mut self.input).bytes().find(|byte| !matches!(byte, Ok(0))).transpose()?;
+        self.input.seek(SeekFrom::Start(next))?;
+        Ok(other_byte.is_none())
+    }
+
+    /// Names come last, and still hold for the frames before the damage.
+    fn salvage_names(&mut self, definitions: &mut Definitions) -> Result<()> {
+        while let Some((prefix, stored)) = self.read_chunk()?.filter(|(prefix, stored)| prefix.is_intact(stored)) {
+            if prefix.kind == chunk::TABLES
+                && let Some(mut names) = self.decode_tables(&prefix, &stored)?.and_then(|tables| tables.names)
+            {
+                names.frames.retain(|name| (name.frame as usize) < definitions.frames.len());
+                names.modules.clear();
+                if !names.frames.is_empty() && definitions.add_names(names).is_err() {
+                    break;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Streams the chunks that touch `times`. Their events may lie outside it.
@@ -120,7 +183,8 @@ impl<R: Read + Seek> Reader<R> {
         let touching = events.iter().filter(|(prefix, _)| prefix.end >= times.start && prefix.start < times.end);
         let mut decoded = touching.map(|&(prefix, stored_at)| {
             let found = input.seek(SeekFrom::Start(stored_at)).map_err(Into::into);
-            (stored_at, found.and_then(|_| prefix.read_message(input)))
+            let plain = found.and_then(|_| prefix.read_plain(input));
+            (stored_at, plain.and_then(|plain| Ok(Events::decode(&*plain)?)))
         });
         // Decoding a chunk takes about as long as adding one up, so the two overlap.
         std::thread::scope(|scope| {
@@ -143,8 +207,9 @@ impl<R: Read + Seek> Reader<R> {
     }
 }
 
+/// For a chunk of events whose checksum was right, so no accident did it.
 fn damaged(position: u64) -> String {
-    format!("the chunk at byte {position} is damaged (`head -c {position}` keeps the part that opens)")
+    format!("the chunk at byte {position} is malformed (`head -c {position}` keeps the part that opens)")
 }
 
 fn check(what: &str, ids: impl IntoIterator<Item = u32>, defined: usize) -> Result<()> {
@@ -182,8 +247,17 @@ impl Definitions {
         Sizes { threads: self.threads.len(), stacks, causes: self.causes.len() }
     }
 
+    fn add_names(&mut self, names: Names) -> Result<()> {
+        check("frame", names.frames.iter().map(|name| name.frame), self.frames.len())?;
+        check("module", names.modules.iter().map(|note| note.module), self.modules.len())?;
+        let locations = names.frames.iter().flat_map(|name| &name.locations);
+        check("string", locations.flat_map(|at| [at.function, at.file]), names.strings.len())?;
+        self.names.push(names);
+        Ok(())
+    }
+
     /// Adds each table only once it is checked, so that what was added before an error is sound.
-    fn extend(&mut self, tables: Tables) -> Result<()> {
+    fn extend(&mut self, tables: Tables, flushes: &mut Flushes) -> Result<()> {
         self.modules.extend(tables.modules);
         check("module", tables.frames.iter().map(|frame| frame.module), self.modules.len())?;
         self.frames.extend(tables.frames);
@@ -207,19 +281,16 @@ impl Definitions {
         self.causes.extend(tables.causes);
 
         if let Some(names) = tables.names {
-            check("frame", names.frames.iter().map(|name| name.frame), self.frames.len())?;
-            check("module", names.modules.iter().map(|note| note.module), self.modules.len())?;
-            let locations = names.frames.iter().flat_map(|name| &name.locations);
-            check("string", locations.flat_map(|at| [at.function, at.file]), names.strings.len())?;
-            self.names.push(names);
+            self.add_names(names)?;
         }
         if let Some(totals) = tables.totals {
             check("thread", totals.threads.iter().map(|row| row.thread), self.threads.len())?;
             check("thread", totals.syscalls.iter().map(|row| row.thread), self.threads.len())?;
-            let blocks = totals.counts.iter().flat_map(|function| &function.blocks).map(|block| block.frame);
-            check("frame", totals.counts.iter().map(|function| function.frame).chain(blocks), self.frames.len())?;
+            let functions = totals.counts.iter().chain(&totals.counts_so_far);
+            let blocks = functions.clone().flat_map(|function| &function.blocks).map(|block| block.frame);
+            check("frame", functions.map(|function| function.frame).chain(blocks), self.frames.len())?;
             ensure!(totals.active.iter().all(|span| span.start_ns <= span.end_ns), "its time runs backwards");
-            self.totals.push(totals);
+            flushes.add_totals(totals);
         }
         Ok(())
     }
