@@ -8,15 +8,29 @@ const LARGEST_ID: u32 = (1 << 22) - 1;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct IdList(pub Vec<u32>);
 
-/// `30`, `0.5`, `30s`, `1m30s`.
+/// `30`, `0.5`, `.5s`, `10S`, `1m30s`.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    let parsed = match text.trim().parse() {
+    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+        return Err("M could be minutes or months; write 1m or 1month".to_owned());
+    }
+    let text = text.trim().to_lowercase();
+    let text = if text.starts_with('.') && text != "." { format!("0{text}") } else { text };
+    let parsed = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok(),
+        Err(_) => humantime::parse_duration(&text).ok(),
     };
     // Every later sum is in 64-bit nanoseconds.
     let parsed = parsed.filter(|duration| duration.as_nanos() < 1 << 62);
     parsed.ok_or_else(|| "write a length of time, such as 30, 500ms or 1m30s".to_owned())
+}
+
+/// `99`, `99Hz`, `4kHz`.
+pub fn frequency(text: &str) -> Result<u64, String> {
+    let text = text.trim().to_lowercase();
+    let number = text.strip_suffix("hz").unwrap_or(&text);
+    let (number, scale) = number.strip_suffix('k').map_or((number, 1), |thousands| (thousands, 1000));
+    let hertz = number.trim_end().parse::<u64>().ok().and_then(|number| number.checked_mul(scale));
+    hertz.filter(|&hertz| hertz > 0).ok_or_else(|| "write a whole number above 0, such as 99 or 99Hz".to_owned())
 }
 
 /// `0-3,8`, or the words that `pidof` and `pgrep` print.
@@ -48,8 +62,27 @@ mod tests {
         for (text, millis) in [("30", 30_000), ("30s", 30_000), ("1m30s", 90_000), (" 0.5 ", 500), ("1.5s", 1500)] {
             assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
         }
-        for text in ["", "-1", "soon", "inf", "nan", "1e18"] {
+        for text in ["", "-1", "soon", "inf", "nan", "1e18", "."] {
             assert!(duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_unit_may_be_in_capitals_unless_that_is_ambiguous() {
+        for (text, millis) in [(".5s", 500), ("10S", 10_000), ("5MS", 5), ("2 Min", 120_000), ("1H", 3_600_000)] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+        for text in ["1M", "1 M", "1h30M", "1M30s"] {
+            assert!(duration(text).unwrap_err().contains("1m or 1month"), "{text}");
+        }
+        assert!(duration("1month").unwrap() > Duration::from_secs(28 * 86_400));
+    }
+
+    #[test]
+    fn frequencies_work_as_typed() {
+        assert_eq!(["99", "99Hz", " 99 hz", "4kHz"].map(frequency), [Ok(99), Ok(99), Ok(99), Ok(4000)]);
+        for text in ["", "0", "Hz", "-1", "1.5", "99ms"] {
+            assert!(frequency(text).is_err(), "{text}");
         }
     }
 
