@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ureq::http::{HeaderValue, Response, Uri};
-use ureq::tls::{self, PemItem, RootCerts, TlsConfig};
+use ureq::tls::{self, PemItem, RootCerts};
 
+use crate::sys::http;
 use crate::view::text::fit;
 
 const PROCEDURE: &str = "/push.v1.PusherService/Push";
@@ -158,9 +159,7 @@ impl Client {
         ensure!(matches!(uri.scheme_str(), Some("http" | "https")) && has_host && !url.contains(['?', '#']), FORM);
         credentials.as_ref().map(Credentials::authorization).transpose()?;
         let roots = ca.map(|path| authorities(path).with_context(|| format!("cannot use --ca-file {path:?}")));
-        let config = ureq::Agent::config_builder()
-            .user_agent(concat!("spent/", env!("CARGO_PKG_VERSION")))
-            .tls_config(TlsConfig::builder().root_certs(roots.transpose()?.unwrap_or(RootCerts::WebPki)).build())
+        let config = http::agent_for(url, roots.transpose()?)?
             .timeout_global(Some(TIMEOUT))
             .http_status_as_error(false)
             // A redirect would turn the POST into a GET, whose success means nothing.
