@@ -9,12 +9,12 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::io::unix::AsyncFd;
-use tokio::signal::unix::{self, SignalKind, signal};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 
 use super::session::Session;
 use super::{Launch, Output, Settings, UnnamedWindow};
-use crate::sys::launch::{self, Fate};
+use crate::sys::launch::{self, Fate, StopSignals};
 use crate::sys::task;
 
 const CHECKPOINT: Duration = Duration::from_secs(1);
@@ -58,6 +58,7 @@ pub struct Ending {
 }
 
 /// Captures until the duration is over, the target ends, a signal asks, or `stop` resolves.
+/// If it fails before that, COMMAND is left running.
 pub fn run(
     settings: &Settings,
     output: Output,
@@ -84,19 +85,12 @@ fn spawn(command: &Launch, settings: &Settings, session: &mut Session) -> Result
         prepared.stdin(stream(io::stdin().is_terminal()));
         prepared.stdout(stream(io::stdout().is_terminal())).stderr(stream(io::stderr().is_terminal()));
     }
-    let child =
-        prepared.spawn().with_context(|| format!("cannot run {:?}; check its name and the PATH", command.words[0]))?;
+    let child = launch::spawn(&mut prepared, settings.duration)
+        .with_context(|| format!("cannot run {:?}; check its name and the PATH", command.words[0]))?;
     if settings.target.follows_command {
         session.expect_process(child.id());
     }
     Ok(child)
-}
-
-async fn interrupted(interrupt: &mut unix::Signal, terminate: &mut unix::Signal) {
-    tokio::select! {
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => {}
-    }
 }
 
 fn watch_exit(child: &Child) -> io::Result<AsyncFd<OwnedFd>> {
@@ -117,7 +111,7 @@ async fn capture(
 ) -> Result<Ending> {
     // These come first, since each signal would kill the process until it has a handler.
     let (mut resume, mut pause) = (signal(SignalKind::user_defined1())?, signal(SignalKind::user_defined2())?);
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut stop_signals = StopSignals::catch()?;
 
     let mut session = Session::new(settings, output)?;
     let wake_ups = task::watch(session.wake_ups())?;
@@ -159,7 +153,7 @@ async fn capture(
                     exit_status = Some(status?);
                     break;
                 }
-                () = interrupted(&mut interrupt, &mut terminate) => {
+                () = stop_signals.recv() => {
                     was_interrupted = true;
                     break;
                 }
@@ -172,7 +166,9 @@ async fn capture(
     .await;
 
     launch::stop_catching_interrupts();
-    let last_window = outcome.and_then(|()| session.finish(exit_status));
+    // A failure of ours is no reason to end COMMAND.
+    outcome?;
+    let last_window = session.finish(exit_status);
     let command = child.map(|child| Fate::terminate(child, was_interrupted)).transpose()?;
     Ok(Ending { last_window: last_window?, command })
 }

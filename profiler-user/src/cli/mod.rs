@@ -1,12 +1,13 @@
 //! The command line. Each command is a file with its `Args` and its `run`.
 
 use std::io;
+use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;
 
 use clap::{ArgAction, Parser, Subcommand};
 
 use crate::query::EmptyRange;
-use crate::sys::launch::Fate;
+use crate::sys::launch::{self, Fate, Started};
 
 #[derive(Parser)]
 #[command(name = "spent", version, max_term_width = 100)]
@@ -91,9 +92,12 @@ impl std::fmt::Display for Status {
 
 impl std::error::Error for Status {}
 
-/// A failure to capture. 125 tells it from any status that COMMAND is likely to have.
+/// Tells a failure of ours from any status that COMMAND is likely to have.
+const OWN_FAILURE: u8 = 125;
+
+/// Marks an error as a failure to capture. A broken pipe is one too, since the recording is lost.
 pub fn own_failure(error: anyhow::Error, has_command: bool) -> anyhow::Error {
-    if has_command && !error.is::<Status>() { Status(125, error).into() } else { error }
+    if error.is::<Status>() { error } else { Status(if has_command { OWN_FAILURE } else { 1 }, error).into() }
 }
 
 /// Waits for COMMAND, if there is one, and gives its status.
@@ -115,13 +119,47 @@ pub fn main() -> ExitCode {
     let level = [log::LevelFilter::Off, log::LevelFilter::Debug, log::LevelFilter::Trace][cli.verbose.min(2) as usize];
     env_logger::Builder::new().filter_module("spent", level).filter_module("profile", level).init();
     log::set_max_level(level);
-    cli.command.run().unwrap_or_else(|error| {
+    launch::survive_file_size_limit();
+    conclude(|| cli.command.run())
+}
+
+/// Runs a command of ours. If that fails or panics, it says why and lets COMMAND run to its end.
+fn conclude(run: impl FnOnce() -> anyhow::Result<ExitCode>) -> ExitCode {
+    let status = match panic::catch_unwind(AssertUnwindSafe(run)) {
+        Ok(Ok(status)) => return status,
         // The reader of a pipe, such as `head`, has seen all that it wants.
-        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
-            return ExitCode::SUCCESS;
+        Ok(Err(error)) if is_broken_pipe(&error) => return ExitCode::SUCCESS,
+        Ok(Err(error)) => {
+            print::error(&error);
+            let plain = if error.is::<EmptyRange>() { 2 } else { 1 };
+            error.downcast_ref::<Status>().map_or(plain, |status| status.0)
         }
-        print::error(&error);
-        let plain = if error.is::<EmptyRange>() { 2 } else { 1 };
-        ExitCode::from(error.downcast_ref::<Status>().map_or(plain, |status| status.0))
-    })
+        Err(_) if Started::get().is_some() => OWN_FAILURE,
+        Err(panic) => panic::resume_unwind(panic),
+    };
+    if let Some(command) = Started::get().filter(Started::is_running) {
+        launch::stop_catching_interrupts();
+        print::warn(&format!("recording has stopped; waiting for COMMAND (pid {}) to end", command.pid));
+        command.wait();
+    }
+    status.into()
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn after_a_panic_the_command_runs_to_its_end() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut command = std::process::Command::new("sh");
+        command.args(["-c", "sleep 0.1; : >done"]).current_dir(&folder);
+        let status = conclude(|| panic!("after starting {:?}", launch::spawn(&mut command, None)));
+        assert_eq!(status, ExitCode::from(OWN_FAILURE));
+        assert!(folder.path().join("done").exists());
+    }
 }

@@ -1,73 +1,48 @@
-//! Where a new recording goes. Nothing that is there is touched until the capture has really started.
+//! Creates the files that commands write. It harms no file that it was not told to replace.
 
-use std::fs::{self, File};
-use std::io::{self, IsTerminal};
+mod place;
+mod recording;
+
+use std::fs::{File, Metadata};
+use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use tempfile::TempPath;
+use anyhow::{Context, Result};
 
-use crate::sys::launch::Invoker;
+use place::{Place, with_least_rights};
+pub use recording::NewRecording;
 
-pub struct NewRecording {
-    pub path: PathBuf,
-    /// Absent for standard output, a pipe or a device, and once it is in place.
-    draft: Option<TempPath>,
+fn is_same_file(one: &Metadata, other: &Metadata) -> bool {
+    (one.dev(), one.ino()) == (other.dev(), other.ino())
 }
 
-/// Opens a pipe or a device such as /dev/null. As root, it must not follow a link that someone planted.
-fn open_stream(path: &Path) -> Result<File> {
-    let entry = path.symlink_metadata()?;
-    let is_trusted = !entry.is_symlink() || entry.uid() == 0 || entry.uid() == rustix::process::geteuid().as_raw();
-    ensure!(is_trusted, "it is another user's link");
-    let is_stream = |status: fs::Metadata| status.file_type().is_fifo() || status.file_type().is_char_device();
-    let file = is_stream(path.metadata()?).then(|| File::options().write(true).open(path)).transpose()?;
-    file.filter(|file| file.metadata().is_ok_and(is_stream)).context("it is no file, pipe or character device")
+fn stdout() -> io::Result<File> {
+    Ok(io::stdout().as_fd().try_clone_to_owned()?.into())
 }
 
-impl NewRecording {
-    /// The file has mode 0600, and belongs to the user who called sudo.
-    pub fn create(path: &Path) -> Result<(Self, File)> {
-        let failed = || format!("cannot write {path:?}; choose another file with -o");
-        let mut this = Self { path: path.to_owned(), draft: None };
-        if this.is_stdout() {
-            ensure!(!io::stdout().is_terminal(), "a recording is binary; redirect it, or name a file with -o");
-            return Ok((this, io::stdout().as_fd().try_clone_to_owned()?.into()));
-        }
-        if path.metadata().is_ok_and(|existing| !existing.is_file()) {
-            return Ok((this, open_stream(path).with_context(failed)?));
-        }
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        folder.metadata().with_context(failed)?;
-        let (file, draft) =
-            tempfile::Builder::new().prefix(".spent-").tempfile_in(folder).with_context(failed)?.into_parts();
-        if let Some(user) = Invoker::find() {
-            // Some file systems have no owners, and the recording is no worse for it.
-            let _ = std::os::unix::fs::fchown(&file, Some(user.uid), Some(user.gid));
-        }
-        this.draft = Some(draft);
-        Ok((this, file))
+/// Whether it is `-`, or another name for standard output, such as /dev/stdout.
+pub fn is_stdout(path: &Path) -> bool {
+    match (path.metadata(), stdout().and_then(|file| file.metadata())) {
+        _ if path == Path::new("-") => true,
+        // Writers to a device such as /dev/null don't disturb each other.
+        (Ok(file), Ok(stdout)) => is_same_file(&file, &stdout) && !file.file_type().is_char_device(),
+        _ => false,
     }
+}
 
-    pub fn is_stdout(&self) -> bool {
-        self.path == Path::new("-")
-    }
+/// As `File::create`, for the user who called sudo.
+pub fn create(path: &Path) -> io::Result<File> {
+    with_least_rights(|| Place::find(path)?.create())
+}
 
-    /// Whether it can be read back.
-    pub fn is_file(&self) -> bool {
-        !self.is_stdout() && self.path.is_file()
+/// As `fs::create_dir_all`, for the user who called sudo.
+pub fn create_folder(path: &Path) -> Result<()> {
+    let missing = Vec::from_iter(path.ancestors().take_while(|folder| *folder != Path::new("") && !folder.is_dir()));
+    for folder in missing.into_iter().rev() {
+        with_least_rights(|| Place::find(folder.components().as_path())?.create_folder())
+            .with_context(|| format!("cannot make the folder {}", folder.display()))?;
     }
-
-    /// Gives it its name. A file that had that name is kept as `FILE.old`.
-    pub fn put_in_place(&mut self) -> Result<()> {
-        let Some(draft) = self.draft.take() else { return Ok(()) };
-        let old = self.path.with_added_extension("old");
-        if self.path.exists() {
-            fs::rename(&self.path, &old)
-                .with_context(|| format!("cannot keep the old recording as {old:?}; move it away"))?;
-        }
-        draft.persist(&self.path).with_context(|| format!("cannot write {:?}; choose another file with -o", self.path))
-    }
+    Ok(())
 }

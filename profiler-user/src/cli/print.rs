@@ -6,7 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::profile::Source;
+use super::output;
+use crate::recording;
 use crate::view::text::safe;
 
 pub fn warn(note: &str) {
@@ -19,15 +20,15 @@ pub fn error(error: &anyhow::Error) {
     let _ = writeln!(io::stderr(), "spent: {}", Vec::from_iter(message.split('\n').map(safe)).join("\n"));
 }
 
-/// Gives `write` a buffered file, or standard output for `-`.
+/// Gives `write` a buffered file, or standard output for `-`. Under sudo, the file is the calling user's.
 pub fn to_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     let finish = |out: &mut dyn Write| write(out).and_then(|()| Ok(out.flush()?));
-    if path == Path::new("-") {
+    if output::is_stdout(path) {
         return finish(&mut BufWriter::new(io::stdout().lock()));
     }
-    let is_recording = path.is_file() && Source::file(path).is_ok();
+    let is_recording = path.is_file() && File::open(path).is_ok_and(recording::is_recording);
     ensure!(!is_recording, "{} is a recording, and would be overwritten; give -o another name", path.display());
-    let written = File::create(path).map_err(Into::into).and_then(|file| finish(&mut BufWriter::new(file)));
+    let written = output::create(path).map_err(Into::into).and_then(|file| finish(&mut BufWriter::new(file)));
     written.with_context(|| format!("cannot write {}", path.display()))
 }
 

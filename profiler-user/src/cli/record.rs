@@ -63,7 +63,7 @@ fn record(args: Args) -> Result<ExitCode> {
         what = if what.is_empty() { command.words[0].to_string_lossy().into_owned() } else { what };
         // A line that redraws itself would garble what COMMAND writes to the same terminal.
         if !progress.is_hidden() {
-            anstream::eprintln!("spent: recording {what}; Ctrl-C stops");
+            print::warn(&format!("recording {what}; Ctrl-C stops"));
         }
         progress.set_draw_target(indicatif::ProgressDrawTarget::hidden());
     }

@@ -4,13 +4,20 @@ use std::ffi::{CString, OsString};
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use nix::unistd::{self, Gid, Uid, User};
 use rustix::process::{
-    Pid, Resource, Rlimit, Signal, getpriority_process, getrlimit, kill_process, setpriority_process, setrlimit,
+    Pid, Resource, Rlimit, Signal, WaitOptions, getpriority_process, getrlimit, kill_process, setpriority_process,
+    setrlimit, waitpid,
 };
+use tokio::signal::unix::{self, SignalKind};
+
+/// The push's credentials, which are not COMMAND's business.
+pub const BASIC_AUTH_VARIABLE: &str = "SPENT_BASIC_AUTH";
+pub const BEARER_TOKEN_VARIABLE: &str = "SPENT_BEARER_TOKEN";
 
 /// The user behind `sudo`.
 #[derive(Clone, Copy)]
@@ -57,7 +64,7 @@ pub fn command(
     before_exec: impl Fn(u32) + Send + Sync + 'static,
 ) -> io::Result<Command> {
     let mut command = Command::new(&words[0]);
-    command.args(&words[1..]);
+    command.args(&words[1..]).env_remove(BASIC_AUTH_VARIABLE).env_remove(BEARER_TOKEN_VARIABLE);
     let mut identity = None;
     if let Some(user) = user {
         let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
@@ -87,6 +94,55 @@ pub fn command(
     Ok(command)
 }
 
+/// COMMAND once it has started, for a `spent` that fails and no longer holds its `Child`.
+#[derive(Clone, Copy)]
+pub struct Started {
+    pub pid: Pid,
+    /// When its time is up, unless it has been told so.
+    deadline: Option<Instant>,
+}
+
+static STARTED: Mutex<Option<Started>> = Mutex::new(None);
+
+fn started() -> std::sync::MutexGuard<'static, Option<Started>> {
+    STARTED.lock().expect("nothing panics under this lock")
+}
+
+/// Starts COMMAND, which is to run for at most `duration`.
+pub fn spawn(command: &mut Command, duration: Option<Duration>) -> io::Result<Child> {
+    let child = command.spawn()?;
+    let deadline = duration.and_then(|duration| Instant::now().checked_add(duration));
+    *started() = Some(Started { pid: Pid::from_child(&child), deadline });
+    Ok(child)
+}
+
+impl Started {
+    pub fn get() -> Option<Self> {
+        *started()
+    }
+
+    pub fn is_running(&self) -> bool {
+        matches!(waitpid(Some(self.pid), WaitOptions::NOHANG), Ok(None))
+    }
+
+    /// Waits until it ends by itself, or because its time is up.
+    pub fn wait(mut self) {
+        while self.is_running() {
+            if self.deadline.take_if(|deadline| Instant::now() >= *deadline).is_some() {
+                let _ = ask_to_end(self.pid);
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+}
+
+fn ask_to_end(pid: Pid) -> io::Result<()> {
+    started().iter_mut().for_each(|command| command.deadline = None);
+    kill_process(pid, Signal::TERM)?;
+    // A stopped process acts on no signal until it goes on.
+    Ok(kill_process(pid, Signal::CONT)?)
+}
+
 /// COMMAND, when the capture is over. It may take long to end, so write the recording before asking for its status.
 pub enum Fate {
     Exited(u8),
@@ -100,7 +156,7 @@ impl Fate {
         let grace = Instant::now() + Duration::from_millis(if was_interrupted { 300 } else { 0 });
         while child.try_wait()?.is_none() {
             if Instant::now() >= grace {
-                kill_process(Pid::from_child(&child), Signal::TERM)?;
+                ask_to_end(Pid::from_child(&child))?;
                 return Ok(Self::Terminated { child, was_interrupted });
             }
             std::thread::sleep(Duration::from_millis(5));
@@ -131,7 +187,45 @@ pub fn shell_status(status: ExitStatus) -> u8 {
     status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
 }
 
-/// From here on, Ctrl-C and SIGTERM end the process at once.
+fn is_ignored(signal: libc::c_int) -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Makes a write past `ulimit -f` fail as any other does, where it would kill the process.
+pub fn survive_file_size_limit() {
+    // Exec resets a handler, while COMMAND would inherit an ignored signal.
+    extern "C" fn do_nothing(_: libc::c_int) {}
+    if !is_ignored(libc::SIGXFSZ) {
+        // SAFETY: the handler touches nothing.
+        unsafe { libc::signal(libc::SIGXFSZ, do_nothing as *const () as libc::sighandler_t) };
+    }
+}
+
+/// The signals that end a capture in good order: Ctrl-C, SIGTERM, and SIGHUP unless it is ignored, as under `nohup`.
+pub struct StopSignals(Vec<unix::Signal>);
+
+impl StopSignals {
+    /// Call it within a tokio runtime.
+    pub fn catch() -> io::Result<Self> {
+        let hang_up = (!is_ignored(libc::SIGHUP)).then(SignalKind::hangup);
+        let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hang_up);
+        kinds.map(unix::signal).collect::<io::Result<_>>().map(Self)
+    }
+
+    pub async fn recv(&mut self) {
+        std::future::poll_fn(|context| match self.0.iter_mut().any(|signal| signal.poll_recv(context).is_ready()) {
+            true => Poll::Ready(()),
+            false => Poll::Pending,
+        })
+        .await;
+    }
+}
+
+/// From here on, Ctrl-C and SIGTERM end the process at once. SIGHUP stays caught, as one hang-up can send it twice.
 pub fn stop_catching_interrupts() {
     for signal in [libc::SIGINT, libc::SIGTERM] {
         // SAFETY: the default action runs no code of ours.

@@ -6,9 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 
 use crate::agent::push::{self, Client, Credentials, Destination, Labels, Secret};
-
-const BASIC_VARIABLE: &str = "SPENT_BASIC_AUTH";
-const BEARER_VARIABLE: &str = "SPENT_BEARER_TOKEN";
+use crate::sys::launch::{BASIC_AUTH_VARIABLE, BEARER_TOKEN_VARIABLE};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Pushing to Pyroscope")]
@@ -47,8 +45,10 @@ impl PushFlags {
         let credentials = match (self.basic_auth_file, self.bearer_token_file) {
             (Some(file), _) => Some(Credentials::Basic(Secret::File(file))),
             (_, Some(file)) => Some(Credentials::Bearer(Secret::File(file))),
-            _ => match (variable(BASIC_VARIABLE)?, variable(BEARER_VARIABLE)?) {
-                (Some(_), Some(_)) => bail!("both {BASIC_VARIABLE} and {BEARER_VARIABLE} are set; unset one"),
+            _ => match (variable(BASIC_AUTH_VARIABLE)?, variable(BEARER_TOKEN_VARIABLE)?) {
+                (Some(_), Some(_)) => {
+                    bail!("both {BASIC_AUTH_VARIABLE} and {BEARER_TOKEN_VARIABLE} are set; unset one")
+                }
                 (basic, bearer) => basic.map(Credentials::Basic).or(bearer.map(Credentials::Bearer)),
             },
         };

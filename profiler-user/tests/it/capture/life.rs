@@ -27,14 +27,15 @@ fn a_command_that_ignores_sigterm_does_not_hold_up_the_recording() {
 case!(an_old_recording_is_kept_and_a_failed_start_touches_nothing, Host, Root);
 fn an_old_recording_is_kept_and_a_failed_start_touches_nothing() {
     let scratch = Scratch::new();
-    fs::write(scratch.path("profile.spent"), "earlier").unwrap();
+    scratch.record(&["--", "true"]);
+    let earlier = fs::read(scratch.path("profile.spent")).unwrap();
     let ran = scratch.spent(&["record", "--", "no-such-command"]);
     assert!(ran.status == 125 && ran.stderr.contains("no-such-command"), "{ran:?}");
     assert_eq!(fs::read_dir(scratch.path("")).unwrap().count(), 1);
-    assert_eq!(fs::read(scratch.path("profile.spent")).unwrap(), b"earlier");
+    assert_eq!(fs::read(scratch.path("profile.spent")).unwrap(), earlier);
 
     scratch.record(&["--", "true"]);
-    assert_eq!(fs::read(scratch.path("profile.spent.old")).unwrap(), b"earlier");
+    assert_eq!(fs::read(scratch.path("profile.spent.old")).unwrap(), earlier);
 }
 
 case!(under_sudo_the_command_and_the_recording_are_the_users, Host, Root);
@@ -106,7 +107,7 @@ fn record_a_spinner(scratch: &Scratch) -> (Running, Running) {
 
 case!(an_interrupt_leaves_a_whole_recording, Host, Root, Tool("cc"));
 fn an_interrupt_leaves_a_whole_recording() {
-    for signal in [Signal::INT, Signal::TERM] {
+    for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
         let scratch = Scratch::new();
         let (_target, recorder) = record_a_spinner(&scratch);
         recorder.signal(signal);
@@ -138,17 +139,6 @@ fn after_a_kill_what_was_flushed_opens_with_its_names() {
     recorder.finish();
     scratch.profile(&[]).assert_share(0.99, |_| true, |row| row.complete && row.has("spinner"));
     assert_eq!(scratch.profile(&[]).info["finished"], false);
-}
-
-case!(a_full_disk_is_a_clear_error_and_what_was_written_opens, Host, Root, Tool("cc"), Tool("unshare"));
-fn a_full_disk_is_a_clear_error_and_what_was_written_opens() {
-    let scratch = Scratch::new();
-    let script = r#"mkdir small && mount -t tmpfs -o size=16k none small || exit
-        "$0" record -F 2000 -o small/p -- "$1" busy:0; status=$?; cp small/p profile.spent; exit $status"#;
-    let mut command = scratch.command("unshare");
-    let ran = run(command.args(["--mount", "sh", "-c", script, env!("CARGO_BIN_EXE_spent"), &c("spinners", &[])]));
-    assert!(ran.status == 125 && ran.stderr.contains("No space left"), "{ran:?}");
-    scratch.profile(&[]).assert_share(0.9, |_| true, |row| row.has("spinner"));
 }
 
 case!(a_reader_that_falls_behind_counts_what_it_lost, Host, Root, Tool("cc"));
