@@ -251,7 +251,7 @@ impl Definitions {
         check("frame", names.frames.iter().map(|name| name.frame), self.frames.len())?;
         check("module", names.modules.iter().map(|note| note.module), self.modules.len())?;
         let locations = names.frames.iter().flat_map(|name| &name.locations);
-        check("string", locations.flat_map(|at| [at.function, at.file]), names.strings.len())?;
+        check("string", locations.flat_map(|at| [at.function, at.file, at.start_file]), names.strings.len())?;
         self.names.push(names);
         Ok(())
     }

@@ -230,6 +230,7 @@ pub fn write_names(out: &mut impl Write, names: Names) -> io::Result<()> {
         for location in frames.iter_mut().flat_map(|frame| &mut frame.locations) {
             location.function = used.insert_full(location.function).0 as u32;
             location.file = used.insert_full(location.file).0 as u32;
+            location.start_file = used.insert_full(location.start_file).0 as u32;
         }
         let strings = used.iter().map(|&index| names.strings.get(index as usize).cloned().unwrap_or_default());
         write(Names { strings: strings.collect(), frames, modules: Vec::new() })?;
