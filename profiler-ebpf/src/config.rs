@@ -13,7 +13,13 @@ pub struct Config {
     pub cgroup: u64,
     /// Shorter waits are sampled.
     pub wait_interval: u64,
+    /// What each sample of a clock stands for, whichever timer took it; 0 for other events.
+    pub clock_period: u64,
     pub by_pid: u32,
+    /// Followed processes' children are left out.
+    pub no_children: u32,
+    /// Interrupts that idle CPUs serve are recorded.
+    pub interrupts: u32,
     pub by_tid: u32,
     pub by_uid: u32,
     pub uid: u32,
@@ -55,6 +61,9 @@ offsets! {
     task_flags: "task_struct" "flags",
     task_on_cpu: "task_struct" "on_cpu",
     task_cpu: "task_struct" "thread_info.cpu",
+    task_cpu_time: "task_struct" "se.sum_exec_runtime",
+    task_stack: "task_struct" "stack",
+    task_fs: "task_struct" "fs",
     task_mm: "task_struct" "mm",
     task_tid: "task_struct" "pid",
     task_tgid: "task_struct" "tgid",
@@ -71,11 +80,23 @@ offsets! {
     mm_start_stack: "mm_struct" "start_stack",
     mm_arg_start: "mm_struct" "arg_start",
     mm_arg_end: "mm_struct" "arg_end",
+    irq_handler: "irqaction" "handler",
     pid_level: "pid" "level",
     pid_numbers: "pid" "numbers",
     upid_ns: "upid" "ns",
     pid_namespace_inode: "pid_namespace" "ns.inum",
     cred_euid: "cred" "euid",
+    cred_uid: "cred" "uid",
+    cred_gid: "cred" "gid",
+    cred_fsuid: "cred" "fsuid",
+    cred_fsgid: "cred" "fsgid",
+    cred_groups: "cred" "group_info",
+    groups_count: "group_info" "ngroups",
+    groups_ids: "group_info" "gid",
+    fs_root_mount: "fs_struct" "root.mnt",
+    fs_root_dentry: "fs_struct" "root.dentry",
+    fs_pwd_mount: "fs_struct" "pwd.mnt",
+    fs_pwd_dentry: "fs_struct" "pwd.dentry",
     css_set_cgroup: "css_set" "dfl_cgrp",
     cgroup_parent: "cgroup" "self.parent",
     cgroup_node: "cgroup" "kn",
@@ -92,6 +113,7 @@ offsets! {
     dentry_parent: "dentry" "d_parent",
     dentry_name: "dentry" "d_name.name",
     mount_public: "mount" "mnt",
+    mount_id: "mount" "mnt_id",
     mount_root: "mount" "mnt.mnt_root",
     mount_parent: "mount" "mnt_parent",
     mount_point: "mount" "mnt_mountpoint",
@@ -118,6 +140,8 @@ pub struct Control {
     pub launched_pid: u32,
     /// Set by the reader while it sleeps; cleared by the record that wakes it.
     pub wake_wanted: u32,
+    /// Set when a record goes into an overflow map; cleared by the reader before it looks there.
+    pub has_overflow: u64,
 }
 
 /// A clock that stands still while the recording is paused, so that paused time is in no total.
@@ -146,7 +170,7 @@ impl Clock {
     }
 }
 
-/// One for each CPU, a cache line long. Programs that can interrupt each other share no counter.
+/// One for each CPU, two cache lines long. Programs that can interrupt each other share no counter.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Counters {
@@ -157,9 +181,12 @@ pub struct Counters {
     pub lost_wakers: u64,
     pub lost_threads: u64,
     pub lost_syscalls: u64,
+    pub lost_execs: u64,
+    /// Transitions of the ledger that found another state than they start from.
+    pub repairs: u64,
     /// Set by user space: `-C` leaves this CPU out.
     pub excluded: u64,
-    pub padding: u64,
+    pub padding: [u64; 7],
 }
 
 /// The words of a bitmap with a bit for every possible PID.

@@ -6,6 +6,7 @@
 pub mod arch;
 pub mod config;
 pub mod ledger;
+pub mod overflow;
 pub mod probes;
 pub mod records;
 pub mod tables;

@@ -10,6 +10,7 @@ use spent_ebpf::records;
 
 use crate::maps::{config, control, load, offset};
 
+const TASK_WAKING: u32 = 0x200;
 const PF_EXITING: u32 = 0x4;
 /// PF_IO_WORKER, PF_USER_WORKER and PF_KTHREAD.
 const NEVER_IN_USER_MODE: u32 = 0x10 | 0x4000 | 0x20_0000;
@@ -147,6 +148,31 @@ impl Task {
         task.tid = self.tid();
         task.image = self.leader().id().wrapping_add(self.get(offset!(task_exec_id)));
         task.comm = self.comm();
+    }
+
+    /// The scheduler's own count. While the task runs, it is up to a tick behind.
+    #[inline(always)]
+    pub fn cpu_time(self) -> u64 {
+        self.get(offset!(task_cpu_time))
+    }
+
+    /// Whether it has set out to sleep, and no waker has got to it.
+    #[inline(always)]
+    pub fn is_asleep(self) -> bool {
+        self.get::<u32>(offset!(task_state)) & !TASK_WAKING != 0
+    }
+
+    #[inline(always)]
+    pub fn is_idle(self) -> bool {
+        self.get::<u32>(offset!(task_tid)) == 0
+    }
+
+    /// False for a stack pointer in an interrupt, which has a stack of its own.
+    #[inline(always)]
+    pub fn kernel_stack_holds(self, sp: u64) -> bool {
+        let bottom: u64 = read(self.0 + offset!(task_stack));
+        let top = unsafe { bpf_task_pt_regs(self.0 as *mut _) } as u64;
+        (bottom..=top).contains(&sp)
     }
 
     #[inline(always)]

@@ -11,12 +11,14 @@ mod filter;
 mod kernel;
 mod maps;
 mod object;
+mod overflow;
 mod scratch;
 mod threads;
 mod walk;
 
 mod name_address;
 mod on_exec;
+mod on_interrupt;
 mod on_new_task;
 mod on_probe;
 mod on_resume;

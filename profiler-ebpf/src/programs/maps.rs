@@ -6,7 +6,8 @@ use aya_ebpf::helpers::bpf_get_smp_processor_id;
 use aya_ebpf::macros::btf_map;
 use spent_ebpf::config::{Config, Control, Counters, Offsets};
 use spent_ebpf::ledger::{Ledger, Wait};
-use spent_ebpf::records::{KERNEL_NAME_BYTES, SyscallCounts, SyscallKey};
+use spent_ebpf::overflow;
+use spent_ebpf::records::{KERNEL_NAME_BYTES, SyscallCounts, SyscallKey, ThreadEnd};
 use spent_ebpf::tables::{Image, MAX_IMAGES, MAX_PAGES, MAX_PARTS, PART_ROWS, PageKey, PageSpan};
 
 use crate::scratch::Scratch;
@@ -59,6 +60,10 @@ pub static KERNEL_NAME: Array<[u8; KERNEL_NAME_BYTES], 1, SHARED> = Array::new()
 /// One for each CPU: an NMI only tries a ring's lock, so CPUs that shared one would drop samples.
 #[btf_map]
 pub static RINGS: ArrayOfMaps<RingBuf<(), 4096>, 1> = ArrayOfMaps::new();
+#[btf_map]
+pub static WAITS_OVERFLOW: HashMap<overflow::Key, [u8; overflow::RECORD_BYTES], 1, ON_DEMAND> = HashMap::new();
+#[btf_map]
+pub static ENDS_OVERFLOW: HashMap<overflow::Key, ThreadEnd, 1, ON_DEMAND> = HashMap::new();
 /// Not a per-CPU map, whose values stop at 32 KiB.
 #[btf_map]
 pub static SCRATCH: Array<Scratch, 1> = Array::new();
@@ -86,6 +91,8 @@ pub struct Resuming {
     /// 0 when there is nothing to record.
     pub task: u64,
     pub wait: Wait,
+    /// The task that the switch hook last saw come on to this CPU.
+    pub arrived: u64,
 }
 
 #[inline(always)]

@@ -9,7 +9,7 @@ use aya_log_ebpf::debug;
 use spent_ebpf::records::{Exec, MAX_ARGV_BYTES, kind};
 
 use crate::kernel::{Task, member, monotonic_now, opaque};
-use crate::maps::{PIDS, RINGS, config, control, cpu, load, offset, store};
+use crate::maps::{PIDS, RINGS, config, control, counters, cpu, load, offset, store};
 use crate::scratch::wake_flag;
 use crate::{filter, threads};
 
@@ -39,7 +39,10 @@ fn exec(context: &RawTracePointContext) -> Option<()> {
     let mm = task.user_memory()?;
     let start: u64 = member(mm, offset!(mm_arg_start));
     let wanted = if config!(argv) == 0 { 0 } else { member::<u64>(mm, offset!(mm_arg_end)).wrapping_sub(start) };
-    let mut entry = RINGS.get(cpu())?.reserve_untyped::<Exec>(0)?;
+    let Some(mut entry) = RINGS.get(cpu())?.reserve_untyped::<Exec>(0) else {
+        counters()?.lost_execs += 1;
+        return None;
+    };
     let record = unsafe { entry.assume_init_mut() };
     let bytes = opaque(wanted).min(MAX_ARGV_BYTES as u64);
     let failed = unsafe { bpf_probe_read_user(record.argv.as_mut_ptr().cast(), bytes as u32, start as *const c_void) };

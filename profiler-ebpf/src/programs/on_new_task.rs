@@ -30,7 +30,8 @@ fn on_new_task_with_ledger(context: BtfTracePointContext) -> i32 {
 fn follow(child: u64) {
     let tid = tid_at(child);
     if config!(by_pid) != 0 && read::<u32>(child + offset!(task_tid)) == read::<u32>(child + offset!(task_tgid)) {
-        filter::set(&PIDS, tid, tid != 0 && filter::is_followed(Task::current().pid()));
+        let is_followed = config!(no_children) == 0 && tid != 0 && filter::is_followed(Task::current().pid());
+        filter::set(&PIDS, tid, is_followed);
     }
     if config!(by_tid) != 0 {
         filter::set(&TIDS, tid, false);

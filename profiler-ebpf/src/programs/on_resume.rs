@@ -7,13 +7,14 @@ use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use aya_ebpf::macros::{btf_tracepoint, kprobe};
 use aya_ebpf::programs::{BtfTracePointContext, ProbeContext};
 use spent_ebpf::config::slot;
+use spent_ebpf::ledger::RUNNING;
 use spent_ebpf::records::kind;
 
-use crate::kernel::Task;
-use crate::maps::{RESUMING, counters, entry};
+use crate::kernel::{Task, clock_now};
+use crate::maps::{RESUMING, counters, entry, load};
 use crate::scratch::Scratch;
-use crate::threads::ledger_of;
-use crate::{object, walk};
+use crate::threads::{self, ledger_of};
+use crate::{filter, object, on_switch, overflow, walk};
 
 /// For Linux 6.16 and later. It also fires with no switch, and then finds nothing to record.
 #[btf_tracepoint(function = "sched_exit_tp")]
@@ -29,11 +30,26 @@ fn on_resume_probe(context: ProbeContext) -> u32 {
     0
 }
 
+/// The kernel skipped the switch hook. This is the last chance for the wait to get its stack.
+#[inline(never)]
+fn arrive_late(task: Task) {
+    if filter::matches_ids(task) && ledger_of(task).is_some_and(|ledger| ledger.state != RUNNING) {
+        threads::count_repair(false);
+        on_switch::arrive(task, clock_now());
+    }
+}
+
 #[inline(always)]
 fn resume(context: *mut c_void) -> Option<()> {
-    let resuming = entry(RESUMING.get_ptr_mut(0)).filter(|resuming| resuming.task != 0)?;
+    let (resuming, task) = (entry(RESUMING.get_ptr_mut(0))?, Task::current());
+    if resuming.arrived != task.0 {
+        resuming.arrived = task.0;
+        arrive_late(task);
+    }
+    if load(&resuming.task) == 0 {
+        return None;
+    }
     let counters = counters()?;
-    let task = Task::current();
     if core::mem::take(&mut resuming.task) != task.0 {
         // The kernel skipped this program for the thread before.
         counters.lost_waits += 1;
@@ -52,7 +68,7 @@ fn resume(context: *mut c_void) -> Option<()> {
     object::describe(details, &scratch.walk.registers, task, |to, bytes, from| unsafe {
         bpf_probe_read_user(to, bytes, from as *const c_void)
     });
-    if !scratch.send() {
+    if !overflow::send_wait(scratch) {
         counters.lost_waits += 1;
     }
     Some(())

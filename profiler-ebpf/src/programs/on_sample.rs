@@ -23,7 +23,10 @@ fn on_sample(context: PerfEventContext) -> u32 {
 #[inline(always)]
 fn sample(context: &PerfEventContext) -> Option<()> {
     // The context is the interrupted registers, and then the period.
-    let period: u64 = member(context.as_ptr() as u64, size_of::<Registers>() as u64);
+    let period = match config!(clock_period) {
+        0 => member(context.as_ptr() as u64, size_of::<Registers>() as u64),
+        period => period,
+    };
     let in_kernel = arch::is_kernel_mode(member(context.as_ptr() as u64, Registers::MODE_OFFSET as u64));
     if !load(&control()?.clock).is_running() {
         return None;
@@ -32,10 +35,15 @@ fn sample(context: &PerfEventContext) -> Option<()> {
     counters.periods_seen += period;
 
     let task = Task::current();
-    if !filter::matches_ids(task) {
+    // A clock takes no samples on an idle CPU; see on_interrupt.rs.
+    let is_interrupt = config!(interrupts) != 0
+        && config!(clock_period) == 0
+        && task.is_idle()
+        && !task.kernel_stack_holds(member(context.as_ptr() as u64, core::mem::offset_of!(Registers, sp) as u64));
+    if !is_interrupt && !filter::matches_ids(task) {
         return None;
     }
-    if config!(ledger) != 0 && filter::can_change() {
+    if config!(ledger) != 0 && filter::can_change() && !is_interrupt {
         // A thread that has a CPU to itself can start or stop matching with no switch to show it.
         threads::follow_change(task);
     }

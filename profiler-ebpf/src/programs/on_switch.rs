@@ -6,7 +6,7 @@ use spent_ebpf::ledger::{BLOCKED, RUNNABLE, RUNNING};
 
 use crate::filter;
 use crate::kernel::{Task, clock_now};
-use crate::maps::{RESUMING, config, entry, store};
+use crate::maps::{RESUMING, config, entry};
 use crate::threads::{self, ledger_of, random};
 
 const TASK_DEAD: u32 = 0x80;
@@ -15,6 +15,11 @@ const TASK_DEAD: u32 = 0x80;
 fn on_switch(context: BtfTracePointContext) -> i32 {
     let (previous, next) = (Task(context.arg(1)), Task(context.arg(2)));
     let previous_state = if context.arg::<u64>(0) as u8 != 0 { 0 } else { context.arg::<u64>(3) as u32 };
+    if config!(record_waits) != 0
+        && let Some(resuming) = entry(RESUMING.get_ptr_mut(0))
+    {
+        resuming.arrived = next.0;
+    }
     // A dead thread may have given up its IDs already.
     let is_leaving = previous_state & TASK_DEAD != 0 || filter::matches_ids(previous);
     let is_arriving = filter::matches_ids(next);
@@ -32,16 +37,16 @@ fn on_switch(context: BtfTracePointContext) -> i32 {
 
 #[inline(always)]
 fn leave(task: Task, task_state: u32, now: u64) {
-    let state = if task_state == 0 { RUNNABLE } else { BLOCKED };
+    // A pending signal calls a sleep off, and older kernels still pass the state from before that.
+    let state = if task_state != 0 && task.is_asleep() { BLOCKED } else { RUNNABLE };
     let goes_on = task_state & TASK_DEAD == 0 && filter::matches_now(task);
     match ledger_of(task) {
         Some(ledger) if goes_on => {
             let now = now.max(ledger.since);
-            ledger.running += now - ledger.since;
-            store(&mut ledger.since, now);
-            // The waker on another CPU acts once it sees the new state, so that comes last.
-            store(&mut ledger.woken, 0);
-            store(&mut ledger.state, state);
+            if ledger.state != RUNNING {
+                threads::repair_running(task, ledger, now);
+            }
+            ledger.leave(now, state, task.cpu_time());
         }
         Some(ledger) => threads::close(task, ledger),
         None if goes_on => threads::open(task, state),
@@ -50,19 +55,18 @@ fn leave(task: Task, task_state: u32, now: u64) {
 }
 
 #[inline(always)]
-fn arrive(task: Task, now: u64) {
+pub fn arrive(task: Task, now: u64) {
     let Some(ledger) = ledger_of(task) else {
         if filter::matches_now(task) {
             threads::open(task, RUNNING);
         }
         return;
     };
-    let mut wait = ledger.wait_until(now.max(ledger.since));
-    ledger.blocked += wait.woken - wait.start;
-    ledger.runnable += wait.end - wait.woken;
-    ledger.arrivals += 1;
-    store(&mut ledger.since, wait.end);
-    store(&mut ledger.state, RUNNING);
+    let now = now.max(ledger.since);
+    if !ledger.expects_arrival(task.cpu_time()) {
+        threads::repair_waiting(task, ledger, now);
+    }
+    let mut wait = ledger.arrive(now);
     if config!(record_waits) == 0 {
         return;
     }

@@ -11,7 +11,7 @@ use crate::kernel::{Task, clock_now};
 use crate::maps::{config, counters, load, store};
 use crate::scratch::Scratch;
 use crate::threads::{ledger_of, random};
-use crate::{filter, walk};
+use crate::{filter, overflow, walk};
 
 #[btf_tracepoint(function = "sched_waking")]
 fn on_waking(context: BtfTracePointContext) -> i32 {
@@ -25,9 +25,13 @@ fn waking(context: &BtfTracePointContext) -> Option<()> {
     if !filter::matches_ids(sleeper) {
         return None;
     }
-    // It also fires for a thread that has not left its CPU yet, and may never.
-    let ledger = ledger_of(sleeper).filter(|ledger| load(&ledger.state) == BLOCKED && load(&ledger.woken) == 0)?;
-    let (since, now) = (load(&ledger.since), clock_now());
+    let ledger = ledger_of(sleeper)?;
+    let (state, since, now) = (load(&ledger.state), load(&ledger.since), clock_now());
+    if state != BLOCKED {
+        // The thread has not left its CPU yet, and may never.
+        store(&mut ledger.woken_early, now + 1);
+        return None;
+    }
     let weight = ledger.short_blocks.weigh(now.saturating_sub(since), config!(wait_interval), random);
     store(&mut ledger.woken_at, now);
     store(&mut ledger.blocked_weight, weight);
@@ -42,7 +46,7 @@ fn waking(context: &BtfTracePointContext) -> Option<()> {
     if scratch.header().task.pid != 0 {
         walk::add_user_frames(scratch, waker);
     }
-    if !scratch.send() {
+    if !overflow::send_wait(scratch) {
         counters()?.lost_wakers += 1;
     }
     Some(())

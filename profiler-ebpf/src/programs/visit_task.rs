@@ -13,8 +13,6 @@ use crate::scratch::{KERNEL_STACK_BYTES, Scratch};
 use crate::threads::{self, ledger_of};
 use crate::{filter, object, walk};
 
-const TASK_WAKING: u32 = 0x200;
-
 /// It may sleep, to read another task's memory. The kernel repeats a visit that overflows its buffer,
 /// so a visit changes no total.
 #[unsafe(link_section = "iter.s/task")]
@@ -33,9 +31,12 @@ fn visit(task: Task, file: u64) -> Option<()> {
     if !filter::matches_ids(task) {
         return None;
     }
-    let is_asleep = task.get::<u32>(offset!(task_state)) & !TASK_WAKING != 0;
+    // This program can be held up anywhere. With the clock read first, an entry that has changed since is
+    // newer than `now`, and one that has not is as the task was when it was read.
+    let now = clock_now();
+    let (is_asleep, is_running) = (task.is_asleep(), task.get::<u8>(offset!(task_on_cpu)) != 0);
+    let cpu_time = task.cpu_time();
     if ledger_of(task).is_none() && filter::matches_now(task) {
-        let is_running = task.get::<u8>(offset!(task_on_cpu)) != 0;
         threads::open(
             task,
             if is_running {
@@ -59,7 +60,15 @@ fn visit(task: Task, file: u64) -> Option<()> {
         }
     }
     let header = scratch.header();
-    header.value = clock_now().max(details.ledger.since);
+    header.value = now.max(details.ledger.since);
+    // Only the copy is repaired. The thread's next switch does the same to the entry, and counts it.
+    if header.value > details.ledger.since && is_running != (details.ledger.state == RUNNING) {
+        if is_running {
+            details.ledger.repair_running(now, cpu_time);
+        } else {
+            details.ledger.repair_waiting(now, cpu_time, is_asleep);
+        }
+    }
     header.cpu = task.get(offset!(task_cpu));
     details.wait = details.ledger.wait_until(header.value);
     if details.ledger.state == BLOCKED && details.ledger.woken == 0 && is_asleep {

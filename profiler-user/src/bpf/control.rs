@@ -63,6 +63,17 @@ impl Control {
         move |pid| control.u32_at(offset_of!(config::Control, launched_pid)).store(pid, SeqCst)
     }
 
+    /// The process that is to be followed from its exec on, if the programs have not seen that exec.
+    pub fn awaited_exec(&self) -> Option<u32> {
+        Some(self.control.u32_at(offset_of!(config::Control, launched_pid)).load(SeqCst)).filter(|&pid| pid != 0)
+    }
+
+    /// Returns what tells whether an overflow map has been written to since it last told.
+    pub(super) fn overflow_flag(&self) -> impl Fn() -> bool + Send + use<> {
+        let control = self.control.clone();
+        move || control.u64_at(offset_of!(config::Control, has_overflow)).swap(0, SeqCst) != 0
+    }
+
     pub fn follow_process(&self, pid: u32) {
         self.pids.u64_at(bit(pid).0).fetch_or(bit(pid).1, SeqCst);
     }

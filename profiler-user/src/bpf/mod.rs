@@ -3,6 +3,7 @@
 mod btf;
 mod control;
 mod kernel_names;
+mod overflow;
 pub mod probes;
 mod programs;
 mod raw;
@@ -12,7 +13,8 @@ mod tables;
 
 pub use control::Control;
 pub use kernel_names::KernelNames;
-pub use programs::{Hooks, Programs};
+pub use overflow::Overflow;
+pub use programs::{Hooks, Programs, Skipped};
 pub use record::Record;
 pub use rings::Ring;
 pub use tables::KernelTables;

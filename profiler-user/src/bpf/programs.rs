@@ -10,11 +10,12 @@ use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use spent_ebpf::config::{Config, Offsets, slot};
 use spent_ebpf::ledger::{Ledger, MAX_THREADS};
+use spent_ebpf::overflow;
 use spent_ebpf::records::{KERNEL_NAME_BYTES, MAX_SYSCALL_ENTRIES, SyscallCounts, SyscallKey};
 
 use super::btf::KernelTypes;
 use super::control::bitmap_words;
-use super::{Control, KernelNames, KernelTables, Plain, Record, share_array, take_map};
+use super::{Control, KernelNames, KernelTables, Overflow, Plain, Record, raw, share_array, take_map};
 
 pub struct Programs {
     object: Ebpf,
@@ -31,6 +32,15 @@ pub struct Hooks {
     pub syscalls: bool,
     /// The full name of a kernel function, to which the compiler may have added a suffix.
     pub kernel_function: fn(&str) -> Option<String>,
+}
+
+/// The events, of any task, for which the kernel ran no program: it was already running on that CPU, and had
+/// been preempted. The ledger's hooks can't be, and notice their own gaps.
+#[derive(Clone, Copy, Default)]
+pub struct Skipped {
+    pub execs: u64,
+    pub syscall_entries: u64,
+    pub syscall_exits: u64,
 }
 
 fn program<'a, P>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut P>
@@ -123,6 +133,8 @@ impl Programs {
             .map_max_entries("PIDS", bitmap_words(config.by_pid))
             .map_max_entries("TIDS", bitmap_words(config.by_tid))
             .map_max_entries("LEDGER", if config.ledger == 0 { 1 } else { MAX_THREADS })
+            .map_max_entries("ENDS_OVERFLOW", if config.ledger == 0 { 1 } else { MAX_THREADS })
+            .map_max_entries("WAITS_OVERFLOW", if config.record_waits == 0 { 1 } else { overflow::MAX_RECORDS })
             .map_max_entries("SYSCALLS", if hooks.syscalls { MAX_SYSCALL_ENTRIES } else { 1 })
             .load(&spent_ebpf::PROFILE_OBJECT.0)
             .context("cannot make the eBPF maps; run `spent doctor`")?;
@@ -139,6 +151,12 @@ impl Programs {
         attach_raw(&mut object, "on_exec", "sched_process_exec")?;
         if config.ledger == 0 && config.by_pid | config.by_tid != 0 {
             attach_raw(&mut object, "on_new_task", "sched_wakeup_new")?;
+        }
+        if config.interrupts != 0 && config.clock_period != 0 {
+            attach_raw(&mut object, "on_irq_exit", "irq_handler_exit")?;
+            attach_raw(&mut object, "on_irq_entry", "irq_handler_entry")?;
+            attach_raw(&mut object, "on_softirq_exit", "softirq_exit")?;
+            attach_raw(&mut object, "on_softirq_entry", "softirq_entry")?;
         }
         if config.ledger != 0 || hooks.syscalls {
             attach_typed_hooks(&mut object, config, &hooks, has_resume_tracepoint)?;
@@ -168,6 +186,23 @@ impl Programs {
         let program: &mut RawTracePoint = program(&mut self.object, "name_address")?;
         program.load().map_err(explain("name_address"))?;
         Ok(KernelNames { program: program.fd()?.try_clone()?, answer })
+    }
+
+    /// Only one can have it.
+    pub fn take_overflow(&mut self) -> Result<Overflow> {
+        Overflow::new(&mut self.object, &self.control)
+    }
+
+    pub fn skipped(&self) -> Skipped {
+        let misses = |name| {
+            let loaded = self.object.program(name).and_then(|program| program.fd().ok());
+            loaded.and_then(|program| raw::recursion_misses(program.as_fd()).ok()).unwrap_or(0)
+        };
+        Skipped {
+            execs: misses("on_exec"),
+            syscall_entries: misses("on_syscall_enter"),
+            syscall_exits: misses("on_syscall_exit"),
+        }
     }
 
     pub fn sampler(&self) -> BorrowedFd<'_> {

@@ -58,6 +58,11 @@ pub fn waker_kind(functions: &[String]) -> (WakerKind, usize) {
 
 /// A blocked wait's cause, but for its waker. `name_lock` names a futex by its address.
 pub fn blocked(details: &WaitDetails, functions: &[String], name_lock: impl FnOnce(u64) -> String) -> Cause {
+    if let Some(holder) = holder(functions) {
+        // Its registers still tell of the system call that it has left, or has yet to make.
+        let (state, reason) = (State::Blocked.into(), Reason::Stopped.into());
+        return Cause { state, reason, object: holder.to_owned(), ..Cause::default() };
+    }
     let syscall = u64::try_from(details.syscall).map(syscall_name).unwrap_or_default();
     let object = &details.object;
     let reason = reason(&syscall, object, functions);
@@ -75,6 +80,19 @@ pub fn blocked(details: &WaitDetails, functions: &[String], name_lock: impl FnOn
         _ => describe(object),
     };
     Cause { state: State::Blocked.into(), reason: reason.into(), syscall, object, waker: None, for_work }
+}
+
+/// What holds a thread that has been stopped from outside. `functions` is leaf first.
+fn holder(functions: &[String]) -> Option<&'static str> {
+    let is_scheduler = |function: &&String| matches!(function.as_str(), "__schedule" | "schedule");
+    let sleeper = functions.iter().find(|function| !is_scheduler(function))?;
+    match sleeper.split('.').next()? {
+        "do_signal_stop" => Some("signal"),
+        "ptrace_stop" => Some("debugger"),
+        // The cgroup freezer's trap is often inlined.
+        "do_freezer_trap" | "get_signal" | "__refrigerator" => Some("freezer"),
+        _ => None,
+    }
 }
 
 fn reason(syscall: &str, object: &Object, functions: &[String]) -> Reason {

@@ -8,7 +8,7 @@ use rustix::event::epoll;
 
 use super::Settings;
 use super::rings::Rings;
-use crate::bpf::{Programs, Ring};
+use crate::bpf::{Overflow, Programs, Ring};
 use crate::recording::CpuTotals;
 use crate::sys::perf::Sampler;
 use crate::sys::procfs::{self, CpuTimes};
@@ -16,7 +16,8 @@ use crate::sys::side_band::SideBand;
 
 struct Events {
     side_band: SideBand,
-    sampler: Option<Sampler>,
+    /// None where `-C` takes no samples. All count the same event.
+    samplers: Vec<Sampler>,
     counted: u64,
 }
 
@@ -37,9 +38,16 @@ pub struct Cpus {
 }
 
 impl Cpus {
-    pub fn new(ring_bytes: u32) -> Result<Self> {
+    pub fn new(ring_bytes: u32, overflow: Overflow) -> Result<Self> {
         let wake_ups = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        Ok(Self { cpus: BTreeMap::new(), rings: Rings::new()?, wake_ups, ring_bytes, times: None, totals: Vec::new() })
+        Ok(Self {
+            cpus: BTreeMap::new(),
+            rings: Rings::new(overflow)?,
+            wake_ups,
+            ring_bytes,
+            times: None,
+            totals: Vec::new(),
+        })
     }
 
     pub fn wake_ups(&self) -> BorrowedFd<'_> {
@@ -118,7 +126,8 @@ impl Cpus {
         self.add_times(self.times.is_some())?;
         let counters = programs.control.counters();
         for (&number, cpu) in &mut self.cpus {
-            let Some(Events { sampler: Some(sampler), counted, .. }) = &mut cpu.events else { continue };
+            let Some(Events { samplers, counted, .. }) = &mut cpu.events else { continue };
+            let Some(sampler) = samplers.first() else { continue };
             let (count, seen) = (sampler.count()?, counters[number as usize].periods_seen);
             self.totals.push(CpuTotals {
                 cpu: number,
@@ -141,12 +150,17 @@ impl Events {
         if !settings.target.has_cpu(cpu) {
             programs.control.exclude_cpu(cpu);
         }
-        let attr = settings.event.attr_for(cpu).filter(|_| settings.target.has_cpu(cpu));
-        let sampler = attr.map(|attr| Sampler::open(attr, settings.rate, cpu, programs.sampler(), side_band.as_fd()));
-        Ok(Self { sampler: sampler.transpose().with_context(|| failed(&settings.event.name))?, side_band, counted: 0 })
+        let mut samplers = Vec::new();
+        if let Some(attr) = settings.event.attr_for(cpu).filter(|_| settings.target.has_cpu(cpu)) {
+            for rate in settings.draw_rates() {
+                let sampler = Sampler::open(attr, rate, cpu, programs.sampler(), side_band.as_fd());
+                samplers.push(sampler.with_context(|| failed(&settings.event.name))?);
+            }
+        }
+        Ok(Self { samplers, side_band, counted: 0 })
     }
 
     fn set_enabled(&self, enabled: bool) -> Result<()> {
-        Ok(self.sampler.as_ref().map_or(Ok(()), |sampler| sampler.set_enabled(enabled))?)
+        Ok(self.samplers.iter().try_for_each(|sampler| sampler.set_enabled(enabled))?)
     }
 }

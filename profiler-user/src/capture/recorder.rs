@@ -5,7 +5,6 @@ use std::io;
 use spent_ebpf::ledger::{self, RUNNING};
 use spent_ebpf::records::{Task, ending, kind};
 
-use super::Settings;
 use super::inbox::{Inbox, Item};
 use super::interner::{Interner, kernel_addresses};
 use super::ledger::Accounts;
@@ -13,11 +12,11 @@ use super::stacks::{Stacks, UserStack};
 use super::timeline::Timeline;
 use super::waits::{Context, Waits};
 use super::window::{UnnamedWindow, Window};
+use super::{Settings, interrupts};
 use crate::bpf::{Programs, Record};
-use crate::process::{Change, Tracker};
+use crate::process::Tracker;
 use crate::recording::{Cut, Loss, LossKind, Sample, ThreadId};
 use crate::symbols::KernelSymbols;
-use crate::sys::side_band;
 
 pub struct Recorder {
     pub window: Window,
@@ -72,55 +71,6 @@ impl Recorder {
         }
     }
 
-    fn side_band_record(&mut self, time: u64, record: side_band::Record, inbox: &Inbox) {
-        use side_band::Record::*;
-        match record {
-            Mapped { pid, tid, range } => self.tracker.mapped(pid, tid, &range, time),
-            Forked { pid, tid, parent_pid } => self.tracker.forked(pid, tid, parent_pid, time),
-            Exited { pid, tid } => self.tracker.exited(pid, tid, time),
-            Executed { pid, comm } => {
-                self.tracker.executed(pid, comm, time);
-                if let Some(arguments) = self.tracker.get(pid).and_then(|_| inbox.coming_arguments(pid)) {
-                    self.tracker.set_arguments(pid, arguments);
-                }
-            }
-            KernelSymbol { address, length, name, is_unloaded } => {
-                self.interner.kernel.announce(address, length, &name, is_unloaded);
-                self.window.kernel_frames.clear();
-            }
-            Throttled => self.count_loss(LossKind::Throttles, 1),
-            Lost(count) => {
-                self.count_loss(LossKind::ProcessEvents, count);
-                self.needs_scan = true;
-            }
-        }
-    }
-
-    fn apply_changes(&mut self, programs: &mut Programs) {
-        for change in self.tracker.take_changes() {
-            match change {
-                Change::Mapped { process, addresses, replaced_code, is_file } => {
-                    self.stacks.mapped(process, addresses, replaced_code, is_file);
-                }
-                Change::MappedJitdump { pid, file } => {
-                    if let Some(process) = self.tracker.get(pid) {
-                        self.interner.add_jitdump(process, file);
-                    }
-                }
-                Change::Ended { process, time } => {
-                    self.stacks.ended(process, &mut programs.tables);
-                    if let Some(&id) = self.window.processes.get(&process) {
-                        self.window.writer.exit(id, self.window.time(time));
-                    }
-                }
-                Change::Forgotten(process) => {
-                    self.stacks.forget(process);
-                    self.interner.forget(&mut self.window, process);
-                }
-            }
-        }
-    }
-
     fn program_record(&mut self, record: &Record, programs: &mut Programs) -> io::Result<()> {
         let header = record.header();
         let mut user_stack = || {
@@ -128,6 +78,11 @@ impl Recorder {
             self.stacks.user_stack(record, process, &mut programs.tables)
         };
         match header.kind {
+            kind::SAMPLE if header.task.pid == 0 => {
+                let sample = interrupts::sample(record, &mut self.window, &mut self.interner);
+                self.samples += 1;
+                self.window.writer.sample(sample)?;
+            }
             kind::SAMPLE => {
                 let user = user_stack();
                 self.sample(record, &user)?;
@@ -161,7 +116,7 @@ impl Recorder {
                 self.account(record, record.last_ledger(), &record.last_ledger().wait_until(header.value));
                 self.accounts.close(record.last_ledger());
             }
-            _ => self.tracker.set_arguments(header.task.pid, record.arguments()),
+            _ => self.exec_record(record),
         }
         Ok(())
     }
@@ -225,7 +180,7 @@ impl Recorder {
     /// Call it just after a flush.
     pub fn replace_window(&mut self, next: Window) -> UnnamedWindow {
         self.interner.close_window(&mut self.window);
-        self.interner.keep_only(&self.tracker.keys().collect());
+        self.forget_untracked();
         self.waits.close_window();
         std::mem::replace(&mut self.window, next).close()
     }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
-use crate::bpf::{Record, Ring};
+use crate::bpf::{Overflow, Record, Ring};
 
 /// Most rounds are over before this, so the thread seldom wakes.
 const RELIEF_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
@@ -24,6 +24,7 @@ struct Contents {
 
 pub struct Rings {
     contents: Arc<Mutex<Contents>>,
+    overflow: Overflow,
     timer: Arc<OwnedFd>,
 }
 
@@ -31,7 +32,7 @@ pub struct Rings {
 pub struct Relief(Arc<OwnedFd>);
 
 impl Rings {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(overflow: Overflow) -> io::Result<Self> {
         let timer = Arc::new(rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?);
         let contents = Arc::new(Mutex::new(Contents::default()));
         let (ticks, watched) = (timer.clone(), Arc::downgrade(&contents));
@@ -42,7 +43,7 @@ impl Rings {
                 lock(&contents).set_aside();
             }
         })?;
-        Ok(Self { contents, timer })
+        Ok(Self { contents, overflow, timer })
     }
 
     pub fn add(&self, ring: Ring) {
@@ -50,7 +51,8 @@ impl Rings {
     }
 
     /// Takes a ringful at most from each. If more is left, returns the time up to which all was taken.
-    pub fn drain(&self, mut visit: impl FnMut(Record)) -> Option<u64> {
+    pub fn drain(&mut self, mut visit: impl FnMut(Record)) -> Option<u64> {
+        self.overflow.drain(&mut visit);
         let mut contents = lock(&self.contents);
         std::mem::take(&mut contents.set_aside).into_iter().for_each(&mut visit);
         contents.bytes_set_aside = 0;

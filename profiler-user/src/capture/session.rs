@@ -7,17 +7,17 @@ use anyhow::{Context, Result};
 
 use super::cpus::Cpus;
 use super::inbox::Inbox;
-use super::ledger::advance;
+use super::losses::Losses;
 use super::recorder::Recorder;
 use super::syscalls::Syscalls;
 use super::window::{Output, UnnamedWindow, Window};
-use super::{Progress, Settings};
+use super::{Progress, Settings, Target};
 use crate::bpf::{Control, Hooks, Programs};
 use crate::process::Tracker;
-use crate::recording::{Interval, LossKind};
+use crate::recording::Interval;
 use crate::symbols::{KernelSymbols, full_kernel_name};
 use crate::sys::task::{self, monotonic_ns};
-use crate::sys::{launch, procfs};
+use crate::sys::{family, launch, procfs};
 
 /// How long a program may take between stamping a record and handing it over.
 const IN_FLIGHT: Duration = Duration::from_micros(500);
@@ -34,13 +34,28 @@ pub struct Session<'a> {
     syscalls: Syscalls,
     /// Up to when the totals have been written.
     flushed_until: u64,
-    losses: [u64; 4],
+    losses: Losses,
     is_new_window: bool,
 }
 
 fn open_window(settings: &Settings, output: Output, origin: u64) -> Result<Window> {
     let header = settings.header(task::wall_clock_ns() - (monotonic_ns() - origin));
     Window::new(output, &header, origin).context(CANNOT_WRITE)
+}
+
+/// Has the programs follow the target's processes, and the descendants that they already have. Returns them all.
+fn follow_processes(target: &Target, control: &Control) -> Vec<u32> {
+    let (mut followed, mut new) = (Vec::new(), target.pids.clone());
+    // The programs follow what a followed process starts. So this ends once it has caught up with the forks.
+    while !new.is_empty() {
+        new.iter().for_each(|&pid| control.follow_process(pid));
+        followed.append(&mut new);
+        if !target.no_children {
+            new = family::descendants(&followed);
+            followed.extend(new.extract_if(.., |pid| control.follows_process(*pid)));
+        }
+    }
+    followed
 }
 
 impl<'a> Session<'a> {
@@ -52,16 +67,16 @@ impl<'a> Session<'a> {
             Programs::load(&config, Hooks { syscalls: settings.syscalls, kernel_function: full_kernel_name })?;
         let mut names = programs.kernel_names()?;
         let kernel = KernelSymbols::new(Box::new(move |address| names.spell(address).unwrap_or_default()));
-        let mut cpus = Cpus::new(config.ring_bytes)?;
+        let mut cpus = Cpus::new(config.ring_bytes, programs.take_overflow()?)?;
         cpus.open_online(settings, &programs)?;
         task::release_free_memory();
 
         // The side-band records are on by now, so whatever this scan misses is in them.
         let (target, mut tracker) = (&settings.target, Tracker::new()?);
-        target.pids.iter().for_each(|&pid| programs.control.follow_process(pid));
+        let followed = follow_processes(target, &programs.control);
         target.tids.iter().for_each(|&tid| programs.control.follow_thread(tid));
         let owners = target.tids.iter().filter_map(|&tid| Some(procfs::status(tid)?.pid));
-        let pids = if target.is_by_id() { owners.chain(target.pids.iter().copied()).collect() } else { procfs::pids() };
+        let pids = if target.is_by_id() { owners.chain(followed).collect() } else { procfs::pids() };
         for pid in pids {
             tracker.get_or_scan(pid, monotonic_ns());
         }
@@ -75,7 +90,7 @@ impl<'a> Session<'a> {
             recorder: Recorder::new(settings, open_window(settings, output, origin)?, tracker, kernel),
             syscalls: Syscalls::default(),
             flushed_until: origin,
-            losses: [0; 4],
+            losses: Losses::default(),
             is_new_window: true,
         };
         if settings.off_cpu {
@@ -143,6 +158,10 @@ impl<'a> Session<'a> {
             // A thread that woke while its stack was read sends its own, which the next round takes.
             self.catch_up()?;
         }
+        // COMMAND's exec is long past, so the kernel skipped the hook.
+        if let Some(pid) = self.programs.control.awaited_exec() {
+            self.programs.control.follow_process(pid);
+        }
         let now = self.catch_up()?;
         if self.cpus.open_online(self.settings, &self.programs)? || self.recorder.needs_scan {
             self.recorder.scan_again(now, &mut self.programs);
@@ -152,21 +171,17 @@ impl<'a> Session<'a> {
     }
 
     fn add_totals(&mut self, now: u64) -> Result<()> {
-        let recorder = &mut self.recorder;
+        let (recorder, skipped) = (&mut self.recorder, self.programs.skipped());
         if self.settings.syscalls {
-            for (task, mut row) in self.syscalls.take(&mut self.programs, recorder.timeline.reading(monotonic_ns()))? {
+            // Once an exit has been missed, a call that seems to be going on may be long over.
+            let reading = (skipped.syscall_exits == 0).then(|| recorder.timeline.reading(monotonic_ns()));
+            for (task, mut row) in self.syscalls.take(&mut self.programs, reading)? {
                 row.thread = recorder.thread(&task, now).0;
                 recorder.window.totals.syscalls.push(row);
             }
         }
 
-        let counters = self.programs.control.counters();
-        let lost = counters
-            .iter()
-            .map(|cpu| [cpu.lost_samples, cpu.lost_waits + cpu.lost_wakers, cpu.lost_threads, cpu.lost_syscalls]);
-        let lost = lost.fold([0; 4], |sum, cpu| std::array::from_fn(|kind| sum[kind] + cpu[kind]));
-        let kinds = [LossKind::Samples, LossKind::Waits, LossKind::Threads, LossKind::Syscalls];
-        for (kind, count) in kinds.into_iter().zip(advance(&mut self.losses, lost)) {
+        for (kind, count) in self.losses.take(&self.programs.control.counters(), skipped) {
             recorder.count_loss(kind, count);
         }
 
@@ -191,7 +206,7 @@ impl<'a> Session<'a> {
             active: Duration::from_nanos(self.recorder.timeline.reading(monotonic_ns())),
             is_paused: !self.recorder.timeline.is_running(),
             samples: self.recorder.samples,
-            lost_samples: self.losses[0],
+            lost_samples: self.losses.samples(),
         }
     }
 

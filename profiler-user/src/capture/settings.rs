@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use anyhow::Result;
 use spent_ebpf::config::Config;
 
+use super::timers;
 use crate::bpf::Programs;
 use crate::process::Argv;
 use crate::recording::{Header, Metric, Mode};
@@ -14,13 +15,17 @@ use crate::sys::launch::Invoker;
 use crate::sys::perf::Rate;
 use crate::sys::{machine, procfs};
 
+const _: () = assert!(crate::recording::MAX_STACK == spent_ebpf::records::MAX_USER_FRAMES);
+
 const SECOND: u64 = 1_000_000_000;
 
 /// The parts intersect, and an empty one matches everything.
 #[derive(Clone, Default)]
 pub struct Target {
-    /// With the children that they start.
+    /// With their descendants, those that they have and those to come.
     pub pids: Vec<u32>,
+    /// Of `pids` or of COMMAND.
+    pub no_children: bool,
     pub tids: Vec<u32>,
     /// At most 15 bytes.
     pub comm: Option<Vec<u8>>,
@@ -37,6 +42,10 @@ impl Target {
     /// Whether it is a few known tasks, so that the other processes need no tracking.
     pub fn is_by_id(&self) -> bool {
         self.follows_command || !self.pids.is_empty() || !self.tids.is_empty()
+    }
+
+    fn is_every_task(&self) -> bool {
+        !self.is_by_id() && self.comm.is_none() && self.uid.is_none() && self.cgroup.is_none()
     }
 
     pub fn has_cpu(&self, cpu: u32) -> bool {
@@ -83,6 +92,24 @@ impl Settings {
         }
     }
 
+    /// The time that a sample stands for, if the event is a clock.
+    fn clock_period(&self) -> Option<u64> {
+        (self.event.unit == "ns").then(|| match self.rate {
+            Rate::Frequency(frequency) => SECOND / frequency,
+            Rate::Period(period) => period,
+        })
+    }
+
+    /// The rates of one CPU's events.
+    pub(super) fn draw_rates(&self) -> Vec<Rate> {
+        let random = &mut fastrand::Rng::new();
+        match (self.clock_period(), self.rate) {
+            (Some(period), _) => timers::for_clock(period, random).into(),
+            (None, Rate::Frequency(rate)) if self.event.unit == "cycles" => vec![timers::for_cycles(rate, random)],
+            (None, rate) => vec![rate],
+        }
+    }
+
     /// A wait is time in the kernel, so `--mode user` keeps none.
     pub(super) fn records_waits(&self) -> bool {
         self.off_cpu && self.mode != Mode::User
@@ -96,7 +123,9 @@ impl Settings {
     pub(super) fn ring_bytes(&self, cpus: usize) -> u32 {
         const BYTES_PER_SAMPLE: u64 = 2000;
         const FOR_ALL_CPUS: u64 = 64 << 20;
-        let wanted = self.frequency() * BYTES_PER_SAMPLE * if self.off_cpu { 2 } else { 1 };
+        // Every long wait is sent, however low the rate, and many can end at once.
+        let for_waits = if self.off_cpu { 2 << 20 } else { 0 };
+        let wanted = self.frequency() * BYTES_PER_SAMPLE + for_waits;
         let most = (FOR_ALL_CPUS / cpus.next_power_of_two() as u64).clamp(256 << 10, 8 << 20);
         wanted.max(512 << 10).next_power_of_two().min(most) as u32
     }
@@ -108,7 +137,12 @@ impl Settings {
             comm[..name.len()].copy_from_slice(name);
             comm_mask[..=name.len()].fill(0xff);
         }
+        let pid_namespace = procfs::nested_pid_namespace()?;
+        let interrupts = target.is_every_task() && pid_namespace.is_none() && self.mode != Mode::User;
         Ok(Config {
+            clock_period: self.clock_period().unwrap_or(0),
+            no_children: target.no_children.into(),
+            interrupts: interrupts.into(),
             comm: bytemuck::cast(comm),
             comm_mask: bytemuck::cast(comm_mask),
             cgroup: target.cgroup.unwrap_or(0),
@@ -117,7 +151,7 @@ impl Settings {
             by_tid: (!target.tids.is_empty()).into(),
             by_uid: target.uid.is_some().into(),
             uid: target.uid.unwrap_or(0),
-            pid_namespace: procfs::nested_pid_namespace()?.unwrap_or(0),
+            pid_namespace: pid_namespace.unwrap_or(0),
             sample_user_mode: (self.mode != Mode::Kernel).into(),
             sample_kernel_mode: (self.mode != Mode::User).into(),
             kernel_frames: (!self.no_kernel).into(),
@@ -161,6 +195,7 @@ impl Settings {
             max_stack: self.max_stack,
             wait_interval_ns: if self.off_cpu { self.wait_interval() } else { 0 },
             series: self.series,
+            all_cpus: self.target.cpus.is_empty(),
         }
     }
 }

@@ -18,8 +18,9 @@ pub struct Syscalls {
 }
 
 impl Syscalls {
-    /// What is new since the last call, with each row's thread left to fill in. `now` is on the pausable clock.
-    pub fn take(&mut self, programs: &mut Programs, now: u64) -> Result<Vec<(Task, SyscallTotals)>> {
+    /// What is new since the last call, with each row's thread left to fill in.
+    /// Calls that are going on count up to `now`, on the pausable clock, or else only when they end.
+    pub fn take(&mut self, programs: &mut Programs, now: Option<u64>) -> Result<Vec<(Task, SyscallTotals)>> {
         let mut rows = Vec::new();
         for key in programs.syscall_keys() {
             let Some(first_look) = programs.syscall_counts(key).filter(|counts| counts.count > 0) else { continue };
@@ -28,11 +29,8 @@ impl Syscalls {
             let counts = if is_gone { programs.syscall_counts(key).unwrap_or(first_look) } else { first_look };
             let name = syscall_name(key.number);
             let in_progress = counts.entered != 0 && !is_gone && !WITHOUT_END.contains(&name.as_str());
-            let totals = [
-                counts.count,
-                counts.errors,
-                counts.ns + if in_progress { (now + 1).saturating_sub(counts.entered) } else { 0 },
-            ];
+            let so_far = now.filter(|_| in_progress).map_or(0, |now| (now + 1).saturating_sub(counts.entered));
+            let totals = [counts.count, counts.errors, counts.ns + so_far];
             let [count, errors, ns] = super::ledger::advance(self.reported.entry(key).or_default(), totals);
             if count | errors | ns != 0 {
                 rows.push((counts.task, SyscallTotals { thread: 0, name, count, errors, ns }));

@@ -9,9 +9,9 @@ use spent_ebpf::records::MAX_USER_FRAMES;
 
 use super::argv::ArgvFlags;
 use super::naming::DebugFlags;
-use super::parse;
 use super::select::ModeFlag;
 use super::target::TargetFlags;
+use super::{parse, print};
 use crate::capture::{Launch, Settings};
 use crate::recording::Mode;
 use crate::sys::event::Event;
@@ -28,7 +28,7 @@ pub struct CaptureFlags {
     #[arg(short, long, value_parser = parse::duration)]
     duration: Option<Duration>,
     /// Samples a second on each CPU [default: 999 for a command, PID or thread, else 99; 19 for agent]
-    #[arg(short = 'F', long, visible_alias = "freq", value_name = "HZ", value_parser = value_parser!(u64).range(1..))]
+    #[arg(short = 'F', long, visible_alias = "freq", value_name = "HZ", value_parser = parse::frequency)]
     frequency: Option<u64>,
     /// Take a sample every so many events, and not at a frequency
     #[arg(short = 'c', long, visible_alias = "count", conflicts_with = "frequency", value_parser = value_parser!(u64).range(1..1 << 63))]
@@ -87,7 +87,7 @@ impl CaptureFlags {
         let frequency = self.frequency.or(default_frequency).unwrap_or(if target.is_by_id() { 999 } else { 99 });
         let (rate, warning) = clamp(self.period.map_or(Rate::Frequency(frequency), Rate::Period), &event);
         for line in fallback.iter().chain(&warning) {
-            anstream::eprintln!("spent: {line}");
+            print::warn(line);
         }
         let user = Invoker::find().filter(|_| !self.as_root);
         Ok(Settings {

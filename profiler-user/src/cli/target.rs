@@ -21,9 +21,12 @@ pub struct TargetFlags {
     /// The whole system; the default with no COMMAND
     #[arg(short, long, visible_alias = "all-cpus")]
     all: bool,
-    /// These processes, and the children that they start
+    /// These processes, with the descendants that they have and those that they start
     #[arg(short, long, value_name = "PID[,PID]", value_parser = id_list, num_args = 1..)]
     pid: Vec<IdList>,
+    /// Leave out the descendants of -p or of COMMAND
+    #[arg(long)]
+    no_children: bool,
     /// These threads
     #[arg(short, long, value_name = "TID[,TID]", value_parser = id_list, num_args = 1..)]
     tid: Vec<IdList>,
@@ -107,6 +110,7 @@ impl TargetFlags {
             uid: self.user.as_deref().map(uid_of).transpose()?,
             cgroup: self.cgroup.as_deref().map(cgroup_id).transpose()?,
             pids,
+            no_children: self.no_children,
             tids,
             cpus,
             follows_command,

@@ -26,11 +26,12 @@ words! {
     WakerKind { Unknown "unknown" Task "task" Timer "timer" Irq "irq" Softirq "softirq" }
     Reason {
         Other "other" Lock "lock" Sleep "sleep" Disk "disk" Network "network" Pipe "pipe" Poll "poll" Child "child"
-        PageFault "page-fault"
+        PageFault "page-fault" Stopped "stopped"
     }
     LossKind {
         Samples "samples" Waits "waits" ProcessEvents "process-events" Threads "threads" Syscalls "syscalls"
-        Throttles "throttles" Tables "tables" Execs "execs" Other "other"
+        Throttles "throttles" Tables "tables" Execs "execs" Switches "switches" SkippedSyscalls "skipped-syscalls"
+        Other "other"
     }
     Cut {
         TooDeep "too-deep" NoUnwindData "no-unwind-data" UnknownMapping "unknown-mapping"

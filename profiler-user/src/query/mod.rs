@@ -22,7 +22,7 @@ pub mod tree;
 pub mod waits;
 
 pub use group::{Group, Key, Label, group, listed};
-pub use quality::Quality;
+pub use quality::{Mismatch, Quality};
 pub use scan::{describe, run};
 pub use select::{Select, Split, States, Threads, Time};
 pub use selection::{Amount, Row, Selection, Unit};

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
 
-use super::Selection;
+use super::{Selection, Unit};
 use crate::profile::{Cut, FrameId, FrameKind, ModuleId, StackId, State};
-use crate::recording::CpuTotals;
+use crate::recording::{CpuTotals, Mode};
 
 /// The 95% interval of one draw whose chance is a half: 1.96 standard deviations.
 const HALF_WIDTH: f64 = 1.96 * 0.5;
@@ -17,6 +17,13 @@ pub struct Unnamed {
     pub functions: u64,
     /// The value of the stacks whose leaf is one of them.
     pub own_value: u64,
+}
+
+/// A state whose sampled time is further from the ledger's than chance allows.
+pub struct Mismatch {
+    pub state: State,
+    pub sampled: u64,
+    pub exact: u64,
 }
 
 pub struct Quality {
@@ -31,6 +38,7 @@ pub struct Quality {
     pub skipped: Option<f64>,
     /// The share of the CPUs' working time that a hypervisor took, when it is worth a word.
     pub stolen: Option<f64>,
+    pub mismatches: Vec<Mismatch>,
     /// The half-width of the 95% interval of a share near one half.
     pub margin: f64,
 }
@@ -82,6 +90,7 @@ impl Quality {
             without_lines: lineless.into_keys().collect(),
             skipped: skipped(selection),
             stolen: stolen(selection),
+            mismatches: mismatches(selection),
             margin: margin(selection),
         }
     }
@@ -104,6 +113,38 @@ fn margin(selection: &Selection) -> f64 {
         if row.state == State::Running { value * value / samples } else { (samples * interval).min(value) * interval }
     });
     (HALF_WIDTH * variance.sum::<f64>().sqrt() / selection.total().value.max(1) as f64).min(1.0)
+}
+
+/// The ledger and the stacks measure the same time by different means, so each checks the other.
+fn mismatches(selection: &Selection) -> Vec<Mismatch> {
+    let (facts, select) = (&selection.facts, &selection.select);
+    // The ledger ignores CPUs, modes and stacks, and is only prorated to a range of time.
+    let is_recorded_whole = facts.header.mode() == Mode::All && facts.header.all_cpus && !facts.prorated;
+    let is_selected_whole =
+        select.mode == Mode::All && select.cpus.is_empty() && select.focus.is_none() && select.ignore.is_none();
+    if !facts.header.off_cpu
+        || facts.recordings != 1
+        || selection.unit != Unit::Nanos
+        || !is_recorded_whole
+        || !is_selected_whole
+    {
+        return Vec::new();
+    }
+    let threads: FxHashSet<_> = facts.ledger.values().map(|entry| selection.profile[entry.thread].tid).collect();
+    let interval = facts.header.wait_interval_ns as f64;
+    let stolen: f64 = facts.cpus.values().map(|cpu| cpu.steal_ns as f64).sum();
+    let compare = |state: State| {
+        let exact = facts.ledger.values().fold(0u64, |sum, entry| sum.saturating_add(entry.states[state as usize]));
+        let in_ledger =
+            selection.by_thread.iter().filter(|(thread, _)| threads.contains(&selection.profile[**thread].tid));
+        let sampled = in_ledger.fold(0u64, |sum, (_, states)| sum.saturating_add(states[state as usize]));
+        // Each thread's waits are within an interval of their total. Running time is drawn sample by sample.
+        let draws = if state == State::Running { exact as f64 / interval } else { threads.len() as f64 };
+        let by_chance = 4.0 * interval * (1.0 + draws.sqrt()) + if state == State::Running { stolen } else { 0.0 };
+        (exact.abs_diff(sampled) as f64 > by_chance + 0.1 * exact as f64).then_some(Mismatch { state, sampled, exact })
+    };
+    let states = [State::Running, State::Runnable, State::Blocked];
+    states.into_iter().filter(|&state| select.states.has(state)).filter_map(compare).collect()
 }
 
 /// A clock runs on through a short theft, which is then charged to the code that was running.

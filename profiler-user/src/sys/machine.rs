@@ -5,7 +5,6 @@ use std::path::Path;
 
 use rustix::thread::CapabilitySet;
 
-const OLDEST_KERNEL: (u32, u32) = (6, 1);
 const BTF: &str = "/sys/kernel/btf/vmlinux";
 
 /// Capabilities that recording can do without, and what is lost then.
@@ -33,7 +32,7 @@ impl Fault {
 
 /// What no recording can do without. Faults that sudo would not mend come first.
 pub fn requirements() -> [(&'static str, Finding); 4] {
-    [("kernel", kernel()), ("BTF", btf()), ("lockdown", lockdown()), ("privileges", privileges())]
+    [("kernel", super::kernel_version::check()), ("BTF", btf()), ("lockdown", lockdown()), ("privileges", privileges())]
 }
 
 /// Fails with the first requirement that is not met, before the kernel can refuse in its own words.
@@ -55,16 +54,6 @@ pub fn kernel_setting(name: &str) -> Option<u64> {
 
 pub fn kernel_release() -> String {
     rustix::system::uname().release().to_string_lossy().into_owned()
-}
-
-fn kernel() -> Finding {
-    let release = kernel_release();
-    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
-    if (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) >= OLDEST_KERNEL {
-        return Ok(format!("Linux {release}"));
-    }
-    let (major, minor) = OLDEST_KERNEL;
-    Err(Fault::new(format!("Linux {release} is too old to record on"), format!("boot Linux {major}.{minor} or later")))
 }
 
 fn btf() -> Finding {

@@ -1,9 +1,11 @@
 //! The operating system: perf events, /proc, privileges, and files that others control.
 
 pub mod event;
+pub mod family;
 pub mod files;
 pub mod http;
 pub mod identity;
+pub mod kernel_version;
 pub mod launch;
 pub mod machine;
 pub mod perf;

@@ -1,7 +1,9 @@
 //! System calls that the standard library lacks: clocks, readiness, other tasks.
 
-use std::io;
+use std::fmt::Display;
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::LazyLock;
+use std::{fs, io};
 
 use rustix::time::{ClockId, clock_gettime};
 use tokio::io::Interest;
@@ -14,9 +16,24 @@ pub fn watch(fd: BorrowedFd) -> io::Result<AsyncFd<OwnedFd>> {
     Ok(unsafe { AsyncFd::register_with_interest(own, Interest::READABLE) }?)
 }
 
+/// The clock with which the kernel stamps its records, whichever time namespace this process is in.
 pub fn monotonic_ns() -> u64 {
+    static OFFSET: LazyLock<i64> = LazyLock::new(|| monotonic_offset("self").unwrap_or(0));
     let now = clock_gettime(ClockId::Monotonic);
-    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+    (now.tv_sec * 1_000_000_000 + now.tv_nsec - *OFFSET) as u64
+}
+
+/// How far a process's time namespace sets its monotonic clock ahead, in nanoseconds.
+pub fn monotonic_offset(pid: impl Display) -> Option<i64> {
+    let namespace = |name| fs::read_link(format!("/proc/{pid}/ns/{name}")).ok();
+    // The file tells of its children's namespace. Before Linux 6.2, an exec does not enter that.
+    if namespace("time")? != namespace("time_for_children")? {
+        return None;
+    }
+    let offsets = fs::read_to_string(format!("/proc/{pid}/timens_offsets")).ok()?;
+    let mut numbers = offsets.lines().find_map(|line| line.strip_prefix("monotonic"))?.split_whitespace();
+    let mut next = || numbers.next()?.parse::<i64>().ok();
+    Some(next()? * 1_000_000_000 + next()?)
 }
 
 /// Since the Unix epoch.

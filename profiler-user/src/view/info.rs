@@ -90,6 +90,9 @@ pub fn quality_json(selection: &Selection, quality: &Quality) -> Value {
         "incomplete_stacks": BTreeMap::from_iter(quality.incomplete.iter().map(|(cut, number)| (cut.word(), number))),
         "unnamed_frames": unnamed,
         "remedies": remedies,
+        "mismatches": Value::from_iter(quality.mismatches.iter().map(|mismatch| {
+            json!({ "state": mismatch.state.word(), "sampled_ns": mismatch.sampled, "exact_ns": mismatch.exact })
+        })),
         "share_margin": quality.margin,
         "warnings": Vec::from_iter(&facts.warnings),
     })

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 
 use indexmap::IndexMap;
 
-use super::text::{count, counted, percent, safe};
-use crate::profile::{Cut, State};
-use crate::query::{Quality, Selection, States};
-use crate::recording::{LossKind, Mode};
+use super::text::{count, counted, percent, safe, time};
+use crate::profile::{Cut, State, Word};
+use crate::query::{Mismatch, Quality, Selection, States};
+use crate::recording::{LossKind, MAX_STACK, Mode};
 
 /// `0 lost, 99.9% complete stacks, shares ±3 points`.
 pub fn summary(selection: &Selection, quality: &Quality) -> String {
@@ -33,7 +33,9 @@ pub fn summary(selection: &Selection, quality: &Quality) -> String {
 fn loss(kind: LossKind, number: u64) -> String {
     let (noun, rest) = match kind {
         LossKind::Samples => ("sample", "lost to a full buffer, so times are too low: record with a lower -F"),
-        LossKind::Waits => ("wait", "lost to a full buffer (thread totals stay exact): record with a lower -F"),
+        LossKind::Waits => {
+            ("wait", "without a stack or a waker (thread totals keep the time): if many, record fewer threads")
+        }
         LossKind::ProcessEvents => ("process event", "lost, so short-lived processes may lack stacks and names"),
         LossKind::Threads => ("thread total", "lost, so some threads' times are too low: record fewer threads"),
         LossKind::Syscalls => ("system call", "not counted, as the table was full: record fewer threads"),
@@ -41,7 +43,11 @@ fn loss(kind: LossKind, number: u64) -> String {
         LossKind::Tables => {
             ("unwind table", "refused by the kernel, so those stacks cost more: raise the memory limit")
         }
-        LossKind::Execs => ("exec", "lost to a full buffer, so some processes lack their arguments"),
+        LossKind::Execs => ("exec", "missed, so some processes may lack their arguments"),
+        LossKind::Switches => ("scheduler event", "missed, and the time booked by the kernel's own count of CPU time"),
+        LossKind::SkippedSyscalls => {
+            ("system-call event", "of some process skipped by the kernel, so counts may be low: boot with preempt=none")
+        }
         LossKind::Other => ("record", "lost, of a kind that a newer spent can name"),
     };
     format!("{} {rest}", counted(number, noun))
@@ -52,8 +58,9 @@ pub fn losses(selection: &Selection) -> Vec<String> {
     selection.facts.losses.iter().map(|(&kind, &number)| loss(kind, number)).collect()
 }
 
-fn cause(cut: Cut) -> &'static str {
+fn cause(cut: Cut, max_stack: u32) -> &'static str {
     match cut {
+        Cut::TooDeep if max_stack >= MAX_STACK => "deeper than the most that --max-stack allows",
         Cut::TooDeep => "deeper than the limit: record with a higher --max-stack",
         Cut::NoUnwindData => "in code with no unwind data: build it with frame pointers",
         Cut::UnknownMapping => "at an address in no known mapping: generated code needs frame pointers",
@@ -88,6 +95,10 @@ pub fn faults(selection: &Selection, quality: &Quality) -> Vec<String> {
         let why = "stalls, other eBPF work, or interrupts while idle";
         format!("the kernel skipped {:.0}% of samples ({why}): times may be low", share * 100.0)
     }));
+    faults.extend(quality.mismatches.iter().map(|Mismatch { state, sampled, exact }| {
+        let (state, sampled, exact) = (state.word(), time(*sampled), time(*exact));
+        format!("the threads were {state} for {exact}, but their stacks add up to {sampled}: shares may be off")
+    }));
     faults.extend(quality.stolen.map(|share| {
         format!("the hypervisor stole {:.0}% of the CPUs' working time: times may include some of it", share * 100.0)
     }));
@@ -106,7 +117,7 @@ pub fn lesser_faults(selection: &Selection, quality: &Quality) -> Vec<String> {
             "{} ({}) cut {}",
             counted(number, "stack"),
             percent(number, quality.samples + quality.waits),
-            cause(cut)
+            cause(cut, selection.facts.header.max_stack)
         )
     }));
 

@@ -4,6 +4,9 @@ use prost::{Enumeration, Message};
 
 use super::Nanos;
 
+/// The most that `max_stack` can be.
+pub const MAX_STACK: u32 = 8192;
+
 #[derive(Clone, PartialEq, Message)]
 pub struct Header {
     /// What a reader must understand to get the right totals; it refuses any that it doesn't know.
@@ -45,6 +48,9 @@ pub struct Header {
     /// Shared by the windows of one capture, which follow each other with no overlap; else 0.
     #[prost(uint64, tag = "16")]
     pub series: u64,
+    /// `-C` left no CPU out, so the stacks cover all the time that the ledger does.
+    #[prost(bool, tag = "17")]
+    pub all_cpus: bool,
 }
 
 /// The sampled event.

@@ -82,8 +82,12 @@ pub enum LossKind {
     Throttles = 5,
     /// Pages of unwind tables, and lists of mappings, that the kernel would not take.
     Tables = 6,
-    /// Records of an exec's arguments that found their ring full.
+    /// Records of an exec's arguments that found their ring full, or whose hook the kernel skipped.
     Execs = 7,
+    /// Times that the ledger found a switch or a waking missing, and booked the time by the scheduler's count.
+    Switches = 8,
+    /// Entries to and exits from system calls, of any task, for which the kernel skipped the hook.
+    SkippedSyscalls = 9,
     /// A kind that a later version added.
     Other = 31,
 }

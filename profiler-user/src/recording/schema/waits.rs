@@ -20,6 +20,8 @@ pub enum Reason {
     Poll = 6,
     Child = 7,
     PageFault = 8,
+    /// Held by a signal, a debugger or the freezer, which the object names.
+    Stopped = 9,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]

@@ -1,5 +1,6 @@
 //! Stacks, targets and the life of a recording.
 
+mod clocks;
 mod documents;
 mod frames;
 mod kernel_frames;

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::io::Write;
 use std::os::unix::process::CommandExt;
+use std::process::Stdio;
 
 use crate::support::*;
 
@@ -99,4 +101,38 @@ fn a_target_that_does_not_exist_is_refused_with_its_remedy() {
         assert!(ran.status == 1 && ran.stderr.contains(message), "{ran:?}");
     }
     assert_eq!(scratch.spent(&["record", "-p", ""]).status, 2);
+}
+
+case!(a_process_is_recorded_with_the_descendants_that_it_has_and_those_to_come, Both, Root, Tool("cc"));
+fn a_process_is_recorded_with_the_descendants_that_it_has_and_those_to_come() {
+    let everyone = ["helper", "latecomer", "prefork", "worker"];
+    for (flags, expected) in [(&[][..], &everyone[..]), (&["--no-children"], &["prefork"])] {
+        let scratch = Scratch::new();
+        let mut master = Running::start(scratch.command(&c("prefork", &[])).stdin(Stdio::piped()));
+        let _ = (master.line(), master.line());
+        let recorder = scratch.start_recording(&[flags, &["-F", "199", "-p", &master.pid()]].concat());
+        master.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+        let _ = (master.line(), master.line());
+        recorder.signal(Signal::INT);
+        recorder.finish().succeeded();
+        let profile = scratch.profile(&[]);
+        let names: BTreeSet<&str> = profile.rows.iter().map(|row| row.comm.as_str()).collect();
+        assert_eq!(Vec::from_iter(names), expected, "{flags:?}");
+    }
+}
+
+case!(interrupts_that_an_idle_cpu_serves_are_recorded, Guest, Root);
+fn interrupts_that_an_idle_cpu_serves_are_recorded() {
+    let scratch = Scratch::new();
+    let recorder = scratch.start_recording(&["-a", "-F", "999"]);
+    // The guest's files are the host's, and each answer comes as an interrupt while this thread sleeps.
+    wait_until("they are in the recording", || {
+        (0..200).for_each(|number| drop(fs::metadata(format!("/.guest/job/missing-{number}"))));
+        scratch.spent(&["report", "--by", "comm,function"]).stdout.contains("vring_interrupt")
+    });
+    recorder.signal(Signal::INT);
+    recorder.finish().succeeded();
+    let profile = scratch.profile(&[]);
+    profile.assert_share(1.0, |row| row.pid == 0, |row| row.comm == "[interrupts]" && row.state == "running");
+    profile.assert_share(1.0, |row| row.pid == 0, |row| row.stack.len() == 1 && row.stack[0].kind == "kernel");
 }

@@ -62,7 +62,8 @@ case!(on_a_whole_system_every_thread_adds_up_and_idle_is_no_waiter, Guest, Root)
 fn on_a_whole_system_every_thread_adds_up_and_idle_is_no_waiter() {
     let profile = Scratch::new().record(&["-a", "--off-cpu", "-d", "1.5"]);
     assert_ledger_adds_up(&profile);
-    assert!(profile.rows.iter().all(|row| row.tid != 0 && !row.comm.starts_with("swapper")));
+    let is_interrupt = |row: &Row| row.comm == "[interrupts]" && row.state == "running";
+    assert!(profile.rows.iter().all(|row| (row.tid != 0 || is_interrupt(row)) && !row.comm.starts_with("swapper")));
     let is_kthreadd = |row: &Row| row.comm == "kthreadd" && row.complete && row.has("kthreadd");
     assert_near("kthreadd's time", profile.weight(is_kthreadd) / profile.count("duration_ns"), 1.0, 0.05);
 }

@@ -1,7 +1,9 @@
 //! The ledger, waits, wakers and system calls.
 
 mod causes;
+mod crowds;
 mod ledger;
+mod stopped;
 mod syscalls;
 
 use serde_json::Value;

@@ -22,3 +22,12 @@ fn system_calls_are_counted_exactly_for_each_thread() {
         assert!(number(row, "count") == 1.0 && (200e6..=own(row, "slept")).contains(&number(row, "ns")), "{row}");
     }
 }
+
+case!(calls_that_the_kernel_hides_from_a_preempted_hook_are_counted_as_lost, Both, Root, Tool("cc"));
+fn calls_that_the_kernel_hides_from_a_preempted_hook_are_counted_as_lost() {
+    let profile = Scratch::new().record(&["--syscalls", "--", &c("preempted", &[])]);
+    let rows = profile.info["syscalls"].as_array().unwrap().iter();
+    let counted: f64 = rows.filter(|row| row["name"] == "getppid").map(|row| number(row, "count")).sum();
+    let skipped = profile.info["losses"]["skipped-syscalls"].as_f64().unwrap_or(0.0);
+    assert!((counted..=counted + skipped).contains(&profile.figure("calls")), "{counted} and {skipped} skipped");
+}
