@@ -15,7 +15,6 @@ pub struct Tally {
     /// Each with its place and its reason.
     skipped: Vec<String>,
     failures: Vec<String>,
-    repeated: Vec<String>,
     /// The name of the test that began last.
     latest: String,
     /// Those that passed, and that no summary line has counted yet.
@@ -79,9 +78,6 @@ impl Tally {
         if line == "FAILED" || line.ends_with(" ... FAILED") {
             self.failures.push(format!("{place}: {}", self.latest));
         }
-        if line.ends_with("trying again") {
-            self.repeated.push(format!("{place}: {}", self.latest));
-        }
         self.passed_so_far += usize::from(line == "ok" || line.ends_with(" ... ok"));
     }
 
@@ -95,8 +91,7 @@ impl Tally {
     }
 
     pub fn conclude(self) -> ExitCode {
-        let repeated = ("Failed at first, and run again", &self.repeated);
-        for (title, lines) in [("Skipped", &self.skipped), repeated, ("Failed", &self.failures)] {
+        for (title, lines) in [("Skipped", &self.skipped), ("Failed", &self.failures)] {
             if !lines.is_empty() {
                 println!("\n{title}:\n  {}", lines.join("\n  "));
             }
