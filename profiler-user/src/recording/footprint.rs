@@ -9,7 +9,7 @@ use super::*;
 
 /// What any recording may take.
 const BASE_BYTES: u64 = 256 << 20;
-/// What each byte of the file adds to that. Real recordings take less than 50.
+/// What each byte of the file adds to that.
 const BYTES_PER_FILE_BYTE: u64 = 1000;
 /// For a field that [`TABLES`] does not list: more than any struct takes for each of its two bytes.
 const WORST_BYTES_PER_BYTE: u64 = 128;
