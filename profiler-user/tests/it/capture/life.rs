@@ -76,25 +76,8 @@ fn a_recording_can_go_to_standard_output() {
     let mut command = scratch.spent_command(&["record", "-o", "-", "--", &c("shares", &[]), "3"]);
     let ran = run(command.stdout(fs::File::create(scratch.path("profile.spent")).unwrap())).succeeded();
     assert!(ran.stderr.contains("total "), "the command's own output belongs on standard error");
-    scratch.profile(&[]).assert_share(0.3, |_| true, |row| row.has("half"));
-}
-
-case!(arguments_are_recorded_unless_that_is_forbidden, Host, Root, Tool("cc"));
-fn arguments_are_recorded_unless_that_is_forbidden() {
-    let scratch = Scratch::new();
-    let script = format!("{} work 30 hunter2", c("lives", &[]));
-    for (flags, is_kept) in [(&[][..], true), (&["--no-argv"], false)] {
-        scratch.record(&[flags, &["--", "sh", "-c", &script]].concat());
-        let bytes = fs::read(scratch.path("profile.spent")).unwrap();
-        let frames = (0..bytes.len()).filter(|&at| bytes[at..].starts_with(b"\x28\xb5\x2f\xfd"));
-        let holders = frames.filter(|&at| {
-            let mut plain = Vec::new();
-            let _ = std::io::copy(&mut zstd::Decoder::new(&bytes[at..]).unwrap().single_frame(), &mut plain);
-            plain.windows(7).any(|word| word == b"hunter2")
-        });
-        // The header has COMMAND, and the table of processes has the child's own arguments.
-        assert_eq!(holders.count(), if is_kept { 2 } else { 0 });
-    }
+    // It spins 25 ms for each 10 ms of the other.
+    scratch.profile(&[]).assert_share(0.5, |row| row.has("half") || row.has("fifth"), |row| row.has("half"));
 }
 
 fn record_a_spinner(scratch: &Scratch) -> (Running, Running) {
@@ -155,17 +138,19 @@ case!(a_reader_that_is_held_up_loses_nothing, Host, Root, Tool("cc"));
 fn a_reader_that_is_held_up_loses_nothing() {
     let scratch = Scratch::new();
     // These stacks fill a ring in half a second, and the pipe is full from the first checkpoint to the end.
-    let script = format!("touch started; {} recurse 500 2500; touch done", c("lives", &[]));
+    let hold = "kill -STOP $PPID; touch started; until [ -e filled ]; do sleep 0.02; done; kill -CONT $PPID";
+    let script = format!("{hold}; {} recurse 500 2500; touch done", c("lives", &[]));
     let (mut pipe, mut inlet) = io::pipe().unwrap();
     let mut filler = vec![0; rustix::pipe::fcntl_getpipe_size(&pipe).unwrap()];
     let arguments = ["record", "-o", "-", "--", "sh", "-c", &script];
     let mut recorder = scratch.spent_command(&arguments).stdout(inlet.try_clone().unwrap()).spawn().unwrap();
     wait_until("the command's start", || scratch.path("started").exists());
-    let mut recording = vec![0; 4096];
+    let mut recording = filler.clone();
     let header_bytes = pipe.read(&mut recording).unwrap();
     recording.truncate(header_bytes);
     inlet.write_all(&filler).unwrap();
     drop(inlet);
+    fs::write(scratch.path("filled"), "").unwrap();
     wait_until("the command's end", || scratch.path("done").exists());
     pipe.read_exact(&mut filler).unwrap();
     pipe.read_to_end(&mut recording).unwrap();

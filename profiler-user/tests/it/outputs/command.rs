@@ -3,8 +3,6 @@
 use std::io::{self, BufRead, BufReader};
 use std::process::Stdio;
 
-use rustix::process::{Pid, Resource, Rlimit, prlimit};
-
 use super::*;
 
 /// Reads its standard error until it waits for COMMAND.
@@ -13,16 +11,17 @@ fn failure_of(recorder: &mut Running) -> String {
     String::from_iter(lines.by_ref().take_while(|line| !line.contains("waiting for COMMAND")))
 }
 
-fn forbid_writes(recorder: &Running) {
-    let none = Rlimit { current: Some(0), maximum: Some(0) };
-    prlimit(Some(Pid::from_child(&recorder.child)), Resource::Fsize, none).unwrap();
+/// Its first flush is past `ulimit -f`, which leaves room only for the header.
+fn record_within_limit(scratch: &Scratch, flags: &str) -> Running {
+    let script = format!(r#"ulimit -f 1; exec "$0" record -e page-faults -c 1 {flags} -- sh -c "$1""#);
+    let mut command = scratch.command("sh");
+    Running::start(command.args(["-c", &script, env!("CARGO_BIN_EXE_spent"), HELD]).stderr(Stdio::piped()))
 }
 
 case!(past_the_file_size_limit_the_command_runs_to_its_end, Host, Root);
 fn past_the_file_size_limit_the_command_runs_to_its_end() {
     let scratch = Scratch::new();
-    let mut recorder = scratch.start_recording(&["--", "sh", "-c", HELD]);
-    forbid_writes(&recorder);
+    let mut recorder = record_within_limit(&scratch, "");
     assert!(failure_of(&mut recorder).contains("File too large"));
     release(&scratch);
     assert_eq!(recorder.child.wait().unwrap().code(), Some(125));
@@ -32,9 +31,8 @@ fn past_the_file_size_limit_the_command_runs_to_its_end() {
 case!(after_a_failure_the_command_still_ends_when_its_time_is_up, Host, Root);
 fn after_a_failure_the_command_still_ends_when_its_time_is_up() {
     let scratch = Scratch::new();
-    let recorder = scratch.start_recording(&["-d", "2", "--", "sh", "-c", HELD]);
-    forbid_writes(&recorder);
-    assert_eq!(recorder.finish().status, 125);
+    let ran = record_within_limit(&scratch, "-d 1.5").finish();
+    assert!(ran.status == 125 && ran.stderr.contains("File too large"), "{ran:?}");
 }
 
 case!(on_a_full_disk_the_command_runs_to_its_end, Host, Root, Tool("unshare"), Tool("mount"));
