@@ -2,11 +2,11 @@
 //! refuses waits in memory, and is tried again at each flush.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::folder::create_private;
+use super::folder::{create_private, is_at};
 
 /// Past this much, the rest of the window is given up.
 const MOST_HELD_BYTES: usize = 8 << 20;
@@ -26,6 +26,16 @@ struct State {
 }
 
 impl State {
+    /// The open file still has the bytes if someone has removed it, or its folder.
+    fn restore(&mut self) -> io::Result<()> {
+        let Some(removed) = self.file.as_mut().filter(|file| !is_at(file, &self.path)) else { return Ok(()) };
+        let mut copy = create_private(&self.path)?;
+        removed.rewind()?;
+        io::copy(removed, &mut copy).inspect_err(|_| drop(std::fs::remove_file(&self.path)))?;
+        *removed = copy;
+        Ok(())
+    }
+
     fn write_out(&mut self) -> io::Result<&File> {
         let file = match &mut self.file {
             Some(file) => file,
@@ -67,6 +77,7 @@ impl Draft {
     /// Succeeds once all of the window is on the disk.
     pub fn complete(&self) -> io::Result<()> {
         let mut state = self.state();
+        state.restore()?;
         state.write_out()?.sync_data()?;
         match state.has_overflowed {
             true => Err(io::Error::other(format!("the disk refused more than {} MiB of it", MOST_HELD_BYTES >> 20))),

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::draft::Draft;
 use super::folder::Folder;
@@ -21,6 +21,7 @@ use crate::sys::task;
 const MOST_WAITING: usize = 4;
 /// A file takes whole blocks.
 const BLOCK_BYTES: u64 = 4096;
+const FAILED: &str = "the thread that files the windows has failed; start the agent again";
 
 enum Job {
     Closed(Draft, Box<UnnamedWindow>),
@@ -31,7 +32,7 @@ enum Job {
 pub struct Filing {
     jobs: mpsc::Sender<Job>,
     waiting: Arc<AtomicUsize>,
-    thread: JoinHandle<()>,
+    thread: JoinHandle<Result<()>>,
 }
 
 pub struct Clerk {
@@ -50,9 +51,11 @@ impl Filing {
         let thread = thread::Builder::new().name("spent-filing".to_owned()).spawn(move || {
             for job in left_over.into_iter().map(Job::LeftOver).chain(inbox) {
                 taken.fetch_sub(usize::from(matches!(job, Job::Closed(..))), Ordering::Relaxed);
+                clerk.folder.restore()?;
                 clerk.take(job);
                 task::release_free_memory();
             }
+            Ok(())
         })?;
         Ok(Self { jobs, waiting, thread })
     }
@@ -64,14 +67,14 @@ impl Filing {
         } else {
             Job::LeftOver(draft.name().to_owned())
         };
-        self.jobs.send(job).ok().context("the thread that files the windows has failed; start the agent again")
+        self.jobs.send(job).ok().context(FAILED)
     }
 
     /// Waits until every window is filed.
-    pub fn finish(self) {
+    pub fn finish(self) -> Result<()> {
         drop(self.jobs);
         // A panic has been reported, and the next start files what it left.
-        let _ = self.thread.join();
+        self.thread.join().ok().context(FAILED)?
     }
 }
 
@@ -81,13 +84,14 @@ impl Clerk {
             Job::Closed(draft, _) => draft.name().to_owned(),
             Job::LeftOver(name) => name.clone(),
         };
+        let mut is_damaged = false;
         let has_time = match job {
             Job::Closed(draft, window) => match window.finish(&mut self.namer).and_then(|()| self.complete(&draft)) {
                 Ok(()) => Ok(true),
                 Err(error) => {
                     say(format_args!("cannot write all of window {name}: {error}; the agent carries on"));
-                    self.metrics.update(|counts| counts.windows_damaged += 1);
-                    Ok(self.mend(&name).unwrap_or(false))
+                    is_damaged = true;
+                    self.mend(&name)
                 }
             },
             Job::LeftOver(_) => self.mend(&name),
@@ -97,11 +101,14 @@ impl Clerk {
             Ok(Some(())) => self.metrics.add_window(&self.folder.path_of(&name)),
             Ok(None) => self.folder.discard(&name),
             Err(error) => {
-                say(format_args!("window {name} is lost: {error:#}"));
-                self.metrics.update(|counts| counts.windows_damaged += 1);
-                self.folder.discard(&name);
+                is_damaged = true;
+                match self.folder.set_aside(&name) {
+                    Some(path) => say(format_args!("cannot file a window, so it is set aside as {path:?}: {error:#}")),
+                    None => say(format_args!("window {name} is lost: {error:#}")),
+                }
             }
         }
+        self.metrics.update(|counts| counts.windows_damaged += u64::from(is_damaged));
         self.folder.apply_retention();
         self.bell.iter().for_each(Bell::ring);
     }
@@ -122,8 +129,15 @@ impl Clerk {
     /// Cuts a draft back to its whole chunks, and names its frames. Returns whether it covers any time.
     fn mend(&mut self, name: &str) -> Result<bool> {
         let file = self.folder.reopen_draft(name)?;
-        let Ok(mut reader) = Reader::new(BufReader::new(&file)) else { return Ok(false) };
+        if file.metadata()?.len() == 0 {
+            return Ok(false);
+        }
+        let mut reader = Reader::new(BufReader::new(&file))?;
         let definitions = reader.definitions()?;
+        // Cutting it back would destroy what follows the damage.
+        if let Some(damage) = definitions.damage {
+            bail!(damage);
+        }
         if definitions.totals.iter().all(|totals| totals.active.is_empty()) {
             return Ok(false);
         }

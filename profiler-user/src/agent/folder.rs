@@ -1,22 +1,25 @@
 //! The folder of windows, which is also the queue of what is still to be pushed.
 //!
 //! A window is `NAME.part` while it is written and `NAME.spent` from then on, beside a `NAME.unsent`
-//! until the server has it. NAME is its start and the folder's ID, and no file without that ID is touched.
+//! until the server has it. One that can't be filed is set aside as `NAME.damaged`.
+//! NAME is its start and the folder's ID, and no file without that ID is touched.
 
-use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
+use indexmap::IndexMap;
 
 use super::draft::Draft;
 use super::metrics::Metrics;
+use super::retention::{Entry, Retention, Windows};
 use super::{random, say};
 use crate::sys::launch::Invoker;
+use crate::view::text::counted;
 
 const ID_FILE: &str = ".agent-id";
 const ID_DIGITS: usize = 8;
@@ -24,24 +27,12 @@ const START_FORMAT: &str = "%Y%m%dT%H%M%S%.3fZ";
 const DRAFT: &str = "part";
 const FILED: &str = "spent";
 const UNSENT: &str = "unsent";
+const SET_ASIDE: &str = "damaged";
 /// How soon the list of windows notices files that someone else removed.
 const LIST_AGAIN_AFTER: Duration = Duration::from_secs(600);
 
-#[derive(Clone, Copy)]
-pub struct Retention {
-    pub age: Duration,
-    pub bytes: u64,
-}
-
-struct Entry {
-    bytes: u64,
-    ended: SystemTime,
-    is_unsent: bool,
-}
-
 struct Listing {
-    /// By name, so the oldest is first.
-    windows: BTreeMap<String, Entry>,
+    windows: Windows,
     made: Instant,
 }
 
@@ -57,7 +48,7 @@ pub struct Folder {
     retention: Retention,
     listing: Mutex<Listing>,
     metrics: Arc<Metrics>,
-    _lock: File,
+    lock: Mutex<File>,
 }
 
 /// The folder may belong to the user who called sudo, so no link in it is followed.
@@ -82,12 +73,18 @@ fn is_id(text: &str) -> bool {
     text.len() == ID_DIGITS && text.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
 
-/// Makes the folder if need be, and returns its lock and its ID.
-fn claim(path: &Path) -> Result<(File, String)> {
+/// Whether `path` still leads to `file`.
+pub fn is_at(file: &File, path: &Path) -> bool {
+    let identity = |status: io::Result<fs::Metadata>| status.map(|status| (status.dev(), status.ino())).ok();
+    identity(file.metadata()) == identity(path.symlink_metadata())
+}
+
+/// Makes the folder if need be, and returns its lock and its ID, which is `new_id` if it had none.
+fn claim(path: &Path, new_id: &str) -> Result<(File, String)> {
     if !path.exists() {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         DirBuilder::new().mode(0o700).create(path)?;
-        give_to_invoker(&File::open(path)?);
+        give_to_invoker(&File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_DIRECTORY).open(path)?);
     }
     let mut file = options().create(true).open(path.join(ID_FILE))?;
     match file.try_lock() {
@@ -97,7 +94,7 @@ fn claim(path: &Path) -> Result<(File, String)> {
     let mut id = String::new();
     (&file).take(64).read_to_string(&mut id)?;
     if id.is_empty() {
-        id = format!("{:08x}\n", random() as u32);
+        id = format!("{new_id}\n");
         file.write_all(id.as_bytes())?;
         file.sync_all()?;
     }
@@ -109,11 +106,26 @@ impl Folder {
     /// Also returns the names of the windows that an earlier agent left unfinished.
     pub fn open(path: &Path, retention: Retention, metrics: Arc<Metrics>) -> Result<(Self, Vec<String>)> {
         let failed = || format!("cannot keep windows in {path:?} (choose another folder with --dir)");
-        let (_lock, id) = claim(path).with_context(failed)?;
-        let listing = Mutex::new(Listing { windows: BTreeMap::new(), made: Instant::now() });
-        let folder = Self { path: path.to_owned(), id, retention, listing, metrics, _lock };
+        let (lock, id) = claim(path, &format!("{:08x}", random() as u32)).with_context(failed)?;
+        let listing = Mutex::new(Listing { windows: Windows::default(), made: Instant::now() });
+        let folder = Self { path: path.to_owned(), id, retention, listing, metrics, lock: Mutex::new(lock) };
         let drafts = folder.list().with_context(failed)?;
         Ok((folder, drafts))
+    }
+
+    /// Makes the folder again if someone has removed it.
+    pub fn restore(&self) -> Result<()> {
+        let mut lock = self.lock.lock().expect("nothing panics under this lock");
+        if is_at(&lock, &self.path.join(ID_FILE)) {
+            return Ok(());
+        }
+        let failed = || format!("{:?} was removed, and cannot be made again", self.path);
+        (*lock, _) = claim(&self.path, &self.id).with_context(failed)?;
+        let before = self.usage().windows;
+        self.list().with_context(failed)?;
+        let gone = counted(before.saturating_sub(self.usage().windows) as u64, "window");
+        say(format_args!("{:?} was removed or emptied, with {gone}; the agent carries on there", self.path));
+        Ok(())
     }
 
     fn listing(&self) -> MutexGuard<'_, Listing> {
@@ -128,27 +140,34 @@ impl Folder {
         self.file(name, FILED)
     }
 
-    fn is_own(&self, name: &str) -> bool {
-        name.split_once('-').is_some_and(|(start, id)| {
-            id == self.id && start.len() == "20250101T000000.000Z".len() && start.ends_with('Z')
-        })
+    /// `None` unless it is the name of one of this folder's windows.
+    fn start_of(&self, name: &str) -> Option<SystemTime> {
+        let (start, _) = name.split_once('-').filter(|(_, id)| *id == self.id)?;
+        let start = jiff::civil::DateTime::strptime(START_FORMAT, start).ok()?;
+        let millis = jiff::tz::Offset::UTC.to_timestamp(start).ok()?.as_millisecond();
+        Some(SystemTime::UNIX_EPOCH + Duration::from_millis(millis.try_into().ok()?))
+    }
+
+    fn entry(&self, name: &str, status: &fs::Metadata) -> io::Result<Entry> {
+        let modified = status.modified()?;
+        Ok(Entry::new(status.len(), self.start_of(name).unwrap_or(modified), modified))
     }
 
     /// Reads the list of windows from the disk, and returns the names of the drafts.
     fn list(&self) -> io::Result<Vec<String>> {
         let mut listing = self.listing();
-        let (mut windows, mut drafts, mut marks) = (BTreeMap::new(), Vec::new(), Vec::new());
-        for entry in fs::read_dir(&self.path)? {
-            let entry = entry?;
-            let file_name = entry.file_name().to_string_lossy().into_owned();
-            let Some((name, kind)) = file_name.rsplit_once('.').filter(|(name, _)| self.is_own(name)) else { continue };
-            let Some(status) = entry.metadata().ok().filter(|status| status.is_file()) else { continue };
+        let (mut found, mut drafts, mut marks) = (IndexMap::new(), Vec::new(), Vec::new());
+        for file in fs::read_dir(&self.path)? {
+            let file = file?;
+            let file_name = file.file_name().to_string_lossy().into_owned();
+            let is_own = |(name, _): &(&str, &str)| self.start_of(name).is_some();
+            let Some((name, kind)) = file_name.rsplit_once('.').filter(is_own) else { continue };
+            let Some(status) = file.metadata().ok().filter(|status| status.is_file()) else { continue };
             match kind {
-                FILED => {
-                    windows.insert(
-                        name.to_owned(),
-                        Entry { bytes: status.len(), ended: status.modified()?, is_unsent: false },
-                    );
+                FILED | SET_ASIDE => {
+                    let mut entry = self.entry(name, &status)?;
+                    entry.is_set_aside = kind == SET_ASIDE;
+                    found.insert(name.to_owned(), entry);
                 }
                 DRAFT => drafts.push(name.to_owned()),
                 UNSENT => marks.push(name.to_owned()),
@@ -156,12 +175,13 @@ impl Folder {
             }
         }
         for name in marks {
-            match windows.get_mut(&name) {
+            match found.get_mut(&name).filter(|entry| !entry.is_set_aside) {
                 Some(entry) => entry.is_unsent = true,
                 None => drop(fs::remove_file(self.file(&name, UNSENT))),
             }
         }
-        *listing = Listing { windows, made: Instant::now() };
+        listing.windows.update(found);
+        listing.made = Instant::now();
         drafts.sort();
         Ok(drafts)
     }
@@ -169,9 +189,9 @@ impl Folder {
     pub fn usage(&self) -> Usage {
         let windows = &self.listing().windows;
         Usage {
-            windows: windows.len(),
-            bytes: windows.values().map(|entry| entry.bytes).sum(),
-            unsent: windows.values().filter(|entry| entry.is_unsent).count(),
+            windows: windows.0.values().filter(|entry| !entry.is_set_aside).count(),
+            bytes: windows.bytes(),
+            unsent: windows.0.values().filter(|entry| entry.is_unsent).count(),
         }
     }
 
@@ -197,22 +217,39 @@ impl Folder {
         if is_unsent && let Err(error) = options().create(true).open(self.file(name, UNSENT)) {
             say(format_args!("cannot mark {name} as unsent, so a restart would not push it: {error}"));
         }
-        let status = fs::symlink_metadata(self.file(name, DRAFT))?;
-        fs::rename(self.file(name, DRAFT), self.path_of(name))?;
-        let entry = Entry { bytes: status.len(), ended: status.modified()?, is_unsent };
-        self.listing().windows.insert(name.to_owned(), entry);
+        let mut entry = self.rename_draft(name, FILED)?;
+        entry.is_unsent = is_unsent;
+        self.listing().windows.0.insert(name.to_owned(), entry);
         Ok(())
+    }
+
+    /// Keeps a draft that can't be filed, and returns where it is now, if it is anywhere.
+    pub fn set_aside(&self, name: &str) -> Option<PathBuf> {
+        let _ = fs::remove_file(self.file(name, UNSENT));
+        let Ok(mut entry) = self.rename_draft(name, SET_ASIDE) else {
+            // The next start tries again.
+            return Some(self.file(name, DRAFT)).filter(|draft| draft.exists());
+        };
+        entry.is_set_aside = true;
+        self.listing().windows.0.insert(name.to_owned(), entry);
+        Some(self.file(name, SET_ASIDE))
+    }
+
+    fn rename_draft(&self, name: &str, kind: &str) -> io::Result<Entry> {
+        let entry = self.entry(name, &fs::symlink_metadata(self.file(name, DRAFT))?)?;
+        fs::rename(self.file(name, DRAFT), self.file(name, kind))?;
+        Ok(entry)
     }
 
     /// Its name, and how many of its requests are done.
     pub fn oldest_unsent(&self) -> Option<(String, u64)> {
-        let name = self.listing().windows.iter().find(|(_, entry)| entry.is_unsent)?.0.clone();
+        let name = self.listing().windows.0.iter().find(|(_, entry)| entry.is_unsent)?.0.clone();
         let done = fs::symlink_metadata(self.file(&name, UNSENT)).map_or(0, |mark| mark.len());
         Some((name, done))
     }
 
     pub fn is_unsent(&self, name: &str) -> bool {
-        self.listing().windows.get(name).is_some_and(|entry| entry.is_unsent)
+        self.listing().windows.0.get(name).is_some_and(|entry| entry.is_unsent)
     }
 
     /// The count is the mark's length, which needs no room on a full disk. If that fails, a restart repeats some.
@@ -222,7 +259,7 @@ impl Folder {
 
     /// Returns whether it was still in the queue.
     pub fn leave_queue(&self, name: &str) -> bool {
-        let windows = &mut self.listing().windows;
+        let windows = &mut self.listing().windows.0;
         let _ = fs::remove_file(self.file(name, UNSENT));
         windows.get_mut(name).is_some_and(|entry| std::mem::take(&mut entry.is_unsent))
     }
@@ -234,31 +271,26 @@ impl Folder {
             say(format_args!("cannot list {:?}: {error}", self.path));
         }
         let excess = self.usage().bytes.saturating_sub(self.retention.bytes);
-        self.delete_oldest(|entry, freed| {
-            freed < excess || entry.ended.elapsed().is_ok_and(|age| age > self.retention.age)
-        });
+        self.delete_oldest(excess, self.retention.age);
     }
 
     /// Trades the oldest windows for room on a full disk. The newest stays.
     pub fn make_room(&self, bytes: u64) {
-        self.delete_oldest(|_, freed| freed < bytes);
+        self.delete_oldest(bytes, Duration::MAX);
     }
 
-    fn delete_oldest(&self, should_go: impl Fn(&Entry, u64) -> bool) {
+    fn delete_oldest(&self, bytes: u64, age: Duration) {
         let windows = &mut self.listing().windows;
-        let (mut freed, mut unsent) = (0, 0);
-        while windows.len() > 1
-            && let Some(oldest) = windows.first_entry().filter(|oldest| should_go(oldest.get(), freed))
-        {
-            let (name, entry) = oldest.remove_entry();
-            match fs::remove_file(self.path_of(&name)) {
+        let mut unsent = 0;
+        for (name, entry) in windows.take_oldest(bytes, age) {
+            let path = self.file(&name, if entry.is_set_aside { SET_ASIDE } else { FILED });
+            match fs::remove_file(&path) {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                    say(format_args!("cannot delete {:?}: {error}", self.path_of(&name)));
+                    say(format_args!("cannot delete {path:?}: {error}"));
                 }
                 _ => self.metrics.update(|counts| counts.windows_deleted += 1),
             }
             let _ = fs::remove_file(self.file(&name, UNSENT));
-            freed += entry.bytes;
             unsent += u64::from(entry.is_unsent);
         }
         if unsent > 0 {

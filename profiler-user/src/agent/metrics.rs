@@ -5,20 +5,16 @@ use std::fmt::{Display, Write};
 use std::net::TcpListener;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
-use std::thread;
 use std::time::SystemTime;
 
-use anyhow::{Result, anyhow};
-use tiny_http::{Header, Response, Server};
+use anyhow::{Context, Result};
 
 use super::folder::{Folder, Usage};
 use super::own_cost::OwnCost;
-use super::say;
+use super::{endpoint, say};
 use crate::profile::{Cut, Recordings, Source, Word};
 use crate::query::{self, Quality, Select, Split, Threads};
 use crate::recording::LossKind;
-
-const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 #[derive(Clone, Default)]
 pub struct Counts {
@@ -36,6 +32,7 @@ pub struct Counts {
     pub full_disks: u64,
     pub windows_pushed: u64,
     pub windows_refused: u64,
+    pub windows_expired: u64,
     pub pushed_bytes: u64,
     /// By `push::Failure`'s word.
     pub push_failures: BTreeMap<&'static str, u64>,
@@ -131,6 +128,7 @@ fn page(counts: &Counts, usage: &Usage, cost: &OwnCost) -> String {
     page.by("spent_push_windows_total", "Windows that left the queue.", "outcome", [
         ("sent", counts.windows_pushed),
         ("refused", counts.windows_refused),
+        ("expired", counts.windows_expired),
         ("deleted", counts.windows_deleted_unsent),
     ]);
     page.one("spent_push_bytes_total", "The size of the requests that the server took.", counts.pushed_bytes);
@@ -148,18 +146,6 @@ fn page(counts: &Counts, usage: &Usage, cost: &OwnCost) -> String {
 }
 
 pub fn serve(listener: TcpListener, metrics: Arc<Metrics>, folder: Arc<Folder>) -> Result<()> {
-    let server = Server::from_listener(listener, None).map_err(|error| anyhow!("cannot serve the metrics: {error}"))?;
-    let content_type = Header::from_bytes("Content-Type", CONTENT_TYPE).expect("it is ASCII");
-    thread::Builder::new().name("spent-metrics".to_owned()).spawn(move || {
-        for request in server.incoming_requests() {
-            let response = if request.url().split('?').next() == Some("/metrics") {
-                Response::from_string(page(&metrics.update(|counts| counts.clone()), &folder.usage(), &OwnCost::now()))
-            } else {
-                Response::from_string("the metrics are at /metrics\n").with_status_code(404)
-            };
-            // A scraper that hung up will come back.
-            let _ = request.respond(response.with_header(content_type.clone()));
-        }
-    })?;
-    Ok(())
+    let page = move || page(&metrics.update(|counts| counts.clone()), &folder.usage(), &OwnCost::now());
+    endpoint::serve(listener, page).context("cannot serve the metrics")
 }

@@ -1,14 +1,16 @@
 //! Continuous profiling: the capture loop writes a window at a time into a folder.
 //!
-//! Three threads keep slow work away from that loop. One names and files each closed window, one
-//! pushes the filed windows, and one answers for the metrics.
+//! Other threads keep slow work away from that loop. One names and files each closed window, one
+//! pushes the filed windows, and a few answer for the metrics.
 
 mod draft;
+mod endpoint;
 mod filing;
 mod folder;
 mod metrics;
 mod own_cost;
 pub mod push;
+mod retention;
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::Write;
@@ -26,9 +28,9 @@ use crate::view::text::{counted, safe};
 use draft::Draft;
 use filing::{Clerk, Filing};
 use folder::Folder;
-pub use folder::Retention;
 use metrics::Metrics;
 use push::{Destination, Pushing};
+pub use retention::Retention;
 
 /// Checkpoints come every second, a little early or late.
 const HALF_A_CHECKPOINT: Duration = Duration::from_millis(500);
@@ -117,12 +119,21 @@ pub fn run(mut settings: Settings, options: Options) -> Result<Option<Fate>> {
         folder.discard(open.name());
     }
     let command = ending.and_then(|ending| filing.add(open, ending.last_window).map(|()| ending.command));
-    filing.finish();
+    let filed = filing.finish();
     if let Some(pushing) = pushing {
         pushing.finish();
+        say_what_was_not_pushed(&metrics);
         if let unsent @ 1.. = folder.usage().unsent {
             say(format_args!("the next start pushes what is left: {}", counted(unsent as u64, "window")));
         }
     }
-    command
+    filed.and(command)
+}
+
+fn say_what_was_not_pushed(metrics: &Metrics) {
+    let [refused, expired, deleted] =
+        metrics.update(|counts| [counts.windows_refused, counts.windows_expired, counts.windows_deleted_unsent]);
+    if refused + expired + deleted > 0 {
+        say(format_args!("windows not pushed whole: {refused} refused, {expired} expired, {deleted} deleted"));
+    }
 }

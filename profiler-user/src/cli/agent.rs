@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 
 use super::capture::CaptureFlags;
 use super::{parse, wrong_call};
@@ -30,11 +30,11 @@ pub struct Args {
     /// The length of a window, in whole seconds up to an hour
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = window_length)]
     every: Duration,
-    /// Delete windows that are older than this
-    #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = parse::duration)]
+    /// Delete windows that are older than this, such as 12h or 7d
+    #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = age_limit)]
     keep: Duration,
     /// Delete the oldest windows once all take more than this, such as 500M or 2GiB
-    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = size)]
+    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = size_limit)]
     max_size: u64,
     /// Serve Prometheus metrics at this address, such as 127.0.0.1:9464
     #[arg(long, value_name = "ADDRESS")]
@@ -66,6 +66,27 @@ fn size(text: &str) -> Result<u64, String> {
     bytes.filter(|&bytes| bytes > 0).ok_or_else(|| "write a size above 0, such as 500M or 2GiB".to_owned())
 }
 
+/// A small number with no unit is hardly meant as seconds, and as seconds it would delete the history.
+fn age_limit(text: &str) -> Result<Duration, String> {
+    let age = parse::duration(text)?;
+    if age < Duration::from_secs(3600) && !text.contains(char::is_alphabetic) {
+        return Err(format!(
+            "that would be seconds; give a unit, such as {0}d for days or {0}h for hours",
+            text.trim()
+        ));
+    }
+    Ok(age)
+}
+
+/// Likewise for bytes. Even with a unit, it has to hold the smallest window.
+fn size_limit(text: &str) -> Result<u64, String> {
+    let (bytes, least) = (size(text)?, if text.contains(char::is_alphabetic) { 4 << 10 } else { 1 << 20 });
+    if bytes < least {
+        return Err(format!("{bytes} bytes is too little for the windows; give a unit, such as 500M or 2G"));
+    }
+    Ok(bytes)
+}
+
 fn listen(address: &str) -> Result<TcpListener> {
     TcpListener::bind(address)
         .with_context(|| format!("cannot serve metrics at {address:?} (give a free HOST:PORT, such as 127.0.0.1:9464)"))
@@ -77,6 +98,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn agent(args: Args) -> Result<ExitCode> {
+    if args.keep < args.every {
+        let [keep, every] = [args.keep, args.every].map(humantime::format_duration);
+        return Err(wrong_call(anyhow!("--keep {keep} is less than one window of {every}; write a time such as 7d")));
+    }
     let options = Options {
         folder: args.dir,
         every: args.every,

@@ -18,6 +18,9 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(1800);
 const MOST_SECRET_BYTES: u64 = 64 << 10;
 const MOST_ANSWER_BYTES: u64 = 64 << 10;
+/// Only the server's words tell these limits from its rate limit. Waiting for them would hold up all other series.
+const LIMITS_ON_SOME_SERIES: [&str; 2] = ["active series limit", "for usage group"];
+const OUTSIDE_INGESTION_WINDOW: &str = "outside of ingestion window";
 
 pub enum Secret {
     /// Read for each request, so that it can be replaced while the agent runs.
@@ -55,6 +58,8 @@ pub struct Failure {
     pub cause: Cause,
     pub message: String,
     pub retry_after: Option<Duration>,
+    /// The profile's time is outside what the server takes, as is that of every other in its window.
+    pub is_expired: bool,
 }
 
 pub struct Client {
@@ -72,6 +77,11 @@ pub fn tenant(text: &str) -> Result<String, String> {
     is_valid.then(|| text.to_owned()).ok_or_else(|| "a tenant is 1 to 150 letters, digits and !-_.*'()".to_owned())
 }
 
+/// Takes off what editors add: a byte-order mark, spaces, and ends of lines.
+fn trim(text: &str) -> &str {
+    text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}')
+}
+
 impl Credentials {
     /// The header, and every text that would give the secret away.
     fn authorization(&self) -> Result<(HeaderValue, Vec<String>)> {
@@ -85,7 +95,7 @@ impl Credentials {
                     .with_context(|| format!("cannot read the credentials in {path:?}"))?,
             ),
         }
-        let text = text.trim_end_matches(['\r', '\n']);
+        let text = trim(&text);
         ensure!(!text.is_empty() && !text.contains(char::is_control), "the credentials must be one line of text");
         let (scheme, secrets) = match self {
             Self::Bearer(_) => ("Bearer", vec![text.to_owned()]),
@@ -102,7 +112,9 @@ impl Credentials {
 
 fn authorities(path: &Path) -> Result<RootCerts> {
     let mut certificates = Vec::new();
-    for item in tls::parse_pem(&std::fs::read(path)?) {
+    let bytes = std::fs::read(path)?;
+    let text = Vec::from_iter(String::from_utf8_lossy(&bytes).lines().map(trim)).join("\n");
+    for item in tls::parse_pem(text.as_bytes()) {
         if let PemItem::Certificate(certificate) = item? {
             certificates.push(certificate);
         }
@@ -127,23 +139,25 @@ fn judge(response: Response<ureq::Body>, secrets: &[String]) -> Result<(), Failu
     let mut body = Vec::new();
     // The status is the answer; the body only explains it.
     let _ = response.into_body().into_reader().take(MOST_ANSWER_BYTES).read_to_end(&mut body);
+    let error = serde_json::from_slice::<serde_json::Value>(&body).unwrap_or_default();
+    let reason = error["message"].as_str().map_or_else(|| String::from_utf8_lossy(&body), Into::into).into_owned();
+    let is_expired = status == 400 && reason.contains(OUTSIDE_INGESTION_WINDOW);
     let (cause, remedy) = match status.as_u16() {
         200..300 if is_page => (Cause::Setup, " (that is a web page; give --push the address of Pyroscope itself)"),
         200..300 => return Ok(()),
         400 | 413 | 422 => (Cause::Refused, ""),
+        429 if LIMITS_ON_SOME_SERIES.iter().any(|words| reason.contains(words)) => (Cause::Refused, ""),
         429 => (Cause::Throttled, ""),
         401 | 403 => (Cause::Setup, " (check the credentials and --tenant)"),
         408 | 409 | 499.. => (Cause::Server, ""),
         _ => (Cause::Setup, " (check the URL of --push)"),
     };
-    let error = serde_json::from_slice::<serde_json::Value>(&body).unwrap_or_default();
-    let reason = error["message"].as_str().map_or_else(|| String::from_utf8_lossy(&body), Into::into).into_owned();
     // A proxy may quote the request in its answer.
     let secrets = secrets.iter().filter(|secret| !secret.is_empty());
     let reason = secrets.fold(reason, |reason, secret| reason.replace(secret, "[secret]"));
     let reason =
         if is_page || reason.trim().is_empty() { String::new() } else { format!(", {}", fit(reason.trim(), 400)) };
-    Err(Failure { cause, message: format!("{status}{reason}{remedy}"), retry_after })
+    Err(Failure { cause, message: format!("{status}{reason}{remedy}"), retry_after, is_expired })
 }
 
 impl Client {
@@ -174,7 +188,7 @@ impl Client {
 
     /// `request` is an encoded `PushRequest`.
     pub fn send(&self, request: &[u8]) -> Result<(), Failure> {
-        let failure = |cause, message| Failure { cause, message, retry_after: None };
+        let failure = |cause, message| Failure { cause, message, retry_after: None, is_expired: false };
         let mut call = self.agent.post(format!("{}{PROCEDURE}", self.url));
         call = call.content_type("application/proto").header("Connect-Protocol-Version", "1");
         if let Some(tenant) = &self.tenant {
@@ -198,6 +212,28 @@ impl Client {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn what_an_editor_adds_is_no_part_of_the_credentials() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let header = |text: &str| {
+            std::fs::write(&file, text).unwrap();
+            Credentials::Basic(Secret::File(file.path().to_owned())).authorization().map(|(header, _)| header)
+        };
+        for text in ["ann:a b", "\u{feff}ann:a b\r\n", "\n\n ann:a b \t\n\n"] {
+            assert_eq!(header(text).unwrap(), "Basic YW5uOmEgYg==", "{text:?}");
+        }
+        assert!(header("ann:a\nbob:b").is_err());
+    }
+
+    #[test]
+    fn what_an_editor_adds_hides_no_certificate() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let one = "\u{feff}-----BEGIN CERTIFICATE----- \r\n\r\n  AQID \r\n-----END CERTIFICATE----- \r\n";
+        std::fs::write(&file, one.repeat(2)).unwrap();
+        let RootCerts::Specific(found) = authorities(file.path()).unwrap() else { panic!("they are the file's") };
+        assert_eq!(Vec::from_iter(found.iter().map(|certificate| certificate.der())), [[1, 2, 3]; 2]);
+    }
 
     #[test]
     fn retry_after_is_seconds_or_a_date() {

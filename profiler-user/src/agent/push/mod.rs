@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::folder::Folder;
-use super::metrics::Metrics;
+use super::metrics::{Counts, Metrics};
 use super::{random, say};
 use crate::sys::task;
 use client::{Cause, Failure};
@@ -76,6 +76,8 @@ struct Pusher {
 enum Outcome {
     Sent,
     Refused,
+    /// The server takes nothing from that time, for this reason.
+    Expired(String),
     /// Retention took the window meanwhile, and counted it.
     Deleted,
     Stopped,
@@ -92,8 +94,9 @@ impl Pusher {
         loop {
             while let Some((name, done)) = self.folder.oldest_unsent() {
                 match self.push_window(&name, done) {
-                    Outcome::Sent => self.settle(&name, true),
-                    Outcome::Refused => self.settle(&name, false),
+                    Outcome::Sent => _ = self.settle(&name, |counts| &mut counts.windows_pushed),
+                    Outcome::Refused => _ = self.settle(&name, |counts| &mut counts.windows_refused),
+                    Outcome::Expired(reason) => self.expire(&name, &reason),
                     Outcome::Deleted => {}
                     Outcome::Stopped => return,
                 }
@@ -105,10 +108,21 @@ impl Pusher {
         }
     }
 
-    fn settle(&self, name: &str, is_sent: bool) {
-        if self.folder.leave_queue(name) {
-            self.metrics
-                .update(|counts| *if is_sent { &mut counts.windows_pushed } else { &mut counts.windows_refused } += 1);
+    /// Takes a window out of the queue, and returns the count of its outcome.
+    fn settle(&self, name: &str, counter: fn(&mut Counts) -> &mut u64) -> u64 {
+        let was_queued = self.folder.leave_queue(name);
+        self.metrics.update(|counts| {
+            *counter(counts) += u64::from(was_queued);
+            *counter(counts)
+        })
+    }
+
+    fn expire(&self, name: &str, reason: &str) {
+        let total = self.settle(name, |counts| &mut counts.windows_expired);
+        // After a long outage there are thousands.
+        if total.is_power_of_two() {
+            let remedy = "raise its -validation.reject-older-than, or check the clocks";
+            say(format_args!("windows outside the time that the server takes: {total} so far ({remedy}): {reason}"));
         }
     }
 
@@ -125,7 +139,9 @@ impl Pusher {
         let mut refusal = None;
         for (number, request) in (1..).zip(&requests).skip(done as usize) {
             while let Err(failure) = self.send(request) {
-                if failure.cause == Cause::Refused {
+                if failure.is_expired {
+                    return Outcome::Expired(failure.message);
+                } else if failure.cause == Cause::Refused {
                     refusal.get_or_insert(failure.message);
                     break;
                 } else if !self.wait_after(&failure) {
@@ -137,7 +153,7 @@ impl Pusher {
             self.folder.note_requests_done(name, number);
         }
         refusal.map_or(Outcome::Sent, |message| {
-            say(format_args!("window {name} is not pushed again, as the server would never take it: {message}"));
+            say(format_args!("window {name} is not pushed again, as the server refused it or a part of it: {message}"));
             Outcome::Refused
         })
     }

@@ -20,6 +20,8 @@ const MOST_SAMPLES: usize = 16_000;
 const MOST_PLAIN_BYTES: u64 = 1 << 20;
 /// The server may take profiles of one series and one millisecond for replicas of each other.
 const BETWEEN_PARTS_NS: u64 = 1_000_000;
+/// The server refuses a profile whose time is an hour old, so a long window's time is no further before its end.
+const LONGEST_LEAD_NS: u64 = 120_000_000_000;
 
 #[derive(Message)]
 struct PushRequest {
@@ -82,7 +84,8 @@ fn requests_of(mut selection: Selection, labels: &Labels) -> io::Result<Vec<Vec<
         series.entry(labels.of(name, &selection.profile[process], in_kernel)).or_default().extend(rows);
     }
 
-    let (origin, mut requests) = (selection.origin, Vec::new());
+    let length = selection.span.end - selection.span.start;
+    let (origin, mut requests) = (selection.origin + length.saturating_sub(LONGEST_LEAD_NS), Vec::new());
     for (labels, mut rows) in series {
         rows.sort_by_key(|row| (row.stack, row.state));
         let mut parts: Vec<_> = rows.chunks(MOST_SAMPLES).rev().collect();
@@ -137,6 +140,26 @@ mod tests {
         values: Vec<u64>,
     }
 
+    fn plain(request: &[u8]) -> Vec<u8> {
+        let (request, mut plain) = (PushRequest::decode(request).unwrap(), Vec::new());
+        GzDecoder::new(&request.series[0].samples[0].raw_profile[..]).read_to_end(&mut plain).unwrap();
+        plain
+    }
+
+    #[test]
+    fn a_long_window_is_dated_near_its_end() {
+        let date = |seconds: u64| {
+            let mut fixture = Fixture::new(&header());
+            fixture.run(&["main"], 1);
+            let mut selection = query::run(&fixture.recordings(), &Select::default(), Split::default()).unwrap();
+            let start = selection.origin;
+            selection.span = 0..seconds * 1000 * MS;
+            let requests = requests_of(selection, &Labels::new(Vec::new()).unwrap()).unwrap();
+            (Pprof::decode(&plain(&requests[0])[..]).unwrap().time_ns - start) / (1000 * MS)
+        };
+        assert_eq!([date(60), date(3600)], [0, 3480]);
+    }
+
     #[test]
     fn a_large_profile_goes_in_parts_that_fit_and_add_up() {
         for (functions, name_bytes) in [(20_000, 5), (1000, 3000)] {
@@ -145,8 +168,7 @@ mod tests {
             let selection = query::run(&fixture.recordings(), &Select::default(), Split::default()).unwrap();
             let (mut total, mut times) = (0, Vec::new());
             for request in requests_of(selection, &Labels::new(Vec::new()).unwrap()).unwrap() {
-                let (request, mut plain) = (PushRequest::decode(&request[..]).unwrap(), Vec::new());
-                GzDecoder::new(&request.series[0].samples[0].raw_profile[..]).read_to_end(&mut plain).unwrap();
+                let plain = plain(&request);
                 let pprof = Pprof::decode(&plain[..]).unwrap();
                 assert!(plain.len() as u64 <= MOST_PLAIN_BYTES && pprof.samples.len() <= MOST_SAMPLES);
                 total += pprof.samples.iter().map(|sample| sample.values[1]).sum::<u64>();

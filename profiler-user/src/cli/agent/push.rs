@@ -26,7 +26,7 @@ pub struct PushFlags {
     /// A file that holds a bearer token [default: the value of $SPENT_BEARER_TOKEN]
     #[arg(long, value_name = "FILE", requires = "push", conflicts_with = "basic_auth_file")]
     bearer_token_file: Option<PathBuf>,
-    /// Trust the authorities in this PEM file, and not the public ones
+    /// Trust the authorities in this PEM file, and not the system's
     #[arg(long, value_name = "FILE", requires = "push")]
     ca_file: Option<PathBuf>,
 }

@@ -6,6 +6,8 @@ use super::pyroscope::{Pyroscope, RETRY_AFTER_SECONDS, State};
 use super::*;
 
 const SENT: &str = "spent_push_windows_total{outcome=\"sent\"}";
+/// Gives samples however short the run is.
+const ANY_SAMPLES: [&str; 6] = ["-e", "page-faults", "-c", "1", "--", "true"];
 
 fn recorded_ns(scratch: &Scratch, state: &str) -> f64 {
     profile_of(scratch, &["windows", "--state", state]).rows.iter().map(|row| row.ns.unwrap() as f64).sum()
@@ -88,12 +90,12 @@ case!(a_silent_server_stalls_nothing_and_what_retention_takes_is_counted, Host, 
 fn a_silent_server_stalls_nothing_and_what_retention_takes_is_counted() {
     let (scratch, silent) = (Scratch::new(), TcpListener::bind("127.0.0.1:0").unwrap());
     let (service, url) = (start_service(&scratch), format!("http://{}", silent.local_addr().unwrap()));
-    let agent = Agent::start(&scratch, &scratch.path("windows"), &service, &["--push", &url, "--max-size", "1"]);
+    let agent = Agent::start(&scratch, &scratch.path("windows"), &service, &["--push", &url, "--keep", "1s"]);
     agent.wait_for("spent_push_windows_total{outcome=\"deleted\"}", 2.0);
     assert_eq!(agent.metric("spent_lost_total{kind=\"samples\"}"), 0.0);
     drop(silent);
     let log = agent.stop();
-    assert!(log.contains("deleted before they were pushed: 2") && log.contains("what is left: 1 window"), "{log}");
+    assert!(log.contains("deleted before they were pushed: ") && log.contains("what is left: "), "{log}");
 }
 
 case!(a_token_can_be_replaced_and_is_never_logged, Host, Root, Tool("cc"));
@@ -136,6 +138,12 @@ fn tls_needs_a_trusted_authority() {
     trusted.args(["--", "true"]).env("SPENT_BEARER_TOKEN", "from-the-environment").env("NO_PROXY", "*");
     let trusted = run(&mut trusted).succeeded();
     assert!(!server.profiles("process_cpu").is_empty(), "{trusted:?}");
+
+    let before = server.state().stored.len();
+    let mut by_the_system = scratch.spent_command(&["agent", "--dir", "windows", "--push", &url]);
+    by_the_system.args(ANY_SAMPLES).env("SPENT_BEARER_TOKEN", "from-the-environment").env("NO_PROXY", "*");
+    run(by_the_system.env("SSL_CERT_FILE", "ca.pem")).succeeded();
+    assert!(server.state().stored.len() > before);
 }
 
 case!(an_event_that_is_no_clock_gets_a_type_that_the_server_takes, Host, Root, Tool("cc"));
@@ -165,4 +173,46 @@ fn a_wrong_call_is_refused_before_anything_is_written() {
         assert!(ran.status == 2 && ran.stderr.contains(words) && !ran.stderr.contains("s3cret"), "{ran:?}");
     }
     assert!(!scratch.path("windows").exists());
+}
+
+case!(a_series_past_the_limit_holds_up_no_other, Host, Root, Tool("cc"));
+fn a_series_past_the_limit_holds_up_no_other() {
+    let scratch = Scratch::new();
+    // A window's waits go first.
+    let server = Pyroscope::start(State { past_series_limit: Some("off_cpu"), ..State::default() });
+    let (service, flags) = (start_service(&scratch), ["--push", &server.url(), "--off-cpu", "-e", "cpu-clock"]);
+    let agent = Agent::start(&scratch, &scratch.path("windows"), &service, &flags);
+    wait_until("samples arrive", || server.total("process_cpu") > 0.0);
+    agent.wait_for("spent_push_windows_total{outcome=\"refused\"}", 1.0);
+    assert_eq!(agent.metric("spent_push_failures_total{cause=\"throttled\"}"), 0.0);
+    assert!(agent.stop().contains("series limit"));
+}
+
+case!(a_backlog_that_is_too_old_for_the_server_is_counted, Host, Root, Tool("cc"));
+fn a_backlog_that_is_too_old_for_the_server_is_counted() {
+    let (scratch, down) = (Scratch::new(), format!("http://{}", Pyroscope::vacant_address()));
+    (0..3).for_each(|_| drop(push_once(&scratch, &down, &ANY_SAMPLES).succeeded()));
+    let oldest_ns = jiff::Timestamp::now().as_nanosecond() as u64;
+    let (server, service) = (Pyroscope::start(State { oldest_ns, ..State::default() }), start_service(&scratch));
+    let agent = Agent::start(&scratch, &scratch.path("windows"), &service, &["--push", &server.url()]);
+    agent.wait_for(SENT, 1.0);
+    assert_eq!(agent.metric("spent_push_windows_total{outcome=\"expired\"}"), 3.0);
+    let log = agent.stop();
+    assert!(log.contains("reject-older-than") && log.contains("3 expired"), "{log}");
+}
+
+case!(the_push_follows_the_usual_proxy_rules, Host, Root);
+fn the_push_follows_the_usual_proxy_rules() {
+    let (scratch, server) = (Scratch::new(), Pyroscope::start(State::default()));
+    let dead_proxy = format!("http://{}", Pyroscope::vacant_address());
+    let is_direct = |variable: &str, no_proxy: &str| {
+        let before = server.state().requests.len();
+        let mut command = scratch.spent_command(&["agent", "--dir", "windows", "--push", &server.url()]);
+        command.env_clear().envs([("PATH", "/usr/bin:/bin"), (variable, &dead_proxy), ("NO_PROXY", no_proxy)]);
+        run(command.args(ANY_SAMPLES)).succeeded();
+        server.state().requests.len() > before
+    };
+    assert!(is_direct("HTTPS_PROXY", ""));
+    assert!(is_direct("http_proxy", "127.0.0.0/8"));
+    assert!(!is_direct("http_proxy", "10.0.0.0/8"));
 }

@@ -82,6 +82,10 @@ pub struct State {
     pub wanted_headers: Vec<(&'static str, String)>,
     /// The statuses of the next answers; 200 lets a request through to the checks.
     pub script: VecDeque<u16>,
+    /// The `__name__` of series that are past the limit on series.
+    pub past_series_limit: Option<&'static str>,
+    /// As after a long outage, it refuses every profile from before this time.
+    pub oldest_ns: u64,
     /// When each request came, and its body.
     pub requests: Vec<(Instant, Vec<u8>)>,
     pub stored: Vec<Stored>,
@@ -155,6 +159,12 @@ impl State {
             return (401, format!("{} is not known here", header("Authorization")));
         }
         match (self.script.pop_front().unwrap_or(200), check(&body)) {
+            (200, Ok(stored)) if stored[0].pprof.time_ns < self.oldest_ns => {
+                return (400, "profile with labels '{}' is outside of ingestion window".to_owned());
+            }
+            (200, Ok(stored)) if self.past_series_limit == Some(&stored[0].labels["__name__"]) => {
+                return (429, "Maximum active series limit exceeded (5000/5000)".to_owned());
+            }
             (200, Ok(stored)) => self.stored.extend(stored),
             (200, Err(broken)) => return (400, self.broken_rules.push_mut(broken).clone()),
             (status, _) => return (status, "as the script says".to_owned()),
