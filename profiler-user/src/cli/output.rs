@@ -46,3 +46,15 @@ pub fn create_folder(path: &Path) -> Result<()> {
     }
     Ok(())
 }
+
+/// Opens a file that is there to change it, for the user who called sudo.
+pub fn open_to_change(path: &Path) -> io::Result<File> {
+    with_least_rights(|| Place::find(path)?.open(rustix::fs::OFlags::RDWR | rustix::fs::OFlags::NONBLOCK))
+}
+
+/// As `fs::remove_file`, for the user who called sudo. It removes a link, and not what that leads to.
+pub fn remove(path: &Path) -> io::Result<()> {
+    let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    // The closing slash makes it a place inside the folder.
+    with_least_rights(|| Place::find(&Path::new(".").join(folder).join(""))?.beside(name)?.remove())
+}
