@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 
 use super::capture::CaptureFlags;
-use super::{parse, wrong_call};
+use super::{output, parse, wrong_call};
 use crate::agent::{self, Options, Retention};
 use push::PushFlags;
 
@@ -109,6 +109,8 @@ fn agent(args: Args) -> Result<ExitCode> {
         push: args.push.destination().map_err(wrong_call)?,
         metrics: args.metrics.as_deref().map(listen).transpose()?,
     };
+    output::check_folder(&options.folder)
+        .with_context(|| format!("cannot keep windows in {:?} (choose another folder with --dir)", options.folder))?;
     super::exit_as(agent::run(args.capture.settings(Some(DEFAULT_FREQUENCY))?, options)?)
 }
 

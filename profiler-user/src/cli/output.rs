@@ -55,6 +55,11 @@ pub fn open_to_change(path: &Path) -> io::Result<File> {
 /// As `fs::remove_file`, for the user who called sudo. It removes a link, and not what that leads to.
 pub fn remove(path: &Path) -> io::Result<()> {
     let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-    // The closing slash makes it a place inside the folder.
-    with_least_rights(|| Place::find(&Path::new(".").join(folder).join(""))?.beside(name)?.remove())
+    with_least_rights(|| Place::inside(folder)?.beside(name)?.remove())
+}
+
+/// For a folder that root will fill, and may first have to make: no link may lead there that an output would not follow.
+pub fn check_folder(path: &Path) -> io::Result<()> {
+    let nearest = path.ancestors().find(|folder| folder.symlink_metadata().is_ok()).unwrap_or(Path::new("."));
+    with_least_rights(|| Place::inside(nearest)?.check_folder_is_writable())
 }

@@ -45,7 +45,7 @@ const TOTALS: &[(u32, Field)] = &[
 
 /// The fields of [`Tables`] that real recordings have in bulk.
 const TABLES: &[(u32, Field)] = &[
-    (1, message::<Module>(&[(2, Text), (3, Text)])),
+    (1, message::<Module>(&[(2, Text), (3, Text), (6, message::<CodeSegment>(&[]))])),
     (2, message::<Frame>(&[(3, Text)])),
     (3, Numbers),
     (4, Numbers),

@@ -97,6 +97,15 @@ impl Place {
         Err(Errno::NOENT.into())
     }
 
+    /// The folder at `path`, seen from inside.
+    pub fn inside(path: &Path) -> io::Result<Self> {
+        Self::find(&Path::new(".").join(path).join(""))
+    }
+
+    pub fn check_folder_is_writable(&self) -> io::Result<()> {
+        Ok(fs::accessat(&self.folder, ".", fs::Access::WRITE_OK, AtFlags::EACCESS)?)
+    }
+
     /// Another name in the same folder.
     pub fn beside(&self, name: impl Into<OsString>) -> io::Result<Self> {
         Ok(Self { folder: self.folder.try_clone()?, name: name.into(), is_descriptor: false })
@@ -128,7 +137,10 @@ impl Place {
     /// Creates the file, or empties the one that is there.
     pub fn create(&self) -> io::Result<File> {
         let file = match self.create_new(0o666) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => self.open(OFlags::WRONLY)?,
+            // With `CREATE`, the kernel refuses a file that another user has planted in a shared folder.
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                self.open_with_mode(OFlags::WRONLY | OFlags::CREATE, 0o666)?
+            }
             created => return created,
         };
         let status = file.metadata()?;

@@ -60,7 +60,8 @@ fn a_stopped_command_ends_when_its_time_is_up() {
 case!(it_records_when_standard_error_is_on_a_full_disk, Host, Root);
 fn it_records_when_standard_error_is_on_a_full_disk() {
     let scratch = Scratch::new();
-    let mut command = scratch.spent_command(&["record", "-F", "99", "--", "true"]);
+    // The kernel allows no such rate, which draws a warning.
+    let mut command = scratch.spent_command(&["record", "-F", "9999999", "--", "true"]);
     run(command.stderr(fs::File::options().write(true).open("/dev/full").unwrap())).succeeded();
     assert_eq!(scratch.profile(&[]).info["finished"], true);
 }

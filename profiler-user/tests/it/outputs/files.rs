@@ -53,6 +53,9 @@ fn under_sudo_no_link_leads_onto_roots_files() {
             assert!(ran.status != 0 && ran.stderr.contains("another user's link"), "{ran:?}");
         }
     }
+    let ran = sudo_spent(&scratch, &["agent", "--dir", "home/folder/windows", "--", "true"]);
+    assert!(ran.status == 125 && ran.stderr.contains("another user's link"), "{ran:?}");
+    sudo_spent(&scratch, &["agent", "--dir", "windows", "--", "true"]).succeeded();
     fs::hard_link(scratch.path("etc/precious"), scratch.path("home/hard")).unwrap();
     assert!(sudo_spent(&scratch, &["flame", "-o", "home/hard"]).stderr.contains("hard link"));
     assert_eq!((&*text(&scratch, "etc/precious"), fs::read_dir(scratch.path("etc")).unwrap().count()), ("", 1));
