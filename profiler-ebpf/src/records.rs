@@ -5,7 +5,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::arch::{Cursor, Registers};
+use crate::arch::{Cursor, LARGEST_GUESSED_FRAME, Registers};
 use crate::ledger::{Ledger, Wait};
 
 pub const MAX_KERNEL_FRAMES: usize = 127;
@@ -43,6 +43,8 @@ pub mod ending {
     pub const COMPAT: u8 = 3;
     /// The iterator took no stack: the thread is running, or user space has it already.
     pub const NOT_TAKEN: u8 = 4;
+    /// The last frame has no return address. User space decides whether it is outermost.
+    pub const NO_RETURN_ADDRESS: u8 = 5;
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -72,8 +74,45 @@ pub struct Header {
     pub has_leaf: u8,
     /// Return addresses after the first, leaf first.
     pub kernel_frames: u16,
-    /// Leaf first, each already inside its instruction.
+    /// Each is a [`UserFrame`], leaf first.
     pub user_frames: u16,
+}
+
+/// An address inside a frame's instruction. If the step to its caller was a guess, the bits above the
+/// address hold what user space needs to check it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct UserFrame(pub u64);
+
+impl UserFrame {
+    /// The kernel guesses at no address that is wider.
+    pub const ADDRESS_BITS: u32 = 47;
+    const IS_GUESS: u64 = 1 << 63;
+    const IS_CALL: u64 = 1 << 62;
+    const _SIZE_FITS: () = assert!(LARGEST_GUESSED_FRAME / 8 < Self::IS_CALL >> Self::ADDRESS_BITS);
+
+    /// `size` is from sp to the CFA that the frame pointer gives, or 0 for another kind of guess.
+    #[inline(always)]
+    pub fn guessed(cursor: &Cursor, size: u64) -> Self {
+        let marks = Self::IS_GUESS | (cursor.pc_is_return_address * Self::IS_CALL);
+        Self(cursor.address() | marks | ((size / 8) << Self::ADDRESS_BITS))
+    }
+
+    pub fn address(self) -> u64 {
+        if self.is_guess() { self.0 & ((1 << Self::ADDRESS_BITS) - 1) } else { self.0 }
+    }
+
+    pub fn is_guess(self) -> bool {
+        self.0 & Self::IS_GUESS != 0
+    }
+
+    /// For a step by the frame pointer: the frame, as if its sp were 0.
+    pub fn frame_pointer_guess(self) -> Option<Cursor> {
+        let size = ((self.0 & (Self::IS_CALL - 1)) >> Self::ADDRESS_BITS) * 8;
+        let pc_is_return_address = u64::from(self.0 & Self::IS_CALL != 0);
+        let fp = size.checked_sub(16).filter(|_| self.is_guess())?;
+        Some(Cursor { pc: self.address() + pc_is_return_address, fp, pc_is_return_address, ..Cursor::default() })
+    }
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -82,6 +121,7 @@ pub struct Unfinished {
     pub leaf: Registers,
     /// The first frame that the record does not hold.
     pub cursor: Cursor,
+    pub thread_pointer: u64,
     /// The address of the first copied byte.
     pub copy_start: u64,
     /// The start and the end of the whole pages that the copy leaves out; they are equal if there are none.
@@ -92,14 +132,14 @@ pub struct Unfinished {
     pub capped: u32,
 }
 
-/// For a leaf that may be generated code: only its instructions tell whether its frame is set up.
+/// For a leaf that may have no unwind data: only its instructions tell whether its frame is set up.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Leaf {
     pub cursor: Cursor,
     /// From the pc and from the sp on; zeros if they could not be read.
     pub code: [u8; 64],
-    pub stack: [u64; 16],
+    pub stack: [u64; 32],
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]

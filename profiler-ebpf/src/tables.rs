@@ -62,8 +62,9 @@ pub struct Mapping {
     pub length: u64,
     /// The file offset of `start`.
     pub offset: u32,
-    /// Never reused. 0 for generated code, all of which follows `rule`.
+    /// Never reused. 0 for code that all follows `rule`, as generated code does.
     pub file: u32,
+    /// In a file, what stands in for [`Rule::FRAME_POINTER`]: that, or [`Rule::COMPLEX`] until it is trusted.
     pub rule: Rule,
     pub padding: u32,
 }

@@ -4,10 +4,10 @@ use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use spent_ebpf::arch::{self, Cursor, RED_ZONE, Registers, Rule, Step};
-use spent_ebpf::records::{Leaf, MAX_COPY_BYTES, MEMORY_PAGE, Unfinished, ending};
+use spent_ebpf::records::{Leaf, MAX_COPY_BYTES, MEMORY_PAGE, Unfinished, UserFrame, ending};
 use spent_ebpf::tables::{BLOCK_SHIFT, BLOCKS, Image, MAX_MAPPINGS, Mapping, PAGE_SHIFT, PageKey, Row};
 
-use crate::kernel::{GO_ON, STOP, Task, member, opaque, read_into, read_user_into, repeat};
+use crate::kernel::{GO_ON, STOP, Task, member, opaque, read, read_into, read_user_into, repeat};
 use crate::maps::{IMAGES, PAGES, PARTS, Part, config, entry, load, offset};
 use crate::scratch::{RECORD_BYTES, Scratch, ring_bytes_in_use};
 
@@ -27,6 +27,7 @@ pub struct Walk {
     /// The last frame's mapping, which is often the next one's too.
     mapping: Mapping,
     search: Search,
+    task: u64,
     pub registers: Registers,
     copy: Copying,
     window: Window,
@@ -183,37 +184,69 @@ fn find_rule(context: &mut Context) -> Option<Rule> {
     Some(found.rule)
 }
 
-/// User space puts back a caller that the frame pointer skips, but it needs a copy if that points nowhere.
+/// The rule to follow where the table has a guess, and the frame with what user space needs to check it.
 #[inline(always)]
-fn rule_of_generated_leaf(scratch: &mut Scratch) -> Rule {
-    scratch.header().has_leaf = 1;
-    let (Cursor { pc, sp, fp, .. }, mut code) = (scratch.walk.cursor, [0; 4]);
-    if fp == sp {
-        read_user_into(&mut code, pc);
+fn guess(scratch: &mut Scratch, rule: Rule) -> (Rule, UserFrame) {
+    let cursor = load(&scratch.walk.cursor);
+    if cursor.pc >> UserFrame::ADDRESS_BITS != 0 {
+        return (Rule::COMPLEX, UserFrame(0));
     }
-    if arch::raises_frame_pointer(code) { Rule::COMPLEX } else { Rule::FRAME_POINTER }
+    if rule != Rule::FRAME_POINTER {
+        return (rule, UserFrame::guessed(&cursor, 0));
+    }
+    let mut code = [0; 4];
+    if scratch.header().user_frames == 0 {
+        // User space puts back a caller that the frame pointer skips, but it needs a copy if that points nowhere.
+        scratch.header().has_leaf = 1;
+        if cursor.fp == cursor.sp {
+            read_user_into(&mut code, cursor.pc);
+        }
+    }
+    let rule = if arch::raises_frame_pointer(code) { Rule::COMPLEX } else { scratch.walk.mapping.rule };
+    (rule, UserFrame::guessed(&cursor, cursor.guessed_size().unwrap_or(0)))
+}
+
+#[inline(always)]
+fn thread_pointer(walk: &Walk) -> u64 {
+    read(walk.task.wrapping_add(offset!(task_tls)))
+}
+
+#[inline(never)]
+fn step_to_goroutine(walk: &mut Walk, rule: Rule) -> bool {
+    let thread_pointer = thread_pointer(walk);
+    let Walk { cursor, window, .. } = walk;
+    arch::step_to_goroutine(cursor, rule, thread_pointer, |address| window.read(address)).is_some()
 }
 
 extern "C" fn walk_frame(_: u64, context: &mut Context) -> i64 {
-    let mut rule = find_rule(context).unwrap_or(Rule::COMPLEX);
+    let found = find_rule(context);
     let scratch = &mut *context.scratch;
-    if rule == Rule::FRAME_POINTER && scratch.walk.mapping.file == 0 && scratch.header().user_frames == 0 {
-        rule = rule_of_generated_leaf(scratch);
+    let mut rule = match found {
+        Some(rule) => rule,
+        None if load(&scratch.walk.cursor).called_null() => Rule::LEAF,
+        None => Rule::COMPLEX,
+    };
+    let mut frame = UserFrame(arch::frame_address(&scratch.walk.cursor, rule));
+    if rule.is_guess() {
+        (rule, frame) = guess(scratch, rule);
     }
     let Walk { cursor, window, .. } = &mut scratch.walk;
-    let address = arch::frame_address(cursor, rule);
-    let step = arch::step(cursor, rule, |address| window.read(address));
-    let (Step::Caller | Step::Outermost, Some(end)) = (step, scratch.end(8)) else {
+    let last_ending = match arch::step(cursor, rule, |address| window.read(address)) {
+        Step::Caller => None,
+        Step::Outermost => Some(ending::COMPLETE),
+        Step::NoReturnAddress => Some(ending::NO_RETURN_ADDRESS),
+        Step::NeedsRegisters if rule.leads_to_goroutine() && step_to_goroutine(&mut scratch.walk, rule) => None,
+        _ => Some(ending::UNFINISHED),
+    };
+    let Some(end) = scratch.end(8).filter(|_| last_ending != Some(ending::UNFINISHED)) else {
         scratch.header().ending = ending::UNFINISHED;
         return STOP;
     };
-    unsafe { *end.cast() = address };
+    unsafe { *end.cast() = frame };
     scratch.length += 8;
     scratch.header().user_frames += 1;
-    if step == Step::Caller {
-        return GO_ON;
-    }
-    scratch.header().ending = ending::COMPLETE;
+    let Some(last_ending) = last_ending else { return GO_ON };
+    scratch.header().ending = last_ending;
     STOP
 }
 
@@ -241,20 +274,21 @@ pub fn add_unfinished<'a>(scratch: &mut Scratch) -> Option<&'a mut Unfinished> {
     let unfinished = unsafe { &mut *scratch.end(size_of::<Unfinished>() as u64)?.cast::<Unfinished>() };
     read_into(&mut unfinished.leaf, &raw const scratch.walk.registers as u64);
     unfinished.cursor = scratch.walk.cursor;
+    unfinished.thread_pointer = thread_pointer(&scratch.walk);
     scratch.length += size_of::<Unfinished>() as u64;
     scratch.header().ending = ending::UNFINISHED;
     Some(unfinished)
 }
 
 #[inline(never)]
-fn add_copy(mut scratch: &mut Scratch, main_stack_top: u64, thread_pointer: u64) {
+fn add_copy(mut scratch: &mut Scratch, main_stack_top: u64) {
     let Some(unfinished) = add_unfinished(scratch) else { return };
     // From the leaf if that is near, so that user space can redo the walk with all the registers.
     let (leaf, stuck) = (scratch.walk.registers.sp, scratch.walk.cursor.sp);
     let sp = if stuck.wrapping_sub(leaf) < INNER_BYTES / 2 { leaf } else { stuck };
     let start = sp.wrapping_sub(RED_ZONE) & !7;
     // The C libraries keep a thread's control block just above its stack.
-    let used = main_stack_top.wrapping_sub(start).min(thread_pointer.wrapping_sub(start));
+    let used = main_stack_top.wrapping_sub(start).min(unfinished.thread_pointer.wrapping_sub(start));
     // A crowded ring loses the rest of this stack, and not the samples to come.
     let room = u64::from(config!(ring_bytes) / 4 * 3).saturating_sub(ring_bytes_in_use());
     let most = if used < LARGEST_STACK { MAX_COPY_BYTES.into() } else { INNER_BYTES };
@@ -301,6 +335,7 @@ pub fn start(scratch: &mut Scratch, task: Task) -> Option<u64> {
         return None;
     }
     scratch.walk.cursor = scratch.walk.registers.cursor();
+    scratch.walk.task = task.0;
     Some(mm)
 }
 
@@ -317,7 +352,7 @@ pub fn add_user_frames(scratch: &mut Scratch, task: Task) {
         repeat(config!(max_stack), walk_frame, &mut Context { scratch, image });
     }
     if load(&scratch.header().ending) == ending::UNFINISHED {
-        add_copy(scratch, member(mm, offset!(mm_start_stack)), task.get(offset!(task_tls)));
+        add_copy(scratch, member(mm, offset!(mm_start_stack)));
         scratch.header().has_leaf = 1;
     }
     if load(&scratch.header().has_leaf) != 0 {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use gimli::{BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, LittleEndian, UnwindSection};
 
-use super::{Binary, Section};
+use super::{Binary, Section, contain};
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -65,8 +65,13 @@ fn index<'a>(section: &impl UnwindSection<Bytes<'a>>, bases: &BaseAddresses, in_
 
 impl Cfi {
     pub(super) fn of(binary: &Binary) -> Self {
+        Self::with_debug_frame(binary, binary.section(".debug_frame"))
+    }
+
+    /// The binary's `.eh_frame`, with a `.debug_frame` that may be its debug file's.
+    pub fn with_debug_frame(binary: &Binary, debug_frame: Option<Section>) -> Self {
         let eh_frame = binary.section(".eh_frame").or_else(|| eh_frame_by_header(binary));
-        Self::new(eh_frame, binary.section(".debug_frame"))
+        contain(|| Self::new(eh_frame, debug_frame)).unwrap_or_default()
     }
 
     pub fn new(eh_frame: Option<Section>, debug_frame: Option<Section>) -> Self {

@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 use spent_ebpf::ledger::Ledger;
-use spent_ebpf::records::{Exec, Header, Leaf, ThreadEnd, Unfinished, WaitDetails, ending, kind};
+use spent_ebpf::records::{Exec, Header, Leaf, ThreadEnd, Unfinished, UserFrame, WaitDetails, ending, kind};
 
 /// Every part of a record is a whole number of words.
 pub struct Record(Box<[u64]>);
@@ -69,8 +69,9 @@ impl Record {
         &self.after_details()[..self.header().kernel_frames.into()]
     }
 
-    pub fn user_frames(&self) -> &[u64] {
-        &self.after_details()[self.header().kernel_frames.into()..][..self.header().user_frames.into()]
+    pub fn user_frames(&self) -> &[UserFrame] {
+        let after_kernel_frames = &self.after_details()[self.header().kernel_frames.into()..];
+        bytemuck::cast_slice(&after_kernel_frames[..self.header().user_frames.into()])
     }
 
     /// Where the kernel's walk stopped, and the copy of the stack.

@@ -37,6 +37,7 @@ pub struct KernelTables {
     current: usize,
     /// No part is started before this.
     not_before: Instant,
+    failures: u64,
 }
 
 impl KernelTables {
@@ -49,6 +50,7 @@ impl KernelTables {
             parts: Vec::new(),
             current: MAX_PARTS as usize - 1,
             not_before: Instant::now(),
+            failures: 0,
         })
     }
 
@@ -56,8 +58,26 @@ impl KernelTables {
         self.loaded.contains(&key)
     }
 
-    /// It may find no room just now. Walks that need the page then go on being finished in user space.
-    pub fn add_page(&mut self, key: PageKey, rows: &[Row]) -> Result<()> {
+    /// How many pages and sets of mappings the kernel has refused since the last call.
+    pub fn take_failures(&mut self) -> u64 {
+        std::mem::take(&mut self.failures)
+    }
+
+    /// The walks that need what is missing go on being finished in user space, from a copy.
+    fn count_failure(&mut self, result: Result<()>) {
+        if let Err(error) = result {
+            self.failures += 1;
+            log::debug!("cannot give the kernel an unwind table: {error:#}");
+        }
+    }
+
+    /// It may find no room just now, which is no failure: the next walk that needs the page brings it again.
+    pub fn add_page(&mut self, key: PageKey, rows: &[Row]) {
+        let result = self.try_add_page(key, rows);
+        self.count_failure(result);
+    }
+
+    fn try_add_page(&mut self, key: PageKey, rows: &[Row]) -> Result<()> {
         let has_room = |part: &Part| {
             part.used + rows.len() <= PART_ROWS as usize && part.pages.len() < (MAX_PAGES / MAX_PARTS) as usize
         };
@@ -102,10 +122,11 @@ impl KernelTables {
         Ok(true)
     }
 
-    pub fn set_image(&mut self, key: u64, version: u32, mappings: &[Mapping]) -> Result<()> {
+    pub fn set_image(&mut self, key: u64, version: u32, mappings: &[Mapping]) {
         let mut image = Image { version, count: mappings.len() as u32, ..Image::zeroed() };
         image.mappings[..mappings.len()].copy_from_slice(mappings);
-        Ok(self.images.insert(key, Plain(image), 0)?)
+        let result = self.images.insert(key, Plain(image), 0);
+        self.count_failure(result.map_err(Into::into));
     }
 
     pub fn remove_image(&mut self, key: u64) {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use spent_ebpf::tables::{PAGE_SHIFT, PageKey};
 
-use super::stacks::log_failure;
+use crate::binary::DebugSearch;
 use crate::bpf::KernelTables;
 use crate::process::MappedFile;
 use crate::unwind::{Sources, compile_page};
@@ -34,7 +34,7 @@ pub struct Prefetch {
 }
 
 impl Prefetch {
-    pub fn page_was_missing(&mut self, file: &Arc<MappedFile>, stack_was_cut: bool) {
+    pub fn page_was_missing(&mut self, file: &Arc<MappedFile>, stack_was_cut: bool, search: &DebugSearch) {
         let Some(binary) = file.binary.as_ref().filter(|_| stack_was_cut) else { return };
         let (_, cuts) = self.cuts.entry(file.id).or_insert_with(|| (Arc::downgrade(file), 0));
         *cuts += 1;
@@ -42,7 +42,7 @@ impl Prefetch {
             let page = |offset: u64| (offset.min(u32::MAX.into()) >> PAGE_SHIFT) as u32;
             self.jobs.extend(binary.code_segments().map(|(offsets, _)| Job {
                 file: file.clone(),
-                sources: Sources::of(binary),
+                sources: Sources::of(binary, search),
                 pages: page(offsets.start)..page(offsets.end) + 1,
             }));
         }
@@ -59,7 +59,7 @@ impl Prefetch {
             };
             let key = PageKey { file: job.file.id, page };
             if !kernel.has_page(key) {
-                log_failure(kernel.add_page(key, &compile_page(binary, &mut job.sources, page)));
+                kernel.add_page(key, &compile_page(binary, &mut job.sources, page));
             }
         }
         !self.jobs.is_empty()

@@ -3,16 +3,20 @@
 use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use spent_ebpf::arch::Rule;
+use spent_ebpf::arch::{RED_ZONE, Rule};
 use spent_ebpf::records::{ending, kind};
 use spent_ebpf::tables::{PAGE_SHIFT, PageKey};
 
 use super::prefetch::Prefetch;
 use super::published::Published;
+use crate::binary::DebugSearch;
 use crate::bpf::{KernelTables, Record};
 use crate::process::{Code, Mapping, Process, ProcessKey};
 use crate::recording::Cut;
-use crate::unwind::{CopiedStack, LiveStack, Tables, Walker, restore_caller};
+use crate::unwind::{CopiedStack, GENERATED, LiveStack, Tables, Text, Walker};
+
+/// A JIT compiler reuses addresses, so what its code showed is forgotten after so many flushes.
+const FLUSHES_PER_REREADING: u32 = 30;
 
 #[derive(Clone, Default)]
 pub struct UserStack {
@@ -21,77 +25,57 @@ pub struct UserStack {
     pub cut: Option<Cut>,
 }
 
+#[derive(Default)]
 pub struct Stacks {
     tables: Tables,
     processes: FxHashMap<ProcessKey, Published>,
     changed: FxHashSet<ProcessKey>,
     pub prefetch: Prefetch,
     max_frames: usize,
+    tidyings: u32,
 }
 
 impl Stacks {
     pub fn new(max_frames: u32) -> Self {
-        let (tables, processes, changed, prefetch) = Default::default();
-        Self { tables, processes, changed, prefetch, max_frames: max_frames as usize }
+        Self { max_frames: max_frames as usize, ..Self::default() }
+    }
+
+    /// Where to look for the debug files that hold unwind data.
+    pub fn with_debug_search(mut self, search: DebugSearch) -> Self {
+        self.tables.search = search;
+        self
     }
 
     pub fn user_stack(&mut self, record: &Record, process: &Process, kernel: &mut KernelTables) -> UserStack {
         let header = record.header();
-        let mut addresses = record.user_frames().to_vec();
         let published = self.processes.entry(process.key).or_default();
+        let mut addresses = Vec::from_iter(record.user_frames().iter().map(|frame| frame.address()));
         let stale = published.first_stale(&addresses, header.version);
-        let redo = record.unfinished().filter(|(unfinished, copy)| {
-            let copied_from_leaf =
-                unfinished.leaf.sp.wrapping_sub(unfinished.copy_start) <= spent_ebpf::arch::RED_ZONE + 8;
-            header.kind == kind::THREAD || copied_from_leaf && !copy.is_empty()
-        });
-        if let (Some(stale), None) = (stale, redo) {
-            // That frame's own address is right; the step from it was not.
-            addresses.truncate(stale + 1);
-            return UserStack { addresses, cut: Some(Cut::ReplacedMapping) };
-        }
-        let is_generated =
-            |address| process.mappings.find(address).is_some_and(|it| matches!(it.code, Code::Generated));
-        if let Some(leaf) = record.leaf().filter(|leaf| redo.is_none() && is_generated(leaf.cursor.pc))
-            && published.generated_rule(process, header.task.tid, leaf.cursor.pc) == Rule::FRAME_POINTER
-            && let Err(cut) = restore_caller(leaf, &process.mappings, &mut addresses)
-        {
-            return UserStack { addresses, cut: Some(cut) };
-        }
-        let Some((unfinished, copy)) = record.unfinished() else {
-            let cut = match header.ending {
-                ending::COMPLETE => None,
-                ending::TOO_DEEP => Some(Cut::TooDeep),
-                ending::COMPAT => Some(Cut::Compat),
-                _ => Some(Cut::CopyLimit),
-            };
-            return UserStack { addresses, cut };
-        };
-
         let mut walker = Walker {
             tables: &mut self.tables,
-            mappings: &process.mappings,
-            generated: &mut |address| published.generated_rule(process, header.task.tid, address),
-            leaf_code: record.leaf().map_or(&[], |leaf| &leaf.code),
+            guesses: &mut published.guesses,
+            text: Text::new(process, header.task.tid, record.leaf()),
             max_frames: self.max_frames,
+            root: None,
         };
-        let copy = CopiedStack::new(unfinished, copy);
-        let result = if header.kind == kind::THREAD {
-            walker.walk(&unfinished.leaf, &LiveStack::new(header.task.tid), &mut addresses)
-        } else if redo.is_some() {
-            addresses.clear();
-            walker.walk(&unfinished.leaf, &copy, &mut addresses)
-        } else {
-            walker.resume(unfinished.cursor, &copy, &mut addresses)
-        };
-        let stack = UserStack { addresses, cut: result.err() };
+        let cut = finish(record, stale, &mut walker, &mut addresses).err();
+        let (stack, root) = (UserStack { addresses, cut }, walker.root);
 
-        // Most processes are seen once or never. A stack that outgrew its copy cannot wait, though.
-        published.walks_finished += u32::from(header.kind != kind::THREAD);
-        if (published.walks_finished > 1 || stack.cut == Some(Cut::CopyLimit)) && process.exit.is_none() {
-            self.publish(&stack, process, header.task, kernel);
-            // Copies keep coming until the kernel has the mappings, so this can't wait for the round's end.
-            self.update_kernel(kernel);
+        if published.guesses.end_walk() {
+            published.follow_trust();
+            self.changed.insert(process.key);
+        }
+        if record.unfinished().is_some() {
+            // Most processes are seen once or never. A stack that outgrew its copy cannot wait, though.
+            published.walks_finished += u32::from(header.kind != kind::THREAD);
+            if (published.walks_finished > 1 || stack.cut == Some(Cut::CopyLimit)) && process.exit.is_none() {
+                self.publish(&stack, process, header.task, kernel);
+                if root.is_some_and(|root| self.processes.entry(process.key).or_default().add_root(root)) {
+                    self.changed.insert(process.key);
+                }
+                // Until the kernel has these mappings, every sample sends a copy of the stack. Send them now.
+                self.update_kernel(kernel);
+            }
         }
         stack
     }
@@ -119,25 +103,28 @@ impl Stacks {
                     let key = PageKey { file: file.id, page: (mapping.file_offset(address) >> PAGE_SHIFT) as u32 };
                     if !kernel.has_page(key) {
                         let Some(rows) = self.tables.page(file, key.page) else { continue };
-                        log_failure(kernel.add_page(key, rows));
-                        self.prefetch.page_was_missing(file, stack.cut == Some(Cut::CopyLimit));
+                        kernel.add_page(key, rows);
+                        self.prefetch.page_was_missing(file, stack.cut == Some(Cut::CopyLimit), &self.tables.search);
                     }
                     if !is_known {
                         for page in self.tables.urgent_pages(file).to_vec() {
                             let key = PageKey { file: file.id, page };
                             if let Some(rows) = self.tables.page(file, page).filter(|_| !kernel.has_page(key)) {
-                                log_failure(kernel.add_page(key, rows));
+                                kernel.add_page(key, rows);
                             }
                         }
                     }
-                    (mapping.addresses.clone(), file.id, Rule::COMPLEX)
+                    (mapping.addresses.clone(), file.id, published.guesses.kernel_rule(file.id))
                 }
-                Code::Generated if !is_known => match published.generated_rule(process, task.tid, address) {
+                Code::Generated if !is_known => match published.guesses.generated_rule(process, task.tid, address) {
                     // A JIT compiler has hundreds of small mappings, side by side.
-                    Rule::FRAME_POINTER if published.has_only_frame_pointers() => {
-                        (process.mappings.generated_run(address), 0, Rule::FRAME_POINTER)
+                    Rule::FRAME_POINTER if published.guesses.has_no_trampolines() => {
+                        (process.mappings.generated_run(address), GENERATED, published.guesses.kernel_rule(GENERATED))
                     }
-                    rule => (mapping.addresses.clone(), 0, rule),
+                    Rule::FRAME_POINTER => {
+                        (mapping.addresses.clone(), GENERATED, published.guesses.kernel_rule(GENERATED))
+                    }
+                    rule => (mapping.addresses.clone(), GENERATED, rule),
                 },
                 _ => continue,
             };
@@ -157,12 +144,19 @@ impl Stacks {
         }
     }
 
+    /// Forgets the code that the process has unmapped. No later stack has it, so no walk is stale.
+    pub fn unmapped(&mut self, process: &Process) {
+        if self.processes.get_mut(&process.key).is_some_and(|published| published.keep_only(&process.mappings)) {
+            self.changed.insert(process.key);
+        }
+    }
+
     /// Sends the mappings that changed since the last call.
     pub fn update_kernel(&mut self, kernel: &mut KernelTables) {
         for process in self.changed.drain() {
             if let Some(published @ &mut Published { key: Some(key), .. }) = self.processes.get_mut(&process) {
                 published.version += 1;
-                log_failure(kernel.set_image(key, published.version, &published.mappings));
+                kernel.set_image(key, published.version, &published.mappings);
             }
         }
     }
@@ -180,12 +174,46 @@ impl Stacks {
     pub fn tidy(&mut self) {
         self.tables.tidy();
         self.prefetch.tidy();
+        self.tidyings += 1;
+        if self.tidyings.is_multiple_of(FLUSHES_PER_REREADING) {
+            self.processes.values_mut().for_each(|published| published.guesses.forget_code());
+        }
     }
 }
 
-/// With a full map, the walks are only slower: user space goes on finishing them.
-pub fn log_failure(result: anyhow::Result<()>) {
-    if let Err(error) = result {
-        log::debug!("cannot give the kernel an unwind table: {error:#}");
+/// Checks the kernel's part of a walk, which `addresses` holds, and adds the rest. `stale` is the first of
+/// those frames whose mapping has been replaced.
+fn finish(record: &Record, stale: Option<usize>, walker: &mut Walker, addresses: &mut Vec<u64>) -> Result<(), Cut> {
+    let header = record.header();
+    let unfinished = record.unfinished();
+    if let Some((unfinished, copy)) = unfinished {
+        if header.kind == kind::THREAD {
+            return walker.walk(unfinished, &LiveStack::new(header.task.tid), addresses);
+        }
+        let is_copied_from_leaf = unfinished.leaf.sp.wrapping_sub(unfinished.copy_start) <= RED_ZONE + 8;
+        if is_copied_from_leaf && !copy.is_empty() {
+            let mut redone = Vec::new();
+            let result = walker.walk(unfinished, &CopiedStack::new(unfinished, copy), &mut redone);
+            // The kernel may have come back through another stack, which the copy lacks.
+            if result != Err(Cut::CopyLimit) || redone.len() > addresses.len() || stale.is_some() {
+                *addresses = redone;
+                return result;
+            }
+        }
+    }
+    if let Some(stale) = stale {
+        // That frame's own address is right; the step from it was not.
+        addresses.truncate(stale + 1);
+        return Err(Cut::ReplacedMapping);
+    }
+    let next = unfinished.map(|(unfinished, _)| unfinished.cursor.pc);
+    walker.check(record.user_frames(), next, record.leaf(), addresses)?;
+    match (unfinished, header.ending) {
+        (Some((unfinished, copy)), _) => walker.resume(unfinished, &CopiedStack::new(unfinished, copy), addresses),
+        (None, ending::COMPLETE) => Ok(()),
+        (None, ending::NO_RETURN_ADDRESS) => walker.end_without_return_address(addresses),
+        (None, ending::TOO_DEEP) => Err(Cut::TooDeep),
+        (None, ending::COMPAT) => Err(Cut::Compat),
+        (None, _) => Err(Cut::CopyLimit),
     }
 }

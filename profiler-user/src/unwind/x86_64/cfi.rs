@@ -2,8 +2,11 @@
 
 use std::ops::Range;
 
-use gimli::{CfaRule, EndianSlice, LittleEndian, RegisterRule, UnwindContext, UnwindSection, UnwindTableRow, X86_64};
-use spent_ebpf::arch::Rule;
+use gimli::{
+    CfaRule, Encoding, EndianSlice, Expression, Format, LittleEndian, Operation, RegisterRule, UnwindContext,
+    UnwindSection, UnwindTableRow, X86_64,
+};
+use spent_ebpf::arch::{Indirect, Rule};
 
 use crate::binary::{Cfi, CfiEntry};
 use crate::unwind::page::Rules;
@@ -58,20 +61,27 @@ fn compact<'a>(section: &impl UnwindSection<Bytes<'a>>, row: &UnwindTableRow<usi
     match (row.register(X86_64::RA), row.cfa()) {
         (Some(RegisterRule::Undefined), _) => return Rule::OUTERMOST,
         (_, CfaRule::Expression(cfa)) if is_signal && bytes(cfa) == SIGNAL_CFA => return Rule::SIGNAL,
-        (Some(RegisterRule::Offset(-8)), _) if !is_signal && row.register(X86_64::RSP).is_none() => {}
+        // OCaml marks its switches of stack as signal frames, to get debuggers past them.
+        (Some(RegisterRule::Offset(-8)), _) if row.register(X86_64::RSP).is_none() => {}
         _ => return Rule::COMPLEX,
     }
-    let fp = row.register(X86_64::RBP);
-    let fp_below_cfa = match fp {
+    let below_cfa = |register| match row.register(register) {
         None | Some(RegisterRule::SameValue | RegisterRule::Undefined) => Some(0),
         Some(RegisterRule::Offset(offset @ ..0)) => offset.checked_neg(),
         _ => None,
     };
-    match (row.cfa(), fp_below_cfa) {
-        (&CfaRule::RegisterAndOffset { register: X86_64::RSP, offset }, Some(fp)) => Rule::from_sp(offset, fp),
-        (&CfaRule::RegisterAndOffset { register: X86_64::RBP, offset }, Some(fp)) => Rule::from_fp(offset, fp),
-        (CfaRule::Expression(cfa), Some(0)) if bytes(cfa) == PLT_CFA => Rule::PLT,
-        (CfaRule::Expression(cfa), None) => match (bytes(cfa), fp) {
+    let rule = match (row.cfa(), below_cfa(X86_64::RBP)) {
+        (&CfaRule::RegisterAndOffset { register, offset }, Some(fp)) => match register {
+            X86_64::RSP => Rule::from_sp(offset, fp),
+            X86_64::RBP => Rule::from_fp(offset, fp),
+            X86_64::RBX => Rule::from_register(register.0, offset, fp),
+            _ => Rule::COMPLEX,
+        },
+        (CfaRule::Expression(cfa), Some(0)) if bytes(cfa) == PLT_CFA => return Rule::PLT,
+        (CfaRule::Expression(cfa), Some(fp)) => {
+            indirect(bytes(cfa)).map_or(Rule::COMPLEX, |cfa| Rule::indirect(cfa, fp))
+        }
+        (CfaRule::Expression(cfa), None) => match (bytes(cfa), row.register(X86_64::RBP)) {
             // `*(rbp - n)`, where the one byte of -n is a signed LEB128.
             (&[0x76, offset @ 0x40..0x80, 0x06], Some(RegisterRule::Expression(fp))) if bytes(&fp) == AT_FP => {
                 Rule::realigned(0x80 - i64::from(offset))
@@ -79,5 +89,31 @@ fn compact<'a>(section: &impl UnwindSection<Bytes<'a>>, row: &UnwindTableRow<usi
             _ => Rule::COMPLEX,
         },
         _ => Rule::COMPLEX,
+    };
+    rule.with_bx(below_cfa(X86_64::RBX))
+}
+
+/// An expression that loads the CFA through one pointer or two, as OCaml's and OpenSSL's assembly has.
+fn indirect(expression: &[u8]) -> Option<Indirect> {
+    use Operation::{Deref, PlusConstant, RegisterOffset};
+    let encoding = Encoding { address_size: 8, format: Format::Dwarf32, version: 4 };
+    let mut operations = Expression(Bytes::new(expression, LittleEndian)).operations(encoding);
+    let RegisterOffset { register: base @ (X86_64::RSP | X86_64::RBX), offset, .. } = operations.next().ok()?? else {
+        return None;
+    };
+    // What is added before each load, and after the last.
+    let mut offsets = vec![offset];
+    while let Some(operation) = operations.next().ok()? {
+        match operation {
+            Deref { size: 8, space: false, .. } if offsets.len() < 3 => offsets.push(0),
+            PlusConstant { value } => *offsets.last_mut()? = offsets.last()?.checked_add_unsigned(value)?,
+            _ => return None,
+        }
+    }
+    let from_bx = base == X86_64::RBX;
+    match offsets[..] {
+        [first, last] => Some(Indirect { from_bx, first, second: None, last }),
+        [first, second, last] => Some(Indirect { from_bx, first, second: Some(second), last }),
+        _ => None,
     }
 }

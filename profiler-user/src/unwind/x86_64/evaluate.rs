@@ -21,13 +21,15 @@ pub enum Failure {
     /// A compact step lost a register that this one needs.
     UnknownRegister,
     Unreadable,
+    /// As [`spent_ebpf::arch::Step::NoReturnAddress`].
+    NoReturnAddress,
     Cut(Cut),
 }
 
 impl Failure {
     pub fn cut(self, stack: &impl Stack) -> Cut {
         match self {
-            Self::UnknownRegister => Cut::BadUnwindData,
+            Self::UnknownRegister | Self::NoReturnAddress => Cut::BadUnwindData,
             Self::Unreadable => stack.why_missing(),
             Self::Cut(cut) => cut,
         }
@@ -60,6 +62,20 @@ impl Frame {
             X86_64::RA => Ok(self.cursor.pc),
             Register(number) => self.others.get(usize::from(number)).copied().flatten().ok_or(Failure::UnknownRegister),
         }
+    }
+
+    /// The cursor, with this register in the place of rbx.
+    pub fn cursor_with_base(&self, register: u16) -> Result<Cursor, Failure> {
+        Ok(Cursor { bx: self.get(Register(register))?, bx_at: Cursor::BX_IS_HERE, ..self.cursor })
+    }
+
+    /// Makes rbx known to the CFI's expressions after a compact step.
+    pub fn read_bx(&mut self, stack: &impl Stack) {
+        self.others[usize::from(X86_64::RBX.0)] = match self.cursor.bx_at {
+            0 => None,
+            Cursor::BX_IS_HERE => Some(self.cursor.bx),
+            saved_at => stack.word(saved_at),
+        };
     }
 
     /// The new thread gets 0 from the call, and has no caller.
@@ -112,6 +128,9 @@ fn step_in<'a, S: UnwindSection<Bytes<'a>>>(
         Some(_) => Err(BAD),
     };
 
+    let bx = restore(X86_64::RBX).ok();
+    // A signal's frame has the address of the interrupted instruction, and keeps it elsewhere than a call does.
+    let was_called = !fde.is_signal_trampoline() || row.register(X86_64::RA) == Some(RegisterRule::Offset(-8));
     let cursor = Cursor {
         pc: match row.register(X86_64::RA) {
             Some(RegisterRule::Undefined) => return Ok(None),
@@ -121,10 +140,15 @@ fn step_in<'a, S: UnwindSection<Bytes<'a>>>(
         sp: if row.register(X86_64::RSP).is_some() { restore(X86_64::RSP)? } else { cfa },
         // In an epilogue the CFI may still point through a register that is already restored.
         fp: restore(X86_64::RBP).unwrap_or(frame.cursor.fp),
-        pc_is_return_address: (!fde.is_signal_trampoline()).into(),
+        pc_is_return_address: was_called.into(),
+        bx_at: if bx.is_some() { Cursor::BX_IS_HERE } else { 0 },
+        bx: bx.unwrap_or(0),
     };
     if (cursor.pc, cursor.sp) == (frame.cursor.pc, frame.cursor.sp) {
         return Err(BAD);
+    }
+    if was_called && cursor.pc == 0 {
+        return Err(if cursor.sp.is_multiple_of(16) { Failure::NoReturnAddress } else { BAD });
     }
     Ok(Some(Frame { cursor, others: std::array::from_fn(|number| restore(Register(number as u16)).ok()) }))
 }

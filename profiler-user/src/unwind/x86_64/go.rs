@@ -4,8 +4,8 @@
 
 use std::ops::Range;
 
-use iced_x86::{FlowControl, InstructionInfoFactory, Mnemonic, Register};
-use spent_ebpf::arch::Rule;
+use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
+use spent_ebpf::arch::{Indirect, Rule};
 
 use super::gaps::{Code, writes};
 use crate::binary::{Binary, GoFunction, GoTable};
@@ -80,7 +80,8 @@ fn plain(binary: &Binary, function: &GoFunction, depths: &Depths) -> Rules {
     let saved_from = frame_pointer_saved_from(binary, depths).unwrap_or(function.end);
     let mut rules = Rules::new();
     for (run, depth) in depths {
-        let rule = |at| Rule::from_sp(i64::from(*depth) + 8, if *depth > 0 && at >= saved_from { 16 } else { 0 });
+        let saved_fp = |at| if *depth > 0 && at >= saved_from { 16 } else { 0 };
+        let rule = |at| Rule::from_sp(i64::from(*depth) + 8, saved_fp(at)).with_bx(None);
         rules.push((run.start, rule(run.start)));
         if run.contains(&saved_from) {
             rules.push((saved_from, rule(saved_from)));
@@ -89,7 +90,8 @@ fn plain(binary: &Binary, function: &GoFunction, depths: &Depths) -> Rules {
     rules
 }
 
-/// For the runtime's assembly that sets the stack pointer. While it is elsewhere, the frame pointer leads back.
+/// For the runtime's assembly that sets the stack pointer. While it is elsewhere, the frame pointer leads back,
+/// if the function has a frame.
 fn switching(binary: &Binary, function: &GoFunction, depths: &Depths) -> Rules {
     let plain = plain(binary, function, depths);
     let length = (function.end - function.start).min(MAX_SWITCHING_BYTES);
@@ -100,9 +102,14 @@ fn switching(binary: &Binary, function: &GoFunction, depths: &Depths) -> Rules {
     let (mut code, mut info) = (Code::new(function.start, &bytes), InstructionInfoFactory::new());
     let (mut rules, mut address) = (Rules::new(), function.start);
     let (mut away, mut has_switched) = (None, false);
+    let has_frame = frame_pointer_saved_from(binary, depths).is_some();
+    // Without a frame, the frame pointer is the caller's, and would skip it.
+    let way_back = if has_frame { Rule::FRAMED } else { Rule::COMPLEX };
     while let Some(instruction) = code.at(address) {
         let (next, returns) = (instruction.next_ip(), instruction.flow_control() == FlowControl::Return);
-        rules.push((address, away.filter(|_| is_final || !returns).unwrap_or(plain_at(address))));
+        let is_frameless_call = !has_frame && !is_final && has_switched && instruction.is_call_near_indirect();
+        let from_call = is_frameless_call.then(|| way_back_after_call(&mut code, next)).flatten();
+        rules.push((address, from_call.or(away.filter(|_| is_final || !returns)).unwrap_or(plain_at(address))));
         if is_clone {
             away = match instruction.mnemonic() {
                 Mnemonic::Syscall if away.is_none() => Some(Rule::CLONE),
@@ -110,14 +117,41 @@ fn switching(binary: &Binary, function: &GoFunction, depths: &Depths) -> Rules {
                 _ => away,
             };
         } else if writes(&instruction, Register::RSP, &mut info) && plain_at(next) == plain_at(address) {
-            (away, has_switched) = (Some(if is_final { Rule::OUTERMOST } else { Rule::OTHER_STACK }), true);
+            (away, has_switched) = (Some(if is_final { Rule::OUTERMOST } else { way_back }), true);
         } else if returns && !is_final {
             // What follows is reached by a jump. With a frame, the frame pointer is right on either stack.
-            away = (has_switched && plain_at(next) != Rule::LEAF).then_some(Rule::OTHER_STACK);
+            away = (has_switched && !plain_at(next).has_same_cfa(Rule::LEAF)).then_some(way_back);
         } else if writes(&instruction, Register::RBP, &mut info) && !is_final {
             away = None;
         }
         address = next;
     }
     rules
+}
+
+/// Before Go 1.21, `systemstack` and `asmcgocall` keep no frame. The loads after their call tell how they get back.
+fn way_back_after_call(code: &mut Code, return_address: u64) -> Option<Rule> {
+    let following = std::iter::successors(code.at(return_address), |last| code.at(last.next_ip()));
+    let until_return = following.take(12).take_while(|it| it.flow_control() == FlowControl::Next);
+    let is_load = |it: &Instruction| it.mnemonic() == Mnemonic::Mov && it.op1_kind() == OpKind::Memory;
+    let (mut loads, mut thread_local) = (Vec::new(), 0);
+    for instruction in until_return {
+        // Position-independent code puts the offset of the running goroutine in a register first.
+        if instruction.mnemonic() == Mnemonic::Mov && instruction.op1_kind() == OpKind::Immediate32to64 {
+            thread_local += instruction.immediate32to64();
+        } else if is_load(&instruction) && instruction.memory_segment() == Register::FS {
+            thread_local += instruction.memory_displacement64() as i64;
+        } else if is_load(&instruction) {
+            loads.push((instruction.memory_base() == Register::RSP, instruction.memory_displacement64() as i64));
+        }
+    }
+    match loads[..] {
+        // g.m, m.curg, g.sched.sp
+        [(false, 48), (false, goroutine), (false, 56)] if thread_local == -8 => Some(Rule::go_system_stack(goroutine)),
+        // The saved g, and g.stack.hi
+        [(true, goroutine_at), (false, 8)] => Some(Rule::go_c_call(goroutine_at)),
+        // The saved stack pointer, on a thread that was on its own stack already
+        [(true, first)] => Some(Rule::indirect(Indirect { first, last: 8, ..Indirect::default() }, 0).with_bx(None)),
+        _ => None,
+    }
 }

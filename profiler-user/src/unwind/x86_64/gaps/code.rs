@@ -75,6 +75,12 @@ impl<'a> Code<'a> {
         address
     }
 
+    /// Compilers mix a few other instructions in with it.
+    pub fn starts_with_prologue(&mut self, address: u64) -> bool {
+        let first = std::iter::successors(self.at(address), |last| self.at(last.next_ip())).take(4);
+        first.take_while(|it| it.flow_control() == FlowControl::Next).any(|it| is_prologue(&it))
+    }
+
     pub fn landmarks(&mut self) -> Landmarks {
         let (mut found, addresses) = (Landmarks::default(), self.addresses());
         // Each direct call's target, and the first real instruction after the call.

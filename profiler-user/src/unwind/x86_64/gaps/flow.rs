@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic};
+use spent_ebpf::arch::Rule;
 
 use super::code::{Code, Landmarks, ends_block, is_padding};
 use super::idioms;
@@ -21,6 +22,8 @@ pub struct Visit {
     pub state: State,
     length: u8,
     is_indirect_jump: bool,
+    /// Nothing bore out the state that the path started with.
+    is_assumed: bool,
     /// The index of the latest call on the path that led here.
     last_call: Option<u32>,
 }
@@ -112,6 +115,11 @@ impl<'a> Flow<'a> {
         self.kept = self.visits.len();
     }
 
+    /// Marks what the last attempt found as a guess.
+    pub fn mark_assumed(&mut self) {
+        self.visits[self.kept..].iter_mut().for_each(|visit| visit.is_assumed = true);
+    }
+
     pub fn discard(&mut self) {
         for visit in self.visits.drain(self.kept..) {
             self.covering[(visit.address - self.code.start) as usize..][..visit.length.into()].fill(0);
@@ -152,6 +160,9 @@ impl<'a> Flow<'a> {
             if instruction.mnemonic() == Mnemonic::Call {
                 evidence.misaligns_call |=
                     path.last_call.is_none() && state.depth().is_some_and(|depth| depth % 16 != 8);
+                if let Some(call) = self.ran_into_next_function(&path) {
+                    return Err(Contradiction(Some(call)));
+                }
                 let is_last = last_calls.contains(&path.address)
                     || self.landmarks.never_return.contains(&instruction.near_branch_target());
                 paths.extend((!is_last).then_some(Path { last_call: Some(index), just_returned: true, ..next }));
@@ -202,6 +213,16 @@ impl<'a> Flow<'a> {
         Ok(true)
     }
 
+    /// A function aligns the stack for its calls as if it had just been called. So if the stack was aligned at
+    /// the last call and is not now, with a prologue between, that call did not return.
+    fn ran_into_next_function(&mut self, at_call: &Path) -> Option<u64> {
+        let last_call = self.visits[at_call.last_call? as usize];
+        let (before, now) = (last_call.state.depth()?, at_call.state.depth()?);
+        let next = self.code.skip_padding(last_call.end());
+        (before % 16 == 8 && now > before && now % 16 == 0 && self.code.starts_with_prologue(next))
+            .then_some(last_call.address)
+    }
+
     fn follows_padding(&self, path: &Path) -> bool {
         path.last_call.is_some_and(|call| self.visits[call as usize].end() < path.address)
     }
@@ -225,6 +246,7 @@ impl<'a> Flow<'a> {
             state: path.state,
             length: length as u8,
             is_indirect_jump: instruction.flow_control() == FlowControl::IndirectBranch,
+            is_assumed: false,
             last_call: path.last_call,
         });
         bytes[..length].fill(self.visits.len() as u32);
@@ -233,6 +255,10 @@ impl<'a> Flow<'a> {
 }
 
 impl Visit {
+    pub fn rule(&self) -> Rule {
+        if self.is_assumed { self.state.rule().assumed() } else { self.state.rule() }
+    }
+
     pub fn end(&self) -> u64 {
         self.address + u64::from(self.length)
     }

@@ -22,7 +22,7 @@ pub use self::state::writes;
 use crate::unwind::page::{Rules, overlay};
 
 /// How much code is read on each side of a page, to find the ends of the functions that cross into it.
-pub const MARGIN: u64 = 24 << 10;
+pub const MARGIN: u64 = 32 << 10;
 
 /// The rules for `wanted`, which lies in `code`. Padding gets none.
 pub fn rules(mut code: Code, wanted: Range<u64>, entry_point: u64) -> Rules {
@@ -39,7 +39,7 @@ pub fn rules(mut code: Code, wanted: Range<u64>, entry_point: u64) -> Rules {
     let mut address = wanted.start;
     while address < wanted.end {
         let (end, rule) = match flow.visit_at(address) {
-            Some(visit) => (visit.end(), Some(visit.state.rule())),
+            Some(visit) => (visit.end(), Some(visit.rule())),
             None => match flow.code.at(address) {
                 Some(padding) if code::is_padding(&padding) && flow.visit_at(padding.next_ip() - 1).is_none() => {
                     (padding.next_ip(), rules.is_empty().then_some(Rule::FRAME_POINTER))
@@ -53,6 +53,18 @@ pub fn rules(mut code: Code, wanted: Range<u64>, entry_point: u64) -> Rules {
     }
     let overrides = idioms::overrides(&flow.code).into_iter();
     overlay(rules, overrides.map(|(addresses, rule)| (addresses.clone(), vec![(addresses.start, rule)])), wanted)
+}
+
+/// The rule at an address of one whole function, if a path from its start leads there.
+pub fn rule_in_function(function: Code, address: u64) -> Option<Rule> {
+    let start = function.start;
+    let mut flow = Flow::new(function);
+    flow.attempt(start, State::ENTRY)?;
+    flow.keep();
+    if flow.visit_at(address).is_none() && !flow.switches.is_empty() {
+        follow_the_rest(&mut flow, start..address + 1);
+    }
+    flow.visit_at(address).map(|visit| visit.state.rule())
 }
 
 fn follow_functions(flow: &mut Flow, addresses: Range<u64>, entry_point: u64) {
@@ -110,6 +122,9 @@ fn follow_fragment(flow: &mut Flow, address: u64) -> bool {
     }
     flow.discard();
     let is_found = best.is_some_and(|(_, state)| flow.attempt(address, state).is_some());
+    if best.is_some_and(|(credit, _)| credit == 1) {
+        flow.mark_assumed();
+    }
     flow.keep();
     is_found
 }

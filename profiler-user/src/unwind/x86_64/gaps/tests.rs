@@ -19,7 +19,7 @@ fn rule_at(rules: &Rules, address: u64) -> Rule {
 
 /// Where a rule finds the return address.
 fn cfa(rule: Rule) -> Option<u64> {
-    let mut cursor = Cursor { pc: 1, sp: 1 << 32, fp: (1 << 32) + (1 << 19), pc_is_return_address: 0 };
+    let mut cursor = Cursor { pc: 1, sp: 1 << 32, fp: (1 << 32) + (1 << 19), ..Cursor::default() };
     (arch::step(&mut cursor, rule, Some) == Step::Caller).then_some(cursor.sp)
 }
 
@@ -65,7 +65,7 @@ fn a_plt_without_cfi_counts_the_words_that_it_pushes() {
     let stub = b"\xff\x25\x02\x10\0\0\x68\0\0\0\0\xe9\xe0\xff\xff\xff";
     let found = rules(Code::new(0x1000, &[*header, *stub].concat()), 0x1000..0x1020, 0);
     for (address, cfa) in [(0x1000, 16), (0x1006, 24), (0x1010, 8), (0x1016, 8), (0x101b, 16)] {
-        assert_eq!(rule_at(&found, address), Rule::from_sp(cfa, 0), "at {address:x}");
+        assert!(rule_at(&found, address).has_same_cfa(Rule::from_sp(cfa, 0)), "at {address:x}");
     }
 }
 
@@ -73,7 +73,8 @@ fn a_plt_without_cfi_counts_the_words_that_it_pushes() {
 fn a_function_is_not_taken_for_the_rest_of_one_that_ends_in_a_call() {
     // push rbx; call abort; then push rbp; pop rbp; ret
     let found = rules(Code::new(0x1000, b"\x53\xe8\0\0\x01\0\x55\x5d\xc3"), 0x1000..0x1009, 0);
-    let expected = [Rule::LEAF, Rule::from_sp(16, 0), Rule::LEAF, Rule::from_sp(16, 16), Rule::LEAF];
+    let after_push = Rule::from_sp(16, 0).with_bx(Some(16)).assumed();
+    let expected = [Rule::LEAF.assumed(), after_push, Rule::LEAF, Rule::from_sp(16, 16), Rule::LEAF];
     assert_eq!([0x1000, 0x1005, 0x1006, 0x1007, 0x1008].map(|address| rule_at(&found, address)), expected);
 }
 
