@@ -6,27 +6,11 @@ use std::process::Stdio;
 use rustix::process::Signal;
 
 use crate::support::*;
+pub use crate::unwinding::{assert_chain, calls, has_chain};
 
 /// Calls such as `abs` stay calls, through the PLT.
 fn frames(flags: &[&str]) -> String {
     c("frames", &[&["-fno-builtin"], flags].concat())
-}
-
-/// The functions of a row's real frames in user space, from the root.
-pub fn calls(row: &Row) -> Vec<&str> {
-    let frames = row.stack.iter().filter(|frame| !frame.inline && frame.kind != "kernel");
-    frames.map(|frame| frame.function.as_deref().unwrap_or("?")).collect()
-}
-
-/// Whether the stack is complete, and has these functions with no others between them.
-pub fn has_chain(row: &Row, chain: &[&str]) -> bool {
-    row.complete && calls(row).windows(chain.len()).any(|window| window == chain)
-}
-
-/// Asserts that the samples in the last function of a chain came through exactly that chain.
-#[track_caller]
-pub fn assert_chain(profile: &Profile, chain: &[&str]) {
-    profile.assert_share(0.99, |row| row.has(chain[chain.len() - 1]), |row| has_chain(row, chain));
 }
 
 #[track_caller]
