@@ -219,27 +219,15 @@ FRAME void *makes_calls(void *count) {
     return NULL;
 }
 
-// Steers the profiler, which is its parent, and then gives it the time to act.
-static long long steer(int signal) {
-    kill(getppid(), signal);
-    long long sent = wall_ns();
-    usleep(400000);
-    return sent;
-}
 FRAME void while_paused(void) { spin(100 * MS), usleep(100000); NO_TAIL_CALL(); }
 FRAME void while_active(void) { spin(100 * MS), usleep(100000); NO_TAIL_CALL(); }
 FRAME void *sleeps_throughout(void *unused) { pause(); return NULL; }
 
+// Each line on standard input has it take one step: p for while_paused, a for while_active.
 static void pauses(void) {
-    long long active = 0;
     start(sleeps_throughout, NULL);
-    for (int round = 0; round < 2; round++) {
-        while_paused();
-        long long resumed = steer(SIGUSR1);
-        while_active();
-        active += steer(SIGUSR2) - resumed;
-    }
-    figure("active", active);
+    figure("ready", 1);
+    for (char line[8]; fgets(line, sizeof line, stdin); figure("done", 1)) *line == 'p' ? while_paused() : while_active();
 }
 
 int main(int argc, char **argv) {

@@ -2,10 +2,9 @@
 
 use crate::support::*;
 
-const DD: [&str; 5] = ["--", "dd", "if=/dev/zero", "of=/dev/null", "bs=4k"];
-
-fn record_dd(scratch: &Scratch, flags: &[&str]) -> Profile {
-    scratch.record(&[flags, &["-d", "0.7"], &DD].concat())
+/// The workload runs for a set CPU time, so a slow machine gets as many samples of it.
+fn record_busy(scratch: &Scratch, flags: &[&str]) -> Profile {
+    scratch.record(&[flags, &["--", &c("copier", &[])]].concat())
 }
 
 /// A task that has no user stack, in the middle of an exec or an exit, keeps one `[kernel]` frame.
@@ -13,11 +12,15 @@ fn has_kernel_frames(row: &Row) -> bool {
     row.stack.iter().any(|frame| frame.kind == "kernel") && !(row.stack.len() == 1 && row.has("[kernel]"))
 }
 
-case!(the_views_drop_kernel_frames_and_keep_the_total, Both, Root);
+case!(the_views_drop_kernel_frames_and_keep_the_total, Both, Root, Tool("cc"));
 fn the_views_drop_kernel_frames_and_keep_the_total() {
     let scratch = Scratch::new();
-    let all = record_dd(&scratch, &[]);
-    all.assert_share(0.2, |_| true, |row| row.complete && row.user_leaf().is_some() && row.has("do_syscall_64"));
+    let all = record_busy(&scratch, &[]);
+    all.assert_share(
+        0.2,
+        |row| row.has("main"),
+        |row| row.complete && row.user_leaf().is_some() && row.has("do_syscall_64"),
+    );
 
     let without = scratch.profile(&["--no-kernel"]);
     without.assert_share(1.0, |_| true, |row| !has_kernel_frames(row));
@@ -28,28 +31,28 @@ fn the_views_drop_kernel_frames_and_keep_the_total() {
     assert_eq!(user.weight(|_| true) + scratch.profile(&["--mode", "kernel"]).weight(|_| true), all.weight(|_| true));
 }
 
-case!(record_drops_kernel_frames_and_keeps_their_time, Both, Root);
+case!(record_drops_kernel_frames_and_keeps_their_time, Both, Root, Tool("cc"));
 fn record_drops_kernel_frames_and_keeps_their_time() {
     let scratch = Scratch::new();
-    let profile = record_dd(&scratch, &["--no-kernel"]);
+    let profile = record_busy(&scratch, &["--no-kernel"]);
     profile.assert_share(1.0, |_| true, |row| !has_kernel_frames(row));
     assert!(scratch.profile(&["--mode", "kernel"]).weight(|_| true) > 0.2 * profile.weight(|_| true));
 }
 
-case!(record_keeps_only_the_mode_that_it_is_given, Both, Root);
+case!(record_keeps_only_the_mode_that_it_is_given, Both, Root, Tool("cc"));
 fn record_keeps_only_the_mode_that_it_is_given() {
     let scratch = Scratch::new();
     let in_kernel = |row: &Row| row.stack.last().unwrap().kind == "kernel";
-    record_dd(&scratch, &["--mode", "user"]).assert_share(1.0, |_| true, |row| !in_kernel(row));
-    record_dd(&scratch, &["--mode", "kernel"]).assert_share(1.0, |_| true, in_kernel);
+    record_busy(&scratch, &["--mode", "user"]).assert_share(1.0, |_| true, |row| !in_kernel(row));
+    record_busy(&scratch, &["--mode", "kernel"]).assert_share(1.0, |_| true, in_kernel);
 }
 
-case!(with_kernel_addresses_hidden_it_records_and_says_so, Guest, Root);
+case!(with_kernel_addresses_hidden_it_records_and_says_so, Guest, Root, Tool("cc"));
 fn with_kernel_addresses_hidden_it_records_and_says_so() {
     let _hidden = Setting::change("/proc/sys/kernel/kptr_restrict", "2");
     let scratch = Scratch::new();
-    let profile = record_dd(&scratch, &["--off-cpu"]);
-    profile.assert_share(0.9, |_| true, |row| row.complete);
+    let profile = record_busy(&scratch, &["--off-cpu"]);
+    profile.assert_share(0.9, |row| row.has("copy") || row.has("compute"), |row| row.complete);
     profile.assert_share(
         1.0,
         |_| true,

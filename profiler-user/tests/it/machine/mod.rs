@@ -5,30 +5,10 @@ mod manual;
 mod obstacles;
 mod privileges;
 
-use std::fs;
+use crate::support::{Ran, Setting};
 
-use crate::support::{Ran, in_guest};
-
-/// A sysctl of the guest's kernel, changed until this is dropped.
-struct Setting {
-    path: String,
-    before: String,
-}
-
-impl Setting {
-    fn new(name: &str, value: &str) -> Self {
-        assert!(in_guest());
-        let path = format!("/proc/sys/kernel/{name}");
-        let before = fs::read_to_string(&path).unwrap();
-        fs::write(&path, value).unwrap();
-        Self { path, before }
-    }
-}
-
-impl Drop for Setting {
-    fn drop(&mut self) {
-        fs::write(&self.path, &self.before).unwrap();
-    }
+fn sysctl(name: &str, value: &str) -> Setting {
+    Setting::change(&format!("/proc/sys/kernel/{name}"), value)
 }
 
 /// Asserts that `spent` failed with a single line that has all of these words.

@@ -1,6 +1,6 @@
 //! Kernels that cannot be profiled. Each obstacle is staged for one process, and the machine stays as it is.
 
-use super::{Setting, assert_refused, diagnosis};
+use super::{assert_refused, diagnosis, sysctl};
 use crate::support::*;
 
 const SPENT: &str = env!("CARGO_BIN_EXE_spent");
@@ -62,14 +62,20 @@ fn the_doctor_passes_a_machine_that_can_record() {
 
 case!(the_doctor_notes_settings_that_spoil_a_profile, Guest, Root);
 fn the_doctor_notes_settings_that_spoil_a_profile() {
-    let _settings = [Setting::new("kptr_restrict", "2"), Setting::new("perf_event_max_sample_rate", "500")];
+    let _settings = [sysctl("kptr_restrict", "2"), sysctl("perf_event_max_sample_rate", "500")];
     let doctor = Scratch::new().spent(&["doctor"]);
     assert_eq!(doctor.status, 0);
     assert!(diagnosis(&doctor, "note", "kernel names").contains("kernel.kptr_restrict=1"));
     assert!(diagnosis(&doctor, "note", "sample rate").contains("500 Hz"));
 }
 
-case!(the_doctor_sees_whether_libc_has_a_debug_file, Host, Root, Installed("/usr/share/doc/libc6-dbg", "libc6-dbg"));
+case!(
+    the_doctor_sees_whether_libc_has_a_debug_file,
+    Host,
+    Root,
+    Tool("unshare"),
+    Installed("/usr/share/doc/libc6-dbg", "libc6-dbg")
+);
 fn the_doctor_sees_whether_libc_has_a_debug_file() {
     let scratch = Scratch::new();
     assert!(diagnosis(&scratch.spent(&["doctor"]), "ok", "libc lines").contains("is installed"));

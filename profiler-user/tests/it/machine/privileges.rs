@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use super::{Setting, assert_refused, diagnosis};
+use super::{assert_refused, diagnosis, sysctl};
 use crate::support::*;
 
 const LEAST: &str = "+bpf,+perfmon";
@@ -40,14 +40,14 @@ fn a_plain_user_is_told_to_use_sudo() {
 
 case!(debians_stricter_setting_is_named_as_the_obstacle, Guest, Root, Tool("setpriv"), Tool("cc"));
 fn debians_stricter_setting_is_named_as_the_obstacle() {
-    let _debian = Setting::new("perf_event_paranoid", "3");
+    let _debian = sysctl("perf_event_paranoid", "3");
     let ran = as_nobody(&open_folder(), LEAST, &["record", "--", "true"]);
     assert_refused(&ran, &["perf_event_paranoid=3", "sysctl kernel.perf_event_paranoid=2"]);
 }
 
 case!(two_capabilities_record_a_command, Guest, Root, Tool("setpriv"), Tool("cc"));
 fn two_capabilities_record_a_command() {
-    let _upstream = Setting::new("perf_event_paranoid", "2");
+    let _upstream = sysctl("perf_event_paranoid", "2");
     let scratch = open_folder();
     as_nobody(&scratch, LEAST, &["record", "--", "./busy", "200"]).succeeded();
     assert_whole_stacks(&scratch.profile(&[]));
@@ -58,7 +58,7 @@ fn two_capabilities_record_a_command() {
 
 case!(two_capabilities_on_the_binary_record_a_command, Guest, Root, Tool("setpriv"), Tool("setcap"), Tool("cc"));
 fn two_capabilities_on_the_binary_record_a_command() {
-    let _upstream = Setting::new("perf_event_paranoid", "2");
+    let _upstream = sysctl("perf_event_paranoid", "2");
     let scratch = open_folder();
     run(scratch.command("setcap").args(["cap_bpf,cap_perfmon+ep", "spent"])).succeeded();
     as_nobody(&scratch, "-all", &["record", "--", "./busy", "200"]).succeeded();
@@ -67,7 +67,7 @@ fn two_capabilities_on_the_binary_record_a_command() {
 
 case!(six_capabilities_name_all_of_another_users_process, Guest, Root, Tool("setpriv"), Tool("cc"));
 fn six_capabilities_name_all_of_another_users_process() {
-    let _upstream = Setting::new("perf_event_paranoid", "2");
+    let _upstream = sysctl("perf_event_paranoid", "2");
     let scratch = open_folder();
     fs::set_permissions(scratch.path("busy"), fs::Permissions::from_mode(0o700)).unwrap();
     let mut busy = Running::start(scratch.command("./busy").arg("600000"));

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::process::Stdio;
+use std::time::{Duration, Instant};
 
 use super::*;
 
@@ -91,7 +92,7 @@ fn waits_across_the_start_and_the_end_are_clipped_and_have_their_stacks() {
     target.line();
     let recorder = scratch.start_recording(&["--off-cpu", "-p", &target.pid()]);
     // Longer than a second, so that each wait is also written while it is going on.
-    let a_while = std::time::Duration::from_millis(1200);
+    let a_while = Duration::from_millis(1200);
     std::thread::sleep(a_while);
     target.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
     target.line();
@@ -126,9 +127,42 @@ fn a_deadlock_shows_its_whole_time_its_stacks_and_its_locks() {
 
 case!(paused_time_is_in_no_total, Both, Root, Tool("cc"));
 fn paused_time_is_in_no_total() {
-    let profile = record(&Scratch::new(), &["--paused"], &["pauses"]);
+    let scratch = Scratch::new();
+    let mut target = Running::start(scratch.command(&c("waits", &[])).arg("pauses").stdin(Stdio::piped()));
+    target.line();
+    let recorder = scratch.start_recording(&["--off-cpu", "--paused", "-p", &target.pid()]);
+    let mut step = |line: &[u8]| {
+        target.child.stdin.as_mut().unwrap().write_all(line).unwrap();
+        target.line();
+    };
+    let info = || scratch.spent(&["info", "--json"]).stdout.parse::<Value>().unwrap_or_default();
+    let size = || scratch.path("profile.spent").metadata().unwrap().len();
+    let mut at_most = Duration::ZERO;
+    for round in 1..=2 {
+        step(b"p\n");
+        let resumed = Instant::now();
+        recorder.signal(Signal::USR1);
+        wait_until("it has resumed", || info()["active"].as_array().is_some_and(|spans| spans.len() == round));
+        step(b"a\n");
+        recorder.signal(Signal::USR2);
+        wait_until("a flush adds no time", || {
+            let (before, size_before) = (info()["duration_ns"].clone(), size());
+            wait_until("it flushes", || size() > size_before);
+            // A flush is several writes, and only the next flush shows that this one is whole.
+            std::thread::sleep(Duration::from_millis(200));
+            let size_between = size();
+            wait_until("it flushes again", || size() > size_between);
+            info()["duration_ns"] == before
+        });
+        at_most += resumed.elapsed();
+    }
+    recorder.signal(Signal::INT);
+    recorder.finish().succeeded();
+
+    let profile = scratch.profile(&[]);
+    assert_ledger_adds_up(&profile);
     let active = profile.count("duration_ns");
-    assert_near("the duration", active, profile.figure("active"), 0.4e9);
+    assert!(active < at_most.as_nanos() as f64 && profile.info["active"].as_array().unwrap().len() == 2);
     assert_eq!(profile.weight(|row| row.has("while_paused")), 0.0);
     assert!(profile.weight(|row| row.has("while_active")) > 0.3e9);
     assert_near("a wait across the pauses", profile.weight(is_blocked_in("sleeps_throughout")), active, active * 0.001);
