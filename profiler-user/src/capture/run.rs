@@ -9,12 +9,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::io::unix::AsyncFd;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 
 use super::session::Session;
 use super::{Launch, Output, Settings, UnnamedWindow};
-use crate::sys::launch::{self, Fate, StopSignals};
+use crate::sys::launch::{self, Fate, PauseSignals, StopSignals};
 use crate::sys::task;
 
 const CHECKPOINT: Duration = Duration::from_secs(1);
@@ -110,7 +109,7 @@ async fn capture(
     stop: impl Future<Output = ()>,
 ) -> Result<Ending> {
     // These come first, since each signal would kill the process until it has a handler.
-    let (mut resume, mut pause) = (signal(SignalKind::user_defined1())?, signal(SignalKind::user_defined2())?);
+    let mut pause_signals = PauseSignals::catch()?;
     let mut stop_signals = StopSignals::catch()?;
 
     let mut session = Session::new(settings, output)?;
@@ -147,8 +146,7 @@ async fn capture(
                         consumer.window_closed(session.rotate(output)?)?;
                     }
                 }
-                _ = resume.recv() => session.set_active(true)?,
-                _ = pause.recv() => session.set_active(false)?,
+                wants_pause = pause_signals.recv() => session.set_active(!wants_pause)?,
                 status = exit_of(child.as_mut().zip(exit.as_ref())) => {
                     exit_status = Some(status?);
                     break;

@@ -1,11 +1,12 @@
 //! Starting COMMAND, as the user who called sudo, and ending it.
 
+mod signals;
+
 use std::ffi::{CString, OsString};
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
 use std::sync::{Mutex, OnceLock};
-use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use nix::unistd::{self, Gid, Uid, User};
@@ -13,7 +14,8 @@ use rustix::process::{
     Pid, Resource, Rlimit, Signal, WaitOptions, getpriority_process, getrlimit, kill_process, setpriority_process,
     setrlimit, waitpid,
 };
-use tokio::signal::unix::{self, SignalKind};
+
+pub use signals::{PauseSignals, StopSignals, stop_catching_interrupts, survive_file_size_limit};
 
 /// The push's credentials, which are not COMMAND's business.
 pub const BASIC_AUTH_VARIABLE: &str = "SPENT_BASIC_AUTH";
@@ -185,50 +187,4 @@ impl Fate {
 /// As a shell reports it.
 pub fn shell_status(status: ExitStatus) -> u8 {
     status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
-}
-
-fn is_ignored(signal: libc::c_int) -> bool {
-    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills it in.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
-    }
-}
-
-/// Makes a write past `ulimit -f` fail as any other does, where it would kill the process.
-pub fn survive_file_size_limit() {
-    // Exec resets a handler, while COMMAND would inherit an ignored signal.
-    extern "C" fn do_nothing(_: libc::c_int) {}
-    if !is_ignored(libc::SIGXFSZ) {
-        // SAFETY: the handler touches nothing.
-        unsafe { libc::signal(libc::SIGXFSZ, do_nothing as *const () as libc::sighandler_t) };
-    }
-}
-
-/// The signals that end a capture in good order: Ctrl-C, SIGTERM, and SIGHUP unless it is ignored, as under `nohup`.
-pub struct StopSignals(Vec<unix::Signal>);
-
-impl StopSignals {
-    /// Call it within a tokio runtime.
-    pub fn catch() -> io::Result<Self> {
-        let hang_up = (!is_ignored(libc::SIGHUP)).then(SignalKind::hangup);
-        let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hang_up);
-        kinds.map(unix::signal).collect::<io::Result<_>>().map(Self)
-    }
-
-    pub async fn recv(&mut self) {
-        std::future::poll_fn(|context| match self.0.iter_mut().any(|signal| signal.poll_recv(context).is_ready()) {
-            true => Poll::Ready(()),
-            false => Poll::Pending,
-        })
-        .await;
-    }
-}
-
-/// From here on, Ctrl-C and SIGTERM end the process at once. SIGHUP stays caught, as one hang-up can send it twice.
-pub fn stop_catching_interrupts() {
-    for signal in [libc::SIGINT, libc::SIGTERM] {
-        // SAFETY: the default action runs no code of ours.
-        unsafe { libc::signal(signal, libc::SIG_DFL) };
-    }
 }

@@ -96,7 +96,8 @@ impl Credentials {
             ),
         }
         let text = trim(&text);
-        ensure!(!text.is_empty() && !text.contains(char::is_control), "the credentials must be one line of text");
+        ensure!(!text.is_empty(), "the credentials are empty");
+        ensure!(!text.contains(char::is_control), "the credentials must be one line of text");
         let (scheme, secrets) = match self {
             Self::Bearer(_) => ("Bearer", vec![text.to_owned()]),
             Self::Basic(_) => {
