@@ -110,6 +110,7 @@ offsets! {
     file_private: "file" "private_data",
     inode_mode: "inode" "i_mode",
     inode_number: "inode" "i_ino",
+    dentry_inode: "dentry" "d_inode",
     dentry_parent: "dentry" "d_parent",
     dentry_name: "dentry" "d_name.name",
     mount_public: "mount" "mnt",

@@ -5,6 +5,7 @@
 #[path = "x86_64.rs"]
 pub mod arch;
 pub mod config;
+pub mod exec;
 pub mod ledger;
 pub mod overflow;
 pub mod probes;

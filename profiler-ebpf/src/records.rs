@@ -30,7 +30,7 @@ pub mod kind {
     pub const THREAD: u8 = 3;
     /// A whole [`super::ThreadEnd`]; `value` is the clock.
     pub const THREAD_END: u8 = 4;
-    /// A whole [`super::Exec`]; `value` is the length of the arguments.
+    /// A whole [`crate::exec::Exec`]; `value` is the length of the arguments.
     pub const EXEC: u8 = 5;
 }
 
@@ -181,13 +181,6 @@ pub struct Object {
 pub struct ThreadEnd {
     pub header: Header,
     pub ledger: Ledger,
-}
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Exec {
-    pub header: Header,
-    pub argv: [u8; MAX_ARGV_BYTES],
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Pod, Zeroable)]

@@ -1,12 +1,15 @@
 //! Starts following COMMAND, and sends each new image's arguments, which /proc loses at its exit.
 
+mod context;
+
 use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
-use spent_ebpf::records::{Exec, MAX_ARGV_BYTES, kind};
+use spent_ebpf::exec::Exec;
+use spent_ebpf::records::{MAX_ARGV_BYTES, kind};
 
 use crate::kernel::{Task, member, monotonic_now, opaque};
 use crate::maps::{PIDS, RINGS, config, control, counters, cpu, load, offset, store};
@@ -46,6 +49,7 @@ fn exec(context: &RawTracePointContext) -> Option<()> {
     let record = unsafe { entry.assume_init_mut() };
     let bytes = opaque(wanted).min(MAX_ARGV_BYTES as u64);
     let failed = unsafe { bpf_probe_read_user(record.argv.as_mut_ptr().cast(), bytes as u32, start as *const c_void) };
+    context::describe(record, task);
     record.header.time = monotonic_now();
     record.header.value = if failed == 0 { bytes } else { 0 };
     record.header.kind = kind::EXEC;

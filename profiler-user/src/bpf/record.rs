@@ -1,8 +1,9 @@
 //! A record from the programs, split into its parts.
 
 use bytemuck::Pod;
+use spent_ebpf::exec::Exec;
 use spent_ebpf::ledger::Ledger;
-use spent_ebpf::records::{Exec, Header, Leaf, ThreadEnd, Unfinished, UserFrame, WaitDetails, ending, kind};
+use spent_ebpf::records::{Header, Leaf, ThreadEnd, Unfinished, UserFrame, WaitDetails, ending, kind};
 
 /// Every part of a record is a whole number of words.
 pub struct Record(Box<[u64]>);
@@ -55,9 +56,9 @@ impl Record {
         &front::<ThreadEnd>(&self.0).ledger
     }
 
-    /// Of an exec: the arguments, each ended by a NUL.
-    pub fn arguments(&self) -> &[u8] {
-        &front::<Exec>(&self.0).argv[..self.header().value as usize]
+    /// Of an exec.
+    pub fn exec(&self) -> &Exec {
+        front(&self.0)
     }
 
     fn after_details(&self) -> &[u64] {

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use spent_ebpf::exec::Exec;
 use spent_ebpf::records::kind;
 
 use super::cpus::Cpus;
@@ -50,12 +51,12 @@ impl Inbox {
         })
     }
 
-    /// The arguments of the exec that a process is in the middle of. They are sent at its end.
-    pub fn coming_arguments(&self, pid: u32) -> Option<&[u8]> {
+    /// The record of the exec that a process is in the middle of. It is sent at its end.
+    pub fn coming_exec(&self, pid: u32) -> Option<&Exec> {
         const LOOK_AHEAD: usize = 256;
         self.items.iter().take(LOOK_AHEAD).find_map(|(_, item)| match item {
             Item::Program(record) if record.header().kind == kind::EXEC && record.header().task.pid == pid => {
-                Some(record.arguments())
+                Some(record.exec())
             }
             _ => None,
         })

@@ -1,32 +1,24 @@
 //! Turns addresses and tasks into the IDs of the current window.
 
+mod jit;
+
 use std::fs::File;
 use std::sync::LazyLock;
-use std::time::{Duration, SystemTime};
 
-use rustc_hash::{FxHashMap, FxHashSet};
 use spent_ebpf::records::{MAX_KERNEL_FRAMES, Task};
 
+use self::jit::Jits;
 use super::stacks::UserStack;
 use super::window::Window;
 use crate::process::{Argv, Code, MappedFile, Process, ProcessKey};
-use crate::recording::{self, Cut, FrameId, Module, ModuleId, ModuleKind, ProcessId, StackId, ThreadId};
-use crate::symbols::{Author, JitSymbols, KernelSymbols, module_of};
+use crate::recording::{self, Credentials, Cut, FrameId, Module, ModuleId, ModuleKind, ProcessId, StackId, ThreadId};
+use crate::symbols::{KernelSymbols, module_of};
 use crate::sys::side_band::until_nul;
-use crate::sys::task::monotonic_ns;
 use crate::sys::{machine, procfs};
-
-struct Jit {
-    symbols: JitSymbols,
-    /// Whether its files were read in this round of records.
-    is_fresh: bool,
-    /// Frames of the current window that had no name, with when they were seen.
-    unnamed: FxHashMap<u64, (FrameId, u64)>,
-}
 
 pub struct Interner {
     pub kernel: KernelSymbols,
-    jits: FxHashMap<ProcessKey, Jit>,
+    jits: Jits,
     argv: Argv,
     pub drops_kernel_frames: bool,
 }
@@ -53,38 +45,49 @@ pub fn kernel_cut(frames: &[u64]) -> Option<Cut> {
 
 impl Interner {
     pub fn new(kernel: KernelSymbols, argv: Argv, drops_kernel_frames: bool) -> Self {
-        Self { kernel, jits: FxHashMap::default(), argv, drops_kernel_frames }
+        Self { kernel, jits: Jits::default(), argv, drops_kernel_frames }
     }
 
     pub fn thread(&mut self, window: &mut Window, process: &Process, task: &Task) -> ThreadId {
-        let process = self.process(window, process, task);
+        let process = self.process(window, process, || comm(task));
         *window
             .threads
             .entry((process, task.tid, task.comm))
             .or_insert_with(|| window.writer.thread(process, task.tid, &comm(task)))
     }
 
-    fn process(&mut self, window: &mut Window, process: &Process, task: &Task) -> ProcessId {
+    /// Records a process that may never be sampled, so that it counts among the runs of its command.
+    pub fn add_process(&mut self, window: &mut Window, process: &Process) {
+        self.process(window, process, String::new);
+    }
+
+    /// Ends the entry that a process got in the middle of its exec, before its arguments were known.
+    /// That entry lives for no time, and the next takes its place.
+    pub fn supersede(&mut self, window: &mut Window, process: &Process) {
+        if let Some(id) = window.processes.remove(&process.key) {
+            window.writer.exit(id, window.time(process.life.start.unwrap_or(0)));
+        }
+    }
+
+    fn process(&mut self, window: &mut Window, process: &Process, thread_name: impl FnOnce() -> String) -> ProcessId {
         if let Some(&id) = window.processes.get(&process.key) {
             return id;
         }
-        let arguments = || process.arguments.as_deref().map(Vec::from).or_else(|| procfs::command_line(process.pid));
-        let arguments = (self.argv != Argv::None).then(arguments).flatten().unwrap_or_default();
-        let words =
-            arguments[..arguments.len().min(spent_ebpf::records::MAX_ARGV_BYTES)].split_inclusive(|&byte| byte == 0);
+        let command = if process.comm.is_empty() { thread_name() } else { process.comm.clone() };
         let id = window.writer.process(recording::Process {
             pid: process.pid,
             parent_pid: process.parent_pid,
-            start_ns: process.start.and_then(|start| window.time_within(start)),
+            start_ns: process.life.start.and_then(|start| window.time_within(start)),
             generation: process.generation,
-            command: if process.comm.is_empty() { comm(task) } else { process.comm.clone() },
-            argv: words.map(|word| String::from_utf8_lossy(until_nul(word)).into_owned()).collect(),
+            argv: process.arguments(self.argv, &command),
+            command,
             cgroup: cgroup_of(process).unwrap_or_default(),
-            user: None,
+            user: process.user().map(|user| Credentials { uid: user.uid, gid: user.gid, groups: user.groups }),
         });
         window.processes.insert(process.key, id);
-        if let Some(exit) = process.exit {
-            window.writer.exit(id, window.time(exit));
+        // A waker's stack is written when the wait ends, which may be after the waker has.
+        if let Some(end) = process.life.end() {
+            window.writer.exit(id, window.time(end));
         }
         id
     }
@@ -136,7 +139,7 @@ impl Interner {
                 let module = file_module(window, file);
                 window.writer.frame(module, mapping.file_offset(address), "")
             }
-            Some((_, Code::Generated)) => self.jit_frame(window, process, address, time),
+            Some((_, Code::Generated)) => self.jits.frame(window, process, address, time),
             None => {
                 let module = window.writer.module(bare_module(ModuleKind::Unknown, "[unknown]"));
                 window.writer.frame(module, address, "")
@@ -144,81 +147,20 @@ impl Interner {
         }
     }
 
-    fn jit(&mut self, process: &Process) -> &mut Jit {
-        self.jits.entry(process.key).or_insert_with(|| {
-            let status = procfs::status(process.pid);
-            let age =
-                procfs::age(process.pid).or(process.start.map(|start| Duration::from_nanos(monotonic_ns() - start)));
-            // Both the start and a file's time are rounded to a clock tick.
-            let started = age.and_then(|age| SystemTime::now().checked_sub(age + Duration::from_millis(50)));
-            let author = Author { uid: status.as_ref().map(|status| status.uid), started };
-            let own_pid = status.map_or(process.pid, |status| status.own_pid);
-            Jit {
-                symbols: JitSymbols::new(process.root.clone(), own_pid, author),
-                is_fresh: false,
-                unnamed: FxHashMap::default(),
-            }
-        })
-    }
-
-    fn jit_frame(&mut self, window: &mut Window, process: &Process, address: u64, time: u64) -> FrameId {
-        let jit = self.jit(process);
-        if !std::mem::replace(&mut jit.is_fresh, true) {
-            jit.symbols.refresh();
-        }
-        let module = bare_module(ModuleKind::Jit, "[jit]");
-        if let Some((name, offset)) = jit.symbols.resolve(address, time) {
-            let module = window.writer.module(module);
-            return window.writer.frame(module, offset, name);
-        }
-        if jit.unnamed.is_empty() && jit.symbols.is_past_limit() {
-            let (comm, pid) = (&process.comm, process.pid);
-            window.totals.warnings.push(format!(
-                "the perf map or jitdump of {comm} (pid {pid}) is too large to read whole, \
-                so its newer code has no name or an old one: restart it"
-            ));
-        }
-        // An address means something in this process only, so the process gets a module of its own.
-        let module = window.writer.module(Module { modified_ns: process.key.0, ..module });
-        jit.unnamed.entry(address).or_insert_with(|| (window.writer.frame(module, address, ""), time)).0
-    }
-
     pub fn add_jitdump(&mut self, process: &Process, file: File) {
-        self.jit(process).symbols.add_jitdump(file);
+        self.jits.add_jitdump(process, file);
     }
 
     pub fn start_round(&mut self) {
-        self.jits.values_mut().for_each(|jit| jit.is_fresh = false);
+        self.jits.start_round();
     }
 
     pub fn forget(&mut self, window: &mut Window, process: ProcessKey) {
-        window.processes.remove(&process);
-        if let Some(mut jit) = self.jits.remove(&process) {
-            jit.name_late(window);
-        }
-    }
-
-    /// A waker's stack may bring back a process that was forgotten.
-    pub fn keep_only(&mut self, tracked: &FxHashSet<ProcessKey>) {
-        self.jits.retain(|process, _| tracked.contains(process));
+        self.jits.name_late(window, process);
     }
 
     pub fn close_window(&mut self, window: &mut Window) {
-        self.jits.values_mut().for_each(|jit| jit.name_late(window));
-    }
-}
-
-impl Jit {
-    /// A runtime may buffer its map, or write it only as it exits.
-    fn name_late(&mut self, window: &mut Window) {
-        if !self.unnamed.is_empty() {
-            self.symbols.refresh();
-        }
-        let named = self
-            .unnamed
-            .drain()
-            .filter_map(|(address, (frame, time))| Some((frame, self.symbols.resolve(address, time)?.0.to_owned())));
-        window.late_names.extend(named);
+        self.jits.close_window(window);
     }
 }
 
@@ -242,6 +184,9 @@ fn file_module(window: &mut Window, file: &MappedFile) -> ModuleId {
         None => bare_module(kind, &file.path.to_string_lossy()),
     };
     let id = window.add_module(module, file.binary.clone());
+    if file.lacked_descriptor {
+        window.note_lack_of_descriptor(id);
+    }
     window.modules.insert(file.id, id);
     id
 }

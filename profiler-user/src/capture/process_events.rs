@@ -2,22 +2,27 @@
 
 use super::inbox::Inbox;
 use super::recorder::Recorder;
-use crate::bpf::{Programs, Record};
+use crate::bpf::{Control, Programs, Record};
 use crate::process::Change;
 use crate::recording::LossKind;
 use crate::sys::side_band;
 
 impl Recorder {
-    pub(super) fn side_band_record(&mut self, time: u64, record: side_band::Record, inbox: &Inbox) {
+    pub(super) fn side_band_record(&mut self, time: u64, record: side_band::Record, inbox: &Inbox, control: &Control) {
         use side_band::Record::*;
         match record {
             Mapped { pid, tid, range } => self.tracker.mapped(pid, tid, &range, time),
             Forked { pid, tid, parent_pid } => self.tracker.forked(pid, tid, parent_pid, time),
-            Exited { pid, tid } => self.tracker.exited(pid, tid, time),
+            Exited { pid, tid } => {
+                self.tracker.exited(pid, tid, time);
+                if self.tracker.get(pid).is_some_and(|process| process.exit.is_some()) && self.takes(pid, control) {
+                    self.count_run(pid, time);
+                }
+            }
             Executed { pid, comm } => {
                 self.tracker.executed(pid, comm, time);
-                if let Some(arguments) = self.tracker.get(pid).and_then(|_| inbox.coming_arguments(pid)) {
-                    self.tracker.set_arguments(pid, arguments);
+                if let Some(exec) = self.tracker.get(pid).and_then(|_| inbox.coming_exec(pid)) {
+                    self.tracker.describe(exec);
                 }
             }
             KernelSymbol { address, length, name, is_unloaded } => {
@@ -37,6 +42,11 @@ impl Recorder {
             match change {
                 Change::Mapped { process, addresses, replaced_code, is_file } => {
                     self.stacks.mapped(process, addresses, replaced_code, is_file);
+                }
+                Change::Unmapped { pid } => {
+                    if let Some(process) = self.tracker.get(pid) {
+                        self.stacks.unmapped(process);
+                    }
                 }
                 Change::MappedJitdump { pid, file } => {
                     if let Some(process) = self.tracker.get(pid) {
@@ -58,11 +68,30 @@ impl Recorder {
     }
 
     pub(super) fn exec_record(&mut self, record: &Record) {
-        self.tracker.set_arguments(record.header().task.pid, record.arguments());
+        let (exec, pid) = (record.exec(), record.header().task.pid);
+        if self.tracker.describe(exec)
+            && let Some(process) = self.tracker.get(pid)
+        {
+            self.interner.supersede(&mut self.window, process);
+        }
+        if exec.user.is_in_target != 0 {
+            self.count_run(pid, exec.header.time);
+        }
     }
 
-    /// Call it before the window is replaced.
-    pub(super) fn forget_untracked(&mut self) {
-        self.interner.keep_only(&self.tracker.keys().collect());
+    /// Whether a process is in the target, where its PID alone tells.
+    fn takes(&self, pid: u32, control: &Control) -> bool {
+        let target = &self.target;
+        let is_by_pid_alone =
+            target.tids.is_empty() && target.comm.is_none() && target.uid.is_none() && target.cgroup.is_none();
+        is_by_pid_alone && (!target.is_by_id() || control.follows_process(pid))
+    }
+
+    /// Most short processes are never sampled, and yet count as runs of their command.
+    fn count_run(&mut self, pid: u32, time: u64) {
+        let is_watching = self.timeline.active_in(time..time + 1).next().is_some() && self.target.cpus.is_empty();
+        if let Some(process) = self.tracker.get(pid).filter(|process| is_watching && !process.comm.is_empty()) {
+            self.interner.add_process(&mut self.window, process);
+        }
     }
 }

@@ -12,7 +12,7 @@ use super::stacks::{Stacks, UserStack};
 use super::timeline::Timeline;
 use super::waits::{Context, Waits};
 use super::window::{UnnamedWindow, Window};
-use super::{Settings, interrupts};
+use super::{Settings, Target, interrupts};
 use crate::bpf::{Programs, Record};
 use crate::process::Tracker;
 use crate::recording::{Cut, Loss, LossKind, Sample, ThreadId};
@@ -29,8 +29,7 @@ pub struct Recorder {
     /// Side-band records were lost, so /proc must be read again.
     pub needs_scan: bool,
     pub samples: u64,
-    /// Those that `-C` leaves out have no waits.
-    cpus: Vec<u32>,
+    pub target: Target,
 }
 
 impl Recorder {
@@ -40,12 +39,12 @@ impl Recorder {
             timeline: Timeline::default(),
             tracker,
             interner: Interner::new(kernel, settings.argv, settings.no_kernel),
-            stacks: Stacks::new(settings.max_stack),
+            stacks: Stacks::new(settings.max_stack).with_debug_search(settings.naming.clone()),
             waits: Waits::new(settings.naming.clone()),
             accounts: Accounts::default(),
             needs_scan: false,
             samples: 0,
-            cpus: settings.target.cpus.clone(),
+            target: settings.target.clone(),
         }
     }
 
@@ -55,7 +54,7 @@ impl Recorder {
         while let Some((time, item)) = inbox.next_until(until) {
             match item {
                 Item::Program(record) => self.program_record(&record, programs)?,
-                Item::SideBand(record) => self.side_band_record(time, record, inbox),
+                Item::SideBand(record) => self.side_band_record(time, record, inbox, &programs.control),
             }
             self.apply_changes(programs);
         }
@@ -97,7 +96,7 @@ impl Recorder {
                 (self.stacks.user_stack(record, process, &mut programs.tables), process.snapshot())
             }),
             kind::THREAD => {
-                let (details, is_wanted) = (record.details(), self.cpus.is_empty() || self.cpus.contains(&header.cpu));
+                let (details, is_wanted) = (record.details(), self.target.has_cpu(header.cpu));
                 let mut user = (header.ending != ending::NOT_TAKEN && is_wanted).then(user_stack);
                 let has_run = || {
                     programs.ledger_entry(details.ledger_key).is_none_or(|now| now.arrivals != details.ledger.arrivals)
@@ -180,7 +179,6 @@ impl Recorder {
     /// Call it just after a flush.
     pub fn replace_window(&mut self, next: Window) -> UnnamedWindow {
         self.interner.close_window(&mut self.window);
-        self.forget_untracked();
         self.waits.close_window();
         std::mem::replace(&mut self.window, next).close()
     }

@@ -7,13 +7,13 @@ use rustc_hash::FxHashMap;
 
 use crate::binary::Binary;
 use crate::process::ProcessKey;
-use crate::recording::{
-    Frame, FrameId, FrameName, Header, Location, Module, ModuleId, Nanos, ProcessId, ThreadId, Totals, Writer,
-};
-use crate::symbols::Namer;
+use crate::recording::{Frame, FrameId, Header, Module, ModuleId, Nanos, ProcessId, ThreadId, Totals, Writer};
+use crate::symbols::{LateNames, Namer};
 use crate::sys::task;
 
 pub type Output = Box<dyn Write + Send>;
+
+const RAISE_FILE_LIMIT: &str = "raise the limit on open files (`ulimit -n`, or LimitNOFILE), and record again";
 
 pub struct Window {
     pub writer: Writer<Output>,
@@ -29,14 +29,17 @@ pub struct Window {
     /// By module.
     binaries: Vec<Option<Arc<Binary>>>,
     /// Names of generated code that came after its frames were written.
-    pub late_names: Vec<(FrameId, String)>,
+    pub late_names: LateNames,
+    /// The modules whose files could not be held open.
+    lacked_descriptors: Vec<ModuleId>,
 }
 
 /// A window that lacks only the names of its files' frames. Those can take a while, on any thread.
 pub struct UnnamedWindow {
     writer: Writer<Output>,
     binaries: Vec<Option<Arc<Binary>>>,
-    late_names: Vec<(FrameId, String)>,
+    late_names: LateNames,
+    lacked_descriptors: Vec<ModuleId>,
 }
 
 impl Window {
@@ -50,7 +53,8 @@ impl Window {
             modules: FxHashMap::default(),
             kernel_frames: FxHashMap::default(),
             binaries: Vec::new(),
-            late_names: Vec::new(),
+            late_names: LateNames::default(),
+            lacked_descriptors: Vec::new(),
         })
     }
 
@@ -72,6 +76,14 @@ impl Window {
         id
     }
 
+    pub fn note_lack_of_descriptor(&mut self, module: ModuleId) {
+        if self.lacked_descriptors.is_empty() {
+            let trouble = "more files are mapped than spent may hold open, so some code has no names or callers";
+            self.totals.warnings.push(format!("{trouble}: {RAISE_FILE_LIMIT}"));
+        }
+        self.lacked_descriptors.push(module);
+    }
+
     pub fn flush(&mut self) -> io::Result<()> {
         // Files that nothing maps any more are held only for their names.
         self.binaries.iter_mut().flatten().filter_map(Arc::get_mut).for_each(Binary::forget_tables);
@@ -79,7 +91,8 @@ impl Window {
     }
 
     pub fn close(self) -> UnnamedWindow {
-        UnnamedWindow { writer: self.writer, binaries: self.binaries, late_names: self.late_names }
+        let Self { writer, binaries, late_names, lacked_descriptors, .. } = self;
+        UnnamedWindow { writer, binaries, late_names, lacked_descriptors }
     }
 }
 
@@ -87,16 +100,12 @@ impl UnnamedWindow {
     /// Appends the names, which finishes the recording.
     pub fn finish(self, namer: &mut Namer) -> io::Result<()> {
         let (modules, mut frames): (_, Vec<Frame>) = self.writer.modules_and_frames();
-        for (frame, name) in &self.late_names {
-            frames[frame.index()].symbol.clone_from(name);
-        }
+        self.late_names.fill_in(&mut frames);
         task::never_keep_large_blocks();
         let mut names = namer.name(&modules, &frames, &self.binaries);
-        for (frame, name) in self.late_names {
-            names.strings.resize(names.strings.len().max(1), String::new());
-            let locations = vec![Location { function: names.strings.len() as u32, ..Location::default() }];
-            names.strings.push(name);
-            names.frames.push(FrameName { frame: frame.0, locations, offset_in_function: None });
+        self.late_names.correct(&mut names);
+        for note in names.modules.iter_mut().filter(|note| self.lacked_descriptors.contains(&ModuleId(note.module))) {
+            RAISE_FILE_LIMIT.clone_into(&mut note.remedy);
         }
         self.writer.finish(names).map(drop)
     }

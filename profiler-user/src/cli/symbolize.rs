@@ -1,18 +1,18 @@
 //! `spent symbolize`: names a recording's frames again.
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::{MetadataExt, fchown};
+use std::fs::{File, TryLockError};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::naming::DebugFlags;
-use super::print;
-use super::{input, wrong_call};
-use crate::recording::{Module, Names, write_names};
-use crate::symbols::{Improvement, Namer, improve};
+use super::output::{self, NewRecording};
+use super::{input, print, wrong_call};
+use crate::recording::{Header, Module, Names, Reader, write_names};
+use crate::symbols::{Improvement, LateNames, Namer, improve};
 use crate::view::text::{count, safe};
 
 const MAX_REMEDIES: usize = 8;
@@ -26,7 +26,7 @@ pub struct Args {
     /// The same as FILE
     #[arg(short, long, value_name = "FILE", conflicts_with = "file")]
     input: Option<PathBuf>,
-    /// Where to write it; a file that is there is kept as OUT.old [default: FILE itself]
+    /// Where to write it; a recording that is there is kept as OUT.old [default: add the names to FILE]
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
     #[command(flatten)]
@@ -41,48 +41,79 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let mut namer = Namer::new(args.debug.options()?);
     let recordings = input::open(given.as_slice())?.naming_with(|_| Names::default());
-    let (reader, definitions) = recordings.open(&recordings.sources()[0])?;
-    let improvement = improve(&definitions, namer.name(&definitions.modules, &definitions.frames, &[]));
+    let (reader, mut definitions) = recordings.open(&recordings.sources()[0])?;
+    let output = args.output.unwrap_or_else(|| path.clone());
+    let is_in_place = !output::is_stdout(&output) && is_same_file(&path, &output);
+    if let Some(damage) = &definitions.damage {
+        ensure!(!is_in_place, "{}: {damage}; write what opens to another file with -o", path.display());
+        print::warn(&format!("{}: {damage}", path.display()));
+    }
+
+    let late_names = LateNames::for_recording(&definitions);
+    late_names.fill_in(&mut definitions.frames);
+    let mut names = namer.name(&definitions.modules, &definitions.frames, &[]);
+    late_names.correct(&mut names);
+    let improvement = improve(&definitions, names);
     let summary = summary(&improvement, &definitions.modules, definitions.frames.len());
 
-    let output = args.output.unwrap_or_else(|| path.clone());
-    if improvement.names.frames.is_empty() && output == path && path.is_file() {
-        anstream::eprintln!("{summary}Nothing better was found, so {} is unchanged.", path.display());
-        return Ok(ExitCode::SUCCESS);
-    }
-    let write = |mut out: &mut dyn Write| -> io::Result<()> {
-        io::copy(&mut reader.into_whole_chunks().map_err(io::Error::other)?, out)?;
-        write_names(&mut out, improvement.names)?;
-        out.flush()
-    };
-    if output == Path::new("-") {
-        print::to_file(&output, |out| Ok(write(out)?))?;
-        anstream::eprint!("{summary}");
+    let (header, whole_chunks) = (reader.header().clone(), reader.into_whole_chunks()?);
+    let outcome = if !is_in_place {
+        let written = write_copy(&output, &header, whole_chunks, improvement.names)?;
+        written.map(|path| format!("Wrote {}.\n", path.display())).unwrap_or_default()
+    } else if improvement.names.frames.is_empty() {
+        format!("Nothing better was found, so {} is unchanged.\n", path.display())
     } else {
-        replace(&output, &path, write).with_context(|| format!("cannot write {}", output.display()))?;
-        anstream::eprintln!("{summary}Wrote {}.", output.display());
-    }
+        append(&path, &header, whole_chunks, improvement.names)
+            .with_context(|| format!("cannot add the names to {} (choose another file with -o)", path.display()))?;
+        format!("Wrote {}.\n", path.display())
+    };
+    let _ = write!(anstream::stderr(), "{summary}{outcome}");
     Ok(ExitCode::SUCCESS)
 }
 
-/// Puts the new file in place only once it is whole, with the owner and the mode of `original`.
-fn replace(path: &Path, original: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-    if path.exists() && !path.is_file() {
-        return write(&mut BufWriter::new(File::create(path)?));
+fn is_same_file(one: &Path, other: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().filter(|it| it.is_file()).map(|it| (it.dev(), it.ino()));
+    identity(one).is_some_and(|one| Some(one) == identity(other))
+}
+
+fn has_header(file: &File, header: &Header) -> bool {
+    Reader::new(file).is_ok_and(|reader| reader.header() == header)
+}
+
+/// Later names replace earlier ones, so the recording loses nothing, and opens even if this is cut short.
+fn append(path: &Path, header: &Header, mut whole_chunks: impl Read, names: Names) -> Result<()> {
+    let mut file = output::open_to_change(path)?;
+    if let Err(TryLockError::WouldBlock) = file.try_lock() {
+        bail!("it is still being written");
     }
-    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    let file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-    write(&mut BufWriter::new(file.as_file()))?;
-    if let Some(status) = original.metadata().ok().filter(fs::Metadata::is_file) {
-        // Only root may give a file away.
-        let _ = fchown(&file, Some(status.uid()), Some(status.gid()));
-        file.as_file().set_permissions(status.permissions())?;
+    ensure!(has_header(&file, header), "another recording has taken its place");
+    let whole_bytes = io::copy(&mut whole_chunks, &mut io::sink())?;
+    // What follows the whole chunks is a torn one, unless a writer has finished since they were read.
+    let mut reader = Reader::new(&file)?;
+    reader.definitions()?;
+    ensure!(io::copy(&mut reader.into_whole_chunks()?, &mut io::sink())? == whole_bytes, "it has changed meanwhile");
+
+    file.set_len(whole_bytes)?;
+    file.seek(SeekFrom::End(0))?;
+    Ok(write_names(&mut file, names)?)
+}
+
+/// Returns the name that the copy got, unless it went to standard output.
+fn write_copy(path: &Path, header: &Header, mut whole_chunks: impl Read, names: Names) -> Result<Option<PathBuf>> {
+    if let Some(taken) = path.canonicalize().ok().filter(|taken| taken.is_file() && !output::is_stdout(path)) {
+        let old = taken.with_added_extension("old");
+        let is_other = old.is_file() && !File::open(&old).is_ok_and(|file| has_header(&file, header));
+        ensure!(!is_other, "{path:?} and {old:?} both exist, and one would be lost; choose another file with -o");
     }
-    if path.exists() {
-        fs::rename(&path, path.with_added_extension("old"))?;
-    }
-    file.persist(path)?;
-    Ok(())
+    let (mut copy, file) = NewRecording::create(path)?;
+    let write = move |mut out: BufWriter<File>| {
+        io::copy(&mut whole_chunks, &mut out)?;
+        write_names(&mut out, names)?;
+        out.flush()
+    };
+    write(BufWriter::new(file)).with_context(|| format!("cannot write {}", path.display()))?;
+    copy.put_in_place()?;
+    Ok((!copy.is_stdout()).then(|| copy.path.clone()))
 }
 
 fn summary(improvement: &Improvement, modules: &[Module], frames: usize) -> String {

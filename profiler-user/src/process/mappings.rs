@@ -40,7 +40,7 @@ impl Mapping {
     }
 }
 
-/// By start address. perf reports no unmapping, so a mapping stays until another takes its place.
+/// By start address. perf reports no unmapping, so a mapping stays until it is replaced or pruned.
 #[derive(Clone, Default)]
 pub struct Mappings(BTreeMap<u64, Mapping>);
 
@@ -52,6 +52,30 @@ impl Mappings {
     /// Nearest first.
     pub fn at_or_below(&self, address: u64) -> impl Iterator<Item = &Mapping> {
         self.0.range(..=address).rev().map(|(_, mapping)| mapping)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Mapping> {
+        self.0.values()
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(super) fn remove(&mut self, start: u64) {
+        self.0.remove(&start);
+    }
+
+    /// The highest first.
+    fn overlapping(&self, addresses: Range<u64>) -> impl Iterator<Item = &Mapping> {
+        let below_end = self.0.range(..addresses.end).rev().map(|(_, mapping)| mapping);
+        below_end.take_while(move |mapping| mapping.addresses.end > addresses.start)
+    }
+
+    /// The mappings, cut to these addresses. The highest comes first.
+    pub(super) fn parts_within(&self, addresses: Range<u64>) -> impl Iterator<Item = Mapping> {
+        let Range { start, end } = addresses;
+        self.overlapping(addresses).map(move |it| it.part(it.addresses.start.max(start)..it.addresses.end.min(end)))
     }
 
     /// The generated code around an address, up to the files on either side.
@@ -69,9 +93,8 @@ impl Mappings {
         if start >= end {
             return false;
         }
-        let overlapped = self.at_or_below(end - 1).take_while(|old| old.addresses.end > start);
         let mut replaced = false;
-        for old in overlapped.cloned().collect::<Vec<_>>() {
+        for old in self.overlapping(start..end).cloned().collect::<Vec<_>>() {
             replaced |= !old.agrees_with(&new);
             self.0.remove(&old.addresses.start);
             for rest in [old.addresses.start..start, end..old.addresses.end] {
@@ -90,7 +113,7 @@ mod tests {
     use super::*;
 
     fn file(id: u32, addresses: Range<u64>, offset: u64) -> Mapping {
-        let file = MappedFile { id, path: "".into(), binary: None, is_vdso: false };
+        let file = MappedFile { id, ..MappedFile::default() };
         Mapping { addresses, offset, code: Code::File(Arc::new(file)) }
     }
 

@@ -4,11 +4,17 @@
 //! always that of the sample at hand, however far the reader lags.
 
 mod arguments;
+mod copies;
 mod files;
+mod image;
+mod life;
 mod mappings;
+mod pruning;
 mod tracker;
 
 pub use arguments::Argv;
 pub use files::MappedFile;
+pub use image::{Process, ProcessKey};
+pub use life::Life;
 pub use mappings::{Code, Mapping, Mappings};
-pub use tracker::{Change, Process, ProcessKey, Tracker};
+pub use tracker::{Change, Tracker};

@@ -5,48 +5,17 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
+use spent_ebpf::exec::Exec;
 
 use super::files::{self, Files};
-use super::{Code, Mapping, Mappings};
+use super::{Code, Life, Mapping, Process, ProcessKey, copies};
 use crate::sys::files::Root;
 use crate::sys::procfs::{self, MappedRange};
 use crate::sys::task;
 
 /// A process takes samples for a little while after perf reports its exit.
 const KEEP_EXITED_NS: u64 = 1_500_000_000;
-
-/// Names one process between two execs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ProcessKey(pub u64);
-
-/// Times are on the monotonic clock.
-pub struct Process {
-    pub key: ProcessKey,
-    pub pid: u32,
-    pub parent_pid: u32,
-    pub start: Option<u64>,
-    pub exit: Option<u64>,
-    pub generation: u32,
-    pub comm: String,
-    /// Each ended by a NUL.
-    pub arguments: Option<Arc<[u8]>>,
-    /// As of the last exec, for when /proc no longer has it.
-    pub cgroup: Option<Arc<str>>,
-    pub root: Root,
-    /// Shared with the parent until either maps something.
-    pub mappings: Arc<Mappings>,
-    pub threads: FxHashSet<u32>,
-}
-
-impl Process {
-    /// The process as it is now, without its threads.
-    pub fn snapshot(&self) -> Self {
-        let (comm, arguments, root) = (self.comm.clone(), self.arguments.clone(), self.root.clone());
-        let (cgroup, mappings) = (self.cgroup.clone(), self.mappings.clone());
-        Self { comm, arguments, cgroup, root, mappings, threads: FxHashSet::default(), ..*self }
-    }
-}
 
 /// What others who keep state about a process must know.
 pub enum Change {
@@ -55,6 +24,10 @@ pub enum Change {
         addresses: Range<u64>,
         replaced_code: bool,
         is_file: bool,
+    },
+    /// Some of its mappings are gone.
+    Unmapped {
+        pid: u32,
     },
     MappedJitdump {
         pid: u32,
@@ -99,27 +72,32 @@ impl Tracker {
         if !self.processes.contains_key(&pid) {
             self.expect(pid);
             self.scan(pid, time);
+            self.find_fork_parent(pid, time);
         }
         &self.processes[&pid]
     }
 
+    /// For a process that was forked unseen, and whose generated code may be its parent's.
+    fn find_fork_parent(&mut self, pid: u32, time: u64) -> Option<()> {
+        let child = &self.processes[&pid];
+        let is_generated = |mapping: &&Mapping| matches!(mapping.code, Code::Generated);
+        // The vsyscall page counts as generated, and lies in the kernel's half.
+        child.mappings.at_or_below(i64::MAX as u64).find(is_generated)?;
+        let (life, parent_pid) = (child.life.clone(), child.parent_pid);
+        let origin = procfs::origin(pid).filter(|origin| origin.is_fork && origin.stack_start != 0)?;
+        procfs::origin(parent_pid).filter(|parent| parent.stack_start == origin.stack_start)?;
+        if !self.processes.contains_key(&parent_pid) {
+            self.expect(parent_pid);
+            self.scan(parent_pid, time);
+        }
+        life.set_forked_from(&self.processes[&parent_pid].life, time);
+        Some(())
+    }
+
     /// Starts to track a process whose exec is among the records to come.
     pub fn expect(&mut self, pid: u32) {
-        let process = Process {
-            key: self.next_key(),
-            pid,
-            parent_pid: 0,
-            start: None,
-            exit: None,
-            generation: 0,
-            comm: String::new(),
-            arguments: None,
-            cgroup: None,
-            root: self.own_root.clone(),
-            mappings: Arc::default(),
-            threads: FxHashSet::from_iter([pid]),
-        };
-        self.processes.insert(pid, process);
+        let life = Life::new(self.next_key(), pid, None);
+        self.processes.insert(pid, Process::new(life, self.own_root.clone()));
     }
 
     fn next_key(&mut self) -> ProcessKey {
@@ -135,13 +113,24 @@ impl Tracker {
         if status.as_ref().is_none_or(|status| status.is_zombie) {
             process.threads.remove(&pid);
         }
-        process.parent_pid = status.map_or(process.parent_pid, |status| status.parent_pid);
+        if let Some(status) = status {
+            process.parent_pid = status.parent_pid;
+            process.user = Some(Arc::new(status.user));
+        }
         // A main thread that has exited shows no mappings, so any live thread will do.
         let Some(&tid) = process.threads.iter().min() else { return self.exited(pid, pid, time) };
         process.comm = procfs::comm(pid).unwrap_or_default();
         process.root = root_of(tid, &process.root);
-        for range in procfs::executable_mappings(tid) {
-            self.mapped(pid, tid, &range, time);
+        let (root, all) = (process.root.clone(), procfs::all_mappings(tid));
+        for (hole, first) in copies::holes_in_files(&all) {
+            let original =
+                copies::original_in(hole, self.files.code_of(tid, first, &root, time), first.addresses.start);
+            if let Some(original) = original.filter(|original| copies::is_copy(tid, original) == Some(true)) {
+                self.insert(pid, original);
+            }
+        }
+        for range in all.iter().filter(|range| range.is_executable) {
+            self.mapped(pid, tid, range, time);
         }
     }
 
@@ -157,10 +146,6 @@ impl Tracker {
         }
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = ProcessKey> {
-        self.processes.values().map(|process| process.key)
-    }
-
     pub fn mapped(&mut self, pid: u32, tid: u32, range: &MappedRange, time: u64) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
         let name = range.path.file_name().and_then(|name| name.to_str());
@@ -168,16 +153,22 @@ impl Tracker {
             self.changes.extend(files::open(tid, range, &process.root).map(|file| Change::MappedJitdump { pid, file }));
             return;
         }
-        let code = self.files.code_of(tid, range, &process.root, time);
-        let is_file = matches!(code, Code::File(_));
-        let mapping = Mapping { addresses: range.addresses.clone(), offset: range.offset, code };
+        let (addresses, code) = (range.addresses.clone(), self.files.code_of(tid, range, &process.root, time));
+        process.pruning.spare(addresses.clone());
+        if let Code::File(file) = &code {
+            process.program.get_or_insert(file.id);
+            return self.insert(pid, Mapping { addresses, offset: range.offset, code });
+        }
+        for addresses in copies::generated_parts(tid, addresses, &process.mappings, process.program) {
+            self.insert(pid, Mapping { addresses, offset: range.offset, code: Code::Generated });
+        }
+    }
+
+    fn insert(&mut self, pid: u32, mapping: Mapping) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        let (addresses, is_file) = (mapping.addresses.clone(), matches!(mapping.code, Code::File(_)));
         let replaced_code = Arc::make_mut(&mut process.mappings).insert(mapping);
-        self.changes.push(Change::Mapped {
-            process: process.key,
-            addresses: range.addresses.clone(),
-            replaced_code,
-            is_file,
-        });
+        self.changes.push(Change::Mapped { process: process.key, addresses, replaced_code, is_file });
     }
 
     pub fn forked(&mut self, pid: u32, tid: u32, parent_pid: u32, time: u64) {
@@ -189,20 +180,7 @@ impl Tracker {
         }
         let key = self.next_key();
         if let Some(parent) = self.processes.get_mut(&parent_pid) {
-            if parent.arguments.is_none() {
-                parent.arguments = procfs::command_line(parent_pid).map(Arc::from);
-            }
-            let threads = FxHashSet::from_iter([pid]);
-            let child = Process {
-                key,
-                pid,
-                parent_pid,
-                start: Some(time),
-                exit: None,
-                generation: 0,
-                threads,
-                ..parent.snapshot()
-            };
+            let child = parent.fork(key, pid, time);
             self.forget(pid, time);
             self.processes.insert(pid, child);
         } else if let Some(known) = self.processes.get_mut(&pid) {
@@ -216,26 +194,18 @@ impl Tracker {
 
     pub fn executed(&mut self, pid: u32, comm: String, time: u64) {
         let Some(old) = self.forget(pid, time) else { return };
-        let process = Process {
-            key: self.next_key(),
-            start: Some(time),
-            exit: None,
-            generation: old.generation + u32::from(!old.comm.is_empty()),
-            comm,
-            arguments: None,
-            cgroup: procfs::cgroup(pid).map(Arc::from),
-            root: root_of(pid, &old.root),
-            mappings: Arc::default(),
-            threads: FxHashSet::from_iter([pid]),
-            ..old
-        };
+        let mut process = Process::new(Life::new(self.next_key(), pid, Some(time)), root_of(pid, &old.root));
+        process.parent_pid = old.parent_pid;
+        process.generation = old.generation + u32::from(!old.comm.is_empty());
+        process.comm = comm;
+        process.cgroup = procfs::cgroup(pid).map(Arc::from);
+        process.user = old.inheritable_user();
         self.processes.insert(pid, process);
     }
 
-    pub fn set_arguments(&mut self, pid: u32, arguments: &[u8]) {
-        if let Some(process) = self.processes.get_mut(&pid) {
-            process.arguments = Some(arguments.into());
-        }
+    /// Adds what the kernel says of a process's latest exec. Returns whether that is news.
+    pub fn describe(&mut self, exec: &Exec) -> bool {
+        self.processes.get_mut(&exec.header.task.pid).is_some_and(|process| process.describe(exec, &self.own_root))
     }
 
     pub fn exited(&mut self, pid: u32, tid: u32, time: u64) {
@@ -243,6 +213,7 @@ impl Tracker {
         process.threads.remove(&tid);
         if process.threads.is_empty() && process.exit.is_none() {
             process.exit = Some(time);
+            process.life.set_end(time);
             self.changes.push(Change::Ended { process: process.key, time });
         }
     }
@@ -250,13 +221,15 @@ impl Tracker {
     fn forget(&mut self, pid: u32, time: u64) -> Option<Process> {
         let process = self.processes.remove(&pid)?;
         if process.exit.is_none() {
+            process.life.set_end(time);
             self.changes.push(Change::Ended { process: process.key, time });
         }
         self.changes.push(Change::Forgotten(process.key));
         Some(process)
     }
 
-    /// Forgets the processes that exited a while ago, and closes their files.
+    /// Forgets the processes that exited a while ago and the code that was unmapped, and closes their files.
+    /// Every record up to `time` must have been handled, and `time` must be later than the last call.
     pub fn tidy(&mut self, time: u64) {
         // Freeing a large process's memory takes seconds, and newer kernels report the exit before that.
         let is_exiting = |pid| task::exists(pid, pid) && procfs::status(pid).is_some_and(|status| !status.is_zombie);
@@ -264,7 +237,16 @@ impl Tracker {
             process.exit.is_some_and(|exit| exit + KEEP_EXITED_NS < time) && !is_exiting(pid)
         });
         self.changes.extend(gone.map(|(_, process)| Change::Forgotten(process.key)));
-        self.files.close_unused(time);
+
+        let deleted = self.files.deleted();
+        for process in self.processes.values_mut() {
+            if let Some(&tid) = process.threads.iter().next()
+                && process.pruning.step(tid, &mut process.mappings, &deleted, time)
+            {
+                self.changes.push(Change::Unmapped { pid: process.pid });
+            }
+        }
+        self.files.close_unused(&deleted, time);
     }
 }
 

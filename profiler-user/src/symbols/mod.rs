@@ -21,7 +21,7 @@ use rustc_hash::FxHashMap;
 
 pub use demangle::readable;
 pub use improve::{Improvement, improve};
-pub use jit::{Author, JitSymbols};
+pub use jit::{Author, JitSymbols, LateNames};
 #[cfg(any(test, fuzzing))]
 pub use jit::{CodeMap, parse_jitdump, parse_perf_map};
 pub use kallsyms::{KernelSymbols, full_kernel_name, kernel_hides_symbols};

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs;
-use std::io;
+use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-/// An executable mapping.
+use super::identity::Identity;
+
 #[derive(Clone, Debug)]
 pub struct MappedRange {
     pub addresses: Range<u64>,
@@ -18,9 +19,17 @@ pub struct MappedRange {
     pub device: (u32, u32),
     pub inode: u64,
     pub path: PathBuf,
+    pub is_executable: bool,
 }
 
-#[derive(Default)]
+impl MappedRange {
+    /// Whether no file is behind it. The kernel makes up a path for some kinds of plain memory.
+    pub fn is_anonymous(&self) -> bool {
+        let made_up: [&[u8]; 4] = [b"//anon", b"/dev/zero", b"/SYSV", b"/anon_hugepage"];
+        self.inode == 0 || made_up.iter().any(|prefix| self.path.as_os_str().as_bytes().starts_with(prefix))
+    }
+}
+
 pub struct Status {
     pub pid: u32,
     pub parent_pid: u32,
@@ -28,7 +37,20 @@ pub struct Status {
     pub own_pid: u32,
     /// The one that owns the files that it makes.
     pub uid: u32,
+    /// Who runs it.
+    pub user: Identity,
     pub is_zombie: bool,
+}
+
+/// What tells a process, and the program that it runs, from others with its PID.
+#[derive(Clone, Copy)]
+pub struct Origin {
+    /// Its fork, in clock ticks since boot.
+    pub start_ticks: u64,
+    /// An exec moves it and a fork does not. It is 0 for a zombie, and for a process that may not be inspected.
+    pub stack_start: u64,
+    /// Whether it has made no exec since its fork.
+    pub is_fork: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -59,32 +81,79 @@ pub fn status(tid: u32) -> Option<Status> {
     let status = text(&format!("/proc/{tid}/status"))?;
     let value = |key: &str| status.lines().find_map(|line| line.strip_prefix(key)).map(str::trim);
     let last_number = |key| value(key)?.split_whitespace().last()?.parse().ok();
+    let numbers = |key| value(key)?.split_whitespace().map(|number| number.parse().ok()).collect::<Option<Vec<u32>>>();
+    // The real ID, the effective one, the saved one, and the one for files.
+    let (&[uid, _, _, file_uid], &[gid, _, _, file_gid]) = (&*numbers("Uid:")?, &*numbers("Gid:")?) else {
+        return None;
+    };
     let pid = last_number("Tgid:")?;
     Some(Status {
         pid,
         parent_pid: last_number("PPid:")?,
         own_pid: last_number("NStgid:").unwrap_or(pid),
-        uid: last_number("Uid:")?,
+        uid: file_uid,
+        user: user([uid, gid], [file_uid, file_gid], numbers("Groups:")?),
         is_zombie: value("State:")?.starts_with(['Z', 'X']),
     })
 }
 
-/// The time since its fork.
-pub fn age(pid: u32) -> Option<Duration> {
-    const START_AFTER_NAME: usize = 19;
+/// Who runs a process with these users and groups: the real ones, unless that is root acting as someone else.
+pub fn user(real: [u32; 2], for_files: [u32; 2], groups: Vec<u32>) -> Identity {
+    let [uid, gid] = if real[0] == 0 { for_files } else { real };
+    Identity { uid, gid, groups }
+}
+
+pub fn origin(pid: u32) -> Option<Origin> {
+    // As proc_pid_stat(5) numbers the fields. The name, which may have spaces, is the second.
+    const FLAGS: usize = 9;
+    const START_TIME: usize = 22;
+    const START_STACK: usize = 28;
+    const PF_FORKNOEXEC: u64 = 0x40;
     let stat = text(&format!("/proc/{pid}/stat"))?;
-    let ticks: u64 = stat.rsplit_once(") ")?.1.split(' ').nth(START_AFTER_NAME)?.parse().ok()?;
+    let field = |number: usize| stat.rsplit_once(") ")?.1.split(' ').nth(number - 3)?.parse::<u64>().ok();
+    let is_fork = field(FLAGS)? & PF_FORKNOEXEC != 0;
+    Some(Origin { start_ticks: field(START_TIME)?, stack_start: field(START_STACK)?, is_fork })
+}
+
+/// The time since so many clock ticks after boot.
+pub fn time_since(ticks: u64) -> Option<Duration> {
     let since_boot = Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::Boottime)).ok()?;
-    since_boot.checked_sub(Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()))
+    since_boot.checked_sub(Duration::from_millis(ticks.checked_mul(1000)? / rustix::param::clock_ticks_per_second()))
+}
+
+/// Names this boot and this PID namespace, outside which a PID means nothing.
+pub fn pid_space() -> Option<String> {
+    let namespace = fs::metadata("/proc/self/ns/pid").ok()?.ino();
+    Some(format!("{}/{namespace}", text("/proc/sys/kernel/random/boot_id")?.trim()))
+}
+
+/// How many processes and threads were started since boot.
+pub fn forks() -> Option<u64> {
+    text("/proc/stat")?.lines().find_map(|line| line.strip_prefix("processes ")?.parse().ok())
+}
+
+/// How many PIDs come before this one has its turn again. The kernel hands them out round and round.
+pub fn pids_before(pid: u32) -> Option<u64> {
+    let last: u64 = text("/proc/loadavg")?.split_whitespace().last()?.parse().ok()?;
+    let most: u64 = text("/proc/sys/kernel/pid_max")?.trim().parse().ok()?;
+    (most + u64::from(pid)).checked_sub(last + 1)?.checked_rem(most)
 }
 
 pub fn comm(pid: u32) -> Option<String> {
     Some(text(&format!("/proc/{pid}/comm"))?.strip_suffix('\n')?.to_owned())
 }
 
-/// The arguments, each ended by a NUL.
-pub fn command_line(pid: u32) -> Option<Vec<u8>> {
-    fs::read(format!("/proc/{pid}/cmdline")).ok()
+/// The arguments, each ended by a NUL, up to so many bytes.
+pub fn command_line(pid: u32, most_bytes: usize) -> Option<Vec<u8>> {
+    let mut words = Vec::with_capacity(most_bytes);
+    fs::File::open(format!("/proc/{pid}/cmdline")).ok()?.take(most_bytes as u64).read_to_end(&mut words).ok()?;
+    Some(words)
+}
+
+/// As the process itself would spell it, within its own root.
+pub fn working_folder(pid: u32) -> Option<PathBuf> {
+    let link = |name| fs::read_link(format!("/proc/{pid}/{name}")).ok();
+    Some(Path::new("/").join(link("cwd")?.strip_prefix(link("root")?).ok()?))
 }
 
 /// Its cgroup v2 path.
@@ -100,28 +169,34 @@ pub fn cgroup2_mount() -> Option<PathBuf> {
     })
 }
 
-pub fn executable_mappings(tid: u32) -> Vec<MappedRange> {
-    executable_mappings_in(&format!("/proc/{tid}/maps"))
+pub fn all_mappings(tid: u32) -> Vec<MappedRange> {
+    mappings_in(&format!("/proc/{tid}/maps"), false)
 }
 
+pub fn executable_mappings(tid: u32) -> Vec<MappedRange> {
+    mappings_in(&format!("/proc/{tid}/maps"), true)
+}
+
+/// The executable ones.
 pub fn own_mappings() -> Vec<MappedRange> {
-    executable_mappings_in("/proc/self/maps")
+    mappings_in("/proc/self/maps", true)
 }
 
 /// Parsed as bytes, since a path need not be UTF-8.
-fn executable_mappings_in(maps: &str) -> Vec<MappedRange> {
+fn mappings_in(maps: &str, only_executable: bool) -> Vec<MappedRange> {
     let parse = |line: &[u8]| {
         let mut fields = line.splitn(6, |&byte| byte == b' ');
         let mut next = || str::from_utf8(fields.next()?).ok();
         let hex = |digits| u64::from_str_radix(digits, 16).ok();
         let (start, end) = next()?.split_once('-')?;
-        next().filter(|access| access.contains('x'))?;
+        let is_executable = Some(next()?.contains('x')).filter(|&is_executable| is_executable || !only_executable)?;
         let (offset, (major, minor), inode) = (next()?, next()?.split_once(':')?, next()?);
         Some(MappedRange {
             addresses: hex(start)?..hex(end)?,
             offset: hex(offset)?,
             device: (hex(major)? as u32, hex(minor)? as u32),
             inode: inode.parse().ok()?,
+            is_executable,
             path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
         })
     };

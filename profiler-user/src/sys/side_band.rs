@@ -127,6 +127,7 @@ fn parse(record: &[u8]) -> Option<Record> {
                 offset: field(record, 32),
                 device: (field(record, 40), field(record, 44)),
                 inode: field(record, 48),
+                is_executable: true,
                 path: OsStr::from_bytes(until_nul(&record[72..])).into(),
             };
             Record::Mapped { pid, tid: field(record, 12), range }

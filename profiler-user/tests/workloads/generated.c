@@ -1,12 +1,18 @@
 // Generates code and publishes its names as a JIT does. Each name gets 150 ms of CPU time.
 //   generated map|dump NAME...    a perf map that grows, or a jitdump whose functions share an address
 //   generated fifo|link NAME      a perf map that is a FIFO, or a link to another file
-//   generated huge NAME...        a perf map with a hole of 64 GiB after each name
+//   generated huge NAME...        a perf map with a hole of 64 GiB before each name, all for one address
+//   generated unended OLD NEW     a perf map that renames the code in a last line with no newline
+//   generated fork NAME           a child runs its parent's code
+// These take each step on a line of input:
+//   generated worker NAME         forks a child, which then runs its parent's code
+//   generated later NAME          runs the code, then writes the map, then makes an exec
 #include <fcntl.h>
 #include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "spin.h"
@@ -43,10 +49,53 @@ static void dump_load(FILE *dump, void *code, const char *name, int index) {
     fwrite(LOOP, sizeof LOOP, 1, dump);
 }
 
+static void publish(const char *map, void *code, const char *name, const char *end) {
+    FILE *names = fopen(map, "a");
+    fprintf(names, "0X%lX 0X%zX %s%s", (long)code, sizeof LOOP, name, end);
+    fclose(names);
+}
+
+// Returns whether the mode is one of those that have all their functions at one address.
+static int at_one_address(const char *map, char *code, const char *mode, char **names) {
+    memcpy(code, LOOP, sizeof LOOP);
+    if (!strcmp(mode, "unended")) {
+        publish(map, code, names[0], "\n");
+        publish(map, code, names[1], "");
+        run(code);
+    } else if (!strcmp(mode, "fork")) {
+        publish(map, code, names[0], "\n");
+        if (!fork()) run(code);
+        wait(NULL);
+    } else if (!strcmp(mode, "worker")) {
+        publish(map, code, names[0], "\n");
+        getchar();
+        if (fork()) return wait(NULL), 1;
+        figure("child", getpid());
+        getchar();
+        run(code);
+        figure("ran", 1);
+        getchar();
+    } else if (!strcmp(mode, "later")) {
+        getchar();
+        run(code);
+        figure("ran", 1);
+        getchar();
+        publish(map, code, names[0], "\n");
+        figure("published", 1);
+        if (getchar() != EOF) execl("/bin/sh", "sh", "-c", "echo executed; read line", NULL);
+    } else {
+        return 0;
+    }
+    return 1;
+}
+
 int main(int argc, char **argv) {
     char map[64], *mode = argv[1];
     sprintf(map, "/tmp/perf-%d.map", getpid());
     figure("pid", getpid());
+    char *memory = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (at_one_address(map, memory, mode, argv + 2)) return 0;
+
     int is_dump = strcmp(mode, "dump") == 0, is_huge = strcmp(mode, "huge") == 0;
     int is_map = is_huge || strcmp(mode, "map") == 0;
     FILE *names = is_dump ? start_dump() : fopen(is_map ? map : "private", "w");
@@ -54,18 +103,17 @@ int main(int argc, char **argv) {
     if (strcmp(mode, "fifo") == 0 && mkfifo(map, 0600)) return 1;
     if (strcmp(mode, "link") == 0 && symlink(strcat(getcwd(target, 4000), "/private"), map)) return 1;
 
-    char *memory = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     for (int i = 2; i < argc; i++) {
-        char *code = memcpy(memory + (is_dump ? 0 : 64 * i), LOOP, sizeof LOOP);
+        char *code = memcpy(memory + (is_dump || is_huge ? 0 : 64 * i), LOOP, sizeof LOOP);
+        if (is_huge) fseek(names, 64LL << 30, SEEK_CUR);
         if (is_dump) {
             dump_load(names, code, argv[i], i);
         } else {
             // Ends the torn line from before, adds a bad one and a good one, and tears another.
             fprintf(names, "\nnot a line\n%lx %zx %s\n%lx 4", (long)code, sizeof LOOP, argv[i], (long)code);
         }
-        if (is_huge) fseek(names, 64LL << 30, SEEK_CUR);
         fflush(names);
-        run(code);
+        if (!is_huge || i == argc - 1) run(code);
     }
     return 0;
 }

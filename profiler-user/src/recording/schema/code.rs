@@ -34,6 +34,9 @@ pub struct Module {
     /// Empty in older recordings.
     #[prost(message, repeated, tag = "6")]
     pub code_segments: Vec<CodeSegment>,
+    /// For generated code that has no name: the process, whose perf map may yet name it.
+    #[prost(message, optional, tag = "15")]
+    pub owner: Option<super::Owner>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Message)]

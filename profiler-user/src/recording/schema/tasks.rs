@@ -20,6 +20,7 @@ pub struct Process {
     /// The main thread's name when the image began.
     #[prost(string, tag = "5")]
     pub command: String,
+    /// The arguments that were kept: as a rule the program, and those that name a file.
     #[prost(string, repeated, tag = "6")]
     pub argv: Vec<String>,
     /// The cgroup v2 path, or empty.
@@ -39,6 +40,28 @@ pub struct Credentials {
     pub gid: u32,
     #[prost(uint32, repeated, tag = "3")]
     pub groups: Vec<u32>,
+}
+
+/// The process that generated some code, told apart from every other that has had its PID.
+#[derive(Clone, PartialEq, Eq, Hash, Message)]
+pub struct Owner {
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    /// The boot and the PID namespace.
+    #[prost(string, tag = "2")]
+    pub pid_space: String,
+    /// Its fork, in clock ticks since boot.
+    #[prost(uint64, tag = "3")]
+    pub start_ticks: u64,
+    /// A CRC-32 of where its stack starts, which an exec changes.
+    #[prost(uint32, tag = "4")]
+    pub stack_checksum: u32,
+    /// The user whose files it makes.
+    #[prost(uint32, tag = "5")]
+    pub uid: u32,
+    /// Its perf map is no other process's until the machine has made this many forks. 0 in a container.
+    #[prost(uint64, tag = "6")]
+    pub unique_until_forks: u64,
 }
 
 /// The end of a [`Process`], by exit or by exec.

@@ -11,28 +11,29 @@ const MAX_REPLACED: usize = 1 << 14;
 
 #[derive(Default)]
 pub struct CodeMap {
-    names: String,
+    /// Of the current code.
+    names_bytes: usize,
     /// The latest code, by start address. The ranges don't overlap.
     current: BTreeMap<u64, Code>,
     /// Each with when it was replaced, the oldest first.
     replaced: VecDeque<(Code, u64)>,
 }
 
-#[derive(Clone, Copy)]
 struct Code {
     start: u64,
     end: u64,
     since: u64,
-    name_start: u32,
-    name_length: u32,
+    name: Box<str>,
 }
 
 impl CodeMap {
     /// Adds a function, which ends every one that it overlaps. `since` is 0 if the time is unknown.
     pub fn insert(&mut self, start: u64, size: u64, name: &[u8], since: u64) {
         let Some(end) = start.checked_add(size).filter(|_| size > 0) else { return };
-        while let Some((_, &old)) = self.current.range(..end).next_back().filter(|(_, old)| old.end > start) {
-            self.current.remove(&old.start);
+        while let Some((&last, _)) = self.current.range(..end).next_back().filter(|(_, old)| old.end > start)
+            && let Some(old) = self.current.remove(&last)
+        {
+            self.names_bytes -= old.name.len();
             if old.since < since {
                 if self.replaced.len() == MAX_REPLACED {
                     self.replaced.pop_front();
@@ -41,15 +42,18 @@ impl CodeMap {
             }
         }
         if !self.is_full() && !name.is_empty() {
-            let name = String::from_utf8_lossy(&name[..name.len().min(MAX_NAME_BYTES)]);
-            let (name_start, name_length) = (self.names.len() as u32, name.len() as u32);
-            self.names.push_str(&name);
-            self.current.insert(start, Code { start, end, since, name_start, name_length });
+            let name = Self::spell(name);
+            self.names_bytes += name.len();
+            self.current.insert(start, Code { start, end, since, name });
         }
     }
 
+    pub(super) fn spell(name: &[u8]) -> Box<str> {
+        String::from_utf8_lossy(&name[..name.len().min(MAX_NAME_BYTES)]).into()
+    }
+
     pub fn is_full(&self) -> bool {
-        self.current.len() >= MAX_RANGES || self.names.len() >= MAX_NAMES_BYTES
+        self.current.len() >= MAX_RANGES || self.names_bytes >= MAX_NAMES_BYTES
     }
 
     /// The function at an address at that time, and the offset in it.
@@ -62,6 +66,21 @@ impl CodeMap {
         };
         // Code may run a moment before its runtime reports it.
         let code = current.filter(|code| code.since <= time).or_else(earlier).or(current)?;
-        Some((&self.names[code.name_start as usize..][..code.name_length as usize], address - code.start))
+        Some((&code.name, address - code.start))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_that_are_replaced_take_no_room() {
+        let (mut map, name) = (CodeMap::default(), [b'x'; MAX_NAME_BYTES]);
+        let rounds = (MAX_NAMES_BYTES / MAX_NAME_BYTES) as u64;
+        (0..rounds).for_each(|time| map.insert(0x1000, 0x10, &name, time));
+        map.insert(0x1000, 0x10, b"last", rounds);
+        assert_eq!(map.at(0x1000, rounds), Some(("last", 0)));
+        assert_eq!((map.names_bytes, map.replaced.len()), (4, MAX_REPLACED));
     }
 }

@@ -68,6 +68,10 @@ impl Format for Jitdump {
         }
         parsed as u64
     }
+
+    fn code(&self) -> &CodeMap {
+        &self.code
+    }
 }
 
 #[cfg(test)]

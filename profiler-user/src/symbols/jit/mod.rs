@@ -1,28 +1,25 @@
 //! The names that a runtime publishes for the code it generates: a perf map, a jitdump, or both.
 
+mod afterwards;
 mod code_map;
+mod followed;
 mod jitdump;
 mod perf_map;
 
 use std::fs::File;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
+pub use self::afterwards::LateNames;
 pub use self::code_map::CodeMap;
+use self::followed::{Followed, Format};
 use self::jitdump::Jitdump;
 use self::perf_map::PerfMap;
 use crate::sys::files::{Root, path_of};
+use crate::sys::task::monotonic_ns;
 
-/// The most that is read of one file; of a jitdump, without the machine code, which is skipped.
-const MAX_FILE_BYTES: u64 = 256 << 20;
 const MAX_JITDUMPS: usize = 4;
-
-/// A file format that is parsed as the file grows.
-trait Format: Default {
-    /// Parses the whole records at the start of `bytes`, and says how far on the next one begins.
-    fn parse(&mut self, bytes: &[u8]) -> u64;
-}
 
 /// Parses a whole perf map.
 #[cfg(any(test, fuzzing))]
@@ -40,53 +37,6 @@ pub fn parse_jitdump(bytes: &[u8]) -> CodeMap {
     dump.code
 }
 
-/// A file, and what has been read of it.
-struct Followed<F> {
-    file: File,
-    format: F,
-    position: u64,
-    bytes_read: u64,
-    /// Size and modification time at the last reading.
-    stamp: (u64, i64, i64),
-    /// The bytes before `position`, which change if the file is written anew.
-    last_bytes: Vec<u8>,
-}
-
-impl<F: Format> Followed<F> {
-    fn new(file: File) -> Self {
-        Self { file, format: F::default(), position: 0, bytes_read: 0, stamp: (0, 0, 0), last_bytes: Vec::new() }
-    }
-
-    fn bytes_before_position(&self) -> Vec<u8> {
-        let mut bytes = vec![0; self.position.min(64) as usize];
-        let start = self.position - bytes.len() as u64;
-        let length = self.file.read_at(&mut bytes, start).unwrap_or(0);
-        bytes.truncate(length);
-        bytes
-    }
-
-    fn refresh(&mut self) {
-        let Ok(status) = self.file.metadata() else { return };
-        let stamp = (status.size(), status.mtime(), status.mtime_nsec());
-        if std::mem::replace(&mut self.stamp, stamp) == stamp {
-            return;
-        }
-        // `jcmd Compiler.perfmap` writes the whole file again.
-        if !self.bytes_before_position().starts_with(&self.last_bytes) {
-            (self.position, self.bytes_read) = (0, 0);
-        }
-        let mut buffer = vec![0; 1 << 16];
-        while self.bytes_read < MAX_FILE_BYTES
-            && let Ok(length @ 1..) = self.file.read_at(&mut buffer, self.position)
-            && let advance @ 1.. = self.format.parse(&buffer[..length])
-        {
-            self.position = self.position.saturating_add(advance);
-            self.bytes_read += advance.min(length as u64);
-        }
-        self.last_bytes = self.bytes_before_position();
-    }
-}
-
 fn identity(file: &File) -> Option<(u64, u64)> {
     file.metadata().ok().map(|status| (status.dev(), status.ino()))
 }
@@ -98,13 +48,21 @@ fn is_named(file: &File, path: &Path) -> bool {
 
 /// The process whose perf map it must be, as far as that is known. /tmp also holds the maps of
 /// earlier processes with its PID, and whatever other users put there.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Author {
-    pub uid: Option<u32>,
-    pub started: Option<SystemTime>,
+    uid: Option<u32>,
+    started: Option<SystemTime>,
+    /// How far its monotonic clock is ahead of the samples', in a time namespace.
+    pub clock_offset: i64,
 }
 
 impl Author {
+    pub fn new(uid: Option<u32>, age: Option<Duration>) -> Self {
+        // Both the start and a file's time are rounded to a clock tick.
+        const ROUNDING: Duration = Duration::from_millis(50);
+        Self { uid, started: age.and_then(|age| SystemTime::now().checked_sub(age + ROUNDING)), clock_offset: 0 }
+    }
+
     fn could_have_written(self, file: &File) -> bool {
         file.metadata().is_ok_and(|status| {
             self.uid.is_none_or(|uid| [0, uid].contains(&status.uid()))
@@ -148,22 +106,37 @@ impl JitSymbols {
         {
             self.map = Some(Followed::new(file));
         }
-        self.map.iter_mut().for_each(Followed::refresh);
-        self.dumps.iter_mut().for_each(Followed::refresh);
+        let now = monotonic_ns();
+        self.map.iter_mut().for_each(|map| map.refresh(now));
+        self.dumps.iter_mut().for_each(|dump| dump.refresh(now));
     }
 
-    /// Each file's functions, and how much was read of it. The jitdumps come first, as they have times.
-    fn files(&self) -> impl Iterator<Item = (&CodeMap, u64)> {
-        let dumps = self.dumps.iter().map(|dump| (&dump.format.code, dump.bytes_read));
-        dumps.chain(self.map.iter().map(|map| (&map.format.code, map.bytes_read)))
+    /// Each file's functions, and whether some of it was left unread.
+    fn files(&self) -> impl Iterator<Item = (&CodeMap, bool)> {
+        let dumps = self.dumps.iter().map(|dump| (dump.format.code(), dump.has_gap));
+        dumps.chain(self.map.iter().map(|map| (map.format.code(), map.has_gap)))
     }
 
     pub fn is_past_limit(&self) -> bool {
-        self.files().any(|(code, bytes_read)| code.is_full() || bytes_read >= MAX_FILE_BYTES)
+        self.files().any(|(code, has_gap)| code.is_full() || has_gap)
     }
 
     /// The function that was at an address at that time, and the offset in it.
     pub fn resolve(&self, address: u64, monotonic_ns: u64) -> Option<(&str, u64)> {
-        self.files().find_map(|(code, _)| code.at(address, monotonic_ns))
+        // The jitdumps come first, as they have exact times.
+        let own_time = monotonic_ns.saturating_add_signed(self.author.clock_offset);
+        let in_dumps = self.dumps.iter().find_map(|dump| dump.format.code.at(address, own_time));
+        let map = self.map.as_ref().filter(|_| self.unended_name(address).is_none());
+        in_dumps.or_else(|| map?.format.code.at(address, monotonic_ns))
+    }
+
+    /// For when there is no more waiting for the perf map's last line to end.
+    pub fn resolve_at_last(&self, address: u64, monotonic_ns: u64) -> Option<&str> {
+        self.resolve(address, monotonic_ns).map(|(name, _)| name).or_else(|| self.unended_name(address))
+    }
+
+    fn unended_name(&self, address: u64) -> Option<&str> {
+        let (addresses, name) = self.map.as_ref()?.format.unended.as_ref()?;
+        addresses.contains(&address).then_some(name)
     }
 }

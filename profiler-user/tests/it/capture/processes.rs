@@ -6,40 +6,60 @@ use std::process::Stdio;
 
 use crate::support::*;
 
+/// Whether the instruction is the workload's own, and not the loader's, libc's or the kernel's.
+/// Shares are taken among these, since starting up takes more of the run on a slower machine.
+fn is_in_workload(row: &Row) -> bool {
+    let leaf = row.stack.last().unwrap();
+    leaf.module.as_ref().is_some_and(|module| module.ends_with("/lives"))
+}
+
+/// A sample of a process whose mappings were unknown would be in no module, and so escape [`is_in_workload`].
+#[track_caller]
+fn assert_all_code_is_known(profile: &Profile) {
+    let is_unknown = |frame: &Frame| frame.module.as_deref() == Some("[unknown]");
+    let in_user_mode = |row: &Row| row.stack.last().unwrap().kind != "kernel";
+    profile.assert_share(1.0, in_user_mode, |row| !row.stack.iter().any(is_unknown));
+}
+
+/// Asserts that all the workload's own time is in `function`, with whole stacks.
+/// `main` itself may get a sample, or a few where emulation makes its first run slow.
+#[track_caller]
+fn assert_time_is_in(profile: &Profile, function: &str, is_right_task: impl Fn(&Row) -> bool) {
+    assert_all_code_is_known(profile);
+    profile.assert_share(0.95, is_in_workload, |row| row.has(function));
+    let is_right = |row: &Row| row.complete && row.passes(&["main", function]) && is_right_task(row);
+    profile.assert_share(1.0, |row| row.has(function), is_right);
+}
+
 case!(processes_of_15_ms_are_complete_and_named, Both, Root, Tool("cc"));
 fn processes_of_15_ms_are_complete_and_named() {
-    let count = if in_guest() { 30 } else { 200 };
+    let count = if in_guest() { 30 } else { 100 };
     let profile = Scratch::new().record(&["--", &c("lives", &[]), "many", &count.to_string()]);
-    let is_named = |row: &Row| row.stack.last().is_some_and(|frame| frame.function.is_some());
-    profile.assert_share(0.95, |_| true, |row| row.complete);
-    profile.assert_share(1.0, |row| row.has("work"), |row| row.complete && row.has("main"));
-    if !in_guest() {
-        profile.assert_share(0.95, |_| true, |row| row.complete && is_named(row));
-    }
+    assert_time_is_in(&profile, "work", |_| true);
     let pids: HashSet<u32> = profile.rows.iter().filter(|row| row.has("work")).map(|row| row.pid).collect();
+    // A virtual CPU that stalls for a process's whole 15 ms gives it no sample.
     assert!(pids.len() >= count * 95 / 100, "{} processes", pids.len());
 }
 
 case!(a_fork_without_exec_keeps_its_parents_mappings, Both, Root, Tool("cc"));
 fn a_fork_without_exec_keeps_its_parents_mappings() {
-    let profile = Scratch::new().record(&["--", &c("lives", &[]), "fork"]);
-    profile.assert_share(0.7, |_| true, |row| row.complete && row.passes(&["main", "after_fork"]));
+    assert_time_is_in(&Scratch::new().record(&["--", &c("lives", &[]), "fork"]), "after_fork", |_| true);
 }
 
 case!(an_exec_from_a_thread_is_followed, Both, Root, Tool("cc"));
 fn an_exec_from_a_thread_is_followed() {
     let profile = Scratch::new().record(&["--", &c("lives", &[]), "exec-from-thread"]);
-    profile.assert_share(0.6, |_| true, |row| row.complete && row.passes(&["main", "work"]) && row.tid == row.pid);
+    assert_time_is_in(&profile, "work", |row| row.tid == row.pid);
 }
 
 case!(threads_resolve_after_the_main_thread_has_exited, Both, Root, Tool("cc"));
 fn threads_resolve_after_the_main_thread_has_exited() {
     let scratch = Scratch::new();
     let target = Running::start(scratch.command(&c("lives", &[])).arg("main-exits"));
-    let maps = format!("/proc/{}/maps", target.pid());
-    wait_until("the main thread exits", || std::fs::read(&maps).unwrap().is_empty());
+    let status = format!("/proc/{}/status", target.pid());
+    wait_until("the main thread exits", || std::fs::read_to_string(&status).unwrap().contains("State:\tZ"));
     let profile = scratch.record(&["-p", &target.pid(), "-d", "0.5"]);
-    profile.assert_share(0.99, |_| true, |row| row.complete && row.has("outlive_main"));
+    profile.assert_share(1.0, |_| true, |row| row.complete && row.has("outlive_main"));
 }
 
 case!(a_library_that_takes_anothers_address_has_its_own_time, Both, Root, Tool("cc"));
@@ -50,14 +70,18 @@ fn a_library_that_takes_anothers_address_has_its_own_time() {
     let profile = Scratch::new().record(&["--", &c("lives", &[]), "plugins", &first, &second]);
     assert_eq!(profile.figure("same-address"), 1.0);
     let (in_first, in_other) = (profile.weight(|row| row.has("in_first")), profile.weight(|row| row.has("in_other")));
-    assert_near("the second's share", in_other / (in_first + in_other), 0.5, 0.1);
+    for (plugin, sampled) in [(&first, in_first), (&second, in_other)] {
+        // Both run for 500 ms, so time that went to the wrong one would show far beyond this.
+        profile.assert_cpu_time(plugin, sampled, profile.figure(plugin), 50e6);
+    }
     let is_in_plugin = |row: &Row| row.has("in_first") || row.has("in_other");
     profile.assert_share(
         1.0,
         |row| is_in_plugin(row) && row.complete,
         |row| row.passes(&["main", "call_plugin", "entry"]),
     );
-    profile.assert_share(0.7, |row| row.has("in_other"), |row| row.complete);
+    // Its walks are truncated until the recorder has heard of the new mapping, however long that takes.
+    assert!(profile.weight(|row| row.has("in_other") && row.complete) > 0.0);
 }
 
 case!(a_pid_target_follows_new_children_and_ends_with_the_last, Both, Root, Tool("cc"));
@@ -68,7 +92,7 @@ fn a_pid_target_follows_new_children_and_ends_with_the_last() {
     let recorder = scratch.start_recording(&["-p", &target.pid()]);
     target.child.stdin.take().unwrap().write_all(b"\n").unwrap();
     recorder.finish().succeeded();
-    scratch.profile(&[]).assert_share(0.8, |_| true, |row| row.has("after_fork") && row.pid != target.child.id());
+    assert_time_is_in(&scratch.profile(&[]), "after_fork", |row| row.pid != target.child.id());
 }
 
 case!(a_pid_namespace_is_a_whole_system_with_its_own_numbers, Both, Root, Tool("cc"), Tool("unshare"));

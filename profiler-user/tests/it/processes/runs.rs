@@ -1,0 +1,33 @@
+//! How many times each command ran, and for how long.
+
+use super::*;
+
+/// The number of processes and their mean life in seconds, from a command's row in the report.
+#[track_caller]
+fn runs_of(report: &str, command: &str) -> (u32, f64) {
+    let mut table = report.lines().skip_while(|line| !line.contains("MEAN LIFE"));
+    let row = table.find(|line| line.split_whitespace().next() == Some(command));
+    let cells = Vec::from_iter(row.unwrap_or_else(|| panic!("no {command} in {report}")).split_whitespace());
+    let unit = [("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)].into_iter().find(|(name, _)| *name == cells[3]).unwrap().1;
+    (cells[1].parse().unwrap(), cells[2].parse::<f64>().unwrap() * unit)
+}
+
+case!(every_short_run_of_a_command_is_counted_once, Host, Root, Tool("bash"));
+fn every_short_run_of_a_command_is_counted_once() {
+    let script = "for i in {1..200}; do /bin/true; done; sleep 0.5; true";
+    for flags in [&[][..], &["--off-cpu"]] {
+        let scratch = Scratch::new();
+        let seconds = scratch.record(&[flags, &["--", "bash", "-c", script]].concat()).count("duration_ns") / 1e9;
+        let report = scratch.spent(&["report"]).succeeded().stdout;
+        let ((shells, shells_life), (runs, runs_life)) = (runs_of(&report, "bash"), runs_of(&report, "true"));
+        assert_eq!((shells, runs), (1, 200), "{report}");
+        // The runs and the sleep follow each other within the shell's life. The report rounds to three digits.
+        assert!(200.0 * runs_life + 0.5 <= shells_life * 1.01 && shells_life <= seconds * 1.01, "{report}");
+    }
+}
+
+case!(forks_that_are_never_sampled_count_too, Host, Root);
+fn forks_that_are_never_sampled_count_too() {
+    let processes = record_late(&Scratch::new(), "for i in 1 2 3 4 5 6 7 8 9 10; do (exit); done");
+    assert_eq!(processes.iter().filter(|process| process.start_ns.is_some()).count(), 10);
+}
