@@ -14,7 +14,7 @@ use super::window::{Output, UnnamedWindow, Window};
 use super::{Progress, Settings, Target};
 use crate::bpf::{Control, Hooks, Programs};
 use crate::process::Tracker;
-use crate::recording::Interval;
+use crate::recording::{Interval, LossKind};
 use crate::symbols::{KernelSymbols, full_kernel_name};
 use crate::sys::task::{self, monotonic_ns};
 use crate::sys::{family, launch, procfs};
@@ -184,6 +184,8 @@ impl<'a> Session<'a> {
         for (kind, count) in self.losses.take(&self.programs.control.counters(), skipped) {
             recorder.count_loss(kind, count);
         }
+
+        recorder.count_loss(LossKind::Tables, self.programs.tables.take_failures());
 
         let window = &mut recorder.window;
         let active = recorder.timeline.active_in(std::mem::replace(&mut self.flushed_until, now)..now);
