@@ -1,12 +1,13 @@
 mod code;
 mod counts;
+mod pages;
 pub(super) mod sources;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
+use pages::write_pages;
 use sources::{SourceFlags, Sources};
 
 use super::input::{self, Input};
@@ -58,6 +59,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return counts::run(&args, &input::load_counts_beside(path)?, Some(&selection));
     }
     ensure!(!selection.rows.is_empty(), "there is nothing to annotate");
+    input::warn_of_losses(&selection);
     let only = args.function.as_ref().map(|name| find_function(&selection, name)).transpose()?;
 
     let mut sources = Sources::new(&selection, &args.source_flags)?;
@@ -78,14 +80,4 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     };
     write_pages(folder, html::pages(&annotation), &annotation.notes())
-}
-
-fn write_pages(folder: &Path, pages: impl IntoIterator<Item = (String, String)>, notes: &[String]) -> Result<ExitCode> {
-    fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
-    for (name, page) in pages {
-        print::to_file(&folder.join(name), |out| Ok(out.write_all(page.as_bytes())?))?;
-    }
-    notes.iter().for_each(|note| print::warn(note));
-    print::warn(&format!("wrote {}; open it in a browser", folder.join(html::INDEX).display()));
-    Ok(ExitCode::SUCCESS)
 }

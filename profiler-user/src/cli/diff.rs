@@ -103,6 +103,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         (false, true) => write_page(Path::new("-")),
     };
     // The verdict stands even if the reader of a pipe has left.
+    if args.fail_above.is_some() {
+        let obstacles = view::obstacles(&comparison);
+        ensure!(obstacles.is_empty(), "--fail-above cannot compare these sides:\n  {}", obstacles.join("\n  "));
+    }
     let regressions = args.fail_above.map(|percent| view::regressions(&comparison, percent)).unwrap_or_default();
     regressions.iter().for_each(|regression| print::warn(regression));
     if regressions.is_empty() && args.fail_above.is_some_and(|percent| comparison.is_in_doubt(percent)) {

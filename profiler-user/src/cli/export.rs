@@ -9,6 +9,7 @@ use super::print;
 use super::select::SelectArgs;
 use crate::export::{callgrind, firefox, folded, jsonl, lcov, pprof};
 use crate::query::States;
+use crate::view::quality;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
@@ -32,7 +33,7 @@ pub struct Args {
     #[command(flatten)]
     input: Input,
     /// The format to write
-    #[arg(long)]
+    #[arg(long, ignore_case = true)]
     format: Format,
     /// Where to write; - is standard output
     #[arg(short, long, value_name = "OUT", default_value = "-")]
@@ -63,7 +64,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         )));
     }
     let states = if args.format == Format::Jsonl { States::All } else { States::Running };
-    let selection = args.input.load(&args.select.select(states), split)?;
+    let mut selection = args.input.load(&args.select.select(states), split)?;
+    let losses = input::warn_of_losses(&selection);
+    // For the formats that can hold a comment.
+    selection.notes.extend(quality::unfinished(&selection).into_iter().chain(losses));
     if args.select.select(States::All).states != selection.select.states && selection.facts.header.off_cpu {
         print::warn("this is CPU time alone; add --state all or --state off-cpu for the waits");
     }

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow, ensure};
 
 use super::annotate::sources::{SourceFlags, Sources};
-use super::input::Input;
+use super::input::{self, Input};
 use super::print;
 use super::select::SelectArgs;
 use crate::profile::Frame;
@@ -37,6 +37,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let selection =
         args.input.load(&args.select.select(States::All), if is_svg { svg::SPLIT } else { flame::SPLIT })?;
     ensure!(!selection.rows.is_empty(), "there is nothing to draw");
+    input::warn_of_losses(&selection);
     if is_svg {
         print::to_file(&args.output, |out| Ok(svg::write(&selection, out)?))?;
     } else {
@@ -49,6 +50,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let changes = crate::view::annotate::changes(&sources.files);
         changes.iter().for_each(|change| print::warn(change));
         data.notes.extend(changes);
+        let mut missing = sources.files.iter().filter_map(|(path, source)| Some((path, source.as_ref().err()?)));
+        if let Some((path, why)) = missing.next() {
+            let others = match missing.count() {
+                0 => String::new(),
+                count => format!(" (nor of {count} more)"),
+            };
+            print::warn(&format!("the page has no text of {path}{others}: {why}"));
+        }
         print::to_file(&args.output, |out| Ok(flame::write_page(&data, out)?))?;
     }
     if args.output != Path::new("-") {

@@ -13,7 +13,7 @@ use super::select::SelectArgs;
 use crate::profile::{Recordings, Source};
 use crate::query::counts::Counts;
 use crate::query::{self, Select, Selection, Split};
-use crate::recording::Definitions;
+use crate::recording::{Definitions, LossKind};
 use crate::symbols::{Namer, Options};
 use crate::view::quality;
 
@@ -52,6 +52,22 @@ pub fn load(recordings: &Recordings, select: &Select, split: Split) -> Result<Se
     let notes = quality::unfinished(&selection).into_iter().chain(selection.notes.iter().cloned());
     notes.chain(quality::why_empty(&selection)).for_each(|note| warn(&note));
     Ok(selection)
+}
+
+/// For outputs that have no quality line. Returns what it said.
+pub fn warn_of_losses(selection: &Selection) -> Vec<String> {
+    // These take nothing from any sample or wait.
+    let is_harmless = |kind: &LossKind| {
+        matches!(
+            kind,
+            LossKind::Tables | LossKind::Execs | LossKind::Switches | LossKind::Syscalls | LossKind::SkippedSyscalls
+        )
+    };
+    let by_kind = selection.facts.losses.keys().zip(quality::losses(selection));
+    let losses = by_kind.filter(|(kind, _)| !is_harmless(kind)).map(|(_, line)| line);
+    let losses = Vec::from_iter(losses.chain(selection.facts.damage.iter().cloned()));
+    losses.iter().for_each(|loss| warn(loss));
+    losses
 }
 
 pub fn holds_counts(recordings: &Recordings) -> bool {

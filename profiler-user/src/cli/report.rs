@@ -30,7 +30,14 @@ pub struct Args {
     #[command(flatten)]
     input: Input,
     /// Sum by these keys
-    #[arg(long, visible_alias = "sort", short_alias = 's', value_name = "KEY[,KEY]", value_delimiter = ',')]
+    #[arg(
+        long,
+        visible_alias = "sort",
+        short_alias = 's',
+        value_name = "KEY[,KEY]",
+        value_delimiter = ',',
+        ignore_case = true
+    )]
     by: Vec<Key>,
     /// With --by, order by total time, which includes callees
     #[arg(long, requires = "by", conflicts_with_all = ["callers", "callees", "tree", "syscalls", "counts"])]

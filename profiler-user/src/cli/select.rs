@@ -40,10 +40,10 @@ pub struct SelectArgs {
     #[arg(long)]
     no_kernel: bool,
     /// Keep only the time in this mode; a wait counts as kernel mode
-    #[arg(long)]
+    #[arg(long, ignore_case = true)]
     mode: Option<ModeFlag>,
     /// Keep only the time in this state; off-cpu is runnable and blocked
-    #[arg(long)]
+    #[arg(long, ignore_case = true)]
     state: Option<StateFlag>,
     /// Keep only these processes
     #[arg(short, long, value_name = "PID[,PID]", value_parser = id_list)]
@@ -141,15 +141,17 @@ pub fn moment(text: &str) -> Result<Moment, String> {
     let parsed = if text == "now" {
         Some(Moment::Clock(Timestamp::now()))
     } else if let Some(length) = text.strip_suffix("ago") {
-        duration(length.trim_end()).ok().and_then(ago)
+        ago(duration(length.trim_end())?)
     } else if text.get(4..5) == Some("-") {
         text.parse().ok().or_else(|| text.parse::<civil::DateTime>().ok().and_then(local)).map(Moment::Clock)
     } else if let Some((hours, _)) = text.split_once(':') {
         // A time of day would parse with its zone ignored.
         let padded = format!("{}{text}", if hours.len() == 1 { "0" } else { "" });
         padded.parse().ok().filter(|_| !text.contains(['+', '-', '['])).map(Moment::TimeOfDay)
+    } else if text.starts_with(|c: char| c.is_ascii_digit() || c == '.') {
+        duration(text)?.as_nanos().try_into().ok().map(Moment::Offset)
     } else {
-        duration(text).ok().and_then(|offset| offset.as_nanos().try_into().ok()).map(Moment::Offset)
+        None
     };
     parsed.ok_or_else(|| {
         r#"give an offset (30, 1m30s), a clock time (14:05, "2026-03-01 14:05") or "10m ago""#.to_owned()

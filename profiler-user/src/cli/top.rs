@@ -32,7 +32,7 @@ fn save(write: &mut dyn FnMut(File) -> Result<()>) -> Result<PathBuf> {
         .map_err(|error| anyhow!("{}", error.root_cause()))
         .context("cannot write to the current folder")?;
     write(file)?;
-    recording.put_in_place().map(|()| path)
+    recording.put_in_place().map(|()| recording.path.clone())
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fxprof_processed_profile as fx;
+use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
 use crate::profile::{FrameKind, FunctionId, ModuleId, Nanos, Profile, StackId, State, Word};
@@ -81,7 +82,7 @@ fn function_frames(profile: &Profile, out: &mut fx::Profile) -> Vec<fx::Frame> {
         symbols.entry(function.module).or_default().push(fx::Symbol {
             address,
             size: Some(1),
-            name: function.name.clone(),
+            name: profile.label(FunctionId(address)).into_owned(),
         });
     }
     let library = |(module, symbols): (ModuleId, _)| {
@@ -182,9 +183,17 @@ pub fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
         out: fx,
     };
 
-    let mut processes = FxHashMap::default();
+    // A thread has a `ThreadId` for each of its names, and one track, under the last.
+    let mut tracks = IndexMap::<_, Vec<&Row>>::new();
     for rows in selection.rows.chunk_by(|a, b| a.thread == b.thread) {
-        let (thread, process, start) = (&profile[rows[0].thread], profile.process_of(rows[0].thread), at(rows[0].time));
+        let thread = &profile[rows[0].thread];
+        tracks.entry((thread.process, thread.tid)).or_default().extend(rows);
+    }
+    let mut processes = FxHashMap::default();
+    for mut rows in tracks.into_values() {
+        rows.sort_by_key(|row| row.time);
+        let (latest, start) = (rows[rows.len() - 1].thread, at(rows[0].time));
+        let (thread, process) = (&profile[latest], profile.process_of(latest));
         let owner = *(processes.entry(thread.process))
             .or_insert_with(|| builder.out.add_process(&process.command, process.pid, start));
         let track = builder.out.add_thread(owner, thread.tid, start, thread.tid == process.pid);
@@ -207,6 +216,6 @@ pub fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
         }
     }
     let mut out = BufWriter::new(out);
-    serde_json::to_writer(&mut out, &builder.out).map_err(io::Error::from)?;
+    super::json::to_writer(&mut out, &builder.out)?;
     out.flush()
 }

@@ -111,7 +111,7 @@ pub fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
             }),
         };
         text.clear();
-        serde_json::to_writer(&mut text, &line)?;
+        super::json::to_writer(&mut text, &line)?;
         text.push(b'\n');
         out.write_all(&text)?;
     }

@@ -3,6 +3,9 @@
 pub mod callgrind;
 pub mod firefox;
 pub mod folded;
+pub mod json;
 pub mod jsonl;
 pub mod lcov;
 pub mod pprof;
+#[cfg(test)]
+mod tests;

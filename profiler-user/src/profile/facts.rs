@@ -7,7 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Import, Nanos, ProcessId, Source, ThreadId};
-use crate::recording::{CpuTotals, Definitions, Header, LossKind, Totals};
+use crate::recording::{CpuTotals, Definitions, Header, LossKind, Metric, Mode, Totals};
 
 /// A thread's exact time in each state.
 #[derive(Clone, Copy, Debug, Default)]
@@ -35,14 +35,27 @@ impl std::ops::Add for Calls {
     }
 }
 
+/// The flags of `record` that decide which time and which frames a recording has.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Options {
+    pub mode: Mode,
+    pub no_kernel: bool,
+    pub off_cpu: bool,
+}
+
 #[derive(Default)]
 pub struct Facts {
     /// The first recording's, but with `off_cpu` and `syscalls` if any has them, and the longest interval of waits.
     pub header: Header,
     pub recordings: usize,
+    /// The distinct events and rates.
+    pub metrics: Vec<Metric>,
+    pub options: IndexSet<Options>,
     pub hosts: IndexSet<String>,
     /// The labels of the recordings that were cut short.
     pub unfinished: Vec<String>,
+    /// For each recording of which a part could not be read, its label and why.
+    pub damage: Vec<String>,
     /// The range of time took only a part of some recording, so the exact totals are prorated.
     pub prorated: bool,
     /// By index in `hosts`, and CPU.
@@ -57,6 +70,8 @@ pub struct Facts {
     pub lifetimes: FxHashMap<ProcessId, Nanos>,
     pub warnings: IndexSet<String>,
     pub exit_status: Option<i32>,
+    /// The first exit status that is not 0.
+    pub failure: Option<i32>,
     active: Vec<Range<Nanos>>,
 }
 
@@ -102,6 +117,9 @@ impl Facts {
             self.header = source.header.clone();
         }
         self.recordings += 1;
+        self.metrics.extend(source.header.metric.clone().filter(|metric| !self.metrics.contains(metric)));
+        let Header { no_kernel, off_cpu, .. } = source.header;
+        self.options.insert(Options { mode: source.header.mode(), no_kernel, off_cpu });
         self.header.off_cpu |= source.header.off_cpu;
         self.header.syscalls |= source.header.syscalls;
         self.header.wait_interval_ns = self.header.wait_interval_ns.max(source.header.wait_interval_ns);
@@ -110,6 +128,9 @@ impl Facts {
             self.warnings.insert(mixed.to_owned());
         }
         let host = self.hosts.insert_full(source.header.host.clone()).0;
+        let damage = definitions.damage.as_ref().map(|damage| format!("{}: {damage}", source.label));
+        self.warnings.extend(damage.clone());
+        self.damage.extend(damage);
         if !definitions.is_finished() {
             self.unfinished.push(source.label.clone());
         }
@@ -128,6 +149,7 @@ impl Facts {
         for totals in &definitions.totals {
             self.warnings.extend(totals.warnings.iter().cloned());
             self.exit_status = totals.exit_status.or(self.exit_status);
+            self.failure = self.failure.or(totals.exit_status.filter(|&status| status != 0));
             let share = share(&spans(totals)).unwrap_or(whole_share);
             if share > 0.0 {
                 let add = |sum: &mut u64, more: u64| {

@@ -12,6 +12,7 @@ pub struct Fixture {
     pub totals: Totals,
     /// Where the next event happens.
     pub thread: ThreadId,
+    pub program: &'static str,
     pub cpu: u32,
     pub now: Nanos,
 }
@@ -43,7 +44,8 @@ impl Fixture {
     pub fn new(header: &Header) -> Self {
         let writer = Writer::new(Vec::new(), header).unwrap();
         let names = Names { strings: vec![String::new()], ..Names::default() };
-        let mut fixture = Self { writer, names, totals: Totals::default(), thread: ThreadId(0), cpu: 0, now: 0 };
+        let mut fixture =
+            Self { writer, names, totals: Totals::default(), thread: ThreadId(0), program: "/bin/app", cpu: 0, now: 0 };
         fixture.switch_to("app", 10, 10, "app");
         fixture
     }
@@ -55,7 +57,7 @@ impl Fixture {
     }
 
     /// Frames from the root: `k:name` is the kernel's, `0x14` has no name and is in the function at the multiple of 16 below it,
-    /// `outer|inner` is an inlined call, and a first `!` makes the stack too deep.
+    /// `outer|inner` is an inlined call, `name@file` is declared in that file, and a first `!` makes the stack too deep.
     pub fn stack(&mut self, frames: &[&str]) -> StackId {
         let cut = (frames.first() == Some(&"!")).then_some(Cut::TooDeep);
         let frames = &frames[usize::from(cut.is_some())..];
@@ -72,15 +74,16 @@ impl Fixture {
             let kernel = self.writer.module(module(ModuleKind::Kernel, "[kernel]"));
             return self.writer.frame(kernel, 0, symbol);
         }
-        let path = if text.starts_with("pthread_") { "/lib/libc.so.6" } else { "/bin/app" };
+        let path = if text.starts_with("pthread_") { "/lib/libc.so.6" } else { self.program };
         let file = self.writer.module(module(ModuleKind::File, path));
         let unnamed = text.strip_prefix("0x").map(|hex| u64::from_str_radix(hex, 16).unwrap());
         let frame = self.writer.frame(file, unnamed.unwrap_or(crc32fast::hash(text.as_bytes()).into()), "");
         let mut locations = Vec::new();
         for (line, name) in (1..).zip(text.split('|').filter(|_| unnamed.is_none())) {
-            let function = self.names.strings.len() as u32;
-            self.names.strings.extend([name.to_owned(), "/src/app.c".to_owned()]);
-            locations.push(Location { function, file: function + 1, line, ..Location::default() });
+            let (function, (name, file)) =
+                (self.names.strings.len() as u32, name.split_once('@').unwrap_or((name, "/src/app.c")));
+            self.names.strings.extend([name.to_owned(), file.to_owned()]);
+            locations.push(Location { function, file: function + 1, line, start_line: 1, start_file: function + 1 });
         }
         self.names.frames.push(FrameName { frame: frame.0, locations, offset_in_function: unnamed.map(|at| at % 16) });
         frame

@@ -2,8 +2,12 @@
 
 use std::ops::Range;
 
+use super::functions::Origin;
 use super::*;
-use crate::recording::{Definitions, FrameName, ModuleKind, Names};
+use crate::recording::{Definitions, FrameName, Location, ModuleKind, Names};
+
+/// The user and the group that own nothing.
+const NOBODY: u32 = 65534;
 
 /// A stack of the recording, as the profile has it.
 #[derive(Clone, Copy)]
@@ -21,6 +25,31 @@ struct Site {
     marks: u8,
 }
 
+/// By module and start: the files of a function's sampled lines, where the recording does not say which declares it.
+type Bodies<'a> = FxHashMap<(u32, u64), Vec<&'a str>>;
+
+fn bodies<'a>(from: &Definitions, names: &[Option<(&'a Names, &'a FrameName)>]) -> Bodies<'a> {
+    /// Far more than one function includes, and a bound for a recording that claims otherwise.
+    const MAX_FILES: usize = 16;
+    // A scope already tells a function from those of other files.
+    let is_scoped = |name: &str| (name.contains("::") || name.contains('.')) && !name.contains("(anonymous namespace)");
+    let mut bodies = Bodies::default();
+    for (frame, &(names, name)) in
+        from.frames.iter().zip(names).filter_map(|(frame, name)| Some((frame, name.as_ref()?)))
+    {
+        let (Some(outermost), Some(within)) = (name.locations.first(), name.offset_in_function) else { continue };
+        let [function, file] = [outermost.function, outermost.file].map(|index| names.strings[index as usize].as_str());
+        let is_in_file = from.modules[frame.module as usize].kind() == ModuleKind::File;
+        if is_in_file && outermost.start_file == 0 && !file.is_empty() && !is_scoped(function) {
+            let files = bodies.entry((frame.module, frame.offset.saturating_sub(within))).or_default();
+            if files.len() < MAX_FILES && !files.contains(&file) {
+                files.push(file);
+            }
+        }
+    }
+    bodies
+}
+
 pub struct Import<'a> {
     pub profile: &'a mut Profile,
     from: &'a Definitions,
@@ -28,6 +57,9 @@ pub struct Import<'a> {
     no_kernel: bool,
     mark: &'a dyn Fn(&str) -> u8,
     names: Vec<Option<(&'a Names, &'a FrameName)>>,
+    bodies: Bodies<'a>,
+    /// What a process with no user counts as.
+    unknown_user: Option<Credentials>,
     modules: Vec<ModuleId>,
     sites: Vec<Option<Site>>,
     expanded: Vec<FrameId>,
@@ -59,7 +91,15 @@ impl<'a> Import<'a> {
                 };
             }
         }
+        // Beside processes whose user is known, one with none must not get the rights of whoever asks.
+        let knows_users = from.processes.iter().any(|process| process.user.is_some());
+        let unknown_user = knows_users.then(|| Credentials { uid: NOBODY, gid: NOBODY, groups: Vec::new() });
+        profile
+            .users
+            .extend(from.processes.iter().filter_map(|it| it.user.as_ref().or(unknown_user.as_ref()).cloned()));
         Self {
+            bodies: bodies(from, &names),
+            unknown_user,
             profile,
             from,
             host,
@@ -77,6 +117,7 @@ impl<'a> Import<'a> {
 
     pub fn process(&mut self, id: ProcessId) -> ProcessId {
         let process = &self.from.processes[id.index()];
+        let user = process.user.clone().or_else(|| self.unknown_user.clone());
         let process = Process {
             host: self.host.to_owned(),
             pid: process.pid,
@@ -84,7 +125,7 @@ impl<'a> Import<'a> {
             argv: process.argv.clone(),
             cgroup: process.cgroup.clone(),
         };
-        ProcessId(intern(&mut self.profile.processes, process))
+        ProcessId(intern(&mut self.profile.processes, (process, user)))
     }
 
     pub fn thread(&mut self, id: ThreadId) -> ThreadId {
@@ -186,26 +227,27 @@ impl<'a> Import<'a> {
         let name = self.names[id.index()];
         let offset_in_function = name.and_then(|(_, name)| name.offset_in_function);
         let start = recorded.offset.saturating_sub(offset_in_function.unwrap_or(0));
-        let mut locations: Vec<(&str, &str, u32)> = (name.iter())
-            .flat_map(|&(names, name)| {
-                let text = |index: u32| names.strings[index as usize].as_str();
-                name.locations.iter().map(move |at| (text(at.function), text(at.file), at.line))
-            })
-            .collect();
-        if locations.is_empty() {
-            locations.push(("", "", 0));
-        }
-        if !recorded.symbol.is_empty() {
-            locations[0].0 = &recorded.symbol;
-        }
+        let text =
+            |index: u32| name.and_then(|(names, _)| names.strings.get(index as usize)).map_or("", String::as_str);
+        let unnamed = [Location::default()];
+        let locations = name.map(|(_, name)| &name.locations[..]).filter(|all| !all.is_empty()).unwrap_or(&unnamed);
 
         let (first, mut marks) = (self.expanded.len() as u32, 0);
-        for (depth, (name, file, line)) in locations.into_iter().enumerate() {
-            let function = self.profile.add_function(name, module, start, kind);
+        for (depth, at) in locations.iter().enumerate() {
+            let (inline, file, start_file) = (depth > 0, text(at.file), text(at.start_file));
+            let name = if inline || recorded.symbol.is_empty() { text(at.function) } else { &recorded.symbol };
+            let origin = if start_file.is_empty() {
+                let body = self.bodies.get(&(recorded.module, start)).filter(|_| !inline);
+                body.map_or(Origin::Unknown(file), |files| Origin::Body(files))
+            } else {
+                Origin::Declared(start_file)
+            };
+            let function = self.profile.add_function(name, (module, start), kind, origin);
             marks |= (self.mark)(&self.profile[function].name);
+            let start_line = if start_file.is_empty() || start_file == file { at.start_line } else { 0 };
             let file = (!file.is_empty()).then(|| FileId(intern(&mut self.profile.files, file.to_owned())));
-            let (offset, inline) = (recorded.offset, depth > 0);
-            let frame = Frame { function, kind, module, offset, offset_in_function, file, line, inline };
+            let (offset, line) = (recorded.offset, at.line);
+            let frame = Frame { function, kind, module, offset, offset_in_function, file, line, start_line, inline };
             self.expanded.push(FrameId(intern(&mut self.profile.frames, frame)));
         }
         self.sites[id.index()].insert(Site { frames: first..self.expanded.len() as u32, marks }).clone()
@@ -213,19 +255,11 @@ impl<'a> Import<'a> {
 }
 
 impl Profile {
-    fn add_module(&mut self, module: Module) -> ModuleId {
+    pub(super) fn add_module(&mut self, module: Module) -> ModuleId {
         let path = module.path.clone();
         let id = ModuleId(intern(&mut self.modules, module));
         self.module_by_path.entry(path).or_insert(id);
         id
-    }
-
-    fn add_function(&mut self, name: &str, module: ModuleId, start: u64, kind: FrameKind) -> FunctionId {
-        let function = match name {
-            "" => Function { name: format!("{}+{start:#x}", self.module_name(module)), named: false, module, kind },
-            _ => Function { name: name.to_owned(), named: true, module: self.module_by_path[&self[module].path], kind },
-        };
-        FunctionId(intern(&mut self.functions, function))
     }
 
     /// Adds a frame that stands in for ones that are missing.
@@ -234,9 +268,18 @@ impl Profile {
             FrameKind::Kernel => Module { kind: ModuleKind::Kernel.into(), path: name.to_owned(), ..Module::default() },
             _ => Module::default(),
         });
-        let function = self.add_function(name, module, 0, kind);
-        let frame =
-            Frame { function, kind, module, offset: 0, offset_in_function: None, file: None, line: 0, inline: false };
+        let function = self.add_function(name, (module, 0), kind, Origin::Unknown(""));
+        let frame = Frame {
+            function,
+            kind,
+            module,
+            offset: 0,
+            offset_in_function: None,
+            file: None,
+            line: 0,
+            start_line: 0,
+            inline: false,
+        };
         let frame = FrameId(intern(&mut self.frames, frame));
         self.push_frame(callers, frame)
     }

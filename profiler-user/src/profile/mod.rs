@@ -6,7 +6,9 @@
 mod facts;
 #[cfg(test)]
 pub mod fixture;
+mod functions;
 mod import;
+pub mod paths;
 mod safe;
 mod source;
 mod words;
@@ -18,10 +20,13 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 pub use crate::recording::{
-    CauseId, Cut, FrameId, Module, ModuleId, Nanos, ProcessId, Reason, StackId, State, ThreadId, WakerKind,
+    CauseId, Credentials, Cut, FrameId, Module, ModuleId, Nanos, ProcessId, Reason, StackId, State, ThreadId, WakerKind,
 };
 pub use facts::{Calls, Facts};
+pub use functions::Function;
+use functions::Functions;
 pub use import::Import;
+pub use paths::file_name;
 pub use safe::safe;
 pub use source::{Recordings, Source};
 pub use words::Word;
@@ -42,16 +47,6 @@ pub enum FrameKind {
     Marker,
 }
 
-/// One name in one module. Builds that share a path share their named functions.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Function {
-    /// `module+0xoffset`, at the function's start, when it is not `named`.
-    pub name: String,
-    pub named: bool,
-    pub module: ModuleId,
-    pub kind: FrameKind,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Frame {
     pub function: FunctionId,
@@ -65,6 +60,8 @@ pub struct Frame {
     pub file: Option<FileId>,
     /// 0 when unknown.
     pub line: u32,
+    /// The line on which the function is declared; 0 when unknown, or when that is not in `file`.
+    pub start_line: u32,
     /// Inlined in the frame before it, whose offset it shares.
     pub inline: bool,
 }
@@ -120,13 +117,16 @@ pub struct Profile {
     module_by_path: FxHashMap<String, ModuleId>,
     remedies: FxHashMap<ModuleId, String>,
     files: Table<String>,
-    functions: Table<Function>,
+    functions: Functions,
     frames: Table<Frame>,
     /// Each node's callers and its frame. Callers come first.
     nodes: Table<(StackId, FrameId)>,
     /// The root of each node.
     roots: Vec<u8>,
-    processes: Table<Process>,
+    /// Each with its user.
+    processes: Table<(Process, Option<Credentials>)>,
+    /// Of all processes, selected or not.
+    users: Table<Credentials>,
     threads: Table<Thread>,
     causes: Table<Cause>,
 }
@@ -146,11 +146,12 @@ impl Default for Profile {
             module_by_path: FxHashMap::default(),
             remedies: FxHashMap::default(),
             files: Table::default(),
-            functions: Table::default(),
+            functions: Functions::default(),
             frames: Table::default(),
             nodes: Table::default(),
             roots: Vec::new(),
             processes: Table::default(),
+            users: Table::default(),
             threads: Table::default(),
             causes: Table::from_iter([running]),
         }
@@ -158,30 +159,32 @@ impl Default for Profile {
 }
 
 macro_rules! index {
-    ($($id:ident $table:ident $entry:ty,)*) => {$(
+    ($($id:ident $($table:ident).+ => $entry:ty,)*) => {$(
         impl Index<$id> for Profile {
             type Output = $entry;
 
             fn index(&self, id: $id) -> &$entry {
-                &self.$table[id.0 as usize]
+                &self.$($table).+[id.0 as usize]
             }
         }
     )*};
 }
 
 index! {
-    ModuleId modules Module,
-    FileId files str,
-    FunctionId functions Function,
-    FrameId frames Frame,
-    ProcessId processes Process,
-    ThreadId threads Thread,
-    CauseId causes Cause,
+    ModuleId modules => Module,
+    FileId files => str,
+    FunctionId functions.all => Function,
+    FrameId frames => Frame,
+    ThreadId threads => Thread,
+    CauseId causes => Cause,
 }
 
-/// What follows a path's last slash.
-pub fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
+impl Index<ProcessId> for Profile {
+    type Output = Process;
+
+    fn index(&self, id: ProcessId) -> &Process {
+        &self.processes[id.index()].0
+    }
 }
 
 impl Profile {
@@ -233,6 +236,11 @@ impl Profile {
         &self[self[thread].process]
     }
 
+    /// Absent in a recording that tells no users.
+    pub fn user_of(&self, thread: ThreadId) -> Option<&Credentials> {
+        self.processes[self[thread].process.index()].1.as_ref()
+    }
+
     /// One more than the highest [`StackId`].
     pub fn stack_count(&self) -> usize {
         self.nodes.len() + StackId::ROOTS as usize
@@ -243,7 +251,15 @@ impl Profile {
     }
 
     pub fn function_count(&self) -> usize {
-        self.functions.len()
+        self.functions.all.len()
+    }
+
+    pub fn function_ids(&self) -> impl Iterator<Item = FunctionId> + use<> {
+        (0..self.function_count() as u32).map(FunctionId)
+    }
+
+    pub fn users(&self) -> impl Iterator<Item = &Credentials> {
+        self.users.iter()
     }
 
     fn root(&self, stack: StackId) -> StackId {

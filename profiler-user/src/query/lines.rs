@@ -6,10 +6,12 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use super::stack_tree::{Outermost, StackNode, stack_tree};
 use super::{Selection, Split, Threads, Time};
-use crate::profile::{FileId, Frame, FrameKind, FunctionId, ModuleId, Profile, StackId};
+use crate::profile::{FileId, Frame, FrameKind, FunctionId, ModuleId, Profile};
 
-pub const SPLIT: Split = Split { threads: Threads::Together, cpus: false, time: Time::Whole, mixed_units: false };
+/// Threads are kept apart as far as it takes to tell which user ran a module.
+pub const SPLIT: Split = Split { threads: Threads::ByName, cpus: false, time: Time::Whole, mixed_units: false };
 
 /// A file and a line in it.
 pub type Place = (FileId, u32);
@@ -21,8 +23,7 @@ pub struct Cost {
     pub total: u64,
     /// The time for which it is the innermost line that the reader could change.
     nearest: u64,
-    /// The stack that last added to `total`, so that recursion counts once.
-    last_stack: StackId,
+    outermost: Outermost,
 }
 
 impl Cost {
@@ -31,11 +32,11 @@ impl Cost {
         self.own.max(self.nearest)
     }
 
-    fn add(&mut self, stack: StackId, value: u64, is_own: bool, is_nearest: bool) {
-        let add = |sum: &mut u64, wanted: bool| *sum = sum.saturating_add(if wanted { value } else { 0 });
-        add(&mut self.total, std::mem::replace(&mut self.last_stack, stack) != stack);
-        add(&mut self.own, is_own);
-        add(&mut self.nearest, is_nearest);
+    /// Says whether the node counted, which it doesn't below another that did.
+    fn add_total(&mut self, node: &StackNode) -> bool {
+        let counts = self.outermost.accepts(node);
+        self.total += if counts { node.total.value } else { 0 };
+        counts
     }
 
     /// Sorts the hottest first.
@@ -51,6 +52,8 @@ pub struct Line {
     pub module: ModuleId,
     /// The time in each function that it calls, and whether that was inlined.
     callees: BTreeMap<(FunctionId, bool), u64>,
+    /// While the tree is walked: its nodes among the current one's callers, and perhaps some that were left since.
+    open: Vec<StackNode>,
 }
 
 impl Line {
@@ -112,91 +115,147 @@ fn hottest<'a, Key: Copy + Ord>(costs: impl Iterator<Item = (Key, &'a Cost)>) ->
     ranked.into_iter().map(|(_, key)| key).collect()
 }
 
+/// How much the reader could do about a file.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Standing {
+    StandardLibrary,
+    Own,
+    /// The program's own, and on this machine.
+    AtHand,
+}
+
+/// A frame, and what holds for the stack that ends in it.
+#[derive(Clone, Copy)]
+struct Step<'a> {
+    frame: &'a Frame,
+    /// The frame in which it is inlined, or itself.
+    host: &'a Frame,
+    is_wanted: bool,
+    /// The innermost line of the best standing.
+    nearest: Option<(Standing, &'a Frame)>,
+    /// The innermost line of the program's own in `host`. What the standard library inlines is its self time.
+    user: Option<&'a Frame>,
+}
+
+impl<'a> Step<'a> {
+    fn new(
+        frame: &'a Frame,
+        caller: Option<&Self>,
+        only: Option<&[FunctionId]>,
+        standing_of: impl FnOnce(FileId) -> Standing,
+    ) -> Self {
+        let inliner = caller.filter(|_| frame.inline);
+        let is_wanted =
+            only.is_none_or(|only| only.contains(&frame.function)) || inliner.is_some_and(|it| it.is_wanted);
+        let standing = place_of(frame).filter(|_| is_wanted).map(|(file, _)| standing_of(file));
+        // Far up the stack, a line that the reader lacks is only libc's call to `main`.
+        let leaves_behind = only.is_none() && !frame.inline && frame.kind != FrameKind::Kernel;
+        let outer = caller.and_then(|it| it.nearest).filter(|&(best, _)| best == Standing::AtHand || !leaves_behind);
+        let own = standing.filter(|&standing| outer.is_none_or(|(best, _)| standing >= best));
+        Self {
+            frame,
+            host: inliner.map_or(frame, |it| it.host),
+            is_wanted,
+            nearest: own.map(|standing| (standing, frame)).or(outer),
+            user: if standing >= Some(Standing::Own) { Some(frame) } else { inliner.and_then(|it| it.user) },
+        }
+    }
+}
+
+/// What a line's cost is shown to call: not what the standard library inlines in it.
+fn as_callee(profile: &Profile, frame: &Frame) -> Option<(FunctionId, bool)> {
+    let is_hidden = frame.inline && profile.file(frame).is_some_and(is_standard_library);
+    (!is_hidden).then_some((frame.function, frame.inline))
+}
+
 impl Lines {
     /// With `only`, it takes just those functions and the code inlined in them.
     /// `has_source` tells the files that the reader has, and so could change.
     pub fn of(selection: &Selection, only: Option<&[FunctionId]>, has_source: impl Fn(&str) -> bool) -> Self {
         let profile = &selection.profile;
         let mut lines = Self { total: selection.total().value, ..Self::default() };
-        // For each file: whether it is the program's own and not the standard library's, and whether it is at hand.
-        let mut standings = FxHashMap::<FileId, (bool, bool)>::default();
-        for (stack, amount) in selection.stacks(|_| true) {
-            let frames = profile.frames(stack);
-            let mut inside = false;
-            let wanted = frames.iter().enumerate().filter(|(_, frame)| {
-                inside = only.is_none_or(|only| only.contains(&frame.function)) || (inside && frame.inline);
-                inside
-            });
-            let wanted: Vec<usize> = wanted.map(|(depth, _)| depth).collect();
-            let mut standing = |depth: usize| {
-                let (file, _) = place_of(frames[depth])?;
-                let is_own = || !is_standard_library(&profile[file]);
-                Some(*standings.entry(file).or_insert_with(|| (is_own(), is_own() && has_source(&profile[file]))))
-            };
-            let standings: Vec<_> = wanted.iter().filter_map(|&depth| Some((standing(depth)?, depth))).collect();
-            // Far up the stack, a line that the reader lacks is only libc's call to `main`.
-            let last_user_call = frames.iter().rposition(|frame| !frame.inline && frame.kind != FrameKind::Kernel);
-            let is_near = |depth| only.is_some() || Some(depth) >= last_user_call;
-            let near = standings.iter().filter(|&&((_, at_hand), depth)| at_hand || is_near(depth));
-            let nearest = near.max().map(|&(_, depth)| depth);
-            // What the standard library inlines is the self time of the line that uses it.
-            let last_call = frames.iter().rposition(|frame| !frame.inline).unwrap_or(0);
-            let user = standings.iter().rfind(|&&((is_own, _), depth)| is_own && depth >= last_call);
-            let user = user.map(|&(_, depth)| depth);
-            lines.add_lines(profile, (stack, amount.value), &frames, &wanted, nearest, user);
-            lines.add_code((stack, amount.value), &frames, &wanted);
+        let mut standings = FxHashMap::<FileId, Standing>::default();
+        let mut standing_of = |file: FileId| {
+            *standings.entry(file).or_insert_with(|| match &profile[file] {
+                path if is_standard_library(path) => Standing::StandardLibrary,
+                path if has_source(path) => Standing::AtHand,
+                _ => Standing::Own,
+            })
+        };
+        let mut path: Vec<Step> = Vec::new();
+        for node in stack_tree(selection, |_| true) {
+            path.truncate(node.depth);
+            let step = Step::new(&profile[node.frame], path.last(), only, &mut standing_of);
+            let call_site = path.last().filter(|caller| caller.is_wanted).and_then(|caller| place_of(caller.frame));
+            if let Some((line, callee)) =
+                call_site.and_then(|at| lines.lines.get_mut(&at)).zip(as_callee(profile, step.frame))
+            {
+                *line.callees.entry(callee).or_default() += node.total.value;
+            }
+            path.push(step);
+            if step.is_wanted {
+                lines.add_total(profile, &node, &path);
+            }
+            if let Some(own) = node.own {
+                lines.add_own(&step, own.value);
+            }
         }
         lines
     }
 
-    fn add_lines(
-        &mut self,
-        profile: &Profile,
-        (stack, value): (StackId, u64),
-        frames: &[&Frame],
-        wanted: &[usize],
-        nearest: Option<usize>,
-        user: Option<usize>,
-    ) {
-        for &depth in wanted.iter().rev() {
-            let (frame, callee) = (frames[depth], frames.get(depth + 1));
-            let (is_own, is_nearest) = (callee.is_none() || user == Some(depth), nearest == Some(depth));
-            let function = self.functions.entry(frame.function).or_default();
-            function.cost.add(stack, value, is_own, is_nearest);
-            let Some(place) = place_of(frame) else {
-                if callee.is_none() && user.is_none() && matches!(frame.kind, FrameKind::Native | FrameKind::Jit) {
-                    let sum = self.without_lines.entry(frame.module).or_default();
-                    *sum = sum.saturating_add(value);
-                }
-                continue;
-            };
-            function.places.insert(place);
-            self.files.entry(place.0).or_default().add(stack, value, is_own, is_nearest);
-            let (function, module) = (frame.function, frame.module);
-            let new = || Line { cost: Cost::default(), function, module, callees: BTreeMap::new() };
-            let line = self.lines.entry(place).or_insert_with(new);
+    /// `path` leads from the root to `node`.
+    fn add_total(&mut self, profile: &Profile, node: &StackNode, path: &[Step]) {
+        let Step { frame, host, .. } = path[node.depth];
+        self.code_costs(host).into_iter().for_each(|cost| _ = cost.add_total(node));
+        let function = self.functions.entry(frame.function).or_default();
+        function.cost.add_total(node);
+        let Some(place) = place_of(frame) else { return };
+        function.places.insert(place);
+        self.files.entry(place.0).or_default().add_total(node);
+        let (function, module) = (frame.function, frame.module);
+        let new = || Line { cost: Cost::default(), function, module, callees: BTreeMap::new(), open: Vec::new() };
+        let line = self.lines.entry(place).or_insert_with(new);
+        if line.cost.add_total(node) {
             line.function = function;
-            let is_first = line.cost.last_stack != stack;
-            line.cost.add(stack, value, is_own, is_nearest);
-            let is_library = |callee: &Frame| profile.file(callee).is_some_and(is_standard_library);
-            if let Some(callee) = callee.filter(|callee| is_first && !(callee.inline && is_library(callee))) {
-                let sum = line.callees.entry((callee.function, callee.inline)).or_default();
-                *sum = sum.saturating_add(value);
+        }
+        // Where a line recurs, only what it calls innermost counts, so this time leaves its outer call.
+        while line.open.pop_if(|outer| outer.end <= node.position).is_some() {}
+        if let Some(callee) = line.open.last().and_then(|outer| as_callee(profile, path[outer.depth + 1].frame)) {
+            line.callees.entry(callee).and_modify(|value| *value -= node.total.value);
+        }
+        line.open.push(*node);
+    }
+
+    fn add_own(&mut self, leaf: &Step, value: u64) {
+        let user = leaf.user.filter(|user| *user != leaf.frame);
+        for frame in leaf.is_wanted.then_some(leaf.frame).into_iter().chain(user) {
+            self.source_costs(frame).for_each(|cost| cost.own = cost.own.saturating_add(value));
+        }
+        if let Some((_, frame)) = leaf.nearest {
+            self.source_costs(frame).for_each(|cost| cost.nearest += value);
+        }
+        if leaf.is_wanted {
+            self.code_costs(leaf.host).into_iter().for_each(|cost| cost.own += value);
+            let is_user_code = matches!(leaf.frame.kind, FrameKind::Native | FrameKind::Jit);
+            if is_user_code && place_of(leaf.frame).is_none() && leaf.user.is_none() {
+                *self.without_lines.entry(leaf.frame.module).or_default() += value;
             }
         }
     }
 
-    fn add_code(&mut self, (stack, value): (StackId, u64), frames: &[&Frame], wanted: &[usize]) {
-        let host = |depth: usize| frames[..=depth].iter().rposition(|frame| !frame.inline).unwrap_or(0);
-        let mut hosts: Vec<usize> = wanted.iter().map(|&depth| host(depth)).collect();
-        hosts.dedup();
-        for depth in hosts {
-            let (frame, is_own) = (frames[depth], depth == host(frames.len() - 1));
-            let start = frame.offset_in_function.map(|within| frame.offset.saturating_sub(within));
-            let routine = Routine { function: frame.function, module: frame.module, start };
-            self.routines.entry(routine).or_default().add(stack, value, is_own, false);
-            self.instructions.entry((frame.module, frame.offset)).or_default().add(stack, value, is_own, false);
-        }
+    /// Those of a frame's function, file and line.
+    fn source_costs(&mut self, frame: &Frame) -> impl Iterator<Item = &mut Cost> {
+        let function = self.functions.get_mut(&frame.function).map(|function| &mut function.cost);
+        let file = place_of(frame).and_then(|(file, _)| self.files.get_mut(&file));
+        let line = place_of(frame).and_then(|place| self.lines.get_mut(&place)).map(|line| &mut line.cost);
+        [function, file, line].into_iter().flatten()
+    }
+
+    /// Those of the routine and the instruction of a frame that is not inlined.
+    fn code_costs(&mut self, frame: &Frame) -> [&mut Cost; 2] {
+        let start = frame.offset_in_function.map(|within| frame.offset.saturating_sub(within));
+        let routine = Routine { function: frame.function, module: frame.module, start };
+        [self.routines.entry(routine).or_default(), self.instructions.entry((frame.module, frame.offset)).or_default()]
     }
 
     /// The cost of the instruction that has these offsets.

@@ -14,11 +14,13 @@ mod roles;
 mod scan;
 mod select;
 mod selection;
+pub mod stack_tree;
 mod sums;
 #[cfg(test)]
 mod tests;
 mod time;
 pub mod tree;
+pub mod users;
 pub mod waits;
 
 pub use group::{Group, Key, Label, group, listed};

@@ -7,7 +7,8 @@ use std::hash::Hash;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::roles::Roles;
-use super::{Selection, States};
+use super::stack_tree::function_totals;
+use super::{Row, Selection, States};
 use crate::profile::{Calls, FileId, FunctionId, Nanos, State, ThreadId};
 
 /// The entries by falling value.
@@ -39,13 +40,9 @@ pub fn hot_functions(selection: &Selection) -> Vec<HotFunction> {
     }
     let (profile, roles) = (&selection.profile, Roles::new(&selection.profile));
     let mut leaves = BTreeMap::<FunctionId, Sums>::new();
-    // Beside each total is the last stack that added to it.
-    let mut totals = vec![(0, None); profile.function_count()];
-    for (stack, amount) in selection.stacks(|row| row.state == State::Running) {
-        for frame in profile.walk(stack) {
-            let (total, last) = &mut totals[profile[frame].function.0 as usize];
-            *total += amount.value * u64::from(last.replace(stack) != Some(stack));
-        }
+    let is_running = |row: &Row| row.state == State::Running;
+    let totals = function_totals(selection, is_running);
+    for (stack, amount) in selection.stacks(is_running) {
         let Some((callers, leaf)) = profile.split_leaf(stack) else { continue };
         let leaf = &profile[leaf];
         let sums = leaves.entry(leaf.function).or_default();
@@ -61,7 +58,7 @@ pub fn hot_functions(selection: &Selection) -> Vec<HotFunction> {
         function,
         own: sums.own,
         is_own_code: roles.is_own(function),
-        total: totals[function.0 as usize].0,
+        total: totals[function.0 as usize].unwrap_or(0),
         line: ranked(sums.lines).first().map(|&(line, _)| line),
         from: ranked(sums.callers).first().map(|&(caller, _)| caller),
     };

@@ -40,6 +40,9 @@ const FUTEX_USES: &[(&str, Option<&str>)] = &[
 ];
 const GLOBAL_LOCK_TAKERS: &[&str] = &["take_gil", "PyEval_RestoreThread", "PyEval_AcquireThread"];
 
+/// The main functions of the threads that io_uring adds to a process.
+const IO_URING_THREADS: &[&str] = &["io_wq_worker", "io_wqe_worker", "io_sq_thread"];
+
 /// Kernel functions that only carry out a sleep or a wake-up.
 const SCHEDULER_WORDS: &[&str] = &["sched", "wake", "complet", "spin_", "ttwu", "poll_callback"];
 
@@ -115,13 +118,17 @@ impl<'a> Roles<'a> {
     /// What to call a blocked thread's wait, if it only waits for work to do.
     pub fn wait_for_work(&self, stack: StackId, cause: &'a Cause) -> Option<&'a str> {
         let profile = self.profile;
-        if cause.for_work {
-            return Some(&cause.syscall);
-        }
         let frames = profile.walk(stack).map(|frame| &profile[frame]);
         if cause.syscall.is_empty() {
-            let idle = matches!(cause.reason?, Reason::Other | Reason::Sleep | Reason::Poll);
-            return (idle && frames.clone().all(|frame| frame.kind == FrameKind::Kernel)).then_some("kernel thread");
+            let may_be_idle = matches!(cause.reason?, Reason::Other | Reason::Sleep | Reason::Poll);
+            let is_idle =
+                cause.for_work || (may_be_idle && frames.clone().all(|frame| frame.kind == FrameKind::Kernel));
+            let is_io_uring =
+                self.kernel_names(stack).any(|name| IO_URING_THREADS.iter().any(|it| name.starts_with(it)));
+            return is_idle.then_some(if is_io_uring { "io_uring worker" } else { "kernel thread" });
+        }
+        if cause.for_work {
+            return Some(&cause.syscall);
         }
         let mut names =
             frames.filter(|frame| frame.kind != FrameKind::Kernel).map(|frame| profile.name(frame)).take(16);

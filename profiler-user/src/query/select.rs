@@ -102,7 +102,7 @@ pub struct Split {
 pub enum Threads {
     /// A row's thread means nothing.
     Together,
-    /// A row's thread stands for all with the same name, command, cgroup and host.
+    /// A row's thread stands for all with the same name, command, cgroup, host and user.
     ByName,
     #[default]
     Each,

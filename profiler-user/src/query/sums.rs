@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::time::Slices;
 use super::{Amount, Row, Split, Threads, Time};
-use crate::profile::{CauseId, Cut, FunctionId, Nanos, Profile, RUNNING, StackId, ThreadId};
+use crate::profile::{CauseId, Credentials, Cut, FunctionId, Nanos, Profile, RUNNING, StackId, ThreadId};
 
 const STRIP_PARTS: u64 = 60;
 
@@ -42,8 +42,8 @@ pub struct Sums {
     /// The stacks for which another with the same leaf stands.
     pub absorbed: Vec<StackId>,
     rows: FxHashMap<RowKey, (Amount, u64)>,
-    /// The thread that stands for each name, command, cgroup and host.
-    namesakes: FxHashMap<[String; 4], ThreadId>,
+    /// The thread that stands for each name, command, cgroup, host and user.
+    namesakes: FxHashMap<([String; 4], Option<Credentials>), ThreadId>,
     leaves: FxHashMap<(Option<Cut>, Option<FunctionId>), StackId>,
 }
 
@@ -75,7 +75,7 @@ impl Sums {
             Threads::Each => thread,
             Threads::ByName => {
                 let name = [comm, &process.command, &process.cgroup, &process.host].map(String::clone);
-                *self.namesakes.entry(name).or_insert(thread)
+                *self.namesakes.entry((name, profile.user_of(thread).cloned())).or_insert(thread)
             }
             Threads::Together => ThreadId(0),
         }

@@ -227,8 +227,10 @@ fn windows_outside_the_range_are_not_read_past_their_headers() {
         bytes
     };
     let recordings = merged(vec![damaged(0), window("a", 1, "burst"), damaged(2)]);
-    assert_eq!(folded(&select(&recordings, between(100 * MS, 200 * MS))), ["main;burst 100"]);
-    assert!(run(&recordings, &between(99 * MS, 200 * MS), Split::default()).is_err());
+    let inside = select(&recordings, between(100 * MS, 200 * MS));
+    assert_eq!((folded(&inside), inside.facts.damage.len()), (vec!["main;burst 100".to_owned()], 0));
+    let all = select(&recordings, Select::default());
+    assert_eq!((folded(&all), all.facts.damage.len()), (vec!["main;burst 100".to_owned()], 2));
 }
 
 #[test]
@@ -265,4 +267,20 @@ proptest! {
         let blocked: u64 = sliced.strip.iter().map(|part| part[State::Blocked as usize]).sum();
         prop_assert_eq!(blocked, sliced.total_in(State::Blocked).value);
     }
+}
+
+#[test]
+fn a_recursive_line_counts_once_and_calls_what_it_calls_innermost() {
+    let mut fixture = Fixture::new(&header());
+    let stack = |depth: usize, leaf: &[&'static str]| [&["main@/m.c"], &vec!["walk@/w.c"; depth][..], leaf].concat();
+    fixture.run(&stack(3, &["visit@/v.c"]), 70).run(&stack(2, &[]), 20).run(&stack(0, &["visit@/v.c"]), 10);
+    let selection = select(&fixture.recordings(), Select::default());
+    let (profile, lines) = (&selection.profile, lines::Lines::of(&selection, None, |path| path != "/v.c"));
+    let rows = Vec::from_iter(lines.lines.iter().map(|(place, line)| {
+        let callee = line.main_callee().map(|(function, _)| profile[function].name.as_str());
+        (&profile[place.0], [line.cost.own, line.cost.heat(), line.cost.total].map(|ns| ns / MS), callee)
+    }));
+    let expected =
+        [("/m.c", [0, 10, 100], Some("walk")), ("/w.c", [20, 90, 90], Some("visit")), ("/v.c", [80; 3], None)];
+    assert_eq!(rows, expected);
 }

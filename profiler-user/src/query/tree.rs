@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BinaryHeap};
 use anyhow::{Result, bail};
 use rustc_hash::FxHashMap;
 
-use super::{Key, Label, Selection, group};
+use super::Selection;
+use super::stack_tree::function_totals;
 use crate::profile::FunctionId;
 
 /// The functions are those of one name, in any module.
@@ -28,15 +29,21 @@ pub struct Node {
 }
 
 /// The functions that a person means by `wanted`: the exact name, else the name without its namespace
-/// and parameters, else a part of it.
+/// and parameters, else a part of it. A label, such as `step (parser.c)`, picks one among namesakes.
 pub fn find_function(selection: &Selection, wanted: &str) -> Result<Vec<FunctionId>> {
     let mut names = BTreeMap::<&str, (u64, Vec<FunctionId>)>::new();
-    for group in group(selection, &[Key::Function]) {
-        if let Label::Function(function) = group.labels[0] {
-            let entry = names.entry(&selection.profile[function].name).or_default();
-            entry.0 += group.total;
-            entry.1.push(function);
+    let (profile, mut labelled) = (&selection.profile, Vec::new());
+    for (function, total) in profile.function_ids().zip(function_totals(selection, |_| true)) {
+        let Some(total) = total else { continue };
+        let entry = names.entry(&profile[function].name).or_default();
+        entry.0 = entry.0.saturating_add(total);
+        entry.1.push(function);
+        if wanted != profile[function].name && wanted == profile.label(function) {
+            labelled.push(function);
         }
+    }
+    if !labelled.is_empty() {
+        return Ok(labelled);
     }
     let is_last_part = |name: &str| {
         name.match_indices(wanted).any(|(at, _)| {

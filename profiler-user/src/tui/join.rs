@@ -118,7 +118,9 @@ impl<W: Write> Joined<W> {
         for mut name in names.frames {
             name.frame = ids.frames[name.frame as usize].0;
             if self.named.insert(name.frame) {
-                for index in name.locations.iter_mut().flat_map(|at| [&mut at.function, &mut at.file]) {
+                for index in
+                    name.locations.iter_mut().flat_map(|at| [&mut at.function, &mut at.file, &mut at.start_file])
+                {
                     *index = *strings.entry(*index).or_insert_with(|| {
                         self.names.strings.push(names.strings[*index as usize].clone());
                         self.names.strings.len() as u32 - 1

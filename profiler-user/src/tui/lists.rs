@@ -53,14 +53,17 @@ fn functions(selection: &Selection) -> Listing {
         .column("SELF", Number, rows.iter().map(|hot| percent(hot.own, total)))
         .column("TOTAL", Number, rows.iter().map(|hot| percent(hot.total, total)))
         .column(value_heading(selection), Number, rows.iter().map(|hot| value(hot.own, &selection.unit)))
-        .column("FUNCTION", Subject, rows.iter().map(|hot| &profile[hot.function].name))
+        .column("FUNCTION", Subject, rows.iter().map(|hot| profile.label(hot.function)))
         .column("MODULE", Text, rows.iter().map(|hot| module_of(profile, hot.function)))
         .column("HOTTEST LINE", Text, rows.iter().map(line))
         .column("MOSTLY FROM", Name, rows.iter().map(|hot| name_of(profile, hot.from)));
     let item = |hot: &HotFunction| {
         let function = &profile[hot.function];
         (
-            Item::Function { name: function.name.clone(), module: profile[function.module].path.clone() },
+            Item::Function {
+                name: profile.label(hot.function).into_owned(),
+                module: profile[function.module].path.clone(),
+            },
             Some(hot.function),
         )
     };
@@ -94,7 +97,7 @@ fn waits(selection: &Selection) -> Listing {
         let item = Item::Wait {
             state: activity.state,
             what: what(row),
-            from: name_of(profile, activity.from).to_owned(),
+            from: name_of(profile, activity.from).into_owned(),
             syscall: activity.syscall.to_owned(),
             reason: activity.reason,
             object: row.objects.first().filter(|_| row.objects.len() == 1).map(|&object| object.to_owned()),
@@ -170,7 +173,7 @@ pub fn callers(
     let (profile, total) = (&selection.profile, whole.value);
     let names = nodes.iter().zip(branches(&nodes)).map(|(node, branch)| {
         let room = width.saturating_sub(BESIDE_THE_TREE + branch.chars().count()).max(16);
-        format!("{branch}{}", fit_name(&safe(&profile[node.function].name), room))
+        format!("{branch}{}", fit_name(&safe(&profile.label(node.function)), room))
     });
     let heading = if function.is_some() { "FUNCTION AND ITS CALLERS" } else { "CALL TREE" };
     let mut table = Table::default();

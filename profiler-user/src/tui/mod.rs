@@ -9,12 +9,13 @@ mod lists;
 mod screen;
 mod terminal;
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use tokio::sync::oneshot;
 
 use crate::capture::{self, Consumer, Next, Progress, Settings, UnnamedWindow};
@@ -55,23 +56,31 @@ struct Live {
     naming: Naming,
     open: Buffer,
     closing: Buffer,
-    /// Until the capture has started. Dropping the sender stops the capture.
+    /// Until the capture has started. The sender stops the capture, and with it COMMAND.
     waiting: Option<(App, oneshot::Sender<()>)>,
     screen: Option<JoinHandle<io::Result<App>>>,
+    /// Set when the screen has ended as it should.
+    has_ended: Arc<AtomicBool>,
 }
 
 impl Consumer for Live {
     fn started(&mut self) -> Result<()> {
-        let (mut app, keep_capturing) = self.waiting.take().expect("a capture starts once");
-        let (signals, history) = (Signals::catch()?, self.history.clone());
+        let (mut app, stop_capturing) = self.waiting.take().expect("a capture starts once");
+        let (signals, history, has_ended) = (Signals::catch()?, self.history.clone(), self.has_ended.clone());
         self.screen = Some(thread::Builder::new().name("spent-screen".to_owned()).spawn(move || {
-            let _keep_capturing = keep_capturing;
-            Terminal::take_over()?.run(&mut app, &history, signals).map(|()| app)
+            Terminal::take_over()?.run(&mut app, &history, signals)?;
+            has_ended.store(true, Ordering::SeqCst);
+            let _ = stop_capturing.send(());
+            Ok(app)
         })?);
         Ok(())
     }
 
     fn checkpoint(&mut self, progress: &Progress) -> Result<Next> {
+        // An error leaves COMMAND running, which a stop would not. A terminal that is gone is a stop.
+        let has_failed =
+            self.screen.as_ref().is_some_and(JoinHandle::is_finished) && !self.has_ended.load(Ordering::SeqCst);
+        ensure!(!has_failed || !io::stdout().is_terminal(), "the screen has failed");
         self.history.set_paused(progress.is_paused);
         let is_due = self.naming.is_ready_by(Instant::now() + HALF_A_CHECKPOINT);
         if !is_due && self.open.with(|bytes| bytes.len()) < LARGEST_WINDOW_BYTES {
@@ -90,10 +99,10 @@ impl Consumer for Live {
 /// Leaves the last list on `out`, and returns what became of COMMAND, if there is one.
 pub fn run(settings: &Settings, save: Save, out: &mut dyn Write) -> Result<Option<Fate>> {
     let history = Arc::new(History::default());
-    let (keep_capturing, screen_ended) = oneshot::channel();
+    let (stop_capturing, screen_ended) = oneshot::channel();
     let stop = async {
         tokio::select! {
-            _ = screen_ended => {}
+            Ok(()) = screen_ended => {}
             () = terminal::hang_up() => {}
         }
     };
@@ -105,16 +114,17 @@ pub fn run(settings: &Settings, save: Save, out: &mut dyn Write) -> Result<Optio
         history,
         open: Buffer::default(),
         closing: Buffer::default(),
-        waiting: Some((app, keep_capturing)),
+        waiting: Some((app, stop_capturing)),
         screen: None,
+        has_ended: Arc::default(),
     };
     let ending = capture::run(settings, Box::new(live.open.clone()), &mut live, stop);
     live.history.end();
     let screen = live.screen.filter(terminal::wait_for);
     let screen = screen.map(|screen| screen.join().map_err(|_| anyhow!("the screen has failed")));
+    let app = screen.transpose()?.transpose()?;
     let ending = ending?;
-    if let Some(screen) = screen {
-        let mut app = screen??;
+    if let Some(mut app) = app {
         if !app.has_quit {
             live.naming.finish(ending.last_window, live.open);
             app.take_windows(&live.history);

@@ -50,7 +50,10 @@ pub struct Terminal(DefaultTerminal);
 impl Terminal {
     /// A panic on any thread gives it back too, before its message.
     pub fn take_over() -> io::Result<Self> {
-        ratatui::try_init().inspect_err(|_| drop(ratatui::try_restore())).map(Self)
+        let terminal = ratatui::try_init().inspect_err(|_| drop(ratatui::try_restore()))?;
+        // A parser's panic that is contained ends nothing, so it must not reach ratatui's hook.
+        crate::binary::hide_contained_panics();
+        Ok(Self(terminal))
     }
 
     pub fn run(mut self, app: &mut App, history: &History, mut signals: Signals) -> io::Result<()> {

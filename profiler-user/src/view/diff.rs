@@ -14,8 +14,8 @@ use super::report::SCREEN_WIDTH;
 use super::table::{BOLD, paragraph};
 use super::text::{counted, fit, fit_name, safe, time, value};
 use crate::profile::file_name;
-use crate::query::diff::{Change, Comparison, FunctionChange, Name, Side};
-use crate::query::{Quality, Selection, Unit};
+use crate::query::diff::{Change, Comparison, FunctionChange, Obstacle, Side};
+use crate::query::{Quality, Unit};
 
 /// What the command line called BEFORE and AFTER.
 pub type Labels = [String; 2];
@@ -67,28 +67,45 @@ fn headline(comparison: &Comparison) -> String {
     )
 }
 
+/// Why `--fail-above` can give no verdict, each with its remedy.
+pub fn obstacles(comparison: &Comparison) -> Vec<String> {
+    let name = |side: usize| SIDES[side].to_uppercase();
+    let describe = |obstacle| match obstacle {
+        Obstacle::CommandFailed(side, status) => {
+            format!("{}'s command exited with {status}, so it may have left work undone", name(side))
+        }
+        Obstacle::CutShort(side) => format!("{} was cut short, so its end is missing; record it again", name(side)),
+        Obstacle::Damaged(side) => format!("{} is damaged, so a part is missing; record it again", name(side)),
+        Obstacle::Lost(side, share) => {
+            format!(
+                "{} lost {:.0}% of its samples, so its times are too low; see `spent info`",
+                name(side),
+                100.0 * share
+            )
+        }
+        Obstacle::Options("--off-cpu") => "only some recordings hold waits; compare with --state running".to_owned(),
+        Obstacle::Options(flag) => {
+            format!("the recordings differ in {flag}; record them alike, or give that flag here too")
+        }
+        Obstacle::Targets => "only one side is of the whole system; choose a program with --comm".to_owned(),
+        Obstacle::Lengths(lengths) => {
+            let [old, new] = lengths.map(time);
+            format!("BEFORE covers {old} and AFTER {new}; for a steady load, compare with --normalize")
+        }
+        Obstacle::Runs([old, new]) => {
+            format!("BEFORE has {} and AFTER {new}; give each side as many", counted(old as u64, "run"))
+        }
+    };
+    comparison.obstacles().into_iter().map(describe).collect()
+}
+
 /// What could make the comparison mislead.
 pub fn cautions(comparison: &Comparison) -> Vec<String> {
     let [before, after] = comparison.sides.each_ref().map(|side| &side.selection);
-    let [old, new] = [before, after].map(|side| &side.facts);
-    let mut cautions = Vec::new();
-    // A command's duration is a result. That of anything else was chosen.
-    let is_whole_command = |side: &Selection| side.facts.header.target.is_empty() && !side.facts.prorated;
+    let mut cautions = obstacles(comparison);
     let scale = comparison.sides[0].scale;
     if scale != 1.0 {
         cautions.push(format!("BEFORE is multiplied by {scale:.3}, to match AFTER's length"));
-    } else if !(is_whole_command(before) && is_whole_command(after) && old.recordings == new.recordings)
-        && old.duration().abs_diff(new.duration()) > old.duration() / 20
-    {
-        let [old, new] = [old, new].map(|facts| time(facts.duration()));
-        cautions.push(format!("BEFORE covers {old} and AFTER {new}; for a steady load, compare with --normalize"));
-    }
-    if (old.header.no_kernel, old.header.mode) != (new.header.no_kernel, new.header.mode) {
-        cautions
-            .push("the sides were recorded with different --no-kernel or --mode; give that flag here too".to_owned());
-    }
-    if let Some((old, new)) = old.exit_status.zip(new.exit_status).filter(|(old, new)| old != new) {
-        cautions.push(format!("the command exited with {old} before and {new} after, so it may have done other work"));
     }
     for (name, side) in SIDES.iter().zip([before, after]) {
         cautions
@@ -107,7 +124,7 @@ fn table(
         return Ok(());
     }
     let names: Vec<_> =
-        rows.iter().map(|(function, _)| fit_name(&safe(&function.name.text), 34).into_owned()).collect();
+        rows.iter().map(|(function, _)| fit_name(&safe(&function.name.label()), 34).into_owned()).collect();
     let (unit, width) = (comparison.unit(), names.iter().map(|name| name.width()).fold("FUNCTION".len(), usize::max));
     writeln!(out, "{BOLD}{heading:>9}  OF TOTAL    BEFORE     AFTER     NOISE  {:width$}  MODULE{BOLD:#}", "FUNCTION")?;
     for ((function, change), name) in rows.iter().zip(names) {
@@ -155,8 +172,15 @@ pub fn text(comparison: &Comparison, labels: &Labels, limit: usize, out: &mut dy
 
 /// One line for each thing that grew by more than `percent`.
 pub fn regressions(comparison: &Comparison, percent: f64) -> Vec<String> {
-    let describe = |(name, change): (Option<&Name>, Change)| {
-        let what = name.map_or("the total".to_owned(), |name| format!("{}'s self time", safe(&name.text)));
+    let label = |function: &FunctionChange| {
+        let is_namesake = |it: &FunctionChange| it.name.text == function.name.text && it.module != function.module;
+        match comparison.functions.iter().any(is_namesake) {
+            true => format!("{} ({})", function.name.label(), file_name(&function.module)),
+            false => function.name.label(),
+        }
+    };
+    let describe = |(function, change): (Option<&FunctionChange>, Change)| {
+        let what = function.map_or("the total".to_owned(), |it| format!("{}'s self time", safe(&label(it))));
         let (growth, share) = (amount(change.growth(), comparison.unit()), of_total(&change, comparison));
         format!("{what} grew by {growth} ({share} of BEFORE's total), above the limit of {percent}%")
     };
@@ -175,11 +199,13 @@ pub fn json(comparison: &Comparison, labels: &Labels, fail_above: Option<f64>) -
     });
     let functions = comparison.functions.iter().map(|function| {
         json!({
-            "function": function.name.text, "module": Some(&function.module).filter(|path| !path.is_empty()), "kernel": function.name.in_kernel,
+            "function": function.name.text, "label": function.name.label(),
+            "module": Some(&function.module).filter(|path| !path.is_empty()), "kernel": function.name.in_kernel,
             "self": change(&function.own), "total": change(&function.total),
             "regression": fail_above.map(|percent| comparison.is_regression(&function.own, percent)),
         })
     });
+    let obstacles = comparison.obstacles();
     json!({
         "event": comparison.sides[1].selection.facts.header.metric.as_ref().map(|metric| &metric.event),
         "unit": comparison.unit().word(),
@@ -188,7 +214,8 @@ pub fn json(comparison: &Comparison, labels: &Labels, fail_above: Option<f64>) -
         "total": change(&comparison.total),
         "functions": Value::from_iter(functions),
         "fail_above": fail_above,
-        "failed": fail_above.map(|percent| !comparison.regressions(percent).is_empty()),
+        "failed": fail_above.map(|percent| !obstacles.is_empty() || !comparison.regressions(percent).is_empty()),
+        "comparable": obstacles.is_empty(),
         "notes": cautions(comparison),
     })
 }

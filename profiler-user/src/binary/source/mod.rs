@@ -1,5 +1,6 @@
 //! Reads source files, and tells whether each is still the one that was compiled.
 
+mod access;
 mod checksums;
 
 use std::fs::File;
@@ -8,10 +9,9 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::{Duration, UNIX_EPOCH};
 
+pub use access::Finder;
 use anyhow::{Result, ensure};
 pub use checksums::checksums;
-
-use crate::sys::files::open_regular;
 
 const MAX_BYTES: u64 = 32 << 20;
 
@@ -31,21 +31,18 @@ impl FromStr for SourceMap {
     }
 }
 
-/// Where a file may be now: under each map that fits, in order, and then where it was.
-pub fn places<'a>(path: &'a Path, maps: &'a [SourceMap]) -> impl Iterator<Item = PathBuf> + 'a {
-    let mapped = maps.iter().filter_map(move |map| {
-        let rest = path.strip_prefix(&map.old).ok()?;
-        Some(map.new.join(rest.strip_prefix("/").unwrap_or(rest)))
-    });
-    mapped.chain([path.to_owned()])
-}
-
-/// Opens the first of a file's places that holds a regular file.
-pub fn find(path: &Path, maps: &[SourceMap]) -> Option<File> {
-    places(path, maps).find_map(|place| open_regular(&place).ok())
+/// Where a file may be now, as a folder and a path in it: under each map that fits, in order, and then where it was.
+fn places<'a>(path: &'a Path, maps: &'a [SourceMap]) -> impl Iterator<Item = (PathBuf, PathBuf)> + 'a {
+    let mapped =
+        maps.iter().filter_map(move |map| Some((map.new.clone(), path.strip_prefix(&map.old).ok()?.to_owned())));
+    let recorded = std::path::absolute(path).ok().map(|path| ("/".into(), path));
+    mapped
+        .chain(recorded)
+        .map(|(folder, rest)| (Path::new(".").join(folder), rest.strip_prefix("/").unwrap_or(&rest).to_owned()))
 }
 
 /// What is known of a source file as it was compiled.
+#[derive(Clone, Copy)]
 pub enum Original {
     Checksum([u8; 16]),
     /// It was compiled no later than this, in nanoseconds since the Unix epoch.
@@ -56,7 +53,7 @@ pub enum Original {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Change {
-    /// Its checksum is not the one in the debug information.
+    /// Its checksum is not the one in the debug information, so it is some other file, and its text is dropped.
     Differs,
     /// It was written after the build; there is no checksum to tell whether its text changed.
     Newer,
@@ -81,6 +78,9 @@ impl Source {
             }
             Original::Certain => None,
         };
+        if change == Some(Change::Differs) {
+            bytes.clear();
+        }
         Ok(Self { lines: String::from_utf8_lossy(&bytes).lines().map(str::to_owned).collect(), change })
     }
 
@@ -101,7 +101,8 @@ mod tests {
     #[test]
     fn a_map_replaces_whole_components_and_the_original_place_comes_last() {
         let maps = ["/build/a=/x", "/build=/y", "=/root"].map(|map| map.parse().unwrap());
-        let found: Vec<_> = places("/build/app/main.c".as_ref(), &maps).collect();
+        let found: Vec<_> =
+            places("/build/app/main.c".as_ref(), &maps).map(|(folder, rest)| folder.join(rest)).collect();
         assert_eq!(found, ["/y/app/main.c", "/root/build/app/main.c", "/build/app/main.c"].map(PathBuf::from));
     }
 }

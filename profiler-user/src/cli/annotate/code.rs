@@ -46,16 +46,21 @@ fn decode(
         format!("the build of {} that ran is not on this machine; give its folder with --debug-dir", module.path)
     })?;
     let extent = routine.start.and_then(|offset| {
-        let start = binary.address_of(offset)?;
+        // A copy with the same build ID may have its code at other offsets, as after patchelf.
+        let start = module.address_of(offset).or_else(|| binary.address_of(offset))?;
         let end = symbols.at(start).map(|symbol| symbol.end).or_else(|| Some(binary.cfi().entry_at(start)?.end()))?;
         Some((offset, start..end))
     });
     let (offset, addresses) = extent.context("neither symbols nor unwind data tell where it starts and ends")?;
     let instructions = disassemble(binary, &selection.facts.header.arch, addresses.clone())?;
     let offset_of = |address: u64| offset.saturating_add(address - addresses.start);
+    let recorded_offset = |address: u64| {
+        let segment = module.code_segments.iter().find(|it| address >= it.address && address - it.address < it.size);
+        segment.map_or_else(|| binary.offset_of(address), |it| it.offset.checked_add(address - it.address))
+    };
     let located = instructions.into_iter().map(|instruction| Located {
         offsets: offset_of(instruction.addresses.start)..offset_of(instruction.addresses.end),
-        target_offset: instruction.target.filter(|to| !addresses.contains(to)).and_then(|to| binary.offset_of(to)),
+        target_offset: instruction.target.filter(|to| !addresses.contains(to)).and_then(recorded_offset),
         target_name: None,
         place: None,
         instruction,

@@ -1,16 +1,21 @@
 //! Finds the source files and binaries that a recording names.
 
-use std::collections::HashMap;
+use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail, ensure};
 
-use crate::binary::source::{self, Original, Source, SourceMap};
+use crate::binary::source::{self, Change, Finder, Original, Source, SourceMap};
 use crate::binary::{Binary, DebugSearch, Wanted};
 use crate::cli::naming::DebugFlags;
-use crate::profile::ModuleId;
+use crate::profile::{Credentials, ModuleId, file_name};
 use crate::query::Selection;
+use crate::query::users::Users;
+use crate::sys::files::open_regular;
+use crate::sys::identity::Identity;
 use crate::view::annotate::SourceFiles;
 
 #[derive(clap::Args)]
@@ -32,7 +37,10 @@ pub struct Build {
 
 pub struct Sources<'a> {
     selection: &'a Selection,
-    maps: &'a [SourceMap],
+    finder: Finder<'a>,
+    users: OnceCell<Users<'a>>,
+    /// Each path with the builds that have asked for it.
+    asked: HashSet<(String, ModuleId)>,
     pub search: DebugSearch,
     builds: HashMap<ModuleId, Rc<Build>>,
     /// All that were asked for.
@@ -42,11 +50,19 @@ pub struct Sources<'a> {
 impl<'a> Sources<'a> {
     pub fn new(selection: &'a Selection, flags: &'a SourceFlags) -> Result<Self> {
         let search = flags.debug.options()?;
-        Ok(Self { selection, maps: &flags.maps, search, builds: HashMap::new(), files: SourceFiles::new() })
+        Ok(Self {
+            selection,
+            finder: Finder::new(&flags.maps),
+            users: OnceCell::new(),
+            asked: HashSet::new(),
+            search,
+            builds: HashMap::new(),
+            files: SourceFiles::new(),
+        })
     }
 
     pub fn is_on_disk(&self, path: &str) -> bool {
-        source::find(Path::new(path), self.maps).is_some()
+        self.finder.find(Path::new(path)).is_ok()
     }
 
     pub fn build(&mut self, id: ModuleId) -> Rc<Build> {
@@ -63,30 +79,50 @@ impl<'a> Sources<'a> {
         build.clone()
     }
 
-    /// `module` is a build that the file went into.
+    /// `module` is a build that the file went into. A file that is refused to one build is refused to all after it.
     pub fn load(&mut self, path: &str, module: ModuleId) -> &Result<Source, String> {
-        if !self.files.contains_key(path) {
-            let source = self.read(path, module);
+        if self.asked.insert((path.to_owned(), module)) && !self.files.get(path).is_some_and(Result::is_err) {
+            let source = self.read(path, module).map_err(|error| error.to_string());
             self.files.insert(path.to_owned(), source);
         }
         &self.files[path]
     }
 
     /// A file on disk that may have changed gives way to debuginfod's copy.
-    fn read(&mut self, path: &str, module: ModuleId) -> Result<Source, String> {
-        let on_disk =
-            source::find(Path::new(path), self.maps).map(|file| Source::read(file, self.original(path, module)));
-        let found = match on_disk {
-            Some(Ok(ref source)) if source.change.is_none() => on_disk,
-            _ => self.fetch(path, module).or(on_disk),
-        };
-        let found = found.ok_or("it is not on this machine; say where it is with --source-map OLD=NEW")?;
-        found.map_err(|error| error.to_string())
+    fn read(&mut self, path: &str, module: ModuleId) -> Result<Source> {
+        let original = self.original(path, module);
+        match self.read_from_disk(path, module, original) {
+            Ok(source) if source.change.is_none() => Ok(source),
+            on_disk => self.fetch(path, module, original).map_or(on_disk, Ok),
+        }
     }
 
-    fn fetch(&self, path: &str, module: ModuleId) -> Option<Result<Source>> {
+    /// The path is the profiled program's to choose, so it must lead to nothing that the program could not read.
+    fn read_from_disk(&self, path: &str, module: ModuleId, original: Original) -> Result<Source> {
+        let found = match self.finder.find(Path::new(path)) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                bail!("you may not read it (sudo gives no more rights here); name a copy with --source-map OLD=NEW")
+            }
+            found => found.context("it is not on this machine; say where it is with --source-map OLD=NEW")?,
+        };
+        for Credentials { uid, gid, groups } in self.users.get_or_init(|| Users::of(self.selection)).running(module) {
+            if !found.is_readable_by(&Identity { uid: *uid, gid: *gid, groups: groups.clone() }) {
+                bail!("user {uid} ran the program and may not read it; to open its folder, use --source-map DIR=DIR");
+            }
+        }
+        let source = Source::read(found.file, original)?;
+        ensure!(
+            source.change != Some(Change::Differs),
+            "{} has changed since the build; name the old one with --source-map OLD=NEW",
+            file_name(path)
+        );
+        Ok(source)
+    }
+
+    fn fetch(&self, path: &str, module: ModuleId, original: Original) -> Option<Source> {
         let cached = self.search.source_file(&self.selection.profile[module].build_id, path)?;
-        Some(Source::read(source::find(&cached, &[])?, Original::Certain))
+        let original = if let Original::Checksum(_) = original { original } else { Original::Certain };
+        Source::read(open_regular(&cached).ok()?, original).ok().filter(|source| source.change.is_none())
     }
 
     fn original(&mut self, path: &str, module: ModuleId) -> Original {

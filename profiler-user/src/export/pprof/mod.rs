@@ -19,12 +19,21 @@ pub const SPLIT: Split = Split { threads: Threads::Each, cpus: false, time: Time
 /// Keys and values. Those with an empty value are left out.
 pub type Labels<'a> = Vec<(&'a str, Cow<'a, str>)>;
 
+#[derive(Clone, Copy, PartialEq)]
+enum Naming {
+    /// pprof's tables add up the functions of one name, so namesakes get their file or module.
+    Distinct,
+    /// For a profile that will be added to others, which may have other namesakes.
+    Plain,
+}
+
 /// The tables of the output. An entry's ID is its position plus one; a string's is its position.
 struct Tables<'a> {
     profile: &'a Profile,
     strings: IndexSet<String, FxBuildHasher>,
     modules: IndexSet<ModuleId, FxBuildHasher>,
-    functions: IndexSet<(FunctionId, Option<FileId>), FxBuildHasher>,
+    /// With a file and a first line.
+    functions: IndexSet<(FunctionId, Option<FileId>, u32), FxBuildHasher>,
     /// The frames of one instruction, from the innermost inlined one.
     locations: IndexSet<Vec<FrameId>, FxBuildHasher>,
 }
@@ -50,11 +59,11 @@ impl Tables<'_> {
         instructions.map(id).collect()
     }
 
-    fn finish(mut self, out: &mut proto::Profile) {
+    fn finish(mut self, naming: Naming, out: &mut proto::Profile) {
         let profile = self.profile;
         for (id, frames) in (1..).zip(&self.locations) {
             let lines = frames.iter().map(|&frame| &profile[frame]).map(|frame| proto::Line {
-                function: self.functions.insert_full((frame.function, frame.file)).0 as u64 + 1,
+                function: self.functions.insert_full((frame.function, frame.file, frame.start_line)).0 as u64 + 1,
                 line: frame.line.into(),
             });
             let (lines, frame) = (lines.collect(), &profile[frames[0]]);
@@ -64,11 +73,17 @@ impl Tables<'_> {
             };
             out.locations.push(proto::Location { id, mapping, address: frame.offset, lines });
         }
+        let functions = std::mem::take(&mut self.functions);
+        // Go's compiler finds functions by name, when it optimizes with a profile.
+        let is_go = |file: Option<FileId>| file.is_some_and(|file| profile[file].ends_with(".go"));
+        let labels =
+            (naming == Naming::Distinct).then(|| profile.distinct_labels(functions.iter().map(|it| ((), it.0))));
         // With no system name, pprof leaves a name as it is.
-        for (id, (function, file)) in (1..).zip(std::mem::take(&mut self.functions)) {
-            let (name, file) =
-                (self.string(&profile[function].name), self.string(file.map_or("", |file| &profile[file])));
-            out.functions.push(proto::Function { id, name, file });
+        for (id, (function, file, start_line)) in (1..).zip(functions) {
+            let label = labels.as_ref().filter(|_| !is_go(file)).map(|labels| &labels[function.0 as usize]);
+            let name = self.string(label.unwrap_or(&profile[function].name));
+            let file = self.string(file.map_or("", |file| &profile[file]));
+            out.functions.push(proto::Function { id, name, file, start_line: start_line.into() });
         }
         // Each mapping starts at 0, so an address is an offset. The flags stop pprof from naming frames again.
         for (id, module) in (1..).zip(std::mem::take(&mut self.modules)) {
@@ -107,7 +122,8 @@ fn all_labels<'a>(profile: &'a Profile, row: &Row) -> Labels<'a> {
 }
 
 pub fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
-    write_part(selection, selection.select.states, |row| Some(all_labels(&selection.profile, row)), out)
+    let labels = |row| Some(all_labels(&selection.profile, row));
+    write_rows(selection, selection.select.states, Naming::Distinct, labels, out)
 }
 
 /// Writes the rows in `states` to which `labels` gives labels. Rows with the same stack and labels become one sample.
@@ -116,6 +132,16 @@ pub fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
 pub fn write_part<'a>(
     selection: &'a Selection,
     states: States,
+    labels: impl Fn(&'a Row) -> Option<Labels<'a>>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    write_rows(selection, states, Naming::Plain, labels, out)
+}
+
+fn write_rows<'a>(
+    selection: &'a Selection,
+    states: States,
+    naming: Naming,
     labels: impl Fn(&'a Row) -> Option<Labels<'a>>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
@@ -160,9 +186,10 @@ pub fn write_part<'a>(
         duration_nanos: selection.facts.duration() as i64,
         period_type: Some(value_type),
         period: if states.has(State::Running) { selection.period() } else { header.wait_interval_ns } as i64,
+        comments: selection.notes.iter().map(|note| tables.string(note)).collect(),
         ..proto::Profile::default()
     };
-    tables.finish(&mut message);
+    tables.finish(naming, &mut message);
 
     let mut zipped = GzEncoder::new(out, Compression::default());
     zipped.write_all(&message.encode_to_vec())?;

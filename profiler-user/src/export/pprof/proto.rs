@@ -24,6 +24,8 @@ pub struct Profile {
     pub period_type: Option<ValueType>,
     #[prost(int64, tag = "12")]
     pub period: i64,
+    #[prost(int64, repeated, tag = "13")]
+    pub comments: Vec<i64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -102,4 +104,6 @@ pub struct Function {
     pub name: i64,
     #[prost(int64, tag = "4")]
     pub file: i64,
+    #[prost(int64, tag = "5")]
+    pub start_line: i64,
 }

@@ -1,7 +1,9 @@
 //! Compares two selections, function by function.
 
+mod modules;
 mod names;
 mod noise;
+mod obstacles;
 #[cfg(test)]
 mod tests;
 
@@ -9,6 +11,7 @@ use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 pub use names::Name;
 pub use noise::{Estimate, Test};
+pub use obstacles::Obstacle;
 
 use super::{Row, Selection, Split, States, Threads, Time, Unit};
 use crate::profile::State;
@@ -42,6 +45,7 @@ pub struct FunctionChange {
 pub struct Comparison {
     /// Before and after.
     pub sides: [Side; 2],
+    pub is_normalized: bool,
     pub test: Test,
     pub total: Change,
     /// Real changes in self time first, the largest of each kind first.
@@ -116,7 +120,7 @@ impl Comparison {
         );
         let lengths = [&before, &after].map(|side| side.facts.duration() as f64);
         let scale = if same_length && !lengths.contains(&0.0) { lengths[1] / lengths[0] } else { 1.0 };
-        let [old, new] = [names::names(&before.profile, &after.profile), names::names(&after.profile, &before.profile)];
+        let [old, new] = names::names([&before, &after]);
         let sides = [Side { selection: before, names: old, scale }, Side { selection: after, names: new, scale: 1.0 }];
 
         let (totals, sums) = add_up(&sides);
@@ -136,9 +140,9 @@ impl Comparison {
             (b.own.is_real().cmp(&a.own.is_real()))
                 .then(b.own.growth().abs().total_cmp(&a.own.growth().abs()))
                 .then(b.total.growth().abs().total_cmp(&a.total.growth().abs()))
-                .then_with(|| a.name.text.cmp(&b.name.text))
+                .then_with(|| (&a.name.text, &a.name.file, &a.module).cmp(&(&b.name.text, &b.name.file, &b.module)))
         });
-        Ok(Self { total: change(totals), sides, test, functions })
+        Ok(Self { total: change(totals), sides, is_normalized: same_length, test, functions })
     }
 
     pub fn unit(&self) -> &Unit {
@@ -168,8 +172,8 @@ impl Comparison {
     }
 
     /// What grew too much: the total, as `None`, and functions' self time.
-    pub fn regressions(&self, percent: f64) -> Vec<(Option<&Name>, Change)> {
-        let functions = self.functions.iter().map(|function| (Some(&function.name), function.own));
+    pub fn regressions(&self, percent: f64) -> Vec<(Option<&FunctionChange>, Change)> {
+        let functions = self.functions.iter().map(|function| (Some(function), function.own));
         [(None, self.total)]
             .into_iter()
             .chain(functions)

@@ -13,6 +13,8 @@ use crate::view::text::{counted, safe, share, value};
 
 pub const INDEX: &str = "index.html";
 const STYLE: &str = include_str!("annotate.css");
+/// On every page, where the text of a name or of a source file cannot be.
+const LOGO: &str = r#"<a class="logo" href="index.html" title="The index">spent</a>"#;
 /// How many of a page's hottest rows are linked from its top.
 const SHORTCUTS: usize = 8;
 
@@ -33,6 +35,16 @@ pub fn page_name(kind: &str, rank: usize) -> String {
     format!("{kind}-{}.html", rank + 1)
 }
 
+pub fn is_page_name(name: &str) -> bool {
+    let parts = name.strip_suffix(".html").and_then(|stem| stem.split_once('-'));
+    name == INDEX || parts.is_some_and(|(kind, rank)| matches!(kind, "source" | "code") && rank.parse::<u32>().is_ok())
+}
+
+/// Whether a file that starts with `head` is one of these pages.
+pub fn is_page(head: &str) -> bool {
+    head.starts_with("<!doctype html>") && head.contains(LOGO)
+}
+
 pub fn page(title: &str, subtitle: &str, body: &str) -> String {
     let (title, subtitle) = (escaped(title), escaped(subtitle));
     format!(
@@ -45,7 +57,7 @@ pub fn page(title: &str, subtitle: &str, body: &str) -> String {
 <title>{title} – spent</title>
 <style>
 {THEME}{STYLE}</style>
-<header><a class="logo" href="{INDEX}" title="The index">spent</a><h1>{title}</h1><p>{subtitle}</p></header>
+<header>{LOGO}<h1>{title}</h1><p>{subtitle}</p></header>
 <main>
 {body}</main>
 </html>

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use unicode_width::UnicodeWidthStr;
 
-use super::{Annotation, Code, describe};
+use super::{Annotation, Code, IS_NEWER};
 use crate::profile::{FileId, FunctionId, file_name};
 use crate::query::lines::{Cost, Place};
 use crate::view::text::{percent, safe};
@@ -91,7 +91,7 @@ impl Annotation<'_> {
     }
 
     pub(super) fn function_name(&self, function: FunctionId) -> String {
-        safe(&self.selection.profile[function].name).into_owned()
+        safe(&self.selection.profile.label(function)).into_owned()
     }
 
     pub(super) fn source_row(&self, (file, number): Place) -> Row {
@@ -111,9 +111,7 @@ impl Annotation<'_> {
     /// How many lines a file has, and what is wrong with it.
     fn condition(&self, file: FileId) -> (u32, Option<String>) {
         match self.sources.get(&self.selection.profile[file]) {
-            Some(Ok(source)) => {
-                (source.line_count(), source.change.map(|change| format!("This file {}.", describe(change))))
-            }
+            Some(Ok(source)) => (source.line_count(), source.change.map(|_| format!("This file {IS_NEWER}."))),
             Some(Err(why)) => (0, Some(format!("No source: {}.", safe(why)))),
             None => (0, None),
         }

@@ -13,7 +13,7 @@ use indexmap::IndexSet;
 use super::quality;
 use super::text::{percent, safe};
 use crate::binary::disassembly::Instruction;
-use crate::binary::source::{Change, Source};
+use crate::binary::source::Source;
 use crate::profile::{FileId, FunctionId, ModuleId};
 use crate::query::lines::{Lines, Place, Routine, is_standard_library};
 use crate::query::{Quality, Selection};
@@ -90,8 +90,8 @@ impl Contents {
         }
     }
 
-    /// The files that it shows, each with a build that it went into.
-    pub fn sources(&self, lines: &Lines) -> BTreeMap<FileId, ModuleId> {
+    /// The files that it shows, with each build that they went into.
+    pub fn sources(&self, lines: &Lines) -> BTreeSet<(FileId, ModuleId)> {
         let places = self.functions.iter().flat_map(|id| &lines.functions[id].places).chain(&self.lines);
         let files: BTreeSet<FileId> = places.map(|place| place.0).chain(self.files.iter().copied()).collect();
         let shown = lines.lines.iter().filter(|(place, _)| files.contains(&place.0));
@@ -108,17 +108,12 @@ pub struct Annotation<'a> {
     pub code: Vec<Code>,
 }
 
-fn describe(change: Change) -> &'static str {
-    match change {
-        Change::Differs => "has changed since the build, so its text may not match the shares",
-        Change::Newer => "is newer than the build, and may have changed since",
-    }
-}
+const IS_NEWER: &str = "is newer than the build, and may have changed since";
 
 /// A warning for each file that may not be the one that was compiled.
 pub fn changes(sources: &SourceFiles) -> Vec<String> {
-    let changed = sources.iter().filter_map(|(path, source)| Some((path, source.as_ref().ok()?.change?)));
-    changed.map(|(path, change)| format!("{} {}", safe(path), describe(change))).collect()
+    let newer = sources.iter().filter(|(_, source)| source.as_ref().is_ok_and(|source| source.change.is_some()));
+    newer.map(|(path, _)| format!("{} {IS_NEWER}", safe(path))).collect()
 }
 
 impl Annotation<'_> {

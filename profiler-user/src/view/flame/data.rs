@@ -7,7 +7,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::Serialize;
 
 use super::labels;
-use crate::profile::{CauseId, Frame, FrameId, FrameKind, RUNNING, StackId, ThreadId};
+use crate::profile::{CauseId, Frame, FrameId, FrameKind, RUNNING, StackId, ThreadId, file_name};
 use crate::query::diff::{Comparison, Name};
 use crate::query::{Quality, Row, Selection, Unit};
 use crate::view::heading::title;
@@ -52,6 +52,9 @@ struct Function {
     name: String,
     module: String,
     kind: Kind,
+    /// Tells apart modules with one file name.
+    #[serde(skip)]
+    module_number: usize,
 }
 
 #[derive(Default, Serialize)]
@@ -208,7 +211,7 @@ impl Tables {
     }
 
     fn label(&mut self, name: String, within: &str, kind: Kind) -> u32 {
-        self.site(Function { name, module: within.to_owned(), kind }, "", 0, false)
+        self.site(Function { name, module: within.to_owned(), kind, module_number: 0 }, "", 0, false)
     }
 
     fn finish(self) -> Data {
@@ -289,13 +292,24 @@ impl<'a> Adder<'a> {
         let profile = &self.selection.profile;
         *self.sites.entry(id).or_insert_with(|| {
             let frame = &profile[id];
-            let (mut name, mut module) = (profile.name(frame), profile.module_name(frame.module));
-            if let Some((names, modules)) = self.renaming {
-                let matched = &names[frame.function.0 as usize];
-                (name, module) = (&matched.text, modules.get(matched).copied().unwrap_or(module));
-            }
+            let (name, module, module_number) = match self.renaming {
+                Some((names, modules)) => {
+                    let matched = &names[frame.function.0 as usize];
+                    let path = modules.get(matched).copied().unwrap_or(&profile[frame.module].path);
+                    (matched.label().into(), path, matched.module_class)
+                }
+                None => {
+                    let module = profile[frame.function].module;
+                    (profile.label(frame.function), profile[module].path.as_str(), module.index())
+                }
+            };
             let kind = if frame.kind == FrameKind::Kernel { Kind::Kernel } else { Kind::User };
-            let function = Function { name: safe(name).into_owned(), module: safe(module).into_owned(), kind };
+            let function = Function {
+                name: safe(&name).into_owned(),
+                module: safe(file_name(module)).into_owned(),
+                kind,
+                module_number,
+            };
             let site = self.tables.site(function, profile.file(frame).unwrap_or(""), frame.line, frame.inline);
             if let Some(text) = (self.source)(frame) {
                 self.tables.data.source.insert(site, fit(&safe(&text.trim().replace('\t', " ")), 200).into_owned());

@@ -34,7 +34,7 @@ fn waker(
         (Some(WakerKind::Softirq), _) => "a soft interrupt".to_owned(),
         (Some(WakerKind::Unknown), _) => "a waker that was not seen".to_owned(),
     };
-    function.map_or(who.clone(), |function| format!("{who}, which was in `{}`", profile[function].name))
+    function.map_or(who.clone(), |function| format!("{who}, which was in `{}`", profile.label(function)))
 }
 
 /// The headings and kinds of the columns that a key fills.
@@ -57,10 +57,12 @@ fn cells(selection: &Selection, label: Label) -> Vec<String> {
     let profile = &selection.profile;
     let if_several = |host: &str| if selection.facts.hosts.len() > 1 { host } else { "" }.to_owned();
     match label {
-        Label::Function(function) => vec![profile[function].name.clone(), module_of(profile, function).to_owned()],
+        Label::Function(function) => {
+            vec![profile.label(function).into_owned(), module_of(profile, function).to_owned()]
+        }
         Label::Line { file, line, function } => {
             let place = file.map_or("(no line)".to_owned(), |file| super::place(file, line));
-            vec![place, profile[function].name.clone()]
+            vec![place, profile.label(function).into_owned()]
         }
         Label::File(Ok(path)) => vec![path.to_owned()],
         Label::File(Err("")) | Label::Module("") => vec!["[truncated]".to_owned()],

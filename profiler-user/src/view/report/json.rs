@@ -33,7 +33,7 @@ fn known(text: &str) -> Option<&str> {
 }
 
 fn function(profile: &Profile, id: FunctionId) -> Value {
-    json!({ "function": profile[id].name, "module": known(&profile[profile[id].module].path) })
+    json!({ "function": profile[id].name, "label": profile.label(id), "module": known(&profile[profile[id].module].path) })
 }
 
 fn shares(own: u64, total: u64, whole: u64) -> Value {

@@ -8,6 +8,8 @@ pub mod screen;
 mod tests;
 pub mod tree;
 
+use std::borrow::Cow;
+
 pub use frame::{cpu_summary, filters, more_rows, next};
 
 use crate::profile::{FrameKind, FunctionId, Profile, file_name};
@@ -38,8 +40,8 @@ pub fn value_heading(selection: &Selection) -> &'static str {
     if selection.unit == Unit::Nanos { "TIME" } else { "EVENTS" }
 }
 
-pub fn name_of(profile: &Profile, function: Option<FunctionId>) -> &str {
-    function.map_or("", |function| &profile[function].name)
+pub fn name_of(profile: &Profile, function: Option<FunctionId>) -> Cow<'_, str> {
+    function.map(|function| profile.label(function)).unwrap_or_default()
 }
 
 /// Empty where the function's name already tells.

@@ -101,7 +101,7 @@ pub fn syscalls(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> 
 
 fn suggestions(selection: &Selection, functions: &[HotFunction], rows: &[WallRow]) -> Vec<(&'static str, String)> {
     let named = |command, flag: &str, function: FunctionId| {
-        Some((command, format!("{flag} {}", frame::quoted(&selection.profile[function].name)?)))
+        Some((command, format!("{flag} {}", frame::quoted(&selection.profile.label(function))?)))
     };
     let report = |flags: &str| Some(("report", flags.to_owned()));
     let running = selection.total_in(State::Running).value;
@@ -253,7 +253,7 @@ fn function_table(selection: &Selection, rows: &[HotFunction], width: usize, out
         .column(own, Number, rows.iter().map(|hot| percent(hot.own, total)))
         .column("TOTAL", Number, rows.iter().map(|hot| percent(hot.total, total)))
         .column(value_heading(selection), Number, rows.iter().map(|hot| value(hot.own, &selection.unit)))
-        .column(heading, Subject, rows.iter().map(|hot| &profile[hot.function].name))
+        .column(heading, Subject, rows.iter().map(|hot| profile.label(hot.function)))
         .column("MODULE", Brief, rows.iter().map(|hot| module_of(profile, hot.function)))
         .column("HOTTEST LINE", Text, rows.iter().map(line))
         .column("MOSTLY FROM", Name, rows.iter().map(|hot| name_of(profile, hot.from)))

@@ -119,3 +119,13 @@ fn times_and_names_are_short() {
     assert_eq!(fit_name("std::map<int, std::pair<int, int>>::find(int const&)", 24), "std::map<…>::find(…)");
     assert_eq!(fit_name("abcdefghij", 5), "ab…ij");
 }
+
+#[test]
+fn an_idle_thread_with_no_system_call_is_labelled() {
+    let mut fixture = Fixture::new(&header());
+    let idle = || Cause { for_work: true, ..blocked(Reason::Other, "", "") };
+    fixture.wait(&["k:ret_from_fork", "k:io_wq_worker", "k:schedule"], idle(), 20);
+    fixture.wait(&["k:ret_from_fork", "k:kthread", "k:schedule"], idle(), 10);
+    let labels = Vec::from_iter(query::waits::wall_rows(&select(fixture, States::All)).iter().map(screen::what));
+    assert_eq!(labels, ["io_uring worker", "kernel thread"]);
+}

@@ -51,7 +51,7 @@ pub fn write(
     };
     let room = layout.width.map_or(usize::MAX, |width| width.saturating_sub(OTHER_COLUMNS));
     let names = nodes.iter().zip(branches(nodes)).map(|(node, branch)| {
-        let name = safe(&profile[node.function].name);
+        let name = safe(&profile.label(node.function)).into_owned();
         format!("{branch}{}", fit_name(&name, room.saturating_sub(branch.width()).max(16)))
     });
     let own = |node: &Node| if node.own > 0 { percent(node.own, total) } else { String::new() };

@@ -163,5 +163,6 @@ fn a_checksum_tells_changed_source_whatever_its_date() {
     rewrite(&scratch, "", SystemTime::now() + Duration::from_secs(60));
     assert!(!annotate(&scratch, &[]).contains("Warning"));
     rewrite(&scratch, "// Every line moves down.\n", SystemTime::UNIX_EPOCH);
-    assert!(annotate(&scratch, &[]).contains("hot_line.c has changed since the build"));
+    let output = annotate(&scratch, &[]);
+    assert!(output.contains("hot_line.c has changed since the build") && !output.contains("divisor"), "{output}");
 }

@@ -45,6 +45,20 @@ fn equal_runs_pass_and_a_function_that_got_slower_fails() {
     assert_near("main's growth with its callees", change_ms(&diff, "main", "total"), 300.0, 80.0);
 }
 
+case!(a_run_that_failed_or_was_recorded_otherwise_gets_no_verdict, Host, Root, Tool("cc"));
+fn a_run_that_failed_or_was_recorded_otherwise_gets_no_verdict() {
+    let (scratch, program) = (Scratch::new(), c("viewed", &[]));
+    scratch.spent(&["record", "-o", "whole.spent", "--", &program]).succeeded();
+    scratch.spent(&["record", "-o", "user.spent", "--mode", "user", "--", &program]).succeeded();
+    scratch.spent(&["record", "-o", "failed.spent", "--", "sh", "-c", "\"$0\" hostile; exit 7", &program]);
+    for (after, reason) in [("failed.spent", "AFTER's command exited with 7"), ("user.spent", "differ in --mode")] {
+        let ran = scratch.spent(&["diff", "whole.spent", after, "--fail-above", "1000", "--json"]);
+        assert!(ran.status == 1 && ran.stderr.contains(reason) && json(&ran)["failed"] == true, "{ran:?}");
+        assert!(scratch.spent(&["diff", "whole.spent", after]).succeeded().stdout.contains(reason));
+    }
+    scratch.spent(&["diff", "whole.spent", "user.spent", "--fail-above", "1000", "--mode", "user"]).succeeded();
+}
+
 case!(two_ranges_of_one_recording_are_compared_and_names_stay_text, Host, Root, Tool("cc"));
 fn two_ranges_of_one_recording_are_compared_and_names_stay_text() {
     let scratch = Scratch::new();

@@ -3,6 +3,7 @@
 mod annotate;
 mod diff;
 mod flame;
+mod privacy;
 
 use std::path::{Path, PathBuf};
 

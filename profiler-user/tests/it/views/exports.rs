@@ -10,7 +10,7 @@ fn top_functions(report: &Value) -> Vec<(&str, u64, u64)> {
         .collect()
 }
 
-fn pprof(scratch: &Scratch, flags: &[&str]) -> String {
+pub(super) fn pprof(scratch: &Scratch, flags: &[&str]) -> String {
     let mut go = scratch.command("go");
     go.args(["tool", "pprof", "-unit=ns", "-nodefraction=0"])
         .args(flags)
@@ -68,7 +68,10 @@ fn the_firefox_export_has_each_thread_s_time_and_waits() {
     for (name, function) in [("reader", "read_table"), ("idler", "await_job")] {
         let thread = threads.iter().find(|thread| thread["name"] == name).unwrap();
         let weight: f64 = list(&thread["samples"]["weight"]).iter().map(|weight| weight.as_f64().unwrap()).sum();
-        let recorded: u64 = profile.rows.iter().filter(|row| row.comm == name).filter_map(|row| row.ns).sum();
+        // The track also has the time before the thread named itself.
+        let tid = profile.rows.iter().find(|row| row.comm == name).unwrap().tid;
+        let recorded: u64 = profile.rows.iter().filter(|row| row.tid == tid).filter_map(|row| row.ns).sum();
+        // Each of the three states is rounded by at most half an interval.
         assert_near(name, weight * interval_ns, recorded as f64, 2.0 * interval_ns);
 
         let text = |index: &Value| &thread["stringArray"][index.as_u64().unwrap() as usize];

@@ -22,7 +22,14 @@ fn a_file_that_is_no_recording_says_so() {
         let ran = scratch.spent(arguments);
         assert!(ran.status == 1 && ran.stdout.is_empty() && ran.stderr.contains(message), "{ran:?}");
     }
-    for flags in [["--from", "soon"], ["--focus", "("], ["--by", "colour"], ["--cpu", "3-1"]] {
+    for flags in [
+        ["--from", "soon"],
+        ["--focus", "("],
+        ["--by", "colour"],
+        ["--cpu", "3-1"],
+        ["--from", "1M ago"],
+        ["--to", "1M"],
+    ] {
         assert_eq!(scratch.spent(&[&["report"][..], &flags].concat()).status, 2, "{flags:?}");
     }
 }
@@ -47,6 +54,10 @@ fn odd_uses_of_a_recording_end_well() {
         let ran = run(scratch.spent_command(arguments).stdout(writer).stderr(Stdio::piped())).succeeded();
         assert_eq!(ran.stderr, "", "the reader left");
     }
+
+    let in_any_case = ["--by", "Function,CPU", "--state", "Running", "--mode", "USER"];
+    assert_eq!(report(&scratch, &in_any_case)["by"], serde_json::json!(["function", "cpu"]));
+    printed(&scratch, &["export", "--format", "Folded"]);
 
     assert_eq!(scratch.spent(&["report", "--from", "5", "--to", "2"]).status, 2);
     assert!(!scratch.spent(&["report", "\x1b]0;absent"]).stderr.contains('\x1b'));

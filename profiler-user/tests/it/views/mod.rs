@@ -2,6 +2,7 @@
 
 mod exports;
 mod inputs;
+mod namesakes;
 mod report;
 
 use serde_json::Value;
