@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::output;
+use crate::export::json;
 use crate::recording;
 use crate::view::text::safe;
 
@@ -40,6 +41,6 @@ pub fn text(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> 
 }
 
 pub fn json(value: &impl serde::Serialize) -> Result<()> {
-    let text = serde_json::to_string_pretty(value)?;
+    let text = json::to_string_pretty(value)?;
     Ok(writeln!(io::stdout(), "{text}")?)
 }

@@ -36,14 +36,6 @@ impl Identity {
     }
 }
 
-/// Runs `work` as the user who called sudo, or as this process if nobody did.
-pub fn as_invoker<T: Send>(work: impl FnOnce() -> T + Send) -> io::Result<T> {
-    match Identity::invoker() {
-        Some(user) => user.run(work),
-        None => Ok(work()),
-    }
-}
-
 fn groups_of(uid: u32, gid: u32) -> Option<Vec<u32>> {
     let name = CString::new(User::from_uid(uid.into()).ok()??.name).ok()?;
     Some(unistd::getgrouplist(&name, gid.into()).ok()?.into_iter().map(u32::from).collect())

@@ -217,11 +217,15 @@ fn a_flipped_bit_in_one_window_hides_no_other() {
     (0..2).for_each(|_| drop(one_window(&scratch, &[]).succeeded()));
     let [sound, damaged] = &files(&scratch.path("windows"), "spent")[..] else { panic!("two agents ran") };
     let (whole, least) = (fs::read(damaged).unwrap(), info(&scratch, sound)["samples"].as_u64().unwrap());
-    for at in (1..8).map(|eighth| whole.len() * eighth / 8) {
+    // A byte in each chunk: that after the start of its zstd frame.
+    for at in (4..whole.len()).filter(|&at| whole[..at].ends_with(b"\x28\xb5\x2f\xfd")) {
         fs::write(damaged, [&whole[..at], &[whole[at] ^ 1], &whole[at + 1..]].concat()).unwrap();
         let ran = scratch.spent(&["report", "windows"]).succeeded();
         let said = ran.stdout + &ran.stderr;
-        assert!(said.contains(damaged.file_name().unwrap().to_str().unwrap()), "byte {at}: {said}");
+        assert!(
+            said.contains(damaged.file_name().unwrap().to_str().unwrap()) && said.contains("damaged"),
+            "byte {at}: {said}"
+        );
         assert!(info(&scratch, Path::new("windows"))["samples"].as_u64() >= Some(least) && least > 0);
     }
 }

@@ -117,3 +117,12 @@ fn records_that_share_an_output_each_keep_their_recording() {
     statuses.sort();
     assert_eq!(statuses, [0, 11, 12, 13]);
 }
+
+case!(json_passes_no_control_to_the_terminal, Host, Root);
+fn json_passes_no_control_to_the_terminal() {
+    let (scratch, name) = (Scratch::new(), "./a\u{9b}2J\u{7f}");
+    symlink("/bin/sh", scratch.path(name)).unwrap();
+    scratch.spent(&["record", "--", name]).succeeded();
+    let json = scratch.spent(&["info", "--json"]).succeeded().stdout;
+    assert!(json.contains("u009b2J") && !json.contains(['\u{9b}', '\u{7f}']), "{json:?}");
+}
