@@ -9,14 +9,24 @@ use super::quality;
 use super::text::{clock, count, counted, percent, safe, time};
 use crate::profile::{Facts, Word};
 use crate::query::{Quality, Selection, overview};
-use crate::recording::{LossKind, Mode};
+use crate::recording::{LossKind, Metric, Mode};
 
-/// `cpu-clock at 999 Hz`.
+/// `cpu-clock at 999 Hz`, or `cpu-clock at 99 to 999 Hz` for recordings of several rates.
 pub fn sampling(facts: &Facts) -> String {
-    match &facts.header.metric {
-        Some(metric) if metric.frequency > 0 => format!("{} at {} Hz", safe(&metric.event), metric.frequency),
-        Some(metric) => format!("{} every {}", safe(&metric.event), count(metric.period)),
-        None => "execution counts".to_owned(),
+    let describe = |metric: &Metric| match metric.frequency {
+        0 => format!("{} every {}", safe(&metric.event), count(metric.period)),
+        frequency => format!("{} at {frequency} Hz", safe(&metric.event)),
+    };
+    let metrics = if facts.metrics.is_empty() { facts.header.metric.as_slice() } else { &facts.metrics };
+    let rates = || metrics.iter().map(|metric| metric.frequency);
+    match metrics {
+        [] => "execution counts".to_owned(),
+        [only] => describe(only),
+        [first, ..] if metrics.iter().all(|metric| metric.event == first.event && metric.frequency > 0) => {
+            format!("{} at {} to {} Hz", safe(&first.event), rates().min().unwrap_or(0), rates().max().unwrap_or(0))
+        }
+        [first, second] => format!("{} and {}", describe(first), describe(second)),
+        _ => "several events and rates".to_owned(),
     }
 }
 
@@ -124,6 +134,7 @@ pub fn syscalls_json(selection: &Selection) -> Value {
 pub fn json(selection: &Selection) -> Value {
     let (facts, header) = (&selection.facts, &selection.facts.header);
     let metric = header.metric.as_ref();
+    let rate = metric.filter(|_| facts.metrics.len() <= 1);
     let cpus = facts.cpus.iter().map(|(&(host, _), cpu)| {
         json!({
             "host": facts.hosts[host], "cpu": cpu.cpu, "busy_ns": cpu.busy_ns, "idle_ns": cpu.idle_ns,
@@ -145,8 +156,8 @@ pub fn json(selection: &Selection) -> Value {
         "active": Value::from_iter(active),
         "event": metric.map(|metric| &metric.event),
         "unit": metric.map(|metric| &metric.unit),
-        "frequency": metric.map(|metric| metric.frequency).filter(|&frequency| frequency > 0),
-        "period": metric.map(|metric| metric.period).filter(|&period| period > 0),
+        "frequency": rate.map(|metric| metric.frequency).filter(|&frequency| frequency > 0),
+        "period": rate.map(|metric| metric.period).filter(|&period| period > 0),
         "off_cpu": header.off_cpu,
         "no_kernel": header.no_kernel,
         "mode": header.mode().word(),
