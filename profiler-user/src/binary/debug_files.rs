@@ -1,12 +1,14 @@
 //! Finds the files that go with a binary. A file counts only if its build ID or checksum matches.
 
 use std::ffi::OsStr;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::debuginfod::Artifact;
+use super::stamp::checksum;
 use super::symtab::string_at;
 use super::{Binary, Debuginfod};
 use crate::sys::files::{Root, path_of};
@@ -21,6 +23,8 @@ pub struct DebugSearch {
     /// Absolute paths.
     pub directories: Vec<PathBuf>,
     pub debuginfod: Option<Arc<Debuginfod>>,
+    /// Set when a file could not be opened for want of a descriptor, and so may not be missing.
+    pub lacked_descriptors: Arc<AtomicBool>,
 }
 
 /// What is known of the binary whose files are sought.
@@ -35,6 +39,10 @@ impl<'a> From<&'a Binary> for Wanted<'a> {
     fn from(binary: &'a Binary) -> Self {
         Self { path: &binary.path, build_id: binary.build_id(), binary: Some(binary) }
     }
+}
+
+pub(super) fn is_lack_of_descriptors(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
 /// `path` below `directory`, even if it is absolute.
@@ -59,18 +67,13 @@ fn debug_link(binary: &Binary) -> Option<(PathBuf, u32)> {
     Some((OsStr::from_bytes(string_at(&link, 0)?).into(), u32::from_le_bytes(*link.last_chunk()?)))
 }
 
-fn checksum(file: &Binary) -> Option<u32> {
-    let size = file.file.metadata().ok().filter(|status| status.len() <= MAX_CHECKSUMMED_BYTES)?.len();
-    let (mut hasher, mut buffer) = (crc32fast::Hasher::new(), vec![0; 1 << 16]);
-    for offset in (0..size).step_by(buffer.len()) {
-        let part = &mut buffer[..(size - offset).min(1 << 16) as usize];
-        file.file.read_exact_at(part, offset).ok()?;
-        hasher.update(part);
-    }
-    Some(hasher.finalize())
-}
-
 impl DebugSearch {
+    /// The value, if there is one. A lack of descriptors is noted.
+    pub fn checked<T>(&self, result: io::Result<T>) -> Option<T> {
+        self.lacked_descriptors.fetch_or(result.as_ref().is_err_and(is_lack_of_descriptors), Ordering::Relaxed);
+        result.ok()
+    }
+
     /// Each directory may also be an unpacked debug package.
     fn debug_directories(&self) -> impl Iterator<Item = PathBuf> {
         let given = self.directories.iter().flat_map(|given| [given.clone(), under(given, SYSTEM_DIRECTORY.as_ref())]);
@@ -80,7 +83,7 @@ impl DebugSearch {
     /// Opens each path that exists: in our own root, and then in the root where `near` lives.
     /// A container chooses these paths, so outside it only the debug directories are looked in.
     fn open_each(&self, paths: Vec<PathBuf>, near: Option<&Binary>) -> impl Iterator<Item = Binary> + use<> {
-        let own = Root::own().ok();
+        let own = self.checked(Root::own());
         let foreign = near.map(|binary| &binary.root).filter(|root| Some(*root) != own.as_ref());
         let is_allowed = |path: &&PathBuf| {
             let is_inside = self.debug_directories().any(|directory| path.starts_with(directory));
@@ -89,7 +92,10 @@ impl DebugSearch {
         let outside = own.iter().flat_map(|root| paths.iter().filter(is_allowed).map(move |path| (root, path)));
         let inside = foreign.into_iter().flat_map(|root| paths.iter().map(move |path| (root, path)));
         let places = Vec::from_iter(outside.chain(inside).map(|(root, path)| (root.clone(), path.clone())));
-        places.into_iter().filter_map(|(root, path)| Binary::new(root.open(&path).ok()?, path, root).ok())
+        let search = self.clone();
+        places
+            .into_iter()
+            .filter_map(move |(root, path)| Binary::new(search.checked(root.open(&path))?, path, root).ok())
     }
 
     /// The places of a file that belongs at `path`: there, and in each debug directory.
@@ -120,7 +126,9 @@ impl DebugSearch {
             paths.extend(self.places(wanted.path));
         }
         best(self.open_each(paths, wanted.binary).filter(|file| match wanted.build_id {
-            [] => link.as_ref().is_some_and(|link| file.path != wanted.path && checksum(file) == Some(link.1)),
+            [] => link.as_ref().is_some_and(|link| {
+                file.path != wanted.path && checksum(&file.file, MAX_CHECKSUMMED_BYTES) == Some(link.1)
+            }),
             build_id => file.build_id() == build_id,
         }))
     }
@@ -140,7 +148,7 @@ impl DebugSearch {
     }
 
     fn download(&self, build_id: &[u8], artifact: Artifact, label: &Path) -> Option<Binary> {
-        let path = self.debuginfod.as_ref()?.fetch(build_id, artifact, label)?;
+        let path = self.checked(self.debuginfod.as_ref()?.fetch(build_id, artifact, label))??;
         self.open_each(vec![path], None).find(|file| file.build_id() == build_id)
     }
 
@@ -162,7 +170,7 @@ impl DebugSearch {
     /// A source file from debuginfod, by the absolute path that DWARF gives.
     pub fn source_file(&self, build_id: &[u8], path: &str) -> Option<PathBuf> {
         let servers = self.debuginfod.as_ref().filter(|_| path.starts_with('/'))?;
-        servers.fetch(build_id, Artifact::Source(path), Path::new(path))
+        self.checked(servers.fetch(build_id, Artifact::Source(path), Path::new(path)))?
     }
 
     /// The file to which dwz moved the DWARF that `file` shares with others.

@@ -12,12 +12,16 @@ use std::sync::OnceLock;
 use object::{CompressedFileRange, CompressionFormat};
 
 use super::layout::{Layout, SectionHeader};
-use super::{Cfi, SymbolTable};
+use super::stamp::Stamp;
+use super::{Cfi, SymbolTable, contain};
 use crate::sys::files::Root;
 use crate::sys::procfs;
 
-/// The most that is read of one section.
-const MAX_SECTION_BYTES: u64 = 256 << 20;
+/// So much may be read at once from any file.
+const ALWAYS_READ_BYTES: u64 = 256 << 20;
+/// More is read only from a file that takes this share of it on disk: one that is sparse, or
+/// compressed beyond reason, could claim all memory at no cost to its owner.
+const MAX_EXPANSION: u64 = 16;
 
 pub struct Binary {
     /// As the process saw it.
@@ -25,8 +29,7 @@ pub struct Binary {
     pub file: File,
     /// The root directory of the process that mapped it, where its debug files may be.
     pub root: Root,
-    /// Size and modification time when it was opened.
-    stamp: (u64, u64),
+    stamp: Stamp,
     layout: OnceLock<Layout>,
     cfi: OnceLock<Cfi>,
     pub(super) variables: OnceLock<SymbolTable>,
@@ -37,16 +40,11 @@ pub struct Section {
     pub data: Vec<u8>,
 }
 
-fn stamp(file: &File) -> io::Result<(u64, u64)> {
-    let status = file.metadata()?;
-    Ok((status.size(), (status.mtime() as u64).wrapping_mul(1_000_000_000).wrapping_add(status.mtime_nsec() as u64)))
-}
-
 impl Binary {
     /// Parses nothing yet: most mapped files never appear in a stack.
     pub fn new(file: File, path: PathBuf, root: Root) -> io::Result<Self> {
         Ok(Self {
-            stamp: stamp(&file)?,
+            stamp: Stamp::of(&file)?,
             path,
             file,
             root,
@@ -73,14 +71,12 @@ impl Binary {
     }
 
     pub fn modified_ns(&self) -> u64 {
-        self.stamp.1
+        self.stamp.modified_ns()
     }
 
     /// Tells apart files that have no build ID.
     pub fn fingerprint(&self) -> u32 {
-        let (size, length) = (self.stamp.0, self.stamp.0.min(4096));
-        let [head, tail] = [0, size - length].map(|offset| self.read(offset, length).unwrap_or_default());
-        crc32fast::hash(&[&size.to_le_bytes()[..], &head, &tail].concat())
+        self.stamp.fingerprint
     }
 
     /// Frees what was parsed for unwinding, which is read again if it is needed.
@@ -88,9 +84,9 @@ impl Binary {
         (self.cfi, self.variables) = Default::default();
     }
 
-    /// Whether the file was written to since it was opened, and so may not be the code that ran.
+    /// Whether the file's contents changed since it was opened, and so may not be the code that ran.
     pub fn is_overwritten(&self) -> bool {
-        stamp(&self.file).ok() != Some(self.stamp)
+        self.stamp.has_changed(&self.file)
     }
 
     /// False for a file that is damaged, or no ELF file at all.
@@ -114,18 +110,19 @@ impl Binary {
         Some(segment.address.wrapping_add(offset - segment.offsets.start))
     }
 
-    /// In a debug file, the address of an offset in the code of the binary that it was split from.
+    /// In a debug file, the [`Binary::code_segments`] of the binary that it was split from.
     /// objcopy drops the offsets, so this lays the segments out again as linkers do.
-    pub fn address_of_original(&self, offset: u64) -> Option<u64> {
+    pub fn original_code_segments(&self) -> Vec<(Range<u64>, u64)> {
         let mut end = 0u64;
-        self.layout().segments.iter().find_map(|segment| {
+        let segments = self.layout().segments.iter().filter_map(|segment| {
             let start = match segment.offsets.end - segment.offsets.start == segment.memory_size {
                 true if segment.executable => segment.offsets.start,
                 _ => end.checked_add(segment.address.wrapping_sub(end) % segment.alignment.max(1))?,
             };
             end = start.saturating_add(segment.memory_size);
-            (segment.executable && (start..end).contains(&offset)).then(|| segment.address.wrapping_add(offset - start))
-        })
+            segment.executable.then_some((start..end, segment.address))
+        });
+        segments.collect()
     }
 
     pub fn offset_of(&self, address: u64) -> Option<u64> {
@@ -170,26 +167,13 @@ impl Binary {
         self.section_header(name).is_some()
     }
 
-    /// Decompressed; 0 if it is absent.
-    pub fn section_bytes(&self, name: &str) -> u64 {
-        self.section_header(name).map_or(0, |section| section.stored.uncompressed_size)
-    }
-
-    pub fn can_read_every_section(&self) -> bool {
-        self.sections().iter().all(|section| section.stored.uncompressed_size <= MAX_SECTION_BYTES)
-    }
-
     pub fn has_dwarf(&self) -> bool {
         self.has_section(".debug_info")
     }
 
-    pub fn has_compressed_dwarf(&self) -> bool {
-        self.section_header(".debug_info").is_some_and(|info| info.stored.format != CompressionFormat::None)
-    }
-
-    /// Whether its DWARF is compressed in GNU's older way, which few readers know.
-    pub fn has_zdebug(&self) -> bool {
-        self.layout().has_zdebug
+    /// Whether it is a program that is not position-independent.
+    pub fn has_fixed_addresses(&self) -> bool {
+        self.layout().has_fixed_addresses
     }
 
     pub fn is_64(&self) -> bool {
@@ -203,7 +187,7 @@ impl Binary {
 
     pub fn contents(&self, section: &SectionHeader) -> Option<Section> {
         let (address, range) = (section.addresses.start, section.stored);
-        if range.uncompressed_size == 0 || range.uncompressed_size > MAX_SECTION_BYTES {
+        if range.uncompressed_size == 0 || !self.may_read(range.uncompressed_size) {
             return None;
         }
         let stored = self.read(range.offset, range.compressed_size)?;
@@ -214,6 +198,11 @@ impl Binary {
         Some(Section { address, data })
     }
 
+    /// Some bytes of a section that is not compressed.
+    pub fn part_of(&self, section: &SectionHeader, range: Range<u64>) -> Option<Vec<u8>> {
+        self.read(section.stored.offset.checked_add(range.start)?, range.end - range.start)
+    }
+
     pub(super) fn eh_frame_hdr_address(&self) -> Option<u64> {
         self.layout().eh_frame_hdr
     }
@@ -222,8 +211,13 @@ impl Binary {
         self.cfi.get_or_init(|| Cfi::of(self))
     }
 
+    fn may_read(&self, length: u64) -> bool {
+        let on_disk = || self.file.metadata().map_or(0, |status| status.blocks().saturating_mul(512));
+        length <= ALWAYS_READ_BYTES || length / MAX_EXPANSION <= on_disk()
+    }
+
     fn read(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
-        if length > MAX_SECTION_BYTES.min(self.stamp.0) {
+        if length > self.stamp.size() || !self.may_read(length) {
             return None;
         }
         let mut bytes = vec![0; length as usize];
@@ -233,7 +227,10 @@ impl Binary {
 
     fn layout(&self) -> &Layout {
         self.layout.get_or_init(|| {
-            let layout = Layout::read(&self.file, self.stamp.0);
+            self.stamp.remember_contents(&self.file);
+            let Some(layout) = contain(|| Layout::read(&self.file, self.stamp.size())) else {
+                return Layout::default();
+            };
             // The build ID would be that of another program than the one that was mapped.
             if self.is_overwritten() {
                 return Layout::default();

@@ -47,6 +47,8 @@ pub struct GoPlace<'a> {
     pub function: &'a [u8],
     pub file: &'a [u8],
     pub line: u32,
+    /// The line of its `func` keyword, from Go 1.20 on.
+    pub start_line: u32,
 }
 
 fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
@@ -203,16 +205,18 @@ impl<'a> GoFunction<'a> {
         self.runs(field).find(|(addresses, _)| addresses.contains(&address))?.1.try_into().ok()
     }
 
-    fn place(&self, function: &'a [u8], address: u64) -> GoPlace<'a> {
+    fn place(&self, function: &'a [u8], start_line: Option<u32>, address: u64) -> GoPlace<'a> {
         let table = self.table;
         let file = self.value_at(20, address).and_then(|file| {
             u32_at(&table.bytes, table.units + (u32_at(self.record, 32)? as usize + file as usize) * 4)
         });
-        GoPlace { function, file: table.string(table.files, file), line: self.value_at(24, address).unwrap_or(0) }
+        let (line, start_line) =
+            (self.value_at(24, address).unwrap_or(0), start_line.filter(|_| table.is_1_20).unwrap_or(0));
+        GoPlace { function, file: table.string(table.files, file), line, start_line }
     }
 
     /// The innermost function inlined at an address, and an address that stands for its call.
-    fn inlined_at(&self, address: u64, read: &impl Fn(u64, u64) -> Option<Vec<u8>>) -> Option<(&'a [u8], u64)> {
+    fn inlined_at(&self, address: u64, read: &impl Fn(u64, u64) -> Option<Vec<u8>>) -> Option<(GoPlace<'a>, u64)> {
         let fixed = self.fixed_bytes();
         let (tables, data) = (u32_at(self.record, 28)? as usize, usize::from(*self.record.get(fixed - 1)?));
         if tables <= INLINE_INDEX_TABLE || data <= INLINE_TREE_DATA {
@@ -223,19 +227,20 @@ impl<'a> GoFunction<'a> {
         let (size, name) = if self.table.is_1_20 { (16, 4) } else { (20, 12) };
         let call = read(self.table.function_data?.checked_add(u64::from(tree) + u64::from(index) * size)?, size)?;
         let call_address = self.start.checked_add(u32_at(&call, name + 4)?.into())?;
-        Some((self.table.string(self.table.names, u32_at(&call, name)), call_address))
+        let function = self.table.string(self.table.names, u32_at(&call, name));
+        Some((self.place(function, u32_at(&call, 12), address), call_address))
     }
 
     /// The function, then each function inlined in it. `read` gives bytes at a link-time address.
     pub fn places(&self, mut address: u64, read: impl Fn(u64, u64) -> Option<Vec<u8>>) -> Vec<GoPlace<'a>> {
         let mut places = Vec::new();
         while places.len() < MAX_INLINE_DEPTH
-            && let Some((name, call_address)) = self.inlined_at(address, &read)
+            && let Some((place, call_address)) = self.inlined_at(address, &read)
         {
-            places.push(self.place(name, address));
+            places.push(place);
             address = call_address;
         }
-        places.push(self.place(self.name(), address));
+        places.push(self.place(self.name(), u32_at(self.record, 36), address));
         places.reverse();
         places
     }

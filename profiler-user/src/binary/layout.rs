@@ -22,6 +22,17 @@ pub struct SectionHeader {
     pub(super) stored: CompressedFileRange,
 }
 
+impl SectionHeader {
+    /// Of its contents in this file, once they are decompressed.
+    pub fn size(&self) -> u64 {
+        self.stored.uncompressed_size
+    }
+
+    pub fn is_compressed(&self) -> bool {
+        self.stored.format != object::CompressionFormat::None
+    }
+}
+
 #[derive(Default)]
 pub struct Layout {
     pub build_id: Vec<u8>,
@@ -29,7 +40,7 @@ pub struct Layout {
     pub segments: Vec<Segment>,
     pub sections: Vec<SectionHeader>,
     pub is_64: bool,
-    pub has_zdebug: bool,
+    pub has_fixed_addresses: bool,
     pub is_relocatable: bool,
     /// The address of `.eh_frame_hdr`, which leads to the CFI when the section headers are gone.
     pub eh_frame_hdr: Option<u64>,
@@ -86,7 +97,7 @@ impl Layout {
             segments: segments.collect(),
             sections: whole.as_ref().map(sections).unwrap_or_default(),
             is_64: header.is_type_64(),
-            has_zdebug: whole.is_some_and(|whole| whole.sections().any(|section| section.name() == Ok(".zdebug_info"))),
+            has_fixed_addresses: header.e_type(endian) == elf::ET_EXEC,
             is_relocatable: header.e_type(endian) == elf::ET_REL,
             eh_frame_hdr: of_type(elf::PT_GNU_EH_FRAME).next().map(|program| program.p_vaddr(endian).into()),
         })

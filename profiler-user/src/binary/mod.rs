@@ -12,6 +12,7 @@ mod layout;
 mod packages;
 mod relocations;
 pub mod source;
+mod stamp;
 mod stubs;
 mod symtab;
 
@@ -21,6 +22,7 @@ pub use debug_files::{DebugSearch, Wanted};
 pub use debuginfod::Debuginfod;
 pub use elf::{Binary, Section};
 pub use gopclntab::{GoFunction, GoTable};
+pub use layout::SectionHeader;
 pub use packages::debug_packages;
 pub use relocations::relocated;
 pub use stubs::Stubs;

@@ -7,18 +7,23 @@ use object::LittleEndian;
 use object::elf::{self, Sym32, Sym64};
 use object::read::elf::Sym;
 
-use super::{Binary, DebugSearch};
+use super::{Binary, DebugSearch, contain};
 
 /// The most that `.gnu_debugdata` may unpack to.
 const MAX_MINI_DEBUG_BYTES: u64 = 256 << 20;
+const MAX_FILE_NAME_BYTES: usize = 256;
 /// How many symbols back the one that encloses an address may be.
 const MAX_NESTING: usize = 32;
+/// The bit of a symbol's obscurity for a version that only old programs link to.
+const RETIRED: u8 = 1 << 4;
 
 #[derive(Default)]
 pub struct SymbolTable {
     names: String,
     /// Sorted by address, and then with the best-known alias first.
     entries: Vec<Entry>,
+    /// Where in `names` each run of symbols with one source file starts, and that file.
+    source_files: Vec<(u32, String)>,
 }
 
 #[derive(Clone, Copy)]
@@ -29,6 +34,14 @@ struct Entry {
     name_length: u32,
     obscurity: u8,
     is_sized: bool,
+    is_weak: bool,
+    is_local_label: bool,
+}
+
+impl Entry {
+    fn name<'a>(&self, names: &'a str) -> &'a str {
+        &names[self.name_start as usize..][..self.name_length as usize]
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -41,6 +54,15 @@ pub struct Symbol<'a> {
     pub is_sized: bool,
     /// Orders aliases: the lowest is the name that people know.
     pub obscurity: u8,
+    pub is_weak: bool,
+    /// Of a static symbol, as the compiler was given it; else empty.
+    pub source_file: &'a str,
+}
+
+impl Symbol<'_> {
+    pub fn is_retired(&self) -> bool {
+        self.obscurity & RETIRED != 0
+    }
 }
 
 /// One entry of `.symtab` or `.dynsym`.
@@ -50,6 +72,7 @@ pub(super) struct RawSymbol {
     size: u64,
     kind: u8,
     is_local: bool,
+    is_weak: bool,
     section: u16,
 }
 
@@ -64,6 +87,7 @@ pub(super) fn raw_symbols(binary: &Binary, table: &str) -> Vec<RawSymbol> {
                 size: symbol.st_size(LittleEndian).into(),
                 kind: symbol.st_type(),
                 is_local: symbol.st_bind() == elf::STB_LOCAL,
+                is_weak: symbol.st_bind() == elf::STB_WEAK,
                 section,
             }
         });
@@ -99,6 +123,10 @@ impl SymbolTable {
     }
 
     fn of<'a>(files: impl IntoIterator<Item = &'a Binary>, wanted: fn(&RawSymbol, bool) -> bool) -> Self {
+        contain(|| Self::read(files, wanted)).unwrap_or_default()
+    }
+
+    fn read<'a>(files: impl IntoIterator<Item = &'a Binary>, wanted: fn(&RawSymbol, bool) -> bool) -> Self {
         let mut table = Self::default();
         for file in files {
             table.add(file, ".symtab", ".strtab", wanted);
@@ -115,7 +143,16 @@ impl SymbolTable {
         let Some(strings) = file.section(strings) else { return };
         // Entries may share the bytes of their names, but not without limit.
         let most = (self.names.len() + 4 * strings.data.len() + 4096).min(u32::MAX as usize / 2);
-        for symbol in raw_symbols(file, table) {
+        let mut source_file = &[][..];
+        // In `.symtab` a version is part of the name. For `.dynsym` it is in a table of its own.
+        let versions = file.section(".gnu.version").filter(|_| table == ".dynsym").map_or(Vec::new(), |it| it.data);
+        for (number, symbol) in raw_symbols(file, table).into_iter().enumerate() {
+            // Static symbols follow the name of their file, and the others come last.
+            if symbol.kind == elf::STT_FILE {
+                source_file = string_at(&strings.data, symbol.name as usize).unwrap_or_default();
+            } else if !symbol.is_local {
+                source_file = &[];
+            }
             let index = file.sections().binary_search_by_key(&symbol.section.into(), |section| section.index);
             let Ok(section) = index.map(|index| &file.sections()[index]) else { continue };
             if !wanted(&symbol, section.is_code) || !section.addresses.contains(&symbol.address) {
@@ -130,7 +167,16 @@ impl SymbolTable {
             if name.is_empty() || name.starts_with(".L") || (symbol.size == 0 && table == ".dynsym") {
                 continue;
             }
-            let is_retired = !version.starts_with('@');
+            // nasm's labels within macros start with `..@`.
+            if name == ".." {
+                continue;
+            }
+            let source_file = String::from_utf8_lossy(&source_file[..source_file.len().min(MAX_FILE_NAME_BYTES)]);
+            if self.source_files.last().is_none_or(|last| last.1 != source_file) {
+                self.source_files.push((self.names.len() as u32, source_file.into_owned()));
+            }
+            let version_index = versions.as_chunks().0.get(number).map_or(0, |&bytes| u16::from_le_bytes(bytes));
+            let is_retired = !version.starts_with('@') || version_index & elf::VERSYM_HIDDEN != 0;
             let underscores = name.bytes().take(15).take_while(|&byte| byte == b'_').count() as u8;
             let is_label = symbol.kind == elf::STT_NOTYPE;
             let size = if symbol.size == 0 { section.addresses.end - symbol.address } else { symbol.size };
@@ -141,9 +187,11 @@ impl SymbolTable {
                 name_length: name.len() as u32,
                 obscurity: u8::from(is_label) << 6
                     | u8::from(symbol.is_local) << 5
-                    | u8::from(is_retired) << 4
+                    | if is_retired { RETIRED } else { 0 }
                     | underscores,
                 is_sized: symbol.size != 0,
+                is_weak: symbol.is_weak,
+                is_local_label: is_label && symbol.is_local,
             });
             self.names.push_str(name);
         }
@@ -161,6 +209,7 @@ impl SymbolTable {
             }
             entry.is_sized || entry.start >= covered_until
         });
+        self.drop_local_labels();
         let (mut start, mut next_start) = (u64::MAX, u64::MAX);
         for entry in self.entries.iter_mut().rev() {
             if entry.start < start {
@@ -172,9 +221,29 @@ impl SymbolTable {
         }
     }
 
+    /// nasm writes the label `.loop` in the function `blend` as `blend.loop`, and gives neither a size.
+    fn drop_local_labels(&mut self) {
+        let (mut function_start, mut function_names) = (None, Vec::new());
+        self.entries.retain(|entry| {
+            let name = entry.name(&self.names);
+            let is_within = |function: &&str| name.strip_prefix(*function).is_some_and(|label| label.starts_with('.'));
+            if entry.is_local_label && function_names.iter().take(MAX_NESTING).any(is_within) {
+                return false;
+            }
+            if function_start.replace(entry.start) != Some(entry.start) {
+                function_names.clear();
+            }
+            function_names.push(name);
+            true
+        });
+    }
+
     fn symbol(&self, entry: &Entry) -> Symbol<'_> {
+        let run = self.source_files.partition_point(|(start, _)| *start <= entry.name_start);
         Symbol {
-            name: &self.names[entry.name_start as usize..][..entry.name_length as usize],
+            name: entry.name(&self.names),
+            is_weak: entry.is_weak,
+            source_file: &self.source_files[run - 1].1,
             start: entry.start,
             end: entry.start.saturating_add(entry.size.into()),
             is_sized: entry.is_sized,

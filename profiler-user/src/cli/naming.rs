@@ -25,6 +25,7 @@ impl DebugFlags {
         Ok(Options {
             directories: directories.collect::<Result<_>>().map_err(super::wrong_call)?,
             debuginfod: Debuginfod::from_environment()?.map(Arc::new),
+            ..Options::default()
         })
     }
 }

@@ -51,7 +51,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let late_names = LateNames::for_recording(&definitions);
     late_names.fill_in(&mut definitions.frames);
-    let mut names = namer.name(&definitions.modules, &definitions.frames, &[]);
+    let mut names = namer.name_again(&definitions);
     late_names.correct(&mut names);
     let improvement = improve(&definitions, names);
     let summary = summary(&improvement, &definitions.modules, definitions.frames.len());

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::remedy;
 use crate::recording::{Definitions, FrameName, Names};
 
 /// How many frames have a name, and how many a source line.
@@ -63,7 +64,7 @@ pub fn improve(definitions: &Definitions, mut new: Names) -> Improvement {
     let after = coverage(&best);
 
     // The first naming saw the file where it ran, and so knew best what it lacks.
-    new.modules.retain(|note| is_improved[note.module as usize]);
+    new.modules.retain(|note| is_improved[note.module as usize] || remedy::is_for_this_run(&note.remedy));
     let notes = definitions.names.iter().flat_map(|names| &names.modules).chain(&new.modules);
     let latest: FxHashMap<_, _> = notes.map(|note| (note.module, &note.remedy)).collect();
     let remedies = latest.into_iter().map(|(module, remedy)| (module, without_lines[module as usize], remedy.clone()));

@@ -49,7 +49,7 @@ pub fn find_debug_file(module: &Module, options: &Options) -> Result<Binary, Opt
     let wanted = || paths.iter().map(|path| Wanted { path: Path::new(path), build_id: &module.build_id, binary: None });
     let local = wanted().filter_map(|wanted| options.local_debug_file(&wanted)).find(Binary::has_dwarf);
     let found = local.or_else(|| options.debug_file(&wanted().next()?)).filter(Binary::has_dwarf);
-    found.ok_or_else(|| Root::own().ok().map(|root| Lack::DebugFile { root, packaged_path }))
+    found.ok_or_else(|| options.checked(Root::own()).map(|root| Lack::DebugFile { root, packaged_path }))
 }
 
 /// Each frame's link-time address, unless several functions of its name could hold it.

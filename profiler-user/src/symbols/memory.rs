@@ -33,7 +33,10 @@ impl Known {
     pub fn insert(&mut self, frame: &Frame, answer: Answer) {
         // Each holder of a shared string is charged its part.
         let share = |text| std::sync::Arc::<str>::as_ref(text).len() / std::sync::Arc::strong_count(text);
-        let places = answer.places.iter().map(|place| size_of::<Place>() + share(&place.function) + share(&place.file));
+        let places = answer
+            .places
+            .iter()
+            .map(|place| size_of::<Place>() + share(&place.function) + share(&place.file) + share(&place.start_file));
         self.bytes += 2 * size_of::<(u64, Vec<u8>, Box<str>, Answer)>() + frame.symbol.len() + places.sum::<usize>();
         let namesakes = self.answers.entry(frame.offset).or_insert_with(|| Vec::with_capacity(1));
         namesakes.push((frame.symbol.as_str().into(), answer));

@@ -12,8 +12,11 @@ mod kallsyms;
 mod kernel;
 mod memory;
 mod namer;
+mod namesakes;
+mod placement;
 mod remedy;
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -30,7 +33,7 @@ pub use remedy::{missing_debug_file, missing_kernel_debug_file};
 
 use crate::binary::Binary;
 pub use crate::binary::DebugSearch as Options;
-use crate::recording::{Module, ModuleKind};
+use crate::recording::{CodeSegment, Module, ModuleKind};
 
 /// A function, and a line in it. What is unknown is empty or 0.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -38,6 +41,9 @@ struct Place {
     function: Arc<str>,
     file: Arc<str>,
     line: u32,
+    /// Where the function is declared.
+    start_file: Arc<str>,
+    start_line: u32,
 }
 
 /// What is known of one address.
@@ -54,6 +60,8 @@ struct RawPlace {
     function: String,
     file: String,
     line: u32,
+    start_file: String,
+    start_line: u32,
 }
 
 /// Makes places readable, and shares their strings.
@@ -66,10 +74,12 @@ struct Spelling {
 impl Spelling {
     fn places(&mut self, raw: Vec<RawPlace>) -> Vec<Place> {
         let without_dots = |path: &String| PathBuf::from_iter(Path::new(path).components()).to_string_lossy().into();
-        let places = raw.into_iter().map(|RawPlace { function, file, line }| Place {
+        let places = raw.into_iter().map(|RawPlace { function, file, line, start_file, start_line }| Place {
             function: self.functions.entry(function).or_insert_with_key(|raw| demangle::readable(raw).into()).clone(),
             file: self.files.entry(file).or_insert_with_key(without_dots).clone(),
             line,
+            start_file: self.files.entry(start_file).or_insert_with_key(without_dots).clone(),
+            start_line,
         });
         places.collect()
     }
@@ -81,10 +91,15 @@ struct Outcome {
     lack: Option<remedy::Lack>,
 }
 
+fn code_segment((offsets, address): (Range<u64>, u64)) -> CodeSegment {
+    CodeSegment { offset: offsets.start, size: offsets.end - offsets.start, address }
+}
+
 /// How a recording refers to this file.
 pub fn module_of(binary: &Binary) -> Module {
     let path = binary.path.to_string_lossy().into_owned();
-    let module = Module { kind: ModuleKind::File.into(), path, ..Module::default() };
+    let code_segments = binary.code_segments().map(code_segment).collect();
+    let module = Module { kind: ModuleKind::File.into(), path, code_segments, ..Module::default() };
     match binary.build_id() {
         id @ [_, ..] if !binary.is_overwritten() => Module { build_id: id.to_vec(), ..module },
         _ => Module { modified_ns: binary.modified_ns(), fingerprint: binary.fingerprint(), ..module },

@@ -11,9 +11,9 @@ use rustc_hash::FxBuildHasher;
 
 use super::memory::Memory;
 use super::remedy::{self, Lack};
-use super::{Answer, Options, Outcome, Place, file, kernel};
+use super::{Answer, Options, Outcome, Place, file, kernel, placement};
 use crate::binary::{Binary, contain};
-use crate::recording::{Frame, FrameName, Location, Module, ModuleKind, ModuleNote, Names};
+use crate::recording::{Definitions, Frame, FrameName, Location, Module, ModuleKind, ModuleNote, Names};
 
 /// Each thread holds one file's DWARF in memory.
 const MAX_THREADS: usize = 4;
@@ -34,6 +34,7 @@ struct Job<'a> {
 impl Job<'_> {
     fn run(&self, options: &Options) -> Outcome {
         let started = Instant::now();
+        let options = &Options { lacked_descriptors: Arc::default(), ..options.clone() };
         let name = || match self.module.kind() {
             ModuleKind::Kernel => kernel::name(self.module, &self.frames, options),
             _ => file::name(
@@ -44,10 +45,13 @@ impl Job<'_> {
             ),
         };
         // One damaged file that trips a parser must not cost the whole recording its names.
-        let outcome = contain(name).unwrap_or_else(|| Outcome {
+        let mut outcome = contain(name).unwrap_or_else(|| Outcome {
             answers: self.frames.iter().map(|frame| by_symbol(frame)).collect(),
             lack: Some(Lack::ReadableDwarf),
         });
+        if outcome.lack.is_some() && options.lacked_descriptors.load(Ordering::Relaxed) {
+            outcome.lack = Some(Lack::Descriptors);
+        }
         log::debug!("named {} addresses of {:?} in {:?}", self.frames.len(), self.module.path, started.elapsed());
         outcome
     }
@@ -96,6 +100,11 @@ impl Namer {
         Self { max_threads: 1, ..self }
     }
 
+    /// Names a finished recording, with the help of what its first naming found.
+    pub fn name_again(&mut self, definitions: &Definitions) -> Names {
+        self.name(&placement::placed_modules(definitions, &self.options), &definitions.frames, &[])
+    }
+
     /// `binaries` is indexed by module. The files that it lacks are sought by path and build ID.
     pub fn name(&mut self, modules: &[Module], frames: &[Frame], binaries: &[Option<Arc<Binary>>]) -> Names {
         let mut by_module = vec![Vec::new(); modules.len()];
@@ -127,11 +136,11 @@ impl Namer {
             for (id, frame) in own {
                 let answer = known.and_then(|known| known.get(frame)).cloned().unwrap_or_else(|| by_symbol(frame));
                 let locations = answer.places.into_iter().map(|place| Location {
-                    start_line: 0,
-                    start_file: 0,
                     function: strings.insert_full(place.function).0 as u32,
                     file: strings.insert_full(place.file).0 as u32,
                     line: place.line,
+                    start_file: strings.insert_full(place.start_file).0 as u32,
+                    start_line: place.start_line,
                 });
                 let offset_in_function = answer.offset_in_function;
                 names.frames.push(FrameName { frame: id, locations: locations.collect(), offset_in_function });
@@ -143,7 +152,7 @@ impl Namer {
         Names { strings: strings.iter().map(|text| text.to_string()).collect(), ..names }
     }
 
-    /// Runs the jobs and remembers their answers. Returns the modules that gave no answers at all.
+    /// Runs the jobs and remembers their answers. Returns the modules that may give better ones next time.
     fn learn<'a>(&mut self, mut jobs: Vec<Job<'a>>) -> Vec<&'a Module> {
         jobs.sort_by_key(|job| std::cmp::Reverse(job.frames.len()));
         let outcomes = run_all(&jobs, &self.options, self.max_threads);
@@ -161,7 +170,10 @@ impl Namer {
         log::debug!("found {} remedies in {:?}", lacks.len(), started.elapsed());
         lacks
             .into_iter()
-            .filter(|(_, lack)| matches!(lack, Lack::File | Lack::Original | Lack::KernelSymbols))
+            .filter(|(_, lack)| {
+                matches!(lack, Lack::File | Lack::Original | Lack::KernelSymbols)
+                    || matches!(lack, Lack::Descriptors | Lack::SteadyDebugFile)
+            })
             .map(|(module, _)| module)
             .collect()
     }

@@ -19,12 +19,21 @@ pub enum Lack {
     Supplement,
     SplitDwarf,
     ReadableDwarf,
+    /// The debug file was written to while it was read.
+    SteadyDebugFile,
+    /// Files could not be opened, so it is unknown what else is missing.
+    Descriptors,
 }
+
+const RAISE_THE_LIMIT: &str = "too many files were open; raise `ulimit -n`, and run `spent symbolize`";
 
 /// Parts of the file names of runtimes, and how to make each one publish names for its code.
 const RUNTIMES: [(&[&str], &str); 6] = [
     (&["node", "libnode."], "run node with --perf-basic-prof --interpreted-frames-native-stack"),
-    (&["libjvm."], "run java with -XX:+PreserveFramePointer, and `jcmd PID Compiler.perfmap` before recording"),
+    (
+        &["libjvm."],
+        "run java with -XX:+PreserveFramePointer; `jcmd PID Compiler.perfmap` and then `spent symbolize` name its code",
+    ),
     (&["libcoreclr."], "run .NET with DOTNET_PerfMapEnabled=1"),
     (&["beam."], "run erl with +JPperf true"),
     (&["ruby", "libruby"], "run ruby with --yjit-perf"),
@@ -44,6 +53,11 @@ pub fn for_generated_code(modules: &[Module]) -> String {
     }
 }
 
+/// Whether a remedy is for what stood in the way of this naming, and not for what the module lacks.
+pub fn is_for_this_run(remedy: &str) -> bool {
+    [RAISE_THE_LIMIT, "debuginfod "].iter().any(|start| remedy.starts_with(start))
+}
+
 /// The remedy for each lack. The packages of one root are all found in one search.
 pub fn for_lacks(lacks: &[(&Module, &Lack)], options: &Options) -> Vec<String> {
     let mut by_root: Vec<(&Root, Vec<usize>, Vec<_>)> = Vec::new();
@@ -60,12 +74,12 @@ pub fn for_lacks(lacks: &[(&Module, &Lack)], options: &Options) -> Vec<String> {
     for (root, indexes, files) in by_root {
         indexes.into_iter().zip(debug_packages(root, &files)).for_each(|(index, found)| packages[index] = found);
     }
-    let server_failed = options.debuginfod.as_ref().is_some_and(|servers| servers.has_failed());
     let remedies = lacks.iter().zip(packages).map(|((module, lack), package)| {
         let remedy = package.unwrap_or_else(|| general(module, lack).to_owned());
-        match lack {
-            Lack::File | Lack::DebugFile { .. } | Lack::Supplement if server_failed => {
-                format!("debuginfod failed: try `spent symbolize` later, or {remedy}")
+        let trouble = options.debuginfod.as_ref().and_then(|servers| servers.trouble_with(&module.build_id));
+        match (lack, trouble) {
+            (Lack::File | Lack::DebugFile { .. } | Lack::Supplement, Some(trouble)) => {
+                format!("{trouble}, or {remedy}")
             }
             _ => remedy,
         }
@@ -86,7 +100,9 @@ fn general(module: &Module, lack: &Lack) -> &'static str {
         Lack::DebugFile { .. } => "build it with -g, or give its debug file with --debug-dir",
         Lack::Supplement => "give the file that dwz shares among its debug files with --debug-dir",
         Lack::SplitDwarf => "give the directory of its .dwo or .dwp files with --debug-dir",
-        Lack::ReadableDwarf => "its debug data is damaged or too large; build or install it again",
+        Lack::ReadableDwarf => "its debug data is damaged; build or install it again",
+        Lack::SteadyDebugFile => "its debug file changed while it was read; run `spent symbolize`",
+        Lack::Descriptors => RAISE_THE_LIMIT,
     }
 }
 

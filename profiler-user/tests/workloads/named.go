@@ -1,8 +1,6 @@
 // Spends its time on one known line, in a function that is inlined into another.
 package main
 
-import "time"
-
 var total int
 
 func inner() {
@@ -11,7 +9,7 @@ func inner() {
 
 //go:noinline
 func outer() {
-	for start := time.Now(); time.Since(start) < 300*time.Millisecond; {
+	for round := 0; round < 500; round++ {
 		inner() // line of outer
 	}
 }

@@ -122,3 +122,8 @@ pub struct ModuleNote {
     #[prost(string, tag = "2")]
     pub remedy: String,
 }
+
+/// Whether a name is still in the mangling of C++, Rust or D.
+pub fn is_mangled(name: &str) -> bool {
+    matches!(name.as_bytes(), [b'_', b'Z', _, ..] | [b'_', b'R', b'N' | b'I', ..] | [b'_', b'D', b'1'..=b'9', ..])
+}

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use object::{Object, ObjectSection, ObjectSymbol};
 
-use super::recording::{Header, Module, ModuleKind, Names, Reader, Totals, Writer};
+use super::synthetic;
 use crate::support::*;
 
 const ADDRESSES: u64 = 10_000;
@@ -15,27 +15,9 @@ const LIBC: &str = "/usr/lib/x86_64-linux-gnu/libc.so.6";
 /// Function, file and line, from the outermost function in.
 type Chain = Vec<(String, PathBuf, u32)>;
 
-/// Has `spent symbolize` name a recording of just these file offsets.
-fn by_spent(scratch: &Scratch, path: &str, build_id: &[u8], offsets: &[u64]) -> Vec<Chain> {
-    let recording = scratch.path("profile.spent");
-    let mut writer = Writer::new(fs::File::create(&recording).unwrap(), &Header::default()).unwrap();
-    let module =
-        Module { kind: ModuleKind::File.into(), path: path.into(), build_id: build_id.into(), ..Module::default() };
-    let module = writer.module(module);
-    offsets.iter().for_each(|&offset| _ = writer.frame(module, offset, ""));
-    writer.flush(Totals::default()).unwrap();
-    writer.finish(Names::default()).unwrap();
-    scratch.spent(&["symbolize"]).succeeded();
-
-    let mut chains = vec![Chain::new(); offsets.len()];
-    for names in Reader::new(fs::File::open(recording).unwrap()).unwrap().definitions().unwrap().names {
-        let text = |index: u32| names.strings[index as usize].clone();
-        for frame in &names.frames {
-            let places = frame.locations.iter().map(|at| (text(at.function), text(at.file).into(), at.line));
-            chains[frame.frame as usize] = places.collect();
-        }
-    }
-    chains
+fn by_spent(scratch: &Scratch, path: &str, offsets: &[u64]) -> Vec<Chain> {
+    let chains = synthetic::symbolize(scratch, path, offsets.iter().copied()).into_iter();
+    chains.map(|chain| chain.into_iter().map(|at| (at.function, at.file, at.line)).collect()).collect()
 }
 
 /// With the functions' names still mangled.
@@ -101,7 +83,7 @@ fn assert_agreement(path: &str) {
     let offsets = Vec::from_iter(addresses.iter().map(|at| at - code.start + text.file_range().unwrap().0));
 
     let scratch = Scratch::new();
-    let ours = by_spent(&scratch, path, elf.build_id().unwrap().unwrap(), &offsets);
+    let ours = by_spent(&scratch, path, &offsets);
     // LLVM reads a debug file's symbols only when given that file, and then mistakes some of LTO's for functions.
     let by_symbols = by_llvm(&scratch, debug_file.to_str().unwrap(), &addresses);
     let theirs = by_llvm(&scratch, path, &addresses).into_iter().zip(by_symbols);
@@ -112,9 +94,12 @@ fn assert_agreement(path: &str) {
         let is_alias = |name: &str| aliases[index].iter().any(|alias| shown(alias) == name);
         let is_same = ours.iter().zip(theirs).enumerate().all(|(depth, (ours, theirs))| {
             let name = shown(&theirs.0);
-            let is_cut = ours.0.len() > 4096 && name.starts_with(ours.0.trim_end_matches('.'));
+            let is_truncated = ours.0.rsplit_once("....#").is_some_and(|(start, _)| name.starts_with(start));
+            // LLVM gives no scope to a function that has no symbol, and names one of several folded functions.
+            let is_qualified = ours.0.ends_with(&format!("::{name}"));
+            let is_ours_alias = ours.0.split(" or ").next().is_some_and(is_alias);
             // Without a line, LLVM gives the file that the symbol table names.
-            (ours.0 == name || is_cut || (depth == 0 && is_alias(&ours.0) && is_alias(&name)))
+            (ours.0 == name || is_truncated || is_qualified || (depth == 0 && is_ours_alias && is_alias(&name)))
                 && ours.2 == theirs.2
                 && (ours.2 == 0 || is_same_file(&ours.1, &theirs.1))
         });
@@ -178,7 +163,7 @@ fn code_that_the_linker_discarded_lends_no_lines() {
         let (text, outer) = (elf.section_by_name(".text").unwrap(), elf.symbol_by_name("outer").unwrap());
         let start = outer.address() - text.address() + text.file_range().unwrap().0;
         let offsets = Vec::from_iter(start..start + outer.size());
-        let chains = by_spent(&Scratch::new(), &path, elf.build_id().unwrap().unwrap(), &offsets);
+        let chains = by_spent(&Scratch::new(), &path, &offsets);
         let unused = super::line_of("named.c", "unused").unwrap();
         assert!(
             chains.iter().all(|chain| chain[0].0 == "outer" && chain.iter().all(|at| at.2 != unused)),

@@ -9,7 +9,15 @@ fn record_with_system_directory(scratch: &Scratch) -> Profile {
     scratch.profile(&[])
 }
 
-case!(a_debug_file_is_found_by_build_id_or_path, Host, Root, Tool("cc"), Installed("/usr/lib/debug", "libc6-dbg"));
+case!(
+    a_debug_file_is_found_by_build_id_or_path,
+    Host,
+    Root,
+    Tool("cc"),
+    Tool("unshare"),
+    Tool("mount"),
+    Installed("/usr/lib/debug", "libc6-dbg")
+);
 fn a_debug_file_is_found_by_build_id_or_path() {
     for by_build_id in [true, false] {
         let scratch = with_stripped_app(&[]);
@@ -19,7 +27,15 @@ fn a_debug_file_is_found_by_build_id_or_path() {
     }
 }
 
-case!(a_debuglink_skips_a_stale_file, Host, Root, Tool("cc"), Installed("/usr/lib/debug", "libc6-dbg"));
+case!(
+    a_debuglink_skips_a_stale_file,
+    Host,
+    Root,
+    Tool("cc"),
+    Tool("unshare"),
+    Tool("mount"),
+    Installed("/usr/lib/debug", "libc6-dbg")
+);
 fn a_debuglink_skips_a_stale_file() {
     for (id, place) in [("-Wl,--build-id=none", ".debug"), ("-Wl,--build-id", "debug/$PWD")] {
         let scratch = with_stripped_app(&[id]);
@@ -62,7 +78,7 @@ fn fifos_loops_and_rubbish_in_a_debug_files_place_are_passed_over() {
     assert_lines(&scratch.record(&["--debug-dir", "given", "--", "./app"]));
 }
 
-case!(a_container_has_its_own_binary_and_debug_file, Host, Root, Tool("cc"), Check(lacks_overlayfs));
+case!(a_container_has_its_own_binary_and_debug_file, Host, Root, Tool("cc"), Check(lacks_containers));
 fn a_container_has_its_own_binary_and_debug_file() {
     let scratch = with_stripped_app(&[]);
     let prepare =
@@ -71,7 +87,7 @@ fn a_container_has_its_own_binary_and_debug_file() {
     assert_lines(&record_in_container(&scratch, &prepare, "./app 300"));
 }
 
-case!(the_remedy_names_the_package_in_the_containers_records, Host, Root, Tool("cc"), Check(lacks_overlayfs));
+case!(the_remedy_names_the_package_in_the_containers_records, Host, Root, Tool("cc"), Check(lacks_containers));
 fn the_remedy_names_the_package_in_the_containers_records() {
     let dpkg = r"mkdir -p $ROOT/var/lib/dpkg/info; printf 'Package: hot\nArchitecture: amd64\n\n' > $ROOT/var/lib/dpkg/status
         echo /bin/app > $ROOT/var/lib/dpkg/info/hot:amd64.list";
@@ -84,11 +100,30 @@ fn the_remedy_names_the_package_in_the_containers_records() {
     }
 }
 
-case!(a_containers_links_do_not_lead_out_of_it, Host, Root, Tool("cc"), Check(lacks_overlayfs));
+case!(a_containers_links_do_not_lead_out_of_it, Host, Root, Tool("cc"), Check(lacks_containers));
 fn a_containers_links_do_not_lead_out_of_it() {
     let scratch = with_stripped_app(&[]);
     shell(&scratch, "objcopy --add-gnu-debuglink=app.dbg app");
     let prepare =
         "cp app $ROOT$HERE; rm -f $ROOT$HERE/app.dbg; ln -s ../../../../../..$HERE/app.dbg $ROOT$HERE/app.debug";
     assert_leaf(&record_in_container(&scratch, prepare, "./app 300"), None);
+}
+
+case!(a_lack_of_descriptors_is_not_taken_for_a_missing_file, Host, Tool("cc"), Tool("objcopy"));
+fn a_lack_of_descriptors_is_not_taken_for_a_missing_file() {
+    let scratch = with_stripped_app(&[]);
+    shell(&scratch, "mv app.dbg app.debug");
+    let offsets = synthetic::offsets_of(&with_app(&[]), "app", "outer");
+    let mut was_blamed = false;
+    for limit in 4..32 {
+        synthetic::write_offsets(&scratch, &["app"], [offsets[0].start]);
+        let script = format!("ulimit -n {limit}; exec \"$0\" symbolize");
+        let ran = run(scratch.command("sh").args(["-ec", &script, env!("CARGO_BIN_EXE_spent")]));
+        if synthetic::chains(&scratch)[0].last().is_some_and(|place| place.line > 0) {
+            return assert!(was_blamed);
+        }
+        was_blamed |= ran.stderr.contains("ulimit -n");
+        assert!(ran.status != 0 || ran.stderr.contains("ulimit -n"), "{limit}: {ran:?}");
+    }
+    panic!("no limit was high enough");
 }

@@ -92,7 +92,10 @@ fn stripped_go_has_names_lines_and_inline_frames() {
     let (scratch, source) = (Scratch::new(), workload_source("named.go"));
     for (mode, linker) in [("exe", "internal"), ("pie", "internal"), ("pie", "external")] {
         shell(&scratch, &format!("go build -buildmode={mode} -ldflags='-s -w -linkmode={linker}' -o app {source:?}"));
-        assert_lines_of(&scratch.record(&["--", "./app"]), "named.go", "main.");
+        let mut profile = scratch.record(&["--", "./app"]);
+        // The runtime's own threads run by the clock, so their share grows on a busy machine.
+        profile.rows.retain(|row| row.has("main.main"));
+        assert_lines_of(&profile, "named.go", "main.");
     }
 }
 

@@ -3,11 +3,14 @@
 mod agreement;
 mod debug_files;
 mod debuginfod;
+mod dwarf;
 mod formats;
 mod generated;
 mod kernel;
 mod moving_files;
 mod symbolize;
+mod symbols;
+mod synthetic;
 
 /// Lets a test write a recording of the addresses that it chooses.
 #[allow(unused, reason = "the tests need little of it")]
@@ -100,6 +103,10 @@ fn remedy<'a>(profile: &'a Profile, module: &str) -> &'a str {
 
 fn lacks_overlayfs() -> Option<String> {
     (!fs::read_to_string("/proc/filesystems").unwrap().contains("overlay")).then(|| "there is no overlayfs".into())
+}
+
+fn lacks_containers() -> Option<String> {
+    ["unshare", "mount", "pivot_root"].into_iter().find_map(|tool| Tool(tool).missing()).or_else(lacks_overlayfs)
 }
 
 /// Records `command` in a container with PIDs of its own, whose root is an overlay on this machine's.

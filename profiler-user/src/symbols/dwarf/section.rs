@@ -1,0 +1,66 @@
+//! A DWARF section of which only the parts that are asked for are read.
+
+use std::ffi::CStr;
+use std::ops::Range;
+
+use gimli::{EndianSlice, LittleEndian};
+use typed_arena::Arena;
+
+use crate::binary::{Binary, SectionHeader, relocated};
+
+pub type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+/// Keeps what has been read.
+pub type Buffers = Arena<Vec<u8>>;
+
+/// How much is read to find the end of a string. Most are short, but a template's symbol can be huge.
+const STRING_READS: [usize; 3] = [256, 8 << 10, 1 << 20];
+
+pub fn keep(buffers: &Buffers, data: Option<Vec<u8>>) -> Bytes<'_> {
+    Bytes::new(buffers.alloc(data.unwrap_or_default()), LittleEndian)
+}
+
+#[derive(Clone, Copy)]
+pub enum Section<'a> {
+    InMemory(&'a [u8]),
+    InFile { file: &'a Binary, header: &'a SectionHeader, buffers: &'a Buffers },
+}
+
+impl<'a> Section<'a> {
+    /// One that is compressed or needs relocating is read whole.
+    pub fn open(file: &'a Binary, name: &str, buffers: &'a Buffers) -> Self {
+        match file.section_header(name).filter(|header| !header.is_compressed() && !file.is_relocatable()) {
+            Some(header) => Self::InFile { file, header, buffers },
+            None => Self::InMemory(keep(buffers, relocated(file, name)).slice()),
+        }
+    }
+
+    pub fn size(self) -> usize {
+        match self {
+            Self::InMemory(bytes) => bytes.len(),
+            Self::InFile { header, .. } => header.size() as usize,
+        }
+    }
+
+    /// Up to `length` bytes, for the caller to change or to drop.
+    pub fn copy(self, offset: usize, length: usize) -> Option<Vec<u8>> {
+        let range = offset..offset + length.min(self.size().checked_sub(offset)?);
+        match self {
+            Self::InMemory(bytes) => Some(bytes[range].to_vec()),
+            Self::InFile { file, header, .. } => file.part_of(header, range.start as u64..range.end as u64),
+        }
+    }
+
+    pub fn read(self, range: Range<usize>) -> Option<&'a [u8]> {
+        match self {
+            Self::InMemory(bytes) => bytes.get(range),
+            Self::InFile { buffers, .. } => Some(buffers.alloc(self.copy(range.start, range.len())?)),
+        }
+    }
+
+    /// With its NUL.
+    pub fn string_at(self, offset: usize) -> Option<Vec<u8>> {
+        STRING_READS.into_iter().find_map(|length| {
+            Some(CStr::from_bytes_until_nul(&self.copy(offset, length)?).ok()?.to_bytes_with_nul().to_vec())
+        })
+    }
+}
