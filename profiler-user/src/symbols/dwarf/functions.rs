@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use gimli::{AttributeValue, RangeIter, UnitOffset, UnitType};
+use gimli::{AttributeValue, UnitOffset, UnitType};
 
 use super::excerpt::Excerpt;
-use super::section::Bytes;
 use super::split::SplitUnits;
 use super::units::{MAIN, Position, Unit, Units};
 
@@ -56,6 +55,26 @@ struct Wanted<'a> {
     code_start: u64,
 }
 
+/// Indexes of wanted addresses, as runs that may overlap.
+#[derive(Default)]
+struct Indexes(Vec<Range<usize>>);
+
+impl Indexes {
+    fn add(&mut self, run: Range<usize>) {
+        self.0.extend(Some(run).filter(|run| !run.is_empty()));
+    }
+
+    /// Each one once, however many runs a file makes overlap.
+    fn distinct(mut self) -> Vec<usize> {
+        self.0.sort_unstable_by_key(|run| run.start);
+        let mut indexes = Vec::new();
+        for run in self.0 {
+            indexes.extend(indexes.last().map_or(run.start, |last| run.start.max(last + 1))..run.end);
+        }
+        indexes
+    }
+}
+
 impl Wanted<'_> {
     /// The indexes of the addresses in a range. One that starts below all code was discarded by the linker.
     fn within(self, range: gimli::Range) -> Range<usize> {
@@ -63,36 +82,40 @@ impl Wanted<'_> {
         if range.begin < self.code_start { 0..0 } else { index(range.begin)..index(range.end) }
     }
 
-    fn within_all(self, mut ranges: RangeIter<Bytes>) -> Vec<usize> {
-        std::iter::from_fn(|| ranges.next().ok()?).flat_map(|range| self.within(range)).collect()
+    fn within_all(self, ranges: impl Iterator<Item = gimli::Range>) -> Indexes {
+        let mut indexes = Indexes::default();
+        ranges.for_each(|range| indexes.add(self.within(range)));
+        indexes
     }
 
-    fn within_entry(self, unit: &Unit, offset: UnitOffset) -> Vec<usize> {
+    fn within_entry(self, unit: &Unit, offset: UnitOffset) -> Indexes {
         let ranges = unit.parsed.entry(offset).and_then(|entry| unit.dwarf.die_ranges(&unit.parsed, &entry));
-        ranges.map(|ranges| self.within_all(ranges)).unwrap_or_default()
+        ranges.map(|mut ranges| self.within_all(std::iter::from_fn(|| ranges.next().ok()?))).unwrap_or_default()
     }
 
     /// By its first entry, or by its line table if that entry says nothing.
-    fn within_unit(self, unit: &Unit) -> Vec<usize> {
-        let Some(root) = unit.root().filter(|root| root.tag() != gimli::DW_TAG_partial_unit) else { return Vec::new() };
+    fn within_unit(self, unit: &Unit) -> Indexes {
+        let Some(root) = unit.root().filter(|root| root.tag() != gimli::DW_TAG_partial_unit) else {
+            return Indexes::default();
+        };
         if root.has_attr(gimli::DW_AT_ranges) || root.has_attr(gimli::DW_AT_high_pc) {
             return self.within_entry(unit, root.offset());
         }
         let is_types = matches!(unit.parsed.header.type_(), UnitType::Type { .. });
         let program = unit.parsed.line_program.clone().filter(|_| !is_types);
         let sequences = program.and_then(|program| program.sequences().ok()).map_or(Vec::new(), |all| all.1);
-        sequences.iter().flat_map(|rows| self.within(gimli::Range { begin: rows.start, end: rows.end })).collect()
+        self.within_all(sequences.iter().map(|rows| gimli::Range { begin: rows.start, end: rows.end }))
     }
 }
 
 /// The indexes of the addresses that each unit may hold, by the unit's offset.
-fn by_unit(units: &mut Units, wanted: Wanted) -> BTreeMap<usize, Vec<usize>> {
-    let mut found = BTreeMap::<usize, Vec<usize>>::new();
+fn by_unit(units: &mut Units, wanted: Wanted) -> BTreeMap<usize, Indexes> {
+    let mut found = BTreeMap::<usize, Indexes>::new();
     let mut tables = units.files[MAIN].dwarf.debug_aranges.headers();
     while let Ok(Some(table)) = tables.next() {
         let mut entries = table.entries();
         for entry in std::iter::from_fn(|| entries.next().transpose()).flatten().filter(|entry| entry.length() > 0) {
-            found.entry(table.debug_info_offset().0).or_default().extend(wanted.within(entry.range()));
+            found.entry(table.debug_info_offset().0).or_default().add(wanted.within(entry.range()));
         }
     }
     // clang writes no such tables.
@@ -100,7 +123,7 @@ fn by_unit(units: &mut Units, wanted: Wanted) -> BTreeMap<usize, Vec<usize>> {
     for start in Vec::from_iter(starts.filter(|start| !found.contains_key(start))) {
         found.extend(units.head_at(start).map(|unit| (start, wanted.within_unit(&unit))));
     }
-    found.retain(|_, indexes| !indexes.is_empty());
+    found.retain(|_, indexes| !indexes.0.is_empty());
     found
 }
 
@@ -111,6 +134,8 @@ struct Walk {
     functions: Vec<Function>,
     open_functions: Vec<Function>,
     parents: Vec<Parent>,
+    /// If set, the pass ends once the addresses with these indexes have their functions.
+    goal: Option<Vec<usize>>,
 }
 
 impl Walk {
@@ -122,6 +147,9 @@ impl Walk {
             let Some(form) = entries.read_abbreviation().ok()? else {
                 let closed = self.parents.pop().unwrap_or_default();
                 self.close(closed, entries.next_offset().0);
+                if closed.opens_function && self.is_at_goal(is_taken) {
+                    break;
+                }
                 continue;
             };
             entries.skip_attributes(form.attributes()).ok()?;
@@ -139,7 +167,7 @@ impl Walk {
             }
             if is_function {
                 let has_code = !is_taken.is_empty() && (has(gimli::DW_AT_low_pc) || has(gimli::DW_AT_ranges));
-                let mut held = if has_code { wanted.within_entry(unit, offset) } else { Vec::new() };
+                let mut held = if has_code { wanted.within_entry(unit, offset).distinct() } else { Vec::new() };
                 held.retain(|&index| !std::mem::replace(&mut is_taken[index], true));
                 (this.opens_function, this.chain_length) = (!held.is_empty(), usize::from(!held.is_empty()));
                 if this.opens_function {
@@ -148,7 +176,7 @@ impl Walk {
                 }
             } else if is_code && outer.chain_length > 0 {
                 let (chains, mut is_holder) = (&mut self.open_functions.last_mut()?.chains, false);
-                for index in wanted.within_entry(unit, offset) {
+                for index in wanted.within_entry(unit, offset).distinct() {
                     if let Some(chain) = chains.get_mut(&index).filter(|chain| chain.len() == outer.chain_length) {
                         chain.push(offset);
                         is_holder = true;
@@ -173,6 +201,12 @@ impl Walk {
             }
         }
         Some(())
+    }
+
+    fn is_at_goal(&mut self, is_taken: &[bool]) -> bool {
+        let Some(goal) = &mut self.goal else { return false };
+        while goal.pop_if(|index| is_taken[*index]).is_some() {}
+        goal.is_empty() && self.open_functions.is_empty()
     }
 
     fn close(&mut self, entry: Parent, end: usize) {
@@ -217,19 +251,23 @@ pub fn find<'a>(
     let mut holders = Vec::from_iter(addresses.iter().map(|_| None));
     let mut is_taken = vec![false; addresses.len()];
     for (offset, indexes) in by_unit(units, wanted) {
+        let mut indexes = indexes.distinct();
+        indexes.retain(|&index| !is_taken[index]);
         let Some(unit) = units.holding(Position { file: MAIN, offset }) else { continue };
         let hidden_directory = hidden_directory(units, &unit);
         let mut hold = |index: usize, is_cpp, entries| {
             holders[index] = Some(Holder { is_cpp, hidden_directory: hidden_directory.clone(), entries });
         };
         // Assembly has lines but no functions.
-        for index in indexes.into_iter().filter(|&index| !is_taken[index]) {
+        for &index in &indexes {
             excerpt.add_address(units, &unit, addresses[index]);
             hold(index, false, Vec::new());
         }
 
         let Some(body) = split.resolve(units, &unit) else { continue };
-        let (mut walk, is_cpp) = (Walk::default(), is_cpp(&body));
+        // C++ names may need any of the unit's scopes.
+        let is_cpp = is_cpp(&body);
+        let mut walk = Walk { goal: (!is_cpp).then_some(indexes), ..Walk::default() };
         let outcome = walk.run(&body, wanted, &mut is_taken);
         units.check(outcome);
         if is_cpp {

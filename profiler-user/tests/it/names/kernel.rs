@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::recording::{Header, Module, ModuleKind, Names, Totals, Writer};
 use super::*;
 
 /// Where `cargo xtask vm` leaves tests/workloads/module, built for the running kernel.
@@ -49,6 +50,23 @@ fn a_module_loaded_midway_has_each_cpus_function_and_line() {
         );
         assert!(report.contains(&function), "{report}");
     }
+}
+
+case!(a_modules_sections_each_have_their_own_lines, Host, Tool("cc"), Tool("ld"));
+fn a_modules_sections_each_have_their_own_lines() {
+    let scratch = Scratch::new();
+    fs::write(scratch.path("pair.c"), "int first(void) { return 1; }\nint second(void) { return 2; }\n").unwrap();
+    shell(&scratch, "cc -O1 -g -ffunction-sections -c pair.c; ld -r --build-id pair.o -o pair.ko");
+    let mut writer = Writer::new(fs::File::create(scratch.path("profile.spent")).unwrap(), &Header::default()).unwrap();
+    let build_id = hex::decode(build_id(&scratch, "pair.ko")).unwrap();
+    let module = Module { kind: ModuleKind::Kernel.into(), path: "[pair]".into(), build_id, ..Module::default() };
+    let module = writer.module(module);
+    ["first", "second"].into_iter().for_each(|symbol| _ = writer.frame(module, 0, symbol));
+    writer.flush(Totals::default()).unwrap();
+    writer.finish(Names::default()).unwrap();
+    scratch.spent(&["symbolize", "--debug-dir", "."]).succeeded();
+    let places = synthetic::chains(&scratch).concat();
+    assert_eq!(Vec::from_iter(places.iter().map(|at| (&*at.function, at.line))), [("first", 1), ("second", 2)]);
 }
 
 fn hides_bpf_programs() -> Option<String> {
