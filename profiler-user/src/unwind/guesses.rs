@@ -165,7 +165,7 @@ impl Guesses {
         let Guess { file, cursor, sp_is_exact } = guess;
         let size = cursor.guessed_size();
         let site = self.site(text, cursor.pc);
-        let Ahead { exit, only_jumps } = site.ahead;
+        let Ahead { exit, only_jumps, subroutine_bytes } = site.ahead;
         let is_guessed_frame = |rule| {
             rule == Rule::FRAMED || size.is_some_and(|size| rule == Rule::from_sp(size as i64, 16).with_bx(None))
         };
@@ -193,8 +193,9 @@ impl Guesses {
         }
 
         // If the frame pointer skips a caller, then that one's return address lies below it.
-        let words = size? as usize / 8 - 2;
-        let known = (0..words.min(MAX_SEARCHED_WORDS)).map_while(|index| stack.word(cursor.sp + 8 * index as u64));
+        let words = size?.checked_sub(16 + subroutine_bytes)? as usize / 8;
+        let bottom = cursor.sp + subroutine_bytes;
+        let known = (0..words.min(MAX_SEARCHED_WORDS)).map_while(|index| stack.word(bottom + 8 * index as u64));
         let clean_words = known.clone().take_while(|&word| !self.may_be_return_address(text, word)).count();
         if clean_words == words {
             self.note(file, 1);

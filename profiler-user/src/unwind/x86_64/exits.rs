@@ -36,6 +36,8 @@ pub struct Ahead {
     pub exit: Option<Exit>,
     /// It gets to an indirect jump without touching the stack, as a stub does, and an interpreter too.
     pub only_jumps: bool,
+    /// It is a subroutine within its function, and has this many bytes on top of that function's frame.
+    pub subroutine_bytes: u64,
 }
 
 /// Bytes above what a register held at the start.
@@ -60,6 +62,10 @@ struct Path {
     fp: Fp,
     /// Where this path has saved the frame pointer.
     fp_saved_at: Option<Place>,
+    /// The last register that was popped, and from where. Code that drops its arguments holds its return address so.
+    popped: Option<(Register, Place)>,
+    /// That register has just been pushed again.
+    pushed_back: bool,
     passed_call: bool,
     touched_stack: bool,
 }
@@ -114,7 +120,13 @@ impl Path {
         let before = (self.sp, self.fp);
         let is_fp = |operand| instruction.op_register(operand) == Register::RBP;
         let pushed = i64::from(instruction.stack_pointer_increment());
-        match instruction.mnemonic() {
+        let (mnemonic, target) = (instruction.mnemonic(), instruction.op0_register());
+        self.pushed_back = mnemonic == Mnemonic::Push && self.popped.is_some_and(|popped| popped.0 == target);
+        self.popped = match mnemonic {
+            Mnemonic::Pop => self.sp.map(|sp| (target, sp)),
+            _ => self.popped.filter(|popped| mnemonic != Mnemonic::Call && !writes(instruction, popped.0, info)),
+        };
+        match mnemonic {
             Mnemonic::Call => self.passed_call = true,
             Mnemonic::Leave => {
                 let frame = self.in_register(Register::RBP);
@@ -131,7 +143,7 @@ impl Path {
             Mnemonic::Mov if is_fp(1) && self.fp == Fp::Own(0) && instruction.op0_kind() == OpKind::Memory => {
                 self.fp_saved_at = self.fp_saved_at.or(self.in_memory_operand(instruction));
             }
-            mnemonic if writes(instruction, Register::RSP, info) => {
+            _ if writes(instruction, Register::RSP, info) => {
                 self.sp = match mnemonic {
                     Mnemonic::Mov => self.in_register(instruction.op1_register()),
                     Mnemonic::Lea => self.in_memory_operand(instruction),
@@ -139,7 +151,7 @@ impl Path {
                 };
             }
             _ if writes(instruction, Register::RBP, info) => self.fp = Fp::Unknown,
-            mnemonic => {
+            _ => {
                 self.sp = self.sp.map(|sp| sp.plus(pushed));
                 if mnemonic == Mnemonic::Push && is_fp(0) && self.fp == Fp::Own(0) {
                     self.fp_saved_at = self.fp_saved_at.or(self.sp);
@@ -168,12 +180,21 @@ impl Path {
 /// Follows the code from `start` until a path returns. Those with the fewest calls go first.
 pub fn look_ahead(code: &mut impl ReadCode, start: u64) -> Ahead {
     let (sp, fp) = (Some(Place::Sp(0)), Fp::Own(0));
-    let first = Path { address: start, sp, fp, fp_saved_at: None, passed_call: false, touched_stack: false };
+    let first = Path {
+        address: start,
+        sp,
+        fp,
+        fp_saved_at: None,
+        popped: None,
+        pushed_back: false,
+        passed_call: false,
+        touched_stack: false,
+    };
     // HotSpot may point the frame pointer at the bottom of the frame first, and then move it up.
     let raised_by = |it: Instruction| added_to(Register::RBP, &it).filter(|&bytes| bytes > 0);
     if let Some(bytes) = instruction_at(code, start).and_then(raised_by) {
         let exit = first.exit(Rule::from_fp(bytes + 16, 16).with_bx(None), true);
-        return Ahead { exit: Some(exit), only_jumps: false };
+        return Ahead { exit: Some(exit), ..Ahead::default() };
     }
     let (mut paths, mut seen, mut info) =
         (VecDeque::from([first]), FxHashSet::default(), InstructionInfoFactory::new());
@@ -185,7 +206,15 @@ pub fn look_ahead(code: &mut impl ReadCode, start: u64) -> Ahead {
         }
         let Some(instruction) = instruction_at(code, path.address) else { continue };
         let is_in_prologue = sets_fp(&instruction) && !path.passed_call && path.fp == Fp::Own(0);
-        let exit = if instruction.flow_control() == FlowControl::Return {
+        let returns = instruction.flow_control() == FlowControl::Return;
+        if let (true, Some(Place::Sp(at @ 0..)), Fp::Own(0)) = (returns, path.sp, path.fp)
+            && is_subroutine(code, start)
+        {
+            return Ahead { subroutine_bytes: at as u64 + 8, ..Ahead::default() };
+        }
+        let exit = if let Some((_, place)) = path.popped.filter(|_| returns && path.pushed_back) {
+            Path { sp: Some(place), ..path }.rule_of_return().map(|rule| path.exit(rule, false))
+        } else if returns {
             path.rule_of_return().map(|rule| path.exit(rule, instruction.op_count() == 0))
         } else if is_in_prologue {
             let raised = instruction_at(code, instruction.next_ip()).and_then(raised_by).unwrap_or(0);
@@ -236,6 +265,15 @@ pub fn follows_prologue(code: &mut impl ReadCode, address: u64) -> bool {
         end = if length == 0 { 0 } else { start };
     }
     prologues.into_iter().take(MAX_PROLOGUES).any(|after_prologue| leads_to(code, after_prologue, address))
+}
+
+/// Whether the code comes from `call here; jmp past; here:`, by which HotSpot's interpreter pushes its own address.
+fn is_subroutine(code: &mut impl ReadCode, address: u64) -> bool {
+    const CALL_OVER_JUMP: &[u8] = b"\xe8\x05\0\0\0\xe9";
+    let (start, mut before) = (address.saturating_sub(256), [0; 256]);
+    let length = code.read(start, &mut before[..(address - start) as usize]);
+    let call = before[..length].windows(CALL_OVER_JUMP.len()).rposition(|bytes| bytes == CALL_OVER_JUMP);
+    call.is_some_and(|call| leads_to(code, start + call as u64 + 10, address))
 }
 
 fn leads_to(code: &mut impl ReadCode, start: u64, goal: u64) -> bool {
@@ -329,6 +367,20 @@ mod tests {
         // call rax; jmp; int3; add rsp, 24; ret
         let function: [&[u8]; _] = [b"\xff\xd0", b"\xeb\x01", b"\xcc", b"\x48\x83\xc4\x18", b"\xc3"];
         assert_eq!(rules(&function), [from_sp(32, 0), from_sp(32, 0), None, from_sp(32, 0), from_sp(8, 0)]);
+    }
+
+    #[test]
+    fn a_return_address_is_followed_through_a_register() {
+        // pop rcx; lea rsp, [rsp + rax * 8]; push rcx; ret
+        let function: [&[u8]; _] = [b"\x59", b"\x48\x8d\x24\xc4", b"\x51", b"\xc3"];
+        assert_eq!(rules(&function), [from_sp(8, 0), None, None, from_sp(8, 0)]);
+    }
+
+    #[test]
+    fn a_subroutine_within_a_function_is_no_frame() {
+        // call; jmp; call rax; add rsp, 8; ret
+        let function: [&[u8]; _] = [b"\xe8\x05\0\0\0", b"\xe9\x07\0\0\0", b"\xff\xd0", b"\x48\x83\xc4\x08", b"\xc3"];
+        assert_eq!(look_ahead(&mut function.concat(), 12), Ahead { subroutine_bytes: 16, ..Ahead::default() });
     }
 
     #[test]
