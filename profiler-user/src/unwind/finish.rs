@@ -3,7 +3,7 @@
 use spent_ebpf::arch::{self, Cursor, Rule, SIGNAL_FAULT_ADDRESS, Step};
 use spent_ebpf::records::{Leaf, Unfinished, UserFrame};
 
-use super::guesses::Guess;
+use super::guesses::{Guess, Verdict};
 use super::stack::StackTop;
 use super::x86_64::evaluate::{self, Failure, Frame};
 use super::{GENERATED, Guesses, Stack, Tables, Text};
@@ -196,25 +196,24 @@ impl Walker<'_> {
         mapping: &Mapping,
     ) -> Result<Frame, Failure> {
         let (mut cursor, stack) = (climb.frame.cursor, climb.stack);
-        let (rule, leaves_sp_at_cfa) = if rule == Rule::FRAME_POINTER {
+        let verdict = if rule == Rule::FRAME_POINTER {
             let guess = Guess { file: file_of(mapping), cursor, sp_is_exact: climb.sp_is_exact };
-            let verdict = self.guesses.judge(guess, &mut self.text, self.tables, stack).ok_or(NO_EVIDENCE)?;
-            (verdict.rule, verdict.leaves_sp_at_cfa)
+            self.guesses.judge(guess, &mut self.text, self.tables, stack).ok_or(NO_EVIDENCE)?
         } else {
-            (rule, true)
+            Verdict { rule, leaves_sp_at_cfa: true, is_doubtful: true }
         };
-        match arch::step(&mut cursor, rule, |address| stack.word(address)) {
+        match arch::step(&mut cursor, verdict.rule, |address| stack.word(address)) {
             Step::Caller => {}
             Step::Unreadable if !stack.is_whole() => return Err(Failure::Unreadable),
             _ => return Err(NO_EVIDENCE),
         }
-        let is_credible = match rule {
-            // A runtime may have put another address in the place of a return address.
-            Rule::FRAME_POINTER => true,
-            _ if rule.is_guess() => self.guesses.may_be_own_return_address(&mut self.text, self.tables, cursor.pc),
-            _ => self.guesses.may_be_return_address(&mut self.text, cursor.pc),
+        // An interpreter may push a return address that follows no call, so a sure step is not held to that.
+        let is_credible = match (verdict.is_doubtful, verdict.rule.is_guess()) {
+            (false, _) => true,
+            (true, false) => self.guesses.may_be_return_address(&mut self.text, cursor.pc),
+            (true, true) => self.guesses.may_be_own_return_address(&mut self.text, self.tables, cursor.pc),
         };
-        climb.sp_is_exact = leaves_sp_at_cfa;
+        climb.sp_is_exact = verdict.leaves_sp_at_cfa;
         is_credible.then(|| Frame::at(cursor)).ok_or(NO_EVIDENCE)
     }
 

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use spent_ebpf::arch::{Cursor, Rule};
 
 use super::x86_64::calls::{self, Before};
-use super::x86_64::exits::{self, Ahead};
+use super::x86_64::exits::{self, Ahead, Exit};
 use super::x86_64::generated::generated_code_rule;
 use super::{Stack, Tables, Text};
 use crate::process::{Code, Process};
@@ -42,6 +42,8 @@ pub struct Verdict {
     /// [`Rule::FRAME_POINTER`] if the guess is right.
     pub rule: Rule,
     pub leaves_sp_at_cfa: bool,
+    /// The rule may be that of other code, so the word that it finds has to follow a call.
+    pub is_doubtful: bool,
 }
 
 /// A frame whose rule is [`Rule::FRAME_POINTER`].
@@ -169,7 +171,8 @@ impl Guesses {
         let is_guessed_frame = |rule| {
             rule == Rule::FRAMED || size.is_some_and(|size| rule == Rule::from_sp(size as i64, 16).with_bx(None))
         };
-        let own_frame = |leaves_sp_at_cfa| Some(Verdict { rule: Rule::FRAME_POINTER, leaves_sp_at_cfa });
+        let own_frame =
+            |leaves_sp_at_cfa| Some(Verdict { rule: Rule::FRAME_POINTER, leaves_sp_at_cfa, is_doubtful: false });
         if let Some(exit) = exit.filter(|exit| is_guessed_frame(exit.rule)) {
             self.note(file, 1);
             return own_frame(exit.leaves_sp_at_cfa);
@@ -185,11 +188,12 @@ impl Guesses {
         let is_leaf = cursor.pc_is_return_address == 0;
         if let Some(exit) = exit {
             self.note(file, if is_leaf { 0 } else { -PENALTY });
-            return Some(Verdict { rule: exit.rule, leaves_sp_at_cfa: exit.leaves_sp_at_cfa });
+            let Exit { rule, leaves_sp_at_cfa, passes_call } = exit;
+            return Some(Verdict { rule, leaves_sp_at_cfa, is_doubtful: passes_call });
         }
         let top = stack.word(cursor.sp).filter(|_| is_leaf && only_jumps);
         if top.is_some_and(|top| self.may_be_own_return_address(text, tables, top)) {
-            return Some(Verdict { rule: Rule::LEAF.with_bx(None), leaves_sp_at_cfa: true });
+            return Some(Verdict { rule: Rule::LEAF.with_bx(None), leaves_sp_at_cfa: true, is_doubtful: false });
         }
 
         // If the frame pointer skips a caller, then that one's return address lies below it.

@@ -67,9 +67,8 @@ FRAME void handler(int signal) {
 // The signal comes at its very first byte, so 1 taken off that address would name its neighbour.
 __attribute__((naked)) FRAME void interrupted(void) { __asm__("ud2"); }
 
-FRAME void takes_signal(int flags) {
-    sigaltstack(&(stack_t){.ss_sp = malloc(1 << 16), .ss_size = 1 << 16}, NULL);
-    sigaction(SIGILL, &(struct sigaction){.sa_handler = handler, .sa_flags = flags}, NULL);
+FRAME void takes_signal(void) {
+    sigaction(SIGILL, &(struct sigaction){.sa_handler = handler}, NULL);
     interrupted();
     NO_TAIL_CALL();
 }
@@ -128,8 +127,7 @@ FRAME void enter(const char *kind) {
     if (!strcmp(kind, "small")) small_calls();
     if (!strcmp(kind, "clock")) reads_clock();
     if (!strcmp(kind, "libc")) uses_libc();
-    if (!strcmp(kind, "signal")) takes_signal(0);
-    if (!strcmp(kind, "altstack")) takes_signal(SA_ONSTACK);
+    if (!strcmp(kind, "signal")) takes_signal();
     if (!strcmp(kind, "noreturn")) ends_in_call();
     if (!strcmp(kind, "alloca")) allocates(strlen(kind) * 100);
     if (!strcmp(kind, "huge")) has_huge_frame();

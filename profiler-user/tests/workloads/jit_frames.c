@@ -1,4 +1,4 @@
-// Runs generated code with one kind of frame after another, as named by the arguments:
+// Runs generated code with one kind of frame after another, as named on standard input, and echoes each name:
 // main -> far -> near -> the generated code. Only `far` keeps a frame pointer, so following that skips `near`.
 #include <alloca.h>
 #include <string.h>
@@ -51,8 +51,12 @@ int main(int count, char **arguments) {
     FILE *map = fopen(path, "w");
     for (int i = 0; i < COUNT; i++) fprintf(map, "%lx 40 %s\n", (long)memory + (PIECES[i].code - framed), PIECES[i].name);
     fclose(map);
-    figure("pid", getpid());
-    for (int word = 1; word < count; word++)
+    puts("ready");
+    fflush(stdout);
+    for (char name[32]; scanf("%31s", name) == 1;) {
         for (int i = 0; i < COUNT; i++)
-            if (!strcmp(arguments[word], PIECES[i].name)) far(memory + (PIECES[i].code - framed), count * 16);
+            if (!strcmp(name, PIECES[i].name)) far(memory + (PIECES[i].code - framed), count * 16);
+        puts(name);
+        fflush(stdout);
+    }
 }

@@ -14,10 +14,15 @@
 #define WITH_CFI(name, body) FUNCTION(name, ".cfi_startproc\n" body ".cfi_endproc\n")
 #define COUNT_DOWN "mov $200000000,%ecx\n1: dec %ecx\njnz 1b\n"
 
+// Set by the argument "forever".
+static int burns_forever;
+
 // It uses rbx, so that its caller's value has to be found in its frame.
 FRAME void burn(void) {
     __asm__ volatile("xor %%ebx,%%ebx" ::: "rbx");
-    spin(300 * MS);
+    if (burns_forever) figure("burning", 1);
+    do spin(200 * MS);
+    while (burns_forever);
 }
 
 // No CFI and no frame pointer: the way back from the aligned stack is in a register, or in the frame.
@@ -75,19 +80,30 @@ WITH_CFI(interpreter, ".cfi_def_cfa_offset 32\npush $0\npush $0\npush $0\ncall 2
                       "2: push $0\n" COUNT_DOWN "pop %rcx\nret\n");
 void interpreter(void);
 
+// As in Haskell: code with no CFI that only jumps, on a stack whose top holds an old return address.
+FRAME void closed(void) { NO_TAIL_CALL(); }
+WITH_CFI(decoy, "push %rax\n.cfi_adjust_cfa_offset 8\ncall closed\npop %rax\n.cfi_adjust_cfa_offset -8\nret\n");
+WITH_CFI(runs_threaded, "push %rax\n.cfi_adjust_cfa_offset 8\ncall decoy\nsub $24,%rsp\n.cfi_adjust_cfa_offset 24\n"
+                        "lea 2f(%rip),%rdx\njmp threaded\n2: add $32,%rsp\n.cfi_adjust_cfa_offset -32\nret\n");
+FUNCTION(threaded, COUNT_DOWN "jmp *%rdx\n");
+void runs_threaded(void);
+
 FRAME void on_fault(int signal) {
     burn();
     _exit(0);
 }
 
-FRAME void calls_nowhere(void (*nowhere)(void), int flags) {
+FRAME void faults(void) { *(volatile int *)8 = 0; }
+
+FRAME void calls_badly(void (*function)(void), int flags) {
     sigaltstack(&(stack_t){.ss_sp = stacks, .ss_size = STACK_BYTES}, NULL);
     sigaction(SIGSEGV, &(struct sigaction){.sa_handler = on_fault, .sa_flags = flags}, NULL);
-    nowhere();
+    function();
     NO_TAIL_CALL();
 }
 
 FRAME void enter(const char *kind) {
+    if (!strcmp(kind, "forever")) burns_forever = 1;
     if (!strcmp(kind, "sp_in_rbx")) sp_in_rbx();
     if (!strcmp(kind, "sp_in_r12")) sp_in_r12();
     if (!strcmp(kind, "sp_in_frame")) sp_in_frame();
@@ -97,9 +113,11 @@ FRAME void enter(const char *kind) {
     if (!strcmp(kind, "poison")) jump_to_fiber(stacks + STACK_BYTES, 0xdeaddeaddeaddead);
     if (!strcmp(kind, "trampoline")) trampoline(stacks + STACK_BYTES);
     if (!strcmp(kind, "helper")) interpreter();
-    if (!strcmp(kind, "null")) calls_nowhere(NULL, 0);
-    if (!strcmp(kind, "null_altstack")) calls_nowhere(NULL, SA_ONSTACK);
-    if (!strcmp(kind, "wild")) calls_nowhere((void (*)(void))0x12345678000, 0);
+    if (!strcmp(kind, "threaded")) runs_threaded();
+    if (!strcmp(kind, "null")) calls_badly(NULL, 0);
+    if (!strcmp(kind, "null_altstack")) calls_badly(NULL, SA_ONSTACK);
+    if (!strcmp(kind, "altstack")) calls_badly(faults, SA_ONSTACK);
+    if (!strcmp(kind, "wild")) calls_badly((void (*)(void))0x12345678000, 0);
     NO_TAIL_CALL();
 }
 

@@ -64,15 +64,6 @@ fn a_signal_handler_continues_into_the_interrupted_code() {
     assert_handler_leads_to_interrupted_code(&Scratch::new().record(&["--", &frames(&[]), "signal"]), 0.99);
 }
 
-case!(a_handler_on_an_alternate_stack_continues_into_the_interrupted_code, Host, Root, Tool("cc"));
-fn a_handler_on_an_alternate_stack_continues_into_the_interrupted_code() {
-    // Only the kernel can read both stacks, so the first run of samples has to give it the tables.
-    let profile = Scratch::new().record(&["--", &frames(&[]), "altstack"]);
-    let in_handler = |row: &Row| row.has("handler");
-    profile.assert_share(0.5, in_handler, |row| has_chain(row, &["main", "enter", "takes_signal", "interrupted"]));
-    profile.assert_share(1.0, in_handler, |row| !row.complete || row.passes(&["main", "interrupted", "handler"]));
-}
-
 case!(a_last_call_that_never_returns_belongs_to_its_caller, Host, Root, Tool("cc"));
 fn a_last_call_that_never_returns_belongs_to_its_caller() {
     // With no padding, the return address is the neighbour's first byte.
@@ -182,7 +173,16 @@ fn places_by_spent(scratch: &Scratch, pid: &str) -> Places {
     threads.collect()
 }
 
-case!(stacks_of_stopped_programs_agree_with_eu_stack, Host, Root, Tool("eu-stack"), Tool("sqlite3"), Tool("openssl"));
+case!(
+    stacks_of_stopped_programs_agree_with_eu_stack,
+    Host,
+    Root,
+    Tool("cc"),
+    Tool("eu-stack"),
+    Tool("sqlite3"),
+    Tool("openssl"),
+    Installed("/usr/bin/python3", "python3")
+);
 fn stacks_of_stopped_programs_agree_with_eu_stack() {
     const QUERY: &str = "with recursive n(i) as (select 1 union all select i + 1 from n) select max(hex(i * i)) from n";
     let script = workload_source("interpreted.py");

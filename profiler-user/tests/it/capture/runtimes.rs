@@ -97,7 +97,32 @@ fn stripped_go_is_followed_into_c_and_back() {
     profile.assert_share(0.9, |row| row.has("main.leaf"), |row| row.passes(&back));
 }
 
-case!(rust_is_complete_and_demangled, Host, Root, Tool("rustc"));
+const GO_1_19: &str = "/usr/lib/go-1.19/bin/go";
+case!(
+    a_go_runtime_that_switches_stacks_with_no_frame_loses_no_caller,
+    Host,
+    Root,
+    Tool("cc"),
+    Installed(GO_1_19, "golang-1.19-go")
+);
+fn a_go_runtime_that_switches_stacks_with_no_frame_loses_no_caller() {
+    let scratch = Scratch::new();
+    let sources = ["goroutines.go", "goroutines_cgo.go"].map(source);
+    run(scratch.command(GO_1_19).env_remove("GOROOT").args(["build", "-o", "goroutines"]).args(sources)).succeeded();
+    let profile = scratch.record(&["--", "./goroutines", "700ms", "allocate", "c"]);
+    let is_whole_from = |row: &Row, function| row.complete && row.passes(&["runtime.goexit", function]);
+    let in_c = |row: &Row| is_whole_from(row, "runtime.asmcgocall");
+    profile.assert_share(1.0, in_c, |row| has_chain(row, &["runtime.cgocall", "runtime.asmcgocall"]));
+    // Each closure that runs there is named after the function that made the switch.
+    let closure = |row: &Row| {
+        let calls = calls(row);
+        let around = calls.windows(3).find(|around| around[1] == "runtime.systemstack")?;
+        around[2].strip_suffix(".func1").map(str::to_owned)
+    };
+    profile.assert_share(1.0, |row| row.complete && closure(row).is_some(), |row| row.has(&closure(row).unwrap()));
+}
+
+case!(rust_is_complete_and_demangled, Host, Root, Tool("rustc"), Tool("cc"));
 fn rust_is_complete_and_demangled() {
     let profile = Scratch::new().record(&["--", &compile("rustc", "sorter.rs", &["-O"])]);
     assert_complete(&profile, 0.99);
@@ -166,6 +191,18 @@ fn a_short_java_method_keeps_its_caller() {
     assert_brief_is_called_by_middle(&record_shell(&scratch, &script));
 }
 
+case!(java_without_frame_pointers_skips_no_caller, Host, Root, Tool("java"), Tool("javac"));
+fn java_without_frame_pointers_skips_no_caller() {
+    let scratch = Scratch::new();
+    shell(&scratch, &format!("javac -d . {}", source("ShortCalls.java")));
+    let flags = JAVA_FLAGS.replace("+PreserveFramePointer", "-PreserveFramePointer");
+    let profile = record_shell(&scratch, &format!("java {flags} -XX:-Inline -XX:-TieredCompilation ShortCalls 1000"));
+    let is_right =
+        |row: &Row| matches!(calls(row)[..], [.., caller, _] if caller.contains("middle") || caller == "Interpreter");
+    let in_brief = |row: &Row| calls(row).last().is_some_and(|leaf| leaf.contains("brief"));
+    profile.assert_share(1.0, in_brief, |row| !row.complete || is_right(row));
+}
+
 case!(a_runtime_without_its_flag_is_told_which_it_needs, Host, Root, Tool("node"));
 fn a_runtime_without_its_flag_is_told_which_it_needs() {
     let scratch = Scratch::new();
@@ -201,7 +238,9 @@ case!(
     Tool("redis-benchmark"),
     Tool("sqlite3"),
     Tool("node"),
+    Tool("java"),
     Tool("javac"),
+    Tool("python3"),
     Tool("go"),
     Tool("openssl"),
 );

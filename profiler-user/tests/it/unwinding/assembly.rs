@@ -16,6 +16,11 @@ fn a_zero_that_wrong_cfi_finds_does_not_make_a_stack_complete() {
     assert_right_or_truncated(&odd_stacks("helper"), "interpreter", &["main", "enter", "interpreter"]);
 }
 
+case!(an_old_return_address_does_not_make_a_stack_complete, Host, Root, Tool("cc"));
+fn an_old_return_address_does_not_make_a_stack_complete() {
+    assert_right_or_truncated(&odd_stacks("threaded"), "threaded", &["main", "enter", "runs_threaded", "threaded"]);
+}
+
 case!(
     numpys_matrix_product_is_complete,
     Host,

@@ -30,11 +30,27 @@ pub fn assert_right_or_truncated(profile: &Profile, function: &str, chain: &[&st
     profile.assert_share(1.0, |row| row.has(function), |row| !row.complete || has_chain(row, chain));
 }
 
-/// Asserts that the kernel took over, so that not every sample costs a copy of the stack.
-#[track_caller]
-fn assert_some_unwound_in_kernel(profile: &Profile) {
-    // How many come before that depends on how soon the reader runs.
-    assert!(profile.count("unwound_in_kernel") > 0.0, "{}", profile.info);
+/// Whether the kernel has walked a whole stack in the recording that is going on.
+fn kernel_has_taken_over(scratch: &Scratch) -> bool {
+    let info = serde_json::from_str::<serde_json::Value>(&scratch.spent(&["info", "--json"]).stdout);
+    info.is_ok_and(|info| info["unwound_in_kernel"].as_u64().is_some_and(|count| count > 0))
+}
+
+fn stop(scratch: &Scratch, recorder: Running) -> Profile {
+    recorder.signal(Signal::INT);
+    recorder.finish().succeeded();
+    scratch.profile(&[])
+}
+
+/// Records one kind of stack until the kernel has all that it needs to walk it, however long the reader takes.
+fn odd_stacks_until_kernel_takes_over(kind: &str) -> Profile {
+    let scratch = Scratch::new();
+    let mut workload = Running::start(scratch.command(&c("odd_stacks", &[])).args(["forever", kind]));
+    workload.line();
+    // At this rate even an emulated reader keeps up with the copies.
+    let recorder = scratch.start_recording(&["-F", "49", "-p", &workload.pid()]);
+    wait_until("the kernel walks a stack", || kernel_has_taken_over(&scratch));
+    stop(&scratch, recorder)
 }
 
 fn odd_stacks(kind: &str) -> Profile {
