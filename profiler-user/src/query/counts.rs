@@ -1,15 +1,17 @@
 //! Recordings of execution counts, added up by function. An absent count is unknown, which is not 0.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail, ensure};
 use indexmap::IndexMap;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::lines::{Place, Routine, is_standard_library};
 use super::{Select, Selection, Split, describe};
 use crate::profile::{Frame, FrameId, FunctionId, Import, ModuleId, Profile, Recordings, StackId};
+use crate::recording::{FunctionCounts, Totals};
 
 pub type Count = Option<u64>;
 
@@ -48,6 +50,20 @@ pub fn add(sum: &mut Count, more: Count) {
     *sum = sum.zip(more).map(|(sum, more)| sum.saturating_add(more));
 }
 
+/// The final counts, or else what was last flushed of each function.
+fn latest_rows(totals: &[Totals]) -> Vec<&FunctionCounts> {
+    let final_rows: Vec<_> = totals.iter().flat_map(|totals| &totals.counts).collect();
+    if !final_rows.is_empty() {
+        return final_rows;
+    }
+    let (mut rows, mut newer) = (Vec::new(), FxHashSet::default());
+    for flush in totals.iter().rev() {
+        rows.extend(flush.counts_so_far.iter().filter(|row| !newer.contains(&row.frame)));
+        newer.extend(flush.counts_so_far.iter().map(|row| row.frame));
+    }
+    rows
+}
+
 impl Counts {
     pub fn of(recordings: &Recordings) -> Result<Self> {
         if let Some(timed) = recordings.sources().iter().find(|source| source.header.metric.is_some()) {
@@ -57,7 +73,6 @@ impl Counts {
         let mut functions = IndexMap::new();
         for source in recordings.sources() {
             let mut definitions = recordings.open(source)?.1;
-            ensure!(definitions.is_finished(), "{} was cut short before its counts were written", source.label);
             // Each frame is imported as a stack of its own, which spells out its inlined calls.
             let frames = 0..definitions.frames.len() as u32;
             definitions.stacks = frames.clone().map(|frame| (StackId::root(None), FrameId(frame))).collect();
@@ -65,8 +80,15 @@ impl Counts {
             let stacks: Vec<_> = frames.map(|frame| import.stack(StackId(StackId::ROOTS + frame)).stack).collect();
             let outermost: Vec<Frame> = stacks.into_iter().map(|stack| *selection.profile.frames(stack)[0]).collect();
 
+            let rows = latest_rows(&definitions.totals);
+            ensure!(!rows.is_empty(), "{} was cut short before any counts were written", source.label);
+            if !definitions.is_finished() {
+                let note = format!("{} was cut short, and has the counts up to its last flush", source.label);
+                selection.facts.warnings.insert(note);
+            }
+
             let place_of = |frame: &Frame| frame.file.filter(|_| frame.line > 0).map(|file| (file, frame.line));
-            for row in definitions.totals.iter().flat_map(|totals| &totals.counts) {
+            for row in rows {
                 let entry = &outermost[row.frame as usize];
                 let function = functions.entry((entry.function, entry.file)).or_insert_with(|| Function {
                     id: entry.function,
@@ -97,6 +119,11 @@ impl Counts {
 
     pub fn name(&self, function: &Function) -> &str {
         &self.selection.profile[function.id].name
+    }
+
+    /// Its name, with its file if it has namesakes.
+    pub fn label(&self, function: &Function) -> Cow<'_, str> {
+        self.selection.profile.label(function.id)
     }
 
     pub fn module_name(&self, function: &Function) -> &str {
@@ -151,6 +178,12 @@ impl Function {
         let lines =
             self.lines.iter().filter(move |(place, _)| is_shown(place.0)).map(|(&place, &count)| (place, count));
         lines.chain(self.place.filter(|_| self.lines.is_empty()).map(|place| (place, self.calls)))
+    }
+
+    /// The last line that a block of its own starts on.
+    pub fn last_line(&self) -> Option<u32> {
+        let (own_file, _) = self.place?;
+        self.blocks.values().filter_map(|block| block.place).filter(|at| at.0 == own_file).map(|at| at.1).max()
     }
 
     /// Absent if no block holds the offset.

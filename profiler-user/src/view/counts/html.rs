@@ -43,7 +43,7 @@ pub fn pages(sheets: &Sheets) -> Vec<(String, String)> {
         function_rows += &format!(
             "<tr><td class=\"number\">{calls}</td><td class=\"number\">{run}</td><td>{}</td>\
             <td class=\"faint\">{whereabouts}</td></tr>\n",
-            link(address, &safe(counts.name(function)))
+            link(address, &safe(&counts.label(function)))
         );
     }
     let body = format!(

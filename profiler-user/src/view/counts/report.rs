@@ -50,7 +50,7 @@ fn functions(
             .column("TOTAL/CALL", Kind::Number, rows().map(|(function, time)| each(time.total, function.calls, unit)));
     }
     table
-        .column("FUNCTION", Kind::Subject, rows().map(|(function, _)| counts.name(function)))
+        .column("FUNCTION", Kind::Subject, rows().map(|(function, _)| counts.label(function)))
         .column("MODULE", Kind::Text, rows().map(|(function, _)| counts.module_name(function)))
         .column("LINE", Kind::Text, rows().map(|(function, _)| place_name(counts, function.place)));
     if timed.is_none() {
@@ -75,7 +75,7 @@ fn blocks(counts: &Counts, layout: &Layout, out: &mut dyn Write) -> io::Result<(
     Table::default()
         .column("COUNT", Kind::Number, rows().map(|(_, (_, block))| figure(block.count)))
         .column("PER CALL", Kind::Number, rows().map(|(function, (_, block))| ratio(block.count, function.calls)))
-        .column("BLOCK IN", Kind::Subject, rows().map(|(function, _)| counts.name(function)))
+        .column("BLOCK IN", Kind::Subject, rows().map(|(function, _)| counts.label(function)))
         .column("OFFSET", Kind::Number, rows().map(|(_, ((_, offset), _))| format!("{offset:#x}")))
         .column("LINE", Kind::Text, rows().map(|(_, (_, block))| place_name(counts, block.place)))
         .write(Some(layout.width.unwrap_or(SCREEN_WIDTH)), out)?;

@@ -139,7 +139,7 @@ impl<'a> Sheets<'a> {
             });
         }
         Sheet {
-            title: safe(self.counts.name(function)).into_owned(),
+            title: safe(&self.counts.label(function)).into_owned(),
             subtitle: safe(self.counts.module_name(function)).into_owned(),
             warning: body.as_ref().err().map(|why| format!("It cannot be disassembled: {}.", safe(why))),
             headings: &HEADINGS[..2],

@@ -22,7 +22,7 @@ pub fn write(sheets: &Sheets, found: usize, out: &mut dyn Write) -> io::Result<(
     writeln!(out, "{BOLD}{}{BOLD:#}   {}", fit(&title(&counts.selection), 50), facts(counts))?;
     for &function in &sheets.functions {
         let plural = if function.calls == Some(1) { "" } else { "s" };
-        let name = safe(counts.name(function));
+        let name = safe(&counts.label(function)).into_owned();
         writeln!(out, "\n{BOLD}{}{BOLD:#}   {} call{plural}", fit_name(&name, 70), figure(function.calls))?;
         let mut own = sheets.code_of(function);
         if own.is_empty() {

@@ -1,5 +1,6 @@
 //! Counts in `report`, `annotate` and `export`.
 
+use std::collections::BTreeMap;
 use std::fs;
 
 use super::{Counts, count};
@@ -40,6 +41,26 @@ fn genhtml_accepts_the_lcov_export() {
     assert!(fs::read_to_string(scratch.path("counts.info")).unwrap().contains("\nFNDA:177,br_recurse\n"));
     let ran = run(scratch.command("genhtml").args(["counts.info", "-o", "pages"])).succeeded();
     assert!(ran.stdout.contains("(9 of 10 functions)") && !ran.stderr.contains("WARNING"), "{ran:?}");
+}
+
+case!(in_the_lcov_export_a_function_was_called_if_its_lines_ran, Host, Root, Tool("cc"));
+fn in_the_lcov_export_a_function_was_called_if_its_lines_ran() {
+    let scratch = Scratch::new();
+    count(&scratch, &["-f", "both", "-f", "unused", "-f", "caller", "--lines", "--", &c("inlined_calls", &[])]);
+    let export = scratch.spent(&["export", "--format", "lcov", "-o", "-"]).succeeded().stdout;
+    let records = |kind: &'static str| export.lines().filter_map(move |line| line.strip_prefix(kind)?.split_once(','));
+    let numbered = |(line, rest): (&str, &str)| (line.parse::<u32>().unwrap(), rest.to_owned());
+    let (functions, lines): (BTreeMap<_, _>, BTreeMap<_, _>) =
+        (records("FN:").map(numbered).collect(), records("DA:").map(numbered).collect());
+    let calls = |name: &str| records("FNDA:").find(|record| record.1 == name).map(|record| record.0);
+
+    // These are the checks of lcov 2, which takes a function to reach to the next one.
+    for (&start, name) in &functions {
+        let end = functions.range(start + 1..).next().map_or(u32::MAX, |(&next, _)| next);
+        assert!(lines.contains_key(&start), "{export}");
+        assert_eq!(calls(name) != Some("0"), lines.range(start..end).any(|(_, count)| count != "0"), "{export}");
+    }
+    assert_eq!(["both [inlined]", "unused", "caller"].map(calls), ["7", "0", "7"].map(Some), "{export}");
 }
 
 case!(beside_a_recording_of_time_they_give_the_time_per_call, Host, Root, Tool("cc"));
