@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
+use super::argv::ArgvFlags;
 use super::naming::DebugFlags;
 use super::output::NewRecording;
 use super::parse::{self, IdList};
@@ -33,7 +34,7 @@ Examples:
   sudo spent count -f 'parse_*' --lines -- ./app input.txt    then: spent annotate
   sudo spent count -f '*Command' -d 10 -p $(pidof redis-server)")]
 pub struct Args {
-    /// The functions to count, such as 'parse_*', in the program or its libraries; may be repeated
+    /// The functions to count, such as 'parse_*' or 'Cache::put', in the program or its libraries; may be repeated
     #[arg(short, long, value_name = "GLOB", required = true)]
     function: Vec<Glob>,
     /// Look only in the files with this name, such as 'libz.so*'; may be repeated
@@ -51,6 +52,11 @@ pub struct Args {
     /// Count in these running processes, and their descendants
     #[arg(short, long, value_name = "PID[,PID]", value_parser = parse::id_list, num_args = 1..)]
     pid: Vec<IdList>,
+    /// Leave out the descendants of COMMAND or of -p
+    #[arg(long)]
+    no_children: bool,
+    #[command(flatten)]
+    argv: ArgvFlags,
     /// Under sudo, run COMMAND as root and not as you
     #[arg(long)]
     as_root: bool,
@@ -85,9 +91,12 @@ impl Observer for Display {
         }
     }
 
-    fn counting(&self, path: &str, functions: usize, probes: usize) -> Result<()> {
+    fn counting(&self, path: &str, functions: usize, probes: usize) {
         let (functions, probes) = (counted(functions as u64, "function"), counted(probes as u64, "probe"));
         self.note(&format!("counting {functions} of {} with {probes}", file_name(path)));
+    }
+
+    fn flushed_first(&self) -> Result<()> {
         self.file.lock().expect("no holder panics").put_in_place()
     }
 
@@ -116,6 +125,8 @@ fn count(args: Args) -> Result<ExitCode> {
     let display = Display { file: Mutex::new(file), line, has_command: pids.is_empty() };
     let settings = Settings {
         subject: if pids.is_empty() { Subject::Command(command) } else { Subject::Processes(pids) },
+        children: !args.no_children,
+        argv: args.argv.kept(),
         choice: Choice { functions: args.function, modules: args.module },
         lines: args.lines,
         duration: args.duration,
@@ -125,8 +136,9 @@ fn count(args: Args) -> Result<ExitCode> {
     display.line.finish_and_clear();
     let ending = ending?;
 
-    if display.file.lock().expect("no holder panics").is_file() {
-        closing_summary(&args.output).unwrap_or_else(|error| print::warn(&format!("{error:#}")));
+    let file = display.file.into_inner().expect("no holder panics");
+    if file.is_file() {
+        closing_summary(&file.path).unwrap_or_else(|error| print::warn(&format!("{error:#}")));
     }
     print::warn(&describe(&ending.cost));
     super::exit_as(ending.command)
@@ -141,17 +153,26 @@ fn closing_summary(path: &Path) -> Result<()> {
 }
 
 fn describe(cost: &Cost) -> String {
+    let length = |length: Duration| time(length.as_nanos() as u64);
     let mut text = counted(cost.hits, "hit");
+    let in_probes = if cost.hits == 0 { Some(Duration::ZERO) } else { cost.time };
     if let Some(spent) = cost.time.filter(|_| cost.hits > 0) {
-        let slow_down = match spent.div_duration_f64(cost.elapsed) {
+        text += &format!(" at about {} took {} of CPU", length(spent.div_f64(cost.hits as f64)), length(spent));
+    }
+    if !cost.held.is_zero() {
+        text += &format!(", and the target was held for {} to probe new processes and files,", length(cost.held));
+    }
+    text += &format!(" in {}", length(cost.elapsed));
+    if let Some(in_probes) = in_probes {
+        // On a busy machine each hold also waits for a CPU, which is not measured.
+        let bound = if cost.held > in_probes { "at least" } else { "about" };
+        let slow_down = match (in_probes + cost.held).div_duration_f64(cost.elapsed) {
             share if share < 0.01 => "under 1%".to_owned(),
-            share if share < 0.5 => format!("about {:.0}%", 100.0 * share / (1.0 - share)),
-            share if share < 0.8 => format!("about {:.0} times", 1.0 / (1.0 - share)),
+            share if share < 0.5 => format!("{bound} {:.0}%", 100.0 * share / (1.0 - share)),
+            share if share < 0.8 => format!("{bound} {:.0} times", 1.0 / (1.0 - share)),
             _ => "5 times or more".to_owned(),
         };
-        let [each, spent, elapsed] =
-            [spent.div_f64(cost.hits as f64), spent, cost.elapsed].map(|length| time(length.as_nanos() as u64));
-        text += &format!(" at about {each} took {spent} of CPU in {elapsed}: an estimated slow-down of {slow_down}");
+        text += &format!(": an estimated slow-down of {slow_down}");
     }
     if cost.strangers > 0 {
         text += &format!("; {} in other processes slowed those, uncounted", counted(cost.strangers, "hit"));

@@ -8,20 +8,28 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus};
 use std::time::Duration;
 
+use super::launch;
+
 /// How long a child waits to be seized, should this process die in between.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub enum Event {
     /// A new task, before its first instruction; or one that was continued.
     Started,
-    Executed,
+    /// The thread that made the exec has become the main thread, and has its ID.
+    Executed {
+        former_tid: u32,
+    },
     /// It enters or leaves a system call, which it makes from this address.
     SystemCall {
         address: u64,
         has_mapped_code: bool,
     },
     /// It still has its memory.
-    Exiting,
+    Exiting {
+        /// It ends itself alone, and not its process.
+        is_thread_exit: bool,
+    },
     Ended(ExitStatus),
     Other,
 }
@@ -64,10 +72,10 @@ impl Handshake {
     }
 
     /// The outer error says that it could not be seized, and the inner that it could not be run.
-    pub fn spawn(mut self, mut command: Command) -> io::Result<io::Result<Child>> {
+    pub fn spawn(mut self, mut command: Command, duration: Option<Duration>) -> io::Result<io::Result<Child>> {
         std::thread::scope(|scope| {
             // This returns only after the exec.
-            let spawning = scope.spawn(move || command.spawn());
+            let spawning = scope.spawn(move || launch::spawn(&mut command, duration));
             let mut pid = [0; 4];
             if self.0.read_exact(&mut pid).is_ok() {
                 let pid = u32::from_ne_bytes(pid);
@@ -80,13 +88,25 @@ impl Handshake {
     }
 }
 
-fn system_call(tid: u32) -> Event {
+/// All zeros if the task was killed meanwhile.
+fn registers(tid: u32) -> libc::user_regs_struct {
     // SAFETY: the struct holds only integers, and is the one that the request fills.
-    let registers = unsafe {
+    unsafe {
         let mut registers: libc::user_regs_struct = std::mem::zeroed();
         libc::ptrace(libc::PTRACE_GETREGS, tid, 0usize, &raw mut registers);
         registers
-    };
+    }
+}
+
+fn executed(tid: u32) -> Event {
+    let mut former_tid = libc::c_ulong::from(tid);
+    // SAFETY: the request writes one unsigned long.
+    unsafe { libc::ptrace(libc::PTRACE_GETEVENTMSG, tid, 0usize, &raw mut former_tid) };
+    Event::Executed { former_tid: former_tid as u32 }
+}
+
+fn system_call(tid: u32) -> Event {
+    let registers = registers(tid);
     // On the way in, the result reads as an error.
     let has_mapped = registers.orig_rax as i64 == libc::SYS_mmap && (registers.rax as i64) > 0;
     let has_mapped_code = has_mapped && registers.rdx as i32 & libc::PROT_EXEC != 0;
@@ -107,8 +127,10 @@ pub fn next_stop() -> Option<Stop> {
         0 => Stop { signal, ..stop(Event::Other) },
         libc::PTRACE_EVENT_STOP if signal == libc::SIGTRAP => stop(Event::Started),
         libc::PTRACE_EVENT_STOP => Stop { is_suspended: true, ..stop(Event::Other) },
-        libc::PTRACE_EVENT_EXEC => stop(Event::Executed),
-        libc::PTRACE_EVENT_EXIT => stop(Event::Exiting),
+        libc::PTRACE_EVENT_EXEC => stop(executed(tid)),
+        libc::PTRACE_EVENT_EXIT => {
+            stop(Event::Exiting { is_thread_exit: registers(tid).orig_rax as i64 == libc::SYS_exit })
+        }
         _ => stop(Event::Other),
     })
 }

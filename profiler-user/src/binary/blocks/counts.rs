@@ -3,7 +3,7 @@
 use super::{EdgeKind, Flow};
 
 /// What one probe counted.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Hits {
     pub all: u64,
     /// Those on which its conditional branch was taken.

@@ -1,7 +1,7 @@
-//! What DWARF says of functions beyond their code: which were inlined, and the line that names each.
+//! What DWARF says of functions beyond their code: which were inlined, the line that names each, and how it was built.
 
 use gimli::{AttributeValue, Dwarf, EndianSlice, LittleEndian, SectionId, Unit};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::binary::Binary;
 
@@ -18,6 +18,8 @@ pub struct Declarations {
     pub inlined: FxHashMap<String, u64>,
     /// By the address of a function's entry.
     pub lines: FxHashMap<u64, u32>,
+    /// The entries of the functions that GCC built without optimisation, whose lines gcov can be compared with.
+    pub unoptimised: FxHashSet<u64>,
 }
 
 #[derive(Default)]
@@ -33,6 +35,13 @@ struct Entry<'a> {
 struct Scan<'a> {
     functions: FxHashMap<EntryId, Entry<'a>>,
     copies: FxHashMap<EntryId, u64>,
+    unoptimised: FxHashSet<u64>,
+}
+
+/// GCC names itself, and then its flags.
+fn is_unoptimised_gcc(producer: &str) -> bool {
+    let level = producer.split(' ').rfind(|flag| flag.starts_with("-O"));
+    producer.starts_with("GNU ") && level.is_none_or(|level| level == "-O0")
 }
 
 fn sections(file: Option<&Binary>) -> gimli::Result<gimli::DwarfSections<Vec<u8>>> {
@@ -45,7 +54,7 @@ fn sections(file: Option<&Binary>) -> gimli::Result<gimli::DwarfSections<Vec<u8>
 }
 
 impl Declarations {
-    /// Gives what it read before any damage.
+    /// Damage to a unit costs only the rest of that unit.
     pub fn of(file: &Binary, supplement: Option<&Binary>) -> Self {
         let (Ok(own), Ok(shared)) = (sections(Some(file)), sections(supplement)) else { return Self::default() };
         let dwarf = own.borrow_with_sup(Some(&shared), |data| EndianSlice::new(data, LittleEndian));
@@ -56,7 +65,7 @@ impl Declarations {
             }
         }
 
-        let mut found = Self::default();
+        let mut found = Self { unoptimised: scan.unoptimised, ..Self::default() };
         for (id, places) in &scan.copies {
             let chain = std::iter::successors(scan.functions.get(id), |entry| scan.functions.get(&entry.link?));
             let mut chain = chain.take(MAX_LINKS);
@@ -73,13 +82,18 @@ impl<'a> Scan<'a> {
     fn add(&mut self, dwarf: &Dwarf<Bytes<'a>>, is_shared: bool) -> gimli::Result<()> {
         let mut headers = dwarf.units();
         while let Some(header) = headers.next()? {
-            self.add_unit(dwarf, &dwarf.unit(header)?, is_shared)?;
+            if let Err(error) = dwarf.unit(header).and_then(|unit| self.add_unit(dwarf, &unit, is_shared)) {
+                log::debug!("cannot read a unit of DWARF: {error}");
+            }
         }
         Ok(())
     }
 
     fn add_unit(&mut self, dwarf: &Dwarf<Bytes<'a>>, unit: &Unit<Bytes<'a>>, is_shared: bool) -> gimli::Result<()> {
         let in_unit = |offset: gimli::UnitOffset| (unit.header.offset().0.wrapping_add(offset.0), is_shared);
+        let producer = unit.entries_tree(None)?.root()?.entry().attr_value(gimli::DW_AT_producer);
+        let producer = producer.and_then(|value| dwarf.attr_string(unit, value).ok());
+        let is_unoptimised = producer.is_some_and(|producer| is_unoptimised_gcc(&producer.to_string_lossy()));
         let mut entries = unit.entries_raw(None)?;
         while !entries.is_empty() {
             let id = in_unit(entries.next_offset());
@@ -109,6 +123,7 @@ impl<'a> Scan<'a> {
                 }
             }
             if form.tag() == gimli::DW_TAG_subprogram {
+                self.unoptimised.extend(entry.address.filter(|_| is_unoptimised));
                 self.functions.insert(id, entry);
             } else if let Some(function) = entry.link {
                 *self.copies.entry(function).or_default() += 1;

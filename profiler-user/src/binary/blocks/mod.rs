@@ -6,6 +6,7 @@
 
 mod counts;
 mod declarations;
+mod disputed;
 mod jump_tables;
 mod landing_pads;
 mod lines;

@@ -1,53 +1,15 @@
 //! Which functions are wanted, and which of a file's symbols those are.
 
-use std::convert::Infallible;
 use std::ops::Range;
-use std::str::FromStr;
 
-use glob::Pattern;
 use object::LittleEndian;
 use object::elf::{STT_GNU_IFUNC, Sym64};
 use rustc_hash::FxHashSet;
 
+use super::glob::Glob;
 use crate::binary::blocks::{Declarations, is_cold_part};
-use crate::binary::{Binary, DebugSearch, Symbol, SymbolTable};
+use crate::binary::{Binary, DebugSearch, Symbol, SymbolTable, contain};
 use crate::symbols::readable;
-
-#[derive(Clone)]
-pub struct Glob {
-    pub text: String,
-    /// Absent for a name such as `operator[]`, which then matches only itself.
-    pattern: Option<Pattern>,
-}
-
-impl FromStr for Glob {
-    type Err = Infallible;
-
-    fn from_str(text: &str) -> Result<Self, Infallible> {
-        Ok(Self { text: text.to_owned(), pattern: Pattern::new(text).ok() })
-    }
-}
-
-/// `ns::add` for `ns::add(int, int) const`.
-fn without_parameters(name: &str) -> &str {
-    let mut depth = 0;
-    let opens_last_pair = |c| {
-        depth += i32::from(c == ')') - i32::from(c == '(');
-        c == '(' && depth == 0
-    };
-    name.rfind(opens_last_pair).map_or(name, |start| &name[..start])
-}
-
-impl Glob {
-    fn matches(&self, text: &str) -> bool {
-        self.text == text || self.pattern.as_ref().is_some_and(|pattern| pattern.matches(text))
-    }
-
-    /// `name` is the symbol's readable form.
-    pub(super) fn matches_function(&self, symbol: &str, name: &str) -> bool {
-        self.text == symbol || self.matches(name) || self.matches(without_parameters(name))
-    }
-}
 
 pub struct Choice {
     pub functions: Vec<Glob>,
@@ -57,9 +19,7 @@ pub struct Choice {
 
 impl Choice {
     pub(super) fn includes(&self, binary: &Binary) -> bool {
-        let path = binary.path.to_string_lossy();
-        let names = [&*path, path.rsplit('/').next().unwrap_or_default()];
-        self.modules.is_empty() || self.modules.iter().any(|glob| names.iter().any(|name| glob.matches(name)))
+        self.modules.is_empty() || self.modules.iter().any(|glob| glob.matches_file(&binary.path))
     }
 }
 
@@ -103,7 +63,7 @@ impl<'a> Catalog<'a> {
     /// Absent without DWARF.
     pub fn declarations(&self, search: &DebugSearch) -> Option<Declarations> {
         let file = self.debug_file.iter().chain([self.binary]).find(|file| file.has_dwarf())?;
-        Some(Declarations::of(file, search.supplement(file).as_ref()))
+        contain(|| Declarations::of(file, search.supplement(file).as_ref()))
     }
 
     /// A label with no size may be data, unless the CFI has a function there.
@@ -125,18 +85,5 @@ impl<'a> Catalog<'a> {
             }
         }
         matches
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_glob_matches_a_name_with_or_without_its_parameters() {
-        let fits = |glob: &str, name| glob.parse::<Glob>().unwrap().matches_function("_Z", name);
-        assert!(fits("ns::add", "ns::add(int, void (*)(int)) const") && fits("ns::*(int)", "ns::add(int)"));
-        assert!(fits("Map::operator[]", "Map::operator[](int)") && fits("F::operator()", "F::operator()(int)"));
-        assert!(!fits("add", "ns::add(int)") && !fits("parse", "parse_all"));
     }
 }

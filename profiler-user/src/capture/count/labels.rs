@@ -5,15 +5,21 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::binary::Binary;
+use super::plan::Plan;
 use crate::binary::source::{Original, Source};
+use crate::recording::Credentials;
+use crate::sys::identity::Identity;
 
 static LABEL: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^(case\b.*|\w+\s*):\s*\{?\s*(//.*|/\*.*\*/)?$").expect("it is a constant"));
 
-/// Absent unless it is here, and no newer than the build.
-pub fn source_of(binary: &Binary, path: &str) -> Option<Source> {
-    let source = Source::read(binary.root.open(Path::new(path)).ok()?, Original::Before(binary.modified_ns()));
+/// Absent unless it is here, the program's user may read it, and it is no newer than the build.
+pub fn source_of(plan: &Plan, path: &str) -> Option<Source> {
+    let Credentials { uid, gid, groups } = plan.user.clone()?;
+    let open = || plan.binary.root.open(Path::new(path));
+    let is_own = uid == rustix::process::geteuid().as_raw();
+    let file = if is_own { open() } else { Identity { uid, gid, groups }.run(open).flatten() };
+    let source = Source::read(file.ok()?, Original::Before(plan.binary.modified_ns()));
     source.ok().filter(|source| source.change.is_none())
 }
 

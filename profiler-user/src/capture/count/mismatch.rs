@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::choice::{Catalog, Glob};
+use super::choice::Catalog;
+use super::glob::Glob;
 use crate::binary::{Binary, DebugSearch};
 use crate::symbols::readable;
 
@@ -62,7 +63,7 @@ pub fn explain(glob: &Glob, searched: &[Arc<Binary>], search: &DebugSearch) -> S
         let files = some_of(stripped);
         message += &format!("; only exported names are known in {files}, so install debug symbols or give --debug-dir");
     } else {
-        message += "; a glob must match a whole name, such as 'parse_*' or '*::insert'";
+        message += "; a glob must match a whole name, with or without its scope, such as 'parse_*' or 'Map::insert'";
     }
     message
 }

@@ -6,12 +6,17 @@
 //! any other gets one set, and the eBPF program tells the target's hits from the rest.
 
 mod choice;
+mod file_key;
 mod follower;
+mod glob;
 mod hazards;
+mod holds;
+mod in_memory;
 mod labels;
+mod line_table;
 mod mismatch;
 mod plan;
-mod results;
+mod recorder;
 mod run;
 mod session;
 
@@ -19,21 +24,25 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-pub use choice::{Choice, Glob};
+pub use self::glob::Glob;
+pub use choice::Choice;
 pub use run::run;
 
 use super::Launch;
+use crate::process::Argv;
 use crate::symbols;
 use crate::sys::launch::Fate;
 
 pub enum Subject {
     Command(Launch),
-    /// With their descendants.
     Processes(Vec<u32>),
 }
 
 pub struct Settings {
     pub subject: Subject,
+    /// Count in its descendants too.
+    pub children: bool,
+    pub argv: Argv,
     pub choice: Choice,
     /// Count every block, and not only the calls.
     pub lines: bool,
@@ -52,7 +61,10 @@ pub trait Observer: Sync {
     fn progress(&self, progress: Progress);
 
     /// The probes of one more file are counting.
-    fn counting(&self, path: &str, functions: usize, probes: usize) -> Result<()>;
+    fn counting(&self, path: &str, functions: usize, probes: usize);
+
+    /// The recording has its first counts, and so can replace an older one.
+    fn flushed_first(&self) -> Result<()>;
 
     fn note(&self, text: &str);
 }
@@ -62,6 +74,8 @@ pub struct Cost {
     pub hits: u64,
     /// The CPU time that they took, going by two probes timed in this process.
     pub time: Option<Duration>,
+    /// How long the target stood still while it started programs, forked and loaded code.
+    pub held: Duration,
     pub elapsed: Duration,
     /// The hits of other processes, which were slowed and not counted.
     pub strangers: u64,

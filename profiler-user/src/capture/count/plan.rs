@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 
 use super::choice::{Catalog, Match};
 use super::mismatch::{file_name, some_of};
 use super::{Settings, hazards};
-use crate::binary::Binary;
 use crate::binary::blocks::{Code, Flow, Site};
+use crate::binary::{Binary, contain};
 use crate::bpf::probes::Probe;
-use crate::symbols::readable;
+use crate::recording::{Credentials, Module};
+use crate::symbols::{module_of, readable};
 
 pub struct Function {
     pub entry: u64,
@@ -19,6 +20,8 @@ pub struct Function {
     pub declared_at: Option<u32>,
     /// The compiler split it off a function, whose calls it would count again.
     pub is_split_off: bool,
+    /// GCC built it without optimisation.
+    pub is_unoptimised: bool,
     pub name: String,
     /// Absent if its code cannot be followed.
     pub flow: Option<Flow>,
@@ -28,6 +31,10 @@ pub struct Function {
 
 pub struct Plan {
     pub binary: Arc<Binary>,
+    /// As the file was when it was searched.
+    pub module: Module,
+    /// Who first ran it. Its source files are read with their rights.
+    pub user: Option<Credentials>,
     pub functions: Vec<Function>,
     pub probes: Vec<(Probe, Site)>,
     pub warnings: Vec<String>,
@@ -38,12 +45,19 @@ impl Plan {
     pub fn new(
         (binary, catalog): (&Arc<Binary>, &Catalog),
         matches: Vec<Match>,
-        settings: &Settings,
+        (settings, user): (&Settings, Option<Credentials>),
         (used, limit): (usize, usize),
     ) -> Result<Self> {
         hazards::check_functions(catalog, &matches)?;
         let (file, count) = (file_name(binary), matches.len());
-        let mut plan = Self { binary: binary.clone(), functions: Vec::new(), probes: Vec::new(), warnings: Vec::new() };
+        let mut plan = Self {
+            binary: binary.clone(),
+            module: module_of(binary),
+            user,
+            functions: Vec::new(),
+            probes: Vec::new(),
+            warnings: Vec::new(),
+        };
         let code = Code::new(binary, &catalog.functions);
         for found in matches {
             plan.add(&code, found, settings.lines, used);
@@ -63,6 +77,7 @@ impl Plan {
         };
         for function in &mut plan.functions {
             function.declared_at = declarations.lines.get(&function.entry).copied();
+            function.is_unoptimised = declarations.unoptimised.contains(&function.entry);
         }
         let is_wanted = |(symbol, name): &(&String, String)| {
             settings.choice.functions.iter().any(|glob| glob.matches_function(symbol, name))
@@ -78,7 +93,8 @@ impl Plan {
 
     fn add(&mut self, code: &Code, Match { symbol, name, addresses }: Match, lines: bool, used: usize) {
         let entry = addresses.start;
-        let flow = code.flow(addresses).map_err(|why| self.warnings.push(format!("{name} has no count: {why}"))).ok();
+        let flow = contain(|| code.flow(addresses)).unwrap_or_else(|| Err(anyhow!("its code cannot be decoded")));
+        let flow = flow.map_err(|why| self.warnings.push(format!("{name} has no count: {why}"))).ok();
         let mut slots = Vec::new();
         if let Some(flow) = &flow {
             slots.resize(flow.blocks.len(), None);
@@ -91,6 +107,14 @@ impl Plan {
             }
         }
         let is_split_off = symbol.split('.').skip(1).any(|mark| mark == "part");
-        self.functions.push(Function { entry, declared_at: None, is_split_off, name, flow, slots });
+        self.functions.push(Function {
+            entry,
+            declared_at: None,
+            is_split_off,
+            is_unoptimised: false,
+            name,
+            flow,
+            slots,
+        });
     }
 }

@@ -1,41 +1,39 @@
 //! The files of the target, and the probes in them.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
+use std::time::Instant;
 
-use anyhow::{Context, Result};
-use indexmap::IndexSet;
+use anyhow::{Context, Error, Result};
+use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxHashMap, FxHashSet};
 use spent_ebpf::config::{Clock, Config};
 
 use super::choice::Catalog;
+use super::file_key::FileKey;
+use super::in_memory::InMemory;
 use super::mismatch::{self, file_name};
 use super::plan::Plan;
+use super::recorder::Snapshot;
 use super::{Observer, Progress, Settings, hazards};
 use crate::binary::Binary;
-use crate::binary::blocks::{Hits, Site};
-use crate::bpf::probes::{Link, Probe, Probes};
+use crate::binary::blocks::Hits;
+use crate::bpf::probes::{Link, Probes};
 use crate::bpf::{Control, Hooks, Programs};
 use crate::process::{Code, Tracker};
+use crate::recording::{Credentials, Process};
 use crate::sys::procfs::{self, MappedRange};
-use crate::sys::task::{monotonic_ns, read_memory};
+use crate::sys::task::monotonic_ns;
 
-const BREAKPOINT: u8 = 0xcc;
 /// Removing a link is mostly waiting, which threads can do side by side.
 const REMOVERS: usize = 32;
-
-/// A device and an inode.
-type FileKey = ((u32, u32), u64);
-
-fn key_of(range: &MappedRange) -> FileKey {
-    (range.device, range.inode)
-}
 
 #[derive(Clone, Copy)]
 struct Probed {
     plan: usize,
-    /// Other processes map it, so each process of the target gets its own probes.
+    /// A process that must not be probed maps it too, so each process of the target gets its own probes.
     is_shared: bool,
 }
 
@@ -49,12 +47,37 @@ pub struct Session<'a> {
     tracker: Tracker,
     files: FxHashMap<FileKey, Option<Probed>>,
     searched: Vec<Arc<Binary>>,
-    /// For each glob.
+    /// For each glob of `-f`, and of `-m`.
     has_matched: Vec<bool>,
-    pub plans: Vec<Plan>,
+    has_matched_module: Vec<bool>,
+    plans: Vec<Arc<Plan>>,
+    /// The plans that have had probes, in that order.
+    attached: IndexSet<usize>,
     /// The slots of the probes that are missing in some process.
     failed: FxHashSet<u32>,
+    /// The processes that are not safe to probe.
+    unsafe_to_probe: FxHashSet<u32>,
+    /// The first process of each user.
+    processes: IndexMap<Credentials, Process>,
+    /// COMMAND has done nothing yet, or `-p` is still attaching.
+    pub is_starting: bool,
+    /// Why files and processes were left out.
+    refusals: IndexSet<String>,
     pub warnings: IndexSet<String>,
+}
+
+fn user_of(tid: u32) -> Option<Credentials> {
+    let user = procfs::status(tid)?.user;
+    Some(Credentials { uid: user.uid, gid: user.gid, groups: user.groups })
+}
+
+/// The ranges of each file, in the order of their addresses.
+fn by_file(tid: u32, mappings: &[MappedRange]) -> IndexMap<FileKey, InMemory<'_>> {
+    let mut files = IndexMap::new();
+    for range in mappings.iter().filter(|range| range.inode != 0) {
+        files.entry(FileKey::of(tid, range)).or_insert(InMemory { tid, ranges: Vec::new() }).ranges.push(range);
+    }
+    files
 }
 
 impl<'a> Session<'a> {
@@ -62,6 +85,7 @@ impl<'a> Session<'a> {
     pub fn new(settings: &'a Settings, observer: &'a dyn Observer) -> Result<Self> {
         let config = Config {
             by_pid: 1,
+            no_children: (!settings.children).into(),
             pid_namespace: procfs::nested_pid_namespace()?.unwrap_or(0),
             cpus: Programs::possible_cpus()?,
             ..Config::default()
@@ -77,14 +101,24 @@ impl<'a> Session<'a> {
             files: FxHashMap::default(),
             searched: Vec::new(),
             has_matched: vec![false; settings.choice.functions.len()],
+            has_matched_module: vec![false; settings.choice.modules.len()],
             plans: Vec::new(),
+            attached: IndexSet::new(),
             failed: FxHashSet::default(),
+            unsafe_to_probe: FxHashSet::default(),
+            processes: IndexMap::new(),
+            is_starting: true,
+            refusals: IndexSet::new(),
             warnings: IndexSet::new(),
         })
     }
 
     pub fn control(&self) -> &Control {
         &self.programs.control
+    }
+
+    pub fn is_target(&self, pid: u32) -> bool {
+        self.control().follows_process(pid)
     }
 
     /// All probes start and stop at once, so that their counts fit together.
@@ -97,7 +131,38 @@ impl<'a> Session<'a> {
     }
 
     pub fn has_unmatched_glob(&self) -> bool {
-        self.has_matched.contains(&false)
+        self.has_matched.contains(&false) || self.has_matched_module.contains(&false)
+    }
+
+    /// The files that have had probes, in that order.
+    pub fn attached(&self) -> impl ExactSizeIterator<Item = &Arc<Plan>> {
+        self.attached.iter().map(|&index| &self.plans[index])
+    }
+
+    pub fn has_begun(&self) -> bool {
+        !self.attached.is_empty()
+    }
+
+    /// Whether nothing is lost if the run is called off.
+    pub fn can_be_called_off(&self) -> bool {
+        self.is_starting && !self.has_begun()
+    }
+
+    /// Ends the run while that costs nothing. After that, a file or a process that cannot be counted spoils only itself.
+    fn refuse(&mut self, why: Error, what: &str) -> Result<()> {
+        if self.can_be_called_off() {
+            return Err(why);
+        }
+        let warning = format!("{what} is not counted: {why:#}");
+        if self.refusals.insert(warning.clone()) {
+            self.observer.note(&warning);
+        }
+        self.warnings.insert(warning);
+        Ok(())
+    }
+
+    pub fn why_nothing_is_counted(&self) -> String {
+        Vec::from_iter(self.refusals.iter().cloned().chain(self.mismatches())).join(". Also, ")
     }
 
     /// A message for each glob that has matched nothing.
@@ -117,75 +182,102 @@ impl<'a> Session<'a> {
         file.binary.clone().filter(|binary| binary.is_elf() && self.settings.choice.includes(binary))
     }
 
-    fn search(&mut self, pid: u32, range: &MappedRange) -> Result<Option<Probed>> {
+    fn search(&mut self, (pid, tid): (u32, u32), key: FileKey, range: &MappedRange) -> Result<Option<Probed>> {
         let Some(binary) = self.open(pid, range) else { return Ok(None) };
         self.searched.push(binary.clone());
+        for (glob, has_matched) in self.settings.choice.modules.iter().zip(&mut self.has_matched_module) {
+            *has_matched |= glob.matches_file(&binary.path);
+        }
         let catalog = Catalog::of(&binary, &self.settings.naming);
         let matches = catalog.matches(&self.settings.choice.functions, &mut self.has_matched);
         if matches.is_empty() {
             return Ok(None);
         }
-        let used = self.plans.iter().map(|plan| plan.probes.len()).sum();
-        self.plans.push(Plan::new((&binary, &catalog), matches, self.settings, (used, self.probes.limit()))?);
-        let mut strangers = procfs::pids().into_iter().filter(|&pid| !self.control().follows_process(pid));
-        let is_shared =
-            strangers.any(|pid| procfs::executable_mappings(pid).iter().any(|it| key_of(it) == key_of(range)));
+        let slots = (self.slots_used(), self.probes.limit());
+        match Plan::new((&binary, &catalog), matches, (self.settings, user_of(tid)), slots) {
+            Ok(plan) => self.plans.push(Arc::new(plan)),
+            Err(why) => return self.refuse(why, &file_name(&binary)).map(|()| None),
+        }
+        let mut others =
+            procfs::pids().into_iter().filter(|pid| !self.is_target(*pid) || self.unsafe_to_probe.contains(pid));
+        let maps_it = |pid| procfs::executable_mappings(pid).iter().any(|range| key.may_be(range));
+        // The children that are left out map it as well.
+        let is_shared = !self.settings.children || others.any(maps_it);
         Ok(Some(Probed { plan: self.plans.len() - 1, is_shared }))
+    }
+
+    fn slots_used(&self) -> usize {
+        self.plans.iter().map(|plan| plan.probes.len()).sum()
     }
 
     /// Probes what a process has mapped, which is read through its thread `tid`.
     pub fn probe_process(&mut self, pid: u32, tid: u32) -> Result<()> {
         let mappings = procfs::executable_mappings(tid);
         let mut probed = Vec::new();
-        for range in mappings.iter().filter(|range| range.inode != 0) {
-            if !self.files.contains_key(&key_of(range)) {
-                let file = self.search(pid, range)?;
-                self.files.insert(key_of(range), file);
+        for (key, code) in by_file(tid, &mappings) {
+            if !self.files.contains_key(&key) {
+                let file = self.search((pid, tid), key, code.ranges[0])?;
+                self.files.insert(key, file);
             }
-            probed.extend(self.files[&key_of(range)].map(|file| (file, key_of(range))));
+            probed.extend(self.files[&key].map(|file| (key, file, code)));
         }
-        if !probed.is_empty() {
-            hazards::check_process(tid, &mappings)?;
+        if probed.is_empty() {
+            return Ok(());
         }
-        for (file, key) in probed {
+        if let Err(why) = hazards::check_process(tid, &mappings) {
+            return self.leave_alone(pid, probed.iter().map(|(key, ..)| *key), why);
+        }
+        if let Some(user) = user_of(tid) {
+            self.processes.entry(user).or_insert_with_key(|user| Process {
+                pid,
+                command: procfs::comm(pid).unwrap_or_default(),
+                user: Some(user.clone()),
+                ..Process::default()
+            });
+        }
+        for (_, file, code) in probed {
             let owner = file.is_shared.then_some(pid);
             if !self.links.contains_key(&(file.plan, owner)) {
-                let own: Vec<_> = mappings.iter().filter(|range| key_of(range) == key).collect();
-                self.attach(file.plan, owner, tid, &own)?;
+                self.attach(file.plan, owner, &code)?;
             }
         }
         Ok(())
     }
 
-    fn attach(&mut self, index: usize, owner: Option<u32>, tid: u32, mappings: &[&MappedRange]) -> Result<()> {
-        let plan = &self.plans[index];
-        let in_memory = |(probe, site): &(Probe, Site)| {
-            let address_in = |range: &&MappedRange| {
-                let address = range.addresses.start.checked_add(probe.offset.checked_sub(range.offset)?)?;
-                range.addresses.contains(&address).then_some(address)
-            };
-            let mut bytes = vec![0; site.length.into()];
-            read_memory(tid, mappings.iter().find_map(address_in)?, &mut bytes).then_some(bytes)
-        };
-        // The kernel runs the file's instruction in a probe's place, whatever the process has there.
-        let is_patched = |entry: &&(Probe, Site)| {
-            let in_file = plan.binary.read_at_address(entry.1.address, entry.1.length.into());
-            let differs =
-                |(now, was): (Vec<u8>, Vec<u8>)| ![was[0], BREAKPOINT].contains(&now[0]) || now[1..] != was[1..];
-            in_memory(entry).zip(in_file).is_some_and(differs)
-        };
-        let (patched, sound) = plan.probes.iter().partition::<Vec<&(Probe, Site)>, _>(is_patched);
+    /// Keeps all probes out of a process that maps these files. It fails if that takes the end of all counting.
+    fn leave_alone(&mut self, pid: u32, files: impl Iterator<Item = FileKey>, why: Error) -> Result<()> {
+        for key in files {
+            let Some(Some(file)) = self.files.get_mut(&key) else { continue };
+            if self.links.contains_key(&(file.plan, None)) {
+                return Err(why);
+            }
+            file.is_shared = true;
+        }
+        self.unsafe_to_probe.insert(pid);
+        self.remove_own_probes(pid);
+        self.refuse(why, &format!("process {pid}"))
+    }
+
+    fn attach(&mut self, index: usize, owner: Option<u32>, code: &InMemory) -> Result<()> {
+        let plan = self.plans[index].clone();
+        let file = file_name(&plan.binary);
+        let (patched, sound) = plan.probes.iter().partition::<Vec<_>, _>(|probe| code.is_patched(&plan, probe));
 
         let probes: Vec<_> = sound.iter().map(|(probe, _)| *probe).collect();
         let progress = &mut |done| self.observer.progress(Progress::Attaching { done, of: probes.len() });
         progress(0);
         let attached = self.probes.attach(&plan.binary.file, &probes, owner, progress);
-        let attached = attached.with_context(|| format!("cannot put probes in {:?}", plan.binary.path))?;
+        let attached = match attached.with_context(|| format!("cannot put probes in {:?}", plan.binary.path)) {
+            Ok(attached) => attached,
+            Err(why) => {
+                self.failed.extend(plan.probes.iter().map(|(probe, _)| probe.slot));
+                self.links.insert((index, owner), Vec::new());
+                return self.refuse(why, &file);
+            }
+        };
 
-        let is_missing = |entry: &&(Probe, Site)| in_memory(entry).is_some_and(|bytes| bytes[0] != BREAKPOINT);
-        let missing = sound.into_iter().filter(is_missing).map(|(probe, _)| probe.slot).chain(attached.refused);
-        let missing: Vec<_> = missing.collect();
-        let file = file_name(&plan.binary);
+        let missing = sound.into_iter().filter(|probe| code.lacks(probe)).map(|(probe, _)| probe.slot);
+        let missing: Vec<_> = missing.chain(attached.refused).collect();
         if !patched.is_empty() {
             self.warnings.insert(format!("the target has changed code of {file} in memory, which got no probes"));
         }
@@ -194,15 +286,51 @@ impl<'a> Session<'a> {
         }
         self.failed.extend(patched.iter().map(|(probe, _)| probe.slot).chain(missing));
         self.links.insert((index, owner), attached.links);
+        if self.attached.insert(index) {
+            self.warnings.extend(plan.warnings.iter().cloned());
+        }
         Ok(())
     }
 
+    /// The kernel ties a process's own probes to its main thread, and may take them out once that has exited.
+    /// The counts of those that are gone become unknown.
+    pub fn check_for_lost_probes(&mut self, pid: u32, tid: u32) {
+        let mappings = procfs::executable_mappings(tid);
+        for (key, code) in by_file(tid, &mappings) {
+            let Some(Some(file)) = self.files.get(&key) else { continue };
+            let plan = &self.plans[file.plan];
+            if self.links.contains_key(&(file.plan, Some(pid))) && plan.probes.iter().any(|probe| code.lacks(probe)) {
+                self.give_up_on(file.plan);
+            }
+        }
+    }
+
+    /// For a process whose main thread has exited, and whose memory is gone before it could be checked.
+    pub fn assume_lost_probes(&mut self, pid: u32) {
+        let own = Vec::from_iter(self.links.keys().filter(|(_, owner)| *owner == Some(pid)).map(|(plan, _)| *plan));
+        own.into_iter().for_each(|plan| self.give_up_on(plan));
+    }
+
+    fn give_up_on(&mut self, index: usize) {
+        let plan = &self.plans[index];
+        self.failed.extend(plan.probes.iter().map(|(probe, _)| probe.slot));
+        self.warnings.insert(format!(
+            "the counts in {} are unknown, as the kernel drops its probes from a process whose main thread exits first; \
+            run the program with a copy of the file that no other process maps",
+            file_name(&plan.binary)
+        ));
+    }
+
     /// Warns of the wanted code that a process loaded while nobody was watching.
-    pub fn check_for_missed_files(&mut self, pid: u32) {
-        for range in procfs::executable_mappings(pid).iter().filter(|range| range.inode != 0) {
-            let is_missed = match self.files.get(&key_of(range)) {
+    pub fn check_for_missed_files(&mut self, pid: u32, tid: u32) {
+        if self.unsafe_to_probe.contains(&pid) {
+            return;
+        }
+        let mappings = procfs::executable_mappings(tid);
+        for (key, code) in by_file(tid, &mappings) {
+            let is_missed = match self.files.get(&key) {
                 Some(file) => file.is_some_and(|it| !self.links.contains_key(&(it.plan, it.is_shared.then_some(pid)))),
-                None => self.open(pid, range).is_some_and(|binary| {
+                None => self.open(pid, code.ranges[0]).is_some_and(|binary| {
                     let globs = &self.settings.choice.functions;
                     !Catalog::of(&binary, &self.settings.naming).matches(globs, &mut []).is_empty()
                 }),
@@ -211,33 +339,59 @@ impl<'a> Session<'a> {
                 self.warnings.insert(format!(
                     "{:?} was loaded too late to be probed, so calls in it are missing; \
                     name it with --module, or attach once it is loaded",
-                    range.path
+                    code.ranges[0].path
                 ));
             } else {
-                self.files.entry(key_of(range)).or_default();
+                self.files.entry(key).or_default();
             }
         }
     }
 
+    /// Probes stay at their offsets when a file is written in place, and then count other code.
+    pub fn check_for_overwritten_files(&mut self) {
+        for plan in self.plans.iter().filter(|plan| plan.binary.is_overwritten()) {
+            self.warnings.insert(format!(
+                "{:?} was overwritten in place while it had probes, which can break the new code and count it as the old; \
+                remove a file before writing it again",
+                plan.binary.path
+            ));
+        }
+    }
+
+    fn take_own_links(&mut self, pid: u32) -> Vec<Link> {
+        self.links.extract_if(|(_, owner), _| *owner == Some(pid)).flat_map(|(_, links)| links).collect()
+    }
+
+    /// Returns once the probes that are tied to this process are gone.
+    pub fn remove_own_probes(&mut self, pid: u32) {
+        remove(self.take_own_links(pid), self.observer);
+    }
+
     pub fn forget_process(&mut self, pid: u32) {
-        let links: Vec<_> = self.links.extract_if(|(_, owner), _| *owner == Some(pid)).collect();
+        self.unsafe_to_probe.remove(&pid);
+        let links = self.take_own_links(pid);
         if !links.is_empty() {
-            thread::spawn(move || drop(links));
+            // If no thread can be made, they are dropped here.
+            let _ = thread::Builder::new().spawn(move || drop(links));
         }
     }
 
-    pub fn hits(&self, slot: u32) -> Result<Option<Hits>> {
-        let [all, taken] = self.probes.tally(slot)?;
-        Ok((!self.failed.contains(&slot)).then_some(Hits { all, taken }))
-    }
-
-    /// The hits on instructions that the kernel emulates, and on those that it steps.
-    pub fn total_hits(&self) -> Result<[u64; 2]> {
-        let mut totals = [0, 0];
-        for (probe, site) in self.plans.iter().flat_map(|plan| &plan.probes) {
-            totals[usize::from(!site.is_emulated)] += self.probes.tally(probe.slot)?[0];
+    /// Also returns the hits on instructions that the kernel emulates, and on those that it steps.
+    pub fn snapshot(&self, active: Range<Instant>) -> Result<(Snapshot, [u64; 2])> {
+        let (mut hits, mut totals) = (vec![None; self.slots_used() + 1], [0, 0]);
+        for (probe, site) in self.attached().flat_map(|plan| &plan.probes) {
+            let [all, taken] = self.probes.tally(probe.slot)?;
+            hits[probe.slot as usize] = (!self.failed.contains(&probe.slot)).then_some(Hits { all, taken });
+            totals[usize::from(!site.is_emulated)] += all;
         }
-        Ok(totals)
+        let snapshot = Snapshot {
+            plans: self.attached().cloned().collect(),
+            warnings: self.warnings.iter().cloned().collect(),
+            hits,
+            processes: self.processes.values().cloned().collect(),
+            active,
+        };
+        Ok((snapshot, totals))
     }
 
     pub fn take_links(&mut self) -> Vec<Link> {

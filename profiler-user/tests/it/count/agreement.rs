@@ -9,11 +9,8 @@ use object::{Object, ObjectSegment};
 use super::{Counts, count};
 use crate::support::*;
 
-/// On the lines of `quirks`, gcov's figure is not how often the line ran, and the one given is.
-fn assert_agrees_with_gcov(source: &Path, quirks: &[(&str, u64)]) {
-    let text = fs::read_to_string(source).unwrap();
-    let quirk =
-        |number: u32| quirks.iter().find(|quirk| text.lines().nth(number as usize - 1).unwrap().contains(quirk.0));
+/// Returns the lines that gcov counts and `spent` does not, and the number that gcov counts.
+fn assert_agrees_with_gcov(source: &Path) -> (Vec<String>, usize) {
     let scratch = Scratch::new();
     let build = |flags: &[&str]| run(scratch.command("gcc").args(["-O0", "-g", "-pthread"]).arg(source).args(flags));
     build(&["-o", "plain"]).succeeded();
@@ -26,21 +23,31 @@ fn assert_agrees_with_gcov(source: &Path, quirks: &[(&str, u64)]) {
 
     let counts = count(&scratch, &["-f", "*", "-m", "plain", "--lines", "--", "./plain"]).0;
     let ours: BTreeMap<_, _> = counts.functions.iter().flat_map(|it| &it.lines).map(|it| (it.line, it.count)).collect();
-    let pairs = listed.iter().filter_map(|line| {
+    let text = fs::read_to_string(source).unwrap();
+    let mut unknown = Vec::new();
+    for line in listed {
         let number = line["line_number"].as_u64().unwrap() as u32;
-        Some((number, (*ours.get(&number)?)?, quirk(number).map_or(line["count"].as_u64().unwrap(), |quirk| quirk.1)))
-    });
-    let pairs: Vec<_> = pairs.collect();
-    let wrong: Vec<_> = pairs.iter().filter(|(_, ours, gcov)| ours != gcov).collect();
-    println!("{} of gcov's {} lines have a count", pairs.len(), listed.len());
-    assert!(wrong.is_empty(), "line, ours, gcov's: {wrong:?}");
-    assert!(listed.len() > 30 && pairs.len() * 100 >= listed.len() * 95);
+        match ours.get(&number).copied().flatten() {
+            Some(count) => assert_eq!(Some(count), line["count"].as_u64(), "line {number} of {source:?}"),
+            None => unknown.push(text.lines().nth(number as usize - 1).unwrap().trim().to_owned()),
+        }
+    }
+    (unknown, listed.len())
 }
 
 case!(lines_equal_gcovs, Host, Root, Tool("gcc"), Tool("gcov"));
 fn lines_equal_gcovs() {
-    assert_agrees_with_gcov(&workload_source("branchy.c"), &[("void br_drain(", 30), ("for (int i = 0;; i++)", 4)]);
-    assert_agrees_with_gcov(&workload_source("machine.c"), &[]);
+    for source in ["branchy.c", "machine.c"] {
+        let (unknown, lines) = assert_agrees_with_gcov(&workload_source(source));
+        assert!(lines > 30 && unknown.len() * 100 <= lines * 5, "of {lines} lines, these have no count: {unknown:?}");
+    }
+}
+
+case!(loops_without_a_test_equal_gcov_or_are_unknown, Host, Root, Tool("gcc"), Tool("gcov"));
+fn loops_without_a_test_equal_gcov_or_are_unknown() {
+    let (unknown, _) = assert_agrees_with_gcov(&workload_source("endless.c"));
+    let is_disputed = |line: &String| line.starts_with("void opens_with_") || line.contains("= 0;; ");
+    assert!(unknown.iter().all(is_disputed) && unknown.len() <= 8, "{unknown:?}");
 }
 
 /// How often each instruction of the program ran, by its address as linked.

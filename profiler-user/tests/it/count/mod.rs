@@ -1,7 +1,11 @@
 //! `spent count`, against gcov, callgrind and workloads whose counts are known.
 
 mod agreement;
+mod libraries;
+mod privacy;
+mod refusals;
 mod targets;
+mod trouble;
 mod views;
 
 use serde::Deserialize;
@@ -44,6 +48,15 @@ impl Counts {
     #[track_caller]
     fn calls(&self, name: &str) -> Option<u64> {
         self.functions.iter().find(|it| it.function == name).unwrap_or_else(|| panic!("no {name} in {self:?}")).calls
+    }
+
+    /// Of all the functions, whatever their files.
+    fn all_calls(&self) -> Option<u64> {
+        self.functions.iter().map(|function| function.calls).sum()
+    }
+
+    fn warns_of(&self, text: &str) -> bool {
+        self.warnings.iter().any(|warning| warning.contains(text))
     }
 }
 

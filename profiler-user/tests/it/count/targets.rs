@@ -1,4 +1,4 @@
-//! Who is counted, who is left alone, and what is refused.
+//! Who is counted, and who is left alone.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
@@ -36,7 +36,7 @@ fn serve(scratch: &Scratch, program: &str) -> Running {
 }
 
 /// With a negative number, a child of the server does the work.
-fn ask(server: &mut Running, times: i64) -> String {
+pub fn ask(server: &mut Running, times: i64) -> String {
     writeln!(server.child.stdin.as_mut().unwrap(), "{times}").unwrap();
     server.line()
 }
@@ -62,16 +62,6 @@ fn descendants_are_counted_in_the_program_and_in_libc() {
     assert!(ran.stderr.contains("252 hits") && ran.stderr.contains("slow-down"), "{}", ran.stderr);
     let counts = Counts::read(&scratch, &[]);
     assert_eq!((counts.calls("work"), counts.calls("a64l")), (Some(126), Some(126)));
-}
-
-case!(a_library_that_is_loaded_later_is_counted_or_warned_of, Host, Root, Tool("cc"));
-fn a_library_that_is_loaded_later_is_counted_or_warned_of() {
-    let (scratch, program) = (Scratch::new(), c("callers", &[]));
-    fs::copy(c("callers", &["-shared", "-fPIC"]), scratch.path("late.so")).unwrap();
-    let counts = count(&scratch, &["-f", "work", "-m", "late.so", "--", &program, "load", "./late.so"]).0;
-    assert_eq!(counts.calls("work"), Some(70));
-    let counts = count(&scratch, &["-f", "work", "--", &program, "load", "./late.so"]).0;
-    assert!(counts.warnings.iter().any(|it| it.contains("late.so") && it.contains("--module")), "{counts:?}");
 }
 
 case!(other_processes_are_not_counted_nor_trapped_in_a_shared_file, Both, Root, Tool("cc"));
@@ -127,22 +117,54 @@ fn a_redis_command_counts_exactly_its_requests() {
     assert_eq!(increment(), ":502\r\n");
 }
 
-case!(what_cannot_be_counted_is_refused_with_the_reason, Host, Root, Tool("cc"), Tool("valgrind"));
-fn what_cannot_be_counted_is_refused_with_the_reason() {
-    let (scratch, program, narrow) = (Scratch::new(), c("callers", &[]), c("callers", &["-m32"]));
-    fs::write(scratch.path("profile.spent"), "precious").unwrap();
-    let cases: [(&[&str], &str); 7] = [
-        (&["-f", "wor", "-m", "callers", "--", &program], "similar names: work"),
-        (&["-f", "only_inlined", "--", &program], "only inlined copies"),
-        (&["-f", "strlen", "-m", "libc.*", "--", &program], "several versions"),
-        (&["-f", "*", "-m", "libc.*", "--lines", "--", &program], "past the limit"),
-        (&["-f", "work", "--", &narrow], "32-bit"),
-        (&["-f", "work", "--", "valgrind", "--tool=none", &program], "runs under"),
-        (&["-f", "work", "--", "./absent"], "cannot run"),
-    ];
-    for (arguments, reason) in cases {
-        let ran = scratch.spent(&[&["count"], arguments].concat());
-        assert!(ran.status == 125 && ran.stderr.contains(reason), "{arguments:?}: {ran:?}");
+case!(an_exec_from_a_thread_that_is_not_the_leader_is_counted_exactly, Both, Root, Tool("cc"));
+fn an_exec_from_a_thread_that_is_not_the_leader_is_counted_exactly() {
+    let counts = count(&Scratch::new(), &["-f", "work", "-f", "a64l", "--", &c("counted", &[]), "exec-from-thread"]).0;
+    assert_eq!((counts.calls("work"), counts.calls("a64l")), (Some(1100), Some(1100)));
+}
+
+// glibc loads libgcc_s for `pthread_exit`; cc's package depends on it.
+case!(after_the_main_thread_exits_a_count_is_exact_or_unknown, Both, Root, Tool("cc"));
+fn after_the_main_thread_exits_a_count_is_exact_or_unknown() {
+    let counts = count(&Scratch::new(), &["-f", "work", "-f", "a64l", "--", &c("counted", &[]), "main-exits-first"]).0;
+    assert_eq!(counts.calls("work"), Some(1100));
+    // Whether libc keeps its probes depends on the kernel, and on when it removes those of the children.
+    match counts.calls("a64l") {
+        Some(calls) => assert_eq!(calls, 1100),
+        None => assert!(counts.warns_of("main thread exits first"), "{counts:?}"),
     }
-    assert_eq!(fs::read_to_string(scratch.path("profile.spent")).unwrap(), "precious");
+}
+
+case!(the_slow_down_includes_the_time_that_forks_are_held, Host, Root, Tool("cc"));
+fn the_slow_down_includes_the_time_that_forks_are_held() {
+    let (counts, ran) = count(&Scratch::new(), &["-f", "a64l", "--", &c("counted", &[]), "fork"]);
+    assert_eq!(counts.calls("a64l"), Some(30));
+    // The program does nothing but fork, and each fork takes far less work than the probes that it then gets.
+    assert!(ran.stderr.contains("was held for") && !ran.stderr.contains("under 1%"), "{}", ran.stderr);
+}
+
+case!(running_descendants_are_counted_unless_left_out, Both, Root, Tool("cc"));
+fn running_descendants_are_counted_unless_left_out() {
+    let (scratch, program) = (Scratch::new(), c("callers", &[]));
+    let script = format!("{program} serve; true");
+    let mut shell = Running::start(scratch.command("sh").args(["-c", &script]).stdin(Stdio::piped()));
+    ask(&mut shell, 0);
+    for (flags, calls) in [(&[][..], 30), (&["--no-children"], 0)] {
+        let spent = attach(&scratch, &shell.pid(), &[&["-f", "a64l"], flags].concat());
+        ask(&mut shell, 30);
+        assert_eq!(stop(&scratch, spent).calls("a64l"), Some(calls));
+    }
+}
+
+case!(no_children_leaves_out_new_children_too, Host, Root, Tool("cc"));
+fn no_children_leaves_out_new_children_too() {
+    let arguments = ["--no-children", "-f", "work", "-f", "a64l", "--", &c("callers", &[]), "family"];
+    let counts = count(&Scratch::new(), &arguments).0;
+    assert_eq!((counts.calls("work"), counts.calls("a64l")), (Some(100), Some(100)));
+}
+
+case!(a_method_is_found_without_its_class, Host, Root, Tool("cc"));
+fn a_method_is_found_without_its_class() {
+    let counts = count(&Scratch::new(), &["-f", "put", "--", &c("scoped_names", &[])]).0;
+    assert_eq!((counts.calls("Cache::put(int)"), counts.functions.len()), (Some(12), 1));
 }
