@@ -74,14 +74,18 @@ impl Interner {
             return id;
         }
         let command = if process.comm.is_empty() { thread_name() } else { process.comm.clone() };
+        let start_ns = process.life.start.and_then(|start| window.time_within(start));
+        // An exec is recorded at once, so what was read for it still holds.
+        let is_new_exec = start_ns.is_some() && process.life.ancestors().next().is_none();
+        let cgroup = process.cgroup.as_deref().filter(|_| is_new_exec).map(String::from).or_else(|| cgroup_of(process));
         let id = window.writer.process(recording::Process {
             pid: process.pid,
             parent_pid: process.parent_pid,
-            start_ns: process.life.start.and_then(|start| window.time_within(start)),
+            start_ns,
             generation: process.generation,
             argv: process.arguments(self.argv, &command),
             command,
-            cgroup: cgroup_of(process).unwrap_or_default(),
+            cgroup: cgroup.unwrap_or_default(),
             user: process.user().map(|user| Credentials { uid: user.uid, gid: user.gid, groups: user.groups }),
         });
         window.processes.insert(process.key, id);

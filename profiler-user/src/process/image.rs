@@ -143,7 +143,11 @@ impl Process {
             let is_fork = self.life.ancestors().next().is_some();
             (!is_fork || procfs::origin(self.pid)?.is_fork).then_some(user)
         };
-        self.user.as_deref().cloned().or_else(from_proc)
+        match self.user.as_deref() {
+            Some(user) if user.uid != 0 || self.life.end().is_some() => Some(user.clone()),
+            // A daemon starts as root, and then gives that up.
+            known => from_proc().or_else(|| known.cloned()),
+        }
     }
 }
 

@@ -14,8 +14,8 @@ use rustix::process::{Resource, getrlimit};
 #[derive(Clone, Debug)]
 pub struct Root {
     directory: Arc<OwnedFd>,
-    /// The mount and the inode.
-    identity: (u64, u64),
+    /// The mount, the inode and the device. btrfs's subvolumes differ only in the last.
+    identity: (u64, u64, u64),
 }
 
 impl PartialEq for Root {
@@ -41,7 +41,8 @@ impl Root {
     fn new(directory: OwnedFd) -> io::Result<Self> {
         let wanted = fs::StatxFlags::MNT_ID | fs::StatxFlags::INO;
         let status = fs::statx(&directory, "", fs::AtFlags::EMPTY_PATH, wanted)?;
-        Ok(Self { directory: Arc::new(directory), identity: (status.stx_mnt_id, status.stx_ino) })
+        let identity = (status.stx_mnt_id, status.stx_ino, fs::makedev(status.stx_dev_major, status.stx_dev_minor));
+        Ok(Self { directory: Arc::new(directory), identity })
     }
 
     /// The root of a process that has called chroot on this path.

@@ -70,6 +70,41 @@ fn a_low_limit_on_open_files_is_named_as_the_cause() {
     assert!(profile.info["remedies"][last.to_str().unwrap()].to_string().contains("ulimit -n"), "{}", profile.info);
 }
 
+fn lacks_btrfs() -> Option<String> {
+    let has_btrfs = fs::read_to_string("/proc/filesystems").unwrap().contains("btrfs");
+    (!has_btrfs || !fs::exists("/dev/loop-control").unwrap()).then(|| "there is no btrfs or no loop device".into())
+}
+
+case!(
+    programs_that_share_device_inode_and_path_keep_their_own_names,
+    Host,
+    Root,
+    Tool("cc"),
+    Tool("unshare"),
+    Tool("mount"),
+    Tool("chroot"),
+    Tool("mkfs.btrfs"),
+    Check(lacks_btrfs)
+);
+fn programs_that_share_device_inode_and_path_keep_their_own_names() {
+    let [one, other] = ["one", "other"].map(|name| c("named", &["-static", &format!("-DOUTER={name}")]));
+    // Each subvolume numbers its inodes from the same start.
+    let script = format!(
+        "truncate -s 128M disk; mkfs.btrfs -q disk; mkdir top; mount -o loop disk top
+        btrfs subvolume create top/one; cp {one} top/one/app
+        btrfs subvolume create top/other; cp {other} top/other/app; touch -d @1 top/other/app
+        {} record -- sh -c 'chroot top/one /app 200; chroot top/other /app 200'",
+        env!("CARGO_BIN_EXE_spent")
+    );
+    let scratch = Scratch::new();
+    run(scratch.command("unshare").args(["--mount", "sh", "-ec", &script])).succeeded();
+    let profile = scratch.profile(&[]);
+    for name in ["one", "other"] {
+        // Both spin for the same CPU time.
+        profile.assert_share(0.4, |row| row.has("inner"), |row| row.has(name));
+    }
+}
+
 case!(the_agents_memory_stays_flat_while_code_is_mapped_and_unmapped, Host, Root, Tool("cc"));
 fn the_agents_memory_stays_flat_while_code_is_mapped_and_unmapped() {
     let scratch = Scratch::new();
@@ -84,8 +119,8 @@ fn the_agents_memory_stays_flat_while_code_is_mapped_and_unmapped() {
         let line = status.lines().find(|line| line.starts_with("RssAnon:")).unwrap();
         line.split_whitespace().nth(1).unwrap().parse::<i64>().unwrap()
     };
-    let kilobytes = [(); 5].map(|()| kilobytes_after_round());
-    // Keeping a round's mappings takes 4 MB. The allocator's own reserve may grow in any round, but not in each.
+    let kilobytes = [(); 4].map(|()| kilobytes_after_round());
+    // Keeping a round's mappings takes over 3 MB. The allocator's own reserve may grow in any round, but not in each.
     assert!(kilobytes.windows(2).any(|pair| pair[1] - pair[0] < 1000), "{kilobytes:?}");
 }
 
