@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::{Selection, Unit};
 use crate::profile::{Cut, FrameId, FrameKind, ModuleId, StackId, State};
-use crate::recording::{CpuTotals, Mode};
+use crate::recording::{CpuTotals, Mode, is_mangled};
 
 /// The 95% interval of one draw whose chance is a half: 1.96 standard deviations.
 const HALF_WIDTH: f64 = 1.96 * 0.5;
@@ -32,6 +32,8 @@ pub struct Quality {
     /// Samples and waits, by why their stack is incomplete.
     pub incomplete: BTreeMap<Cut, u64>,
     pub unnamed: BTreeMap<ModuleId, Unnamed>,
+    /// Functions whose names could not be demangled.
+    pub mangled: u64,
     /// Modules that ran for a notable share, and have names but no lines there.
     pub without_lines: Vec<ModuleId>,
     /// The share of the event that the kernel never showed to the sampler, when it is worth a word.
@@ -61,12 +63,16 @@ impl Quality {
             }
         }
         let (mut frames, mut functions) = (FxHashSet::<FrameId>::default(), FxHashSet::default());
+        let mut mangled = FxHashSet::default();
         for stack in (0..used.len()).rev() {
             let Some((callers, id)) = profile.split_leaf(StackId(stack as u32)).filter(|_| used[stack]) else {
                 continue;
             };
             used[callers.0 as usize] = true;
             let frame = &profile[id];
+            if is_mangled(profile.name(frame)) {
+                mangled.insert(frame.function);
+            }
             if !profile[frame.function].named && frames.insert(id) {
                 let module = unnamed.entry(frame.module).or_default();
                 module.frames += 1;
@@ -87,6 +93,7 @@ impl Quality {
             waits: total.samples - running.samples,
             incomplete,
             unnamed,
+            mangled: mangled.len() as u64,
             without_lines: lineless.into_keys().collect(),
             skipped: skipped(selection),
             stolen: stolen(selection),

@@ -99,6 +99,7 @@ pub fn quality_json(selection: &Selection, quality: &Quality) -> Value {
         "losses": BTreeMap::from_iter(facts.losses.iter().map(|(kind, number)| (kind.word(), number))),
         "incomplete_stacks": BTreeMap::from_iter(quality.incomplete.iter().map(|(cut, number)| (cut.word(), number))),
         "unnamed_frames": unnamed,
+        "mangled_functions": quality.mangled,
         "remedies": remedies,
         "mismatches": Value::from_iter(quality.mismatches.iter().map(|mismatch| {
             json!({ "state": mismatch.state.word(), "sampled_ns": mismatch.sampled, "exact_ns": mismatch.exact })

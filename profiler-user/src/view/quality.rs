@@ -141,6 +141,9 @@ pub fn lesser_faults(selection: &Selection, quality: &Quality) -> Vec<String> {
         let remedy = remedy.map(|remedy| format!(": {remedy}")).unwrap_or_default();
         safe(&format!("{} in {}{others}{remedy}", counted(functions, "unnamed function"), modules[0])).into_owned()
     }));
+    if quality.mangled > 0 {
+        faults.push(format!("{} not demangled: try llvm-cxxfilt", counted(quality.mangled, "name")));
+    }
     faults
 }
 
