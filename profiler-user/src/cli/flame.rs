@@ -50,9 +50,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let changes = crate::view::annotate::changes(&sources.files);
         changes.iter().for_each(|change| print::warn(change));
         data.notes.extend(changes);
-        let mut missing = sources.files.iter().filter_map(|(path, source)| Some((path, source.as_ref().err()?)));
-        if let Some((path, why)) = missing.next() {
-            let others = match missing.count() {
+        let mut withheld = sources.withheld();
+        if let Some((path, why)) = withheld.next() {
+            let others = match withheld.count() {
                 0 => String::new(),
                 count => format!(" (nor of {count} more)"),
             };

@@ -178,3 +178,20 @@ impl Found {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::fixture::{Fixture, header};
+    use crate::recording::Loss;
+
+    #[test]
+    fn an_export_repeats_the_losses_that_took_from_its_samples() {
+        let mut fixture = Fixture::new(&header());
+        let losses =
+            [(LossKind::Samples, 7), (LossKind::Execs, 9)].map(|(kind, count)| Loss { kind: kind.into(), count });
+        fixture.run(&["main"], 1).totals.losses = losses.into();
+        let said = warn_of_losses(&load(&fixture.recordings(), &Select::default(), Split::default()).unwrap());
+        assert!(matches!(&said[..], [only] if only.starts_with("7 samples lost")), "{said:?}");
+    }
+}

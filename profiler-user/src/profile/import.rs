@@ -50,6 +50,18 @@ fn bodies<'a>(from: &Definitions, names: &[Option<(&'a Names, &'a FrameName)>]) 
     bodies
 }
 
+/// A frame's `start_file`, as far as it is the same in the next build. With no `file`, it came from a symbol table.
+fn declaring_file<'a>(start_file: &'a str, file: &str, module_name: &str) -> Option<&'a str> {
+    match start_file {
+        "" => None,
+        _ if !file.is_empty() => Some(start_file),
+        _ if start_file == module_name => Some("global"),
+        // rustc gives the name of a codegen unit, and each unit has its own copy of an inline function.
+        _ if start_file.contains("-cgu.") || !start_file.contains('.') => None,
+        _ => Some(start_file),
+    }
+}
+
 pub struct Import<'a> {
     pub profile: &'a mut Profile,
     from: &'a Definitions,
@@ -236,12 +248,11 @@ impl<'a> Import<'a> {
         for (depth, at) in locations.iter().enumerate() {
             let (inline, file, start_file) = (depth > 0, text(at.file), text(at.start_file));
             let name = if inline || recorded.symbol.is_empty() { text(at.function) } else { &recorded.symbol };
-            let origin = if start_file.is_empty() {
-                let body = self.bodies.get(&(recorded.module, start)).filter(|_| !inline);
-                body.map_or(Origin::Unknown(file), |files| Origin::Body(files))
-            } else {
-                Origin::Declared(start_file)
-            };
+            let body = || self.bodies.get(&(recorded.module, start)).filter(|_| !inline);
+            let origin = declaring_file(start_file, file, self.profile.module_name(module))
+                .map(Origin::Declared)
+                .or_else(|| body().map(|files| Origin::Body(files)))
+                .unwrap_or(Origin::Unknown(file));
             let function = self.profile.add_function(name, (module, start), kind, origin);
             marks |= (self.mark)(&self.profile[function].name);
             let start_line = if start_file.is_empty() || start_file == file { at.start_line } else { 0 };
@@ -282,5 +293,19 @@ impl Profile {
         };
         let frame = FrameId(intern(&mut self.frames, frame));
         self.push_frame(callers, frame)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_symbol_table_calls_a_file_counts_only_if_a_rebuild_keeps_it() {
+        let files = ["parser.c", "app-v2", "app.5f1c0e-cgu.03", "227f72jhwm0792eywmtrufsmq"];
+        assert_eq!(
+            files.map(|file| declaring_file(file, "", "app-v2")),
+            [Some("parser.c"), Some("global"), None, None]
+        );
     }
 }

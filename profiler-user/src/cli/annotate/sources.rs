@@ -18,6 +18,8 @@ use crate::sys::files::open_regular;
 use crate::sys::identity::Identity;
 use crate::view::annotate::SourceFiles;
 
+const NOT_FOUND: &str = "it is not on this machine; say where it is with --source-map OLD=NEW";
+
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
 pub struct SourceFlags {
@@ -88,6 +90,12 @@ impl<'a> Sources<'a> {
         &self.files[path]
     }
 
+    /// The files that are on this machine and yet are not shown, each with the reason.
+    pub fn withheld(&self) -> impl Iterator<Item = (&String, &String)> {
+        let failures = self.files.iter().filter_map(|(path, source)| Some((path, source.as_ref().err()?)));
+        failures.filter(|(_, why)| *why != NOT_FOUND)
+    }
+
     /// A file on disk that may have changed gives way to debuginfod's copy.
     fn read(&mut self, path: &str, module: ModuleId) -> Result<Source> {
         let original = self.original(path, module);
@@ -103,11 +111,13 @@ impl<'a> Sources<'a> {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 bail!("you may not read it (sudo gives no more rights here); name a copy with --source-map OLD=NEW")
             }
-            found => found.context("it is not on this machine; say where it is with --source-map OLD=NEW")?,
+            found => found.context(NOT_FOUND)?,
         };
         for Credentials { uid, gid, groups } in self.users.get_or_init(|| Users::of(self.selection)).running(module) {
             if !found.is_readable_by(&Identity { uid: *uid, gid: *gid, groups: groups.clone() }) {
-                bail!("user {uid} ran the program and may not read it; to open its folder, use --source-map DIR=DIR");
+                bail!(
+                    "user {uid} ran the program and may not read it; if only a folder above is private, use --source-map DIR=DIR"
+                );
             }
         }
         let source = Source::read(found.file, original)?;

@@ -129,3 +129,17 @@ fn an_idle_thread_with_no_system_call_is_labelled() {
     let labels = Vec::from_iter(query::waits::wall_rows(&select(fixture, States::All)).iter().map(screen::what));
     assert_eq!(labels, ["io_uring worker", "kernel thread"]);
 }
+
+#[test]
+fn merged_recordings_are_headed_with_all_their_rates() {
+    let source = |frequency| {
+        let metric = header().metric.map(|metric| crate::recording::Metric { frequency, ..metric });
+        let mut fixture = Fixture::new(&Header { metric, ..header() });
+        fixture.run(&["main"], 1);
+        fixture.source()
+    };
+    let recordings = crate::profile::Recordings::new(vec![source(1000), source(99)]).unwrap();
+    let selection = query::run(&recordings, &Select::default(), Split::default()).unwrap();
+    let screen = text(|out| screen::write(&selection, &LAYOUT, out));
+    assert!(screen.contains("cpu-clock at 99 to 1000 Hz"), "{screen}");
+}

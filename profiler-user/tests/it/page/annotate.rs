@@ -103,8 +103,10 @@ fn moved_source_still_has_its_shares_and_is_found_by_a_map_or_debuginfod() {
     let ran = std::thread::scope(|scope| {
         scope.spawn(|| {
             for request in server.incoming_requests() {
-                let file = File::open(scratch.path("new/hot_line.c")).unwrap();
-                let status = if request.url().ends_with(&wanted) { 200 } else { 404 };
+                // Source is asked only of a server that has the build.
+                let is_build = request.url().ends_with("/debuginfo") || request.url().ends_with("/executable");
+                let file = File::open(scratch.path(if is_build { "app" } else { "new/hot_line.c" })).unwrap();
+                let status = if is_build || request.url().ends_with(&wanted) { 200 } else { 404 };
                 let _ = request.respond(tiny_http::Response::from_file(file).with_status_code(status));
             }
         });

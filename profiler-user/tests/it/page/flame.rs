@@ -23,7 +23,14 @@ fn the_page_shows_what_a_wait_was_on_and_who_ended_it() {
     in_browser(&scratch, &["waits", "waits.html"]);
 }
 
-case!(the_svg_colours_the_kernel_and_each_state_and_keeps_names_as_text, Host, Root, Tool("cc"), Check(browser));
+case!(
+    the_svg_colours_the_kernel_and_each_state_and_keeps_names_as_text,
+    Host,
+    Root,
+    Tool("cc"),
+    Tool("taskset"),
+    Check(browser)
+);
 fn the_svg_colours_the_kernel_and_each_state_and_keeps_names_as_text() {
     let scratch = Scratch::new();
     // Two on one CPU, as a lone program on an idle machine is never runnable for long enough to be drawn.

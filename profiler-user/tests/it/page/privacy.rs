@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use crate::support::*;
@@ -45,6 +46,42 @@ fn page_names(scratch: &Scratch) -> Vec<String> {
     let mut names = Vec::from_iter(entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()));
     names.sort();
     names
+}
+
+case!(source_is_shown_only_if_the_user_who_ran_the_program_could_read_it, Host, Root, Tool("cc"));
+fn source_is_shown_only_if_the_user_who_ran_the_program_could_read_it() {
+    let scratch = recorded_claim(RUNNER);
+    // A second asker, who is not root, owns the secret and so can read it.
+    fs::copy(env!("CARGO_BIN_EXE_spent"), scratch.path("spent")).unwrap();
+    for name in ["vault", "vault/notes", "profile.spent"] {
+        chown(scratch.path(name), Some(ASKER), None).unwrap();
+    }
+    let shown = |flags: &[&str]| {
+        let as_root = shows_secret(scratch.spent_command(&["annotate"]).args(flags));
+        let as_owner = shows_secret(scratch.command("./spent").uid(ASKER).gid(ASKER).arg("annotate").args(flags));
+        assert_eq!(as_root, as_owner, "{flags:?}");
+        as_root
+    };
+    let map = format!("--source-map={0}={0}", scratch.path("vault").display());
+    assert!(shown(&[]));
+
+    set_mode(&scratch, "vault/notes", 0o600);
+    assert!(!shown(&[]) && !shown(&["--asm"]) && !shown(&[&map]));
+    scratch.spent(&["annotate", "-o", "pages"]).succeeded();
+    let page = |name: String| fs::read_to_string(scratch.path("pages").join(name)).unwrap();
+    let pages = String::from_iter(page_names(&scratch).into_iter().map(page));
+    assert!(pages.contains("user 54321 ran the program") && !pages.contains(SECRET), "{pages}");
+    let flame = scratch.spent(&["flame", "--source"]).succeeded();
+    assert!(flame.stderr.contains("user 54321 ran the program"), "{flame:?}");
+
+    set_mode(&scratch, "vault/notes", 0o644);
+    set_mode(&scratch, "vault", 0o700);
+    assert!(!shown(&[]));
+    // Naming a folder opens the way to it, and nothing in it.
+    set_mode(&scratch, "vault", 0o755);
+    chown(scratch.path(""), Some(ASKER), None).unwrap();
+    set_mode(&scratch, "", 0o700);
+    assert!(!shown(&[]) && shown(&[&map]));
 }
 
 case!(a_recording_of_root_gives_the_caller_of_sudo_no_more_than_they_may_read, Host, Root, Tool("cc"));

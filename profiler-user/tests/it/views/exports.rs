@@ -10,13 +10,47 @@ fn top_functions(report: &Value) -> Vec<(&str, u64, u64)> {
         .collect()
 }
 
+fn go(scratch: &Scratch, arguments: &[&str]) -> Ran {
+    let cache = format!("{}/go-cache", env!("CARGO_TARGET_TMPDIR"));
+    run(scratch.command("go").args(arguments).env("HOME", scratch.path("")).env("GOCACHE", cache)).succeeded()
+}
+
 pub(super) fn pprof(scratch: &Scratch, flags: &[&str]) -> String {
-    let mut go = scratch.command("go");
-    go.args(["tool", "pprof", "-unit=ns", "-nodefraction=0"])
-        .args(flags)
-        .arg("out.pb.gz")
-        .env("HOME", scratch.path(""));
-    run(go.env("GOCACHE", format!("{}/go-cache", env!("CARGO_TARGET_TMPDIR")))).succeeded().stdout
+    go(scratch, &[&["tool", "pprof", "-unit=ns", "-nodefraction=0"], flags, &["out.pb.gz"]].concat()).stdout
+}
+
+case!(the_pprof_export_has_start_lines_and_guides_gos_compiler, Host, Root, Tool("go"));
+fn the_pprof_export_has_start_lines_and_guides_gos_compiler() {
+    let scratch = Scratch::new();
+    fs::copy(workload_source("guided.go"), scratch.path("guided.go")).unwrap();
+    let inlines = |flags: &[&str]| {
+        let compile = ["tool", "compile", "-p", "main", "-m", "-o", "guided.o"];
+        go(&scratch, &[&compile, flags, &["guided.go"]].concat()).stdout.contains("inlining call to mix")
+    };
+    go(&scratch, &["build", "guided.go"]);
+    scratch.spent(&["record", "--", "./guided"]).succeeded();
+    printed(&scratch, &["export", "--format", "pprof", "-o", "out.pb.gz"]);
+    let source = fs::read_to_string(workload_source("guided.go")).unwrap();
+    let start_line = 1 + line_with(&source, &["func mix"]);
+    line_with(&pprof(&scratch, &["-raw"]), &["main.mix", &format!(" s={start_line}")]);
+
+    // Debian 12's Go predates it. `go build -pgo` passes the same flag, but rebuilds the standard library too.
+    if go(&scratch, &["help", "build"]).stdout.contains("-pgo") {
+        assert!(!inlines(&[]) && inlines(&["-pgoprofile=out.pb.gz"]));
+    }
+}
+
+case!(an_export_of_a_damaged_recording_says_so_and_diff_does_not_judge_it, Host, Root, Tool("cc"));
+fn an_export_of_a_damaged_recording_says_so_and_diff_does_not_judge_it() {
+    let (scratch, _) = recorded(&[], &[]);
+    let mut bytes = fs::read(scratch.path("profile.spent")).unwrap();
+    let events = chunk_starts(&bytes).into_iter().find(|&at| word_at(&bytes, at + 4) == EVENTS).unwrap();
+    bytes[events + CHUNK_PREFIX] ^= 1;
+    fs::write(scratch.path("damaged.spent"), bytes).unwrap();
+    let ran = scratch.spent(&["export", "--format", "callgrind", "damaged.spent"]).succeeded();
+    line_with(&ran.stderr, &["damaged.spent", "is damaged"]);
+    line_with(&ran.stdout, &["desc: Warning:", "is damaged"]);
+    assert_eq!(scratch.spent(&["diff", "profile.spent", "damaged.spent", "--fail-above", "5"]).status, 1);
 }
 
 case!(pprof_reads_the_same_totals_lines_and_labels, Host, Root, Tool("cc"), Tool("go"));

@@ -69,15 +69,11 @@ fn odd_uses_of_a_recording_end_well() {
 
 case!(a_recording_cut_before_its_names_is_named_from_disk, Host, Root, Tool("cc"));
 fn a_recording_cut_before_its_names_is_named_from_disk() {
-    const PREFIX: usize = 32;
-    const EVENTS: u32 = 3;
     let (scratch, _) = recorded(&[], &[]);
     let whole = fs::read(scratch.path("profile.spent")).unwrap();
-    let word = |at: usize| u32::from_le_bytes(whole[at..at + 4].try_into().unwrap());
-    let after = |at: usize| at + PREFIX + word(at + 8) as usize;
-    let chunks = std::iter::successors(Some(12), |&at| Some(after(at)).filter(|&next| next < whole.len()));
-    let last_events = chunks.filter(|&at| word(at + 4) == EVENTS).last().unwrap();
-    fs::write(scratch.path("cut.spent"), &whole[..after(last_events) + 7]).unwrap();
+    let chunks = chunk_starts(&whole);
+    let last_events = chunks.iter().rposition(|&at| word_at(&whole, at + 4) == EVENTS).unwrap();
+    fs::write(scratch.path("cut.spent"), &whole[..chunks[last_events + 1] + 7]).unwrap();
 
     let ran = scratch.spent(&["report", "cut.spent"]).succeeded();
     line_with(&ran.stderr, &["cut.spent was cut short"]);

@@ -43,3 +43,16 @@ fn line_with(text: &str, parts: &[&str]) -> usize {
     let line = text.lines().position(|line| parts.iter().all(|part| line.contains(part)));
     line.unwrap_or_else(|| panic!("no line has {parts:?} in\n{text}"))
 }
+
+const CHUNK_PREFIX: usize = 32;
+/// The kind of a chunk of samples and waits.
+const EVENTS: u32 = 3;
+
+fn word_at(bytes: &[u8], at: usize) -> u32 {
+    u32::from_le_bytes(bytes[at..at + 4].try_into().unwrap())
+}
+
+fn chunk_starts(recording: &[u8]) -> Vec<usize> {
+    let after = |at: usize| at + CHUNK_PREFIX + word_at(recording, at + 8) as usize;
+    std::iter::successors(Some(12), |&at| Some(after(at)).filter(|&next| next < recording.len())).collect()
+}
