@@ -1,4 +1,4 @@
-//! What a symbol table says: labels, and functions that share their code or their name.
+//! What a symbol table says: labels, functions that share their code or their name, and mangled names.
 
 use super::synthetic::*;
 use super::*;
@@ -42,4 +42,10 @@ fn static_namesakes_have_their_files_with_or_without_dwarf() {
         let files = chains.iter().map(|chain| chain[0].start_file.file_name().unwrap());
         assert_eq!(Vec::from_iter(files), ["a.c", "b.c", global]);
     }
+}
+
+case!(names_that_stay_mangled_are_counted, Host, Root, Tool("cc"));
+fn names_that_stay_mangled_are_counted() {
+    let profile = with_app(&["-DOUTER=_Z99broken"]).record(&["--", "./app"]);
+    assert_eq!(profile.count("mangled_functions"), 1.0);
 }
