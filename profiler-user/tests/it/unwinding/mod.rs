@@ -49,7 +49,12 @@ fn odd_stacks_until_kernel_takes_over(kind: &str) -> Profile {
     workload.line();
     // At this rate even an emulated reader keeps up with the copies.
     let recorder = scratch.start_recording(&["-F", "49", "-p", &workload.pid()]);
-    wait_until("the kernel walks a stack", || kernel_has_taken_over(&scratch));
+    // Asking costs a process, which would starve an emulated reader, so ask only when there is news.
+    let mut known_bytes = 0;
+    wait_until("the kernel walks a stack", || {
+        let bytes = std::fs::metadata(scratch.path("profile.spent")).unwrap().len();
+        std::mem::replace(&mut known_bytes, bytes) != bytes && kernel_has_taken_over(&scratch)
+    });
     stop(&scratch, recorder)
 }
 
