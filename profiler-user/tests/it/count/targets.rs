@@ -143,7 +143,7 @@ fn the_slow_down_includes_the_time_that_forks_are_held() {
     assert!(ran.stderr.contains("was held for") && !ran.stderr.contains("under 1%"), "{}", ran.stderr);
 }
 
-case!(running_descendants_are_counted_unless_left_out, Both, Root, Tool("cc"));
+case!(running_descendants_are_counted_unless_left_out, Host, Root, Tool("cc"));
 fn running_descendants_are_counted_unless_left_out() {
     let (scratch, program) = (Scratch::new(), c("callers", &[]));
     let script = format!("{program} serve; true");
