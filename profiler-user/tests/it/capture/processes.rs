@@ -37,8 +37,12 @@ fn processes_of_15_ms_are_complete_and_named() {
     let profile = Scratch::new().record(&["--", &c("lives", &[]), "many", &count.to_string()]);
     assert_time_is_in(&profile, "work", |_| true);
     let pids: HashSet<u32> = profile.rows.iter().filter(|row| row.has("work")).map(|row| row.pid).collect();
-    // A virtual CPU that stalls for a process's whole 15 ms gives it no sample.
-    assert!(pids.len() >= count * 95 / 100, "{} processes", pids.len());
+    // A virtual CPU that stalls gives no samples meanwhile, and may so skip a process whole.
+    let sum =
+        |key: &str| profile.info["cpus"].as_array().unwrap().iter().map(|cpu| cpu[key].as_f64().unwrap()).sum::<f64>();
+    let sampled_share = (sum("event_seen") / sum("event_count")).min(1.0);
+    let skipped_at_most = 0.05 + 2.0 * (1.0 - sampled_share);
+    assert!(pids.len() as f64 >= f64::from(count) * (1.0 - skipped_at_most), "{} processes", pids.len());
 }
 
 case!(a_fork_without_exec_keeps_its_parents_mappings, Both, Root, Tool("cc"));
@@ -71,8 +75,9 @@ fn a_library_that_takes_anothers_address_has_its_own_time() {
     assert_eq!(profile.figure("same-address"), 1.0);
     let (in_first, in_other) = (profile.weight(|row| row.has("in_first")), profile.weight(|row| row.has("in_other")));
     for (plugin, sampled) in [(&first, in_first), (&second, in_other)] {
-        // Both run for 500 ms, so time that went to the wrong one would show far beyond this.
-        profile.assert_cpu_time(plugin, sampled, profile.figure(plugin), 50e6);
+        // A stalled CPU only loses samples. Time that went to the wrong one would take that past its own clock.
+        let most = 1.1 * profile.figure(plugin) + profile.stolen_ns();
+        assert!(sampled > 0.0 && sampled <= most, "{plugin} has {sampled} ns, and ran for at most {most}");
     }
     let is_in_plugin = |row: &Row| row.has("in_first") || row.has("in_other");
     profile.assert_share(

@@ -100,8 +100,8 @@ fn programs_that_share_device_inode_and_path_keep_their_own_names() {
     run(scratch.command("unshare").args(["--mount", "sh", "-ec", &script])).succeeded();
     let profile = scratch.profile(&[]);
     for name in ["one", "other"] {
-        // Both spin for the same CPU time.
-        profile.assert_share(0.4, |row| row.has("inner"), |row| row.has(name));
+        let pid = profile.rows.iter().find(|row| row.has(name)).unwrap_or_else(|| panic!("no time in {name}")).pid;
+        profile.assert_share(1.0, |row| row.pid == pid && row.has("inner"), |row| row.has(name));
     }
 }
 
