@@ -78,10 +78,9 @@ fn was_written_since(binary: &Binary, time: u64) -> bool {
     (now.saturating_sub(task::monotonic_ns().saturating_sub(time))..now).contains(&binary.modified_ns())
 }
 
-/// `touch` sets both dates, and a write only one. A process that still maps the file runs what it now holds.
-fn was_only_touched(binary: &Binary, tid: u32, range: &MappedRange) -> bool {
-    binary.file.metadata().is_ok_and(|status| status.accessed().ok() == status.modified().ok())
-        && link_to(tid, range).symlink_metadata().is_ok()
+/// `touch` sets both dates, and a write only one. Reading the file moves the other, so ask before that.
+fn has_equal_dates(file: &File) -> bool {
+    file.metadata().is_ok_and(|status| status.accessed().ok() == status.modified().ok())
 }
 
 fn size_and_date(file: &File) -> Option<(u64, SystemTime)> {
@@ -121,8 +120,11 @@ impl Files {
         }
         let lacked_descriptor = !self.make_room(root);
         let file = if lacked_descriptor { None } else { open(tid, range, root) };
+        let looks_touched = file.as_ref().is_some_and(has_equal_dates);
+        // A process that still maps the file runs what it now holds.
+        let was_only_touched = || looks_touched && link_to(tid, range).symlink_metadata().is_ok();
         let binary = file.and_then(|file| Binary::new(file, identity.path.clone(), root.clone()).ok());
-        let binary = binary.filter(|binary| !was_written_since(binary, time) || was_only_touched(binary, tid, range));
+        let binary = binary.filter(|binary| !was_written_since(binary, time) || was_only_touched());
         if path.starts_with(b"/memfd:") && !binary.as_ref().is_some_and(Binary::is_elf) {
             return Code::Generated;
         }

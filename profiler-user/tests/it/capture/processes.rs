@@ -110,5 +110,6 @@ fn a_pid_namespace_is_a_whole_system_with_its_own_numbers() {
     run(scratch.command("unshare").args(own_namespace).args(record).args(nested)).succeeded();
     let profile = scratch.profile(&[]);
     profile.assert_share(1.0, |_| true, |row| row.pid < 100 && row.comm != "outsider");
-    profile.assert_share(1.0, |row| row.has("work"), |row| row.complete && row.pid > 1);
+    // A runnable thread may move on while its stack is read, which truncates that stack.
+    profile.assert_share(1.0, |row| row.has("work") && row.state == "running", |row| row.complete && row.pid > 1);
 }
