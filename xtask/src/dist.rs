@@ -68,7 +68,7 @@ fn lay_out(spent: &Path, prefix: &Path) -> Result<()> {
     let docs = prefix.join("share/doc/spent");
     put(&docs.join(DEFAULTS), source(format!("packaging/{DEFAULTS}"))?)?;
     put(&docs.join("copyright"), [source("LICENSE-MIT")?, source("LICENSE-APACHE")?].join(&b'\n'))?;
-    Command::new("cp").args(["-R", "README.md", "docs"]).arg(docs).current_dir(workspace()).run()
+    Command::new("cp").args(["-R", "README.md", "CHANGELOG.md", "docs"]).arg(docs).current_dir(workspace()).run()
 }
 
 /// Undoes the builder's umask.

@@ -20,7 +20,7 @@ pub struct Header {
     pub kernel: String,
     #[prost(string, tag = "5")]
     pub host: String,
-    /// COMMAND; only its first word under `--no-argv`.
+    /// COMMAND's first word, and the arguments that were kept.
     #[prost(string, repeated, tag = "6")]
     pub command: Vec<String>,
     /// TARGET in words, such as "the whole system" or "pid 42". Empty when it is COMMAND alone.
