@@ -15,7 +15,7 @@ const ROUND_PERIODS: [f64; 5] = [1e5, 1e6, 1e7, 1e8, 1e9];
 fn is_in_step(timer: f64, period_of_loop: f64) -> bool {
     (1..=16).map(f64::from).any(|points| {
         let turns = points * timer / period_of_loop;
-        (turns - turns.round()).abs() < 0.1 / points
+        (turns - turns.round()).abs() < 0.05 / points
     })
 }
 
@@ -27,7 +27,7 @@ pub fn for_clock(period: u64, random: &mut Rng) -> [Rate; 2] {
     let likely_loops: Vec<f64> = round.chain([period]).collect();
     let is_safe = |timer: &f64| likely_loops.iter().all(|&likely| !is_in_step(*timer, likely));
     loop {
-        let share = 0.3 + 0.4 * random.f64();
+        let share = 0.15 + 0.7 * random.f64();
         let timers = [period / share, period / (1.0 - share)];
         if timers.iter().all(is_safe) {
             return timers.map(|timer| Rate::Period(timer.round() as u64));
@@ -61,7 +61,7 @@ mod tests {
 
     #[test]
     fn the_95_percent_margin_holds_for_a_loop_of_any_period() {
-        const RUNS: usize = 400;
+        const RUNS: usize = 2000;
         const LENGTH: u64 = 400_000_000;
         let mut random = Rng::with_seed(1);
         for period_of_loop in [500_000, 999_000, 1_000_000, 1_001_001, 1_010_000, 1_618_034, 2_000_000, 10_000_000] {
