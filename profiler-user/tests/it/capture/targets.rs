@@ -52,31 +52,50 @@ fn a_cpu_that_comes_online_is_sampled() {
     recorder.finish().succeeded();
 }
 
-case!(each_target_flag_keeps_just_what_it_names, Guest, Root, Tool("cc"));
-fn each_target_flag_keeps_just_what_it_names() {
-    let scratch = Scratch::new();
-    let (ours, threads) = spinners(&scratch, &["ann:0", "bob:1"], 2, 0);
-    let (theirs, _) = spinners(&scratch, &["cyd:1"], 1, 4321);
-    let bob = threads.iter().find_map(|line| line.strip_prefix("bob ")).unwrap();
-    fs::create_dir_all("/sys/fs/cgroup/outer/inner").unwrap();
-    fs::write("/sys/fs/cgroup/outer/inner/cgroup.procs", theirs.pid()).unwrap();
+/// Two processes of different users, whose threads ann, bob and cyd spin.
+struct Candidates {
+    scratch: Scratch,
+    ours: Running,
+    theirs: Running,
+    bob: String,
+}
 
-    let both = format!("{} {}", ours.pid(), theirs.pid());
-    let cases: [(&[&str], &[&str]); 8] = [
-        (&["-p", &ours.pid()], &["ann", "bob"]),
-        (&["-t", bob], &["bob"]),
-        (&["--comm", "ann"], &["ann"]),
-        (&["-u", "4321"], &["cyd"]),
-        (&["-G", "/outer"], &["cyd"]),
-        (&["-C", "1", "-p", &both], &["bob", "cyd"]),
-        (&["-p", &both, "-u", "root"], &["ann", "bob"]),
-        (&["--comm", "an"], &[]),
-    ];
-    for (flags, expected) in cases {
-        let profile = scratch.record(&[flags, &["-d", "0.5", "-F", "99", "--no-kernel"]].concat());
+impl Candidates {
+    fn start() -> Self {
+        let scratch = Scratch::new();
+        let (ours, threads) = spinners(&scratch, &["ann:0", "bob:1"], 2, 0);
+        let (theirs, _) = spinners(&scratch, &["cyd:1"], 1, 4321);
+        let bob = threads.iter().find_map(|line| line.strip_prefix("bob ")).unwrap().to_owned();
+        Self { scratch, ours, theirs, bob }
+    }
+
+    #[track_caller]
+    fn assert_kept(&self, flags: &[&str], expected: &[&str]) {
+        let profile = self.scratch.record(&[flags, &["-d", "0.5", "-F", "99", "--no-kernel"]].concat());
         let names: BTreeSet<&str> = profile.rows.iter().map(|row| row.comm.as_str()).collect();
         assert_eq!(Vec::from_iter(names), expected, "{flags:?}");
     }
+}
+
+case!(targets_by_id_keep_just_what_they_name, Guest, Root, Tool("cc"));
+fn targets_by_id_keep_just_what_they_name() {
+    let all = Candidates::start();
+    let both = format!("{} {}", all.ours.pid(), all.theirs.pid());
+    all.assert_kept(&["-p", &all.ours.pid()], &["ann", "bob"]);
+    all.assert_kept(&["-t", &all.bob], &["bob"]);
+    all.assert_kept(&["-C", "1", "-p", &both], &["bob", "cyd"]);
+    all.assert_kept(&["-p", &both, "-u", "root"], &["ann", "bob"]);
+}
+
+case!(targets_by_name_user_and_cgroup_keep_just_what_they_name, Guest, Root, Tool("cc"));
+fn targets_by_name_user_and_cgroup_keep_just_what_they_name() {
+    let all = Candidates::start();
+    fs::create_dir_all("/sys/fs/cgroup/outer/inner").unwrap();
+    fs::write("/sys/fs/cgroup/outer/inner/cgroup.procs", all.theirs.pid()).unwrap();
+    all.assert_kept(&["--comm", "ann"], &["ann"]);
+    all.assert_kept(&["--comm", "an"], &[]);
+    all.assert_kept(&["-u", "4321"], &["cyd"]);
+    all.assert_kept(&["-G", "/outer"], &["cyd"]);
 }
 
 case!(a_rate_above_the_kernels_limit_is_clamped_with_a_warning, Guest, Root, Tool("cc"));
