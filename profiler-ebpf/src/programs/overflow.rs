@@ -1,5 +1,7 @@
 //! Sends the records that must outlast a full ring.
 
+#![expect(clippy::needless_borrows_for_generic_args, reason = "a copy of a record would not fit the eBPF stack")]
+
 use aya_ebpf::bindings::BPF_NOEXIST;
 use spent_ebpf::overflow::{Key, RECORD_BYTES};
 use spent_ebpf::records::ThreadEnd;
