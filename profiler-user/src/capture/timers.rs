@@ -53,9 +53,10 @@ mod tests {
     fn the_timers_rates_add_up_to_any_rate() {
         let mut random = Rng::with_seed(1);
         for frequency in (1..2000).chain((2000..=100_000).step_by(1000)) {
-            let rate: f64 =
-                periods(1_000_000_000 / frequency, &mut random).map(|timer| 1e9 / timer as f64).iter().sum();
-            assert!((rate / frequency as f64 - 1.0).abs() < 1e-4, "{rate} for {frequency}");
+            let period = 1_000_000_000 / frequency;
+            let samples: f64 = periods(period, &mut random).map(|timer| period as f64 / timer as f64).iter().sum();
+            // Each timer is rounded to a nanosecond.
+            assert!((samples - 1.0).abs() <= 0.5 / period as f64, "{samples} in each period at {frequency} Hz");
         }
     }
 
