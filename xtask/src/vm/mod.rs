@@ -156,8 +156,14 @@ impl Guest {
 
     /// Before 8.1, QEMU can keep its translation of the `int3` that the kernel writes for a moment
     /// when it switches a tracepoint. Linux 6.12 then panics, and 6.1 tries it again for ever.
+    /// At the kprobe on `finish_task_switch`, the kernel takes it for that probe's own. It then steps through
+    /// a copy of the instruction, which a probe that ftrace serves does not have, and so jumps to address 0.
     fn ran_a_stale_breakpoint(&self) -> bool {
-        self.read("console").contains("int3: 0000 [#1]")
+        let console = self.read("console");
+        let caller = console.split_once("<TASK>").and_then(|(_, trace)| trace.lines().nth(1));
+        let jumped_from_kprobe =
+            console.contains("RIP: 0010:0x0") && caller.is_some_and(|caller| caller.contains(" __schedule+"));
+        console.contains("int3: 0000 [#1]") || jumped_from_kprobe
     }
 
     /// The script's exit status, or else the kernel's last words.
