@@ -5,11 +5,11 @@ export default [
   { ignores: ["**/target/"] },
   js.configs.recommended,
   { rules: { eqeqeq: "error", "no-var": "error", "prefer-const": "error" } },
-  { ignores: ["profiler-user/src/**"], languageOptions: { globals: globals.node } },
+  { ignores: ["profiler-user/crates/analysis/src/**"], languageOptions: { globals: globals.node } },
   // Tests hand functions to the browser to run.
-  { files: ["profiler-user/src/**", "profiler-user/tests/it/page/**"], languageOptions: { globals: globals.browser } },
+  { files: ["profiler-user/crates/analysis/src/**", "profiler-user/tests/it/page/**"], languageOptions: { globals: globals.browser } },
   {
-    files: ["profiler-user/src/**"],
+    files: ["profiler-user/crates/analysis/src/**"],
     rules: {
       "no-eval": "error",
       "no-restricted-properties": [

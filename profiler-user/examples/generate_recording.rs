@@ -3,16 +3,12 @@
 //! Eight programs of 32 threads move among 64 CPUs. Each program has its own call tree, in which a
 //! stack's share of the samples falls as 1 / rank. Every stack is sampled at least once.
 
-#[path = "../src/recording/mod.rs"]
-#[allow(dead_code, unused_imports, reason = "only the writer is used")]
-mod recording;
-
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::BufWriter;
 
 use anyhow::{Result, bail};
-use recording::*;
+use spent_recording::*;
 
 const CPUS: u64 = 64;
 const PROGRAMS: u64 = 8;

@@ -5,16 +5,15 @@
 use std::hint::black_box;
 use std::io;
 
+use spent_analysis::export::{folded, jsonl};
+use spent_analysis::profile::{Recordings, Source};
+use spent_analysis::query::{self, Select, Split};
+use spent_analysis::view::info;
+use spent_analysis::view::report::{Layout, screen};
+use spent_capture::unwind;
 use spent_ebpf::tables::{MAX_PAGES, PAGE_SHIFT};
-
-use crate::binary::{Binary, GoTable};
-use crate::export::{folded, jsonl};
-use crate::profile::{Recordings, Source};
-use crate::query::{self, Select, Split};
-use crate::symbols::{self, CodeMap};
-use crate::unwind;
-use crate::view::info;
-use crate::view::report::{Layout, screen};
+use spent_symbols::binary::{Binary, GoTable};
+use spent_symbols::{self as symbols, CodeMap};
 
 pub fn recording(bytes: &[u8]) -> Option<usize> {
     let recordings = Recordings::new(vec![Source::memory("input", bytes).ok()?]).ok()?;

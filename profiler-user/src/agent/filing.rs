@@ -6,16 +6,16 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, bail};
+use spent_capture::UnnamedWindow;
+use spent_recording::{Reader, write_names};
+use spent_symbols::Namer;
+use spent_sys::task;
 
 use super::draft::Draft;
 use super::folder::Folder;
 use super::metrics::Metrics;
 use super::push::Bell;
 use super::say;
-use crate::capture::UnnamedWindow;
-use crate::recording::{Reader, write_names};
-use crate::symbols::Namer;
-use crate::sys::task;
 
 /// A waiting window holds its tables and its binaries' descriptors. Past this many, it keeps only its file.
 const MOST_WAITING: usize = 4;

@@ -13,13 +13,13 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use indexmap::IndexMap;
+use spent_analysis::view::text::counted;
+use spent_sys::launch::Invoker;
 
 use super::draft::Draft;
 use super::metrics::Metrics;
 use super::retention::{Entry, Retention, Windows};
 use super::{random, say};
-use crate::sys::launch::Invoker;
-use crate::view::text::counted;
 
 const ID_FILE: &str = ".agent-id";
 const ID_DIGITS: usize = 8;

@@ -8,13 +8,13 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
+use spent_analysis::profile::{Cut, Recordings, Source, Word};
+use spent_analysis::query::{self, Quality, Select, Split, Threads};
+use spent_recording::LossKind;
 
 use super::folder::{Folder, Usage};
 use super::own_cost::OwnCost;
 use super::{endpoint, say};
-use crate::profile::{Cut, Recordings, Source, Word};
-use crate::query::{self, Quality, Select, Split, Threads};
-use crate::recording::LossKind;
 
 #[derive(Clone, Default)]
 pub struct Counts {

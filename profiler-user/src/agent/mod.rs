@@ -20,17 +20,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-
-use crate::capture::{self, Consumer, Next, Progress, Settings, UnnamedWindow};
-use crate::symbols::Namer;
-use crate::sys::launch::Fate;
-use crate::view::text::{counted, safe};
 use draft::Draft;
 use filing::{Clerk, Filing};
 use folder::Folder;
 use metrics::Metrics;
 use push::{Destination, Pushing};
 pub use retention::Retention;
+use spent_analysis::view::text::{counted, safe};
+use spent_capture::{self as capture, Consumer, Next, Progress, Settings, UnnamedWindow};
+use spent_symbols::Namer;
+use spent_sys::launch::Fate;
 
 /// Checkpoints come every second, a little early or late.
 const HALF_A_CHECKPOINT: Duration = Duration::from_millis(500);

@@ -8,11 +8,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use push::PushFlags;
 
 use super::capture::CaptureFlags;
 use super::{output, parse, wrong_call};
 use crate::agent::{self, Options, Retention};
-use push::PushFlags;
 
 /// A prime, so that it keeps step with no timer.
 const DEFAULT_FREQUENCY: u64 = 19;

@@ -9,15 +9,15 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow, ensure};
 use pages::write_pages;
 use sources::{SourceFlags, Sources};
+use spent_analysis::query::States;
+use spent_analysis::query::lines::{Lines, SPLIT};
+use spent_analysis::query::tree::find_function;
+use spent_analysis::view::annotate::{Annotation, Contents, html, terminal};
 
 use super::input::{self, Input};
 use super::print;
 use super::select::SelectArgs;
 use super::wrong_call;
-use crate::query::States;
-use crate::query::lines::{Lines, SPLIT};
-use crate::query::tree::find_function;
-use crate::view::annotate::{Annotation, Contents, html, terminal};
 
 /// Show the source, with each line's share of the time
 #[derive(clap::Args)]

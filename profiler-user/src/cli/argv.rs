@@ -1,6 +1,6 @@
 //! The flags that say which arguments a recording keeps.
 
-use crate::process::Argv;
+use spent_capture::process::Argv;
 
 #[derive(clap::Args)]
 pub struct ArgvFlags {

@@ -5,19 +5,19 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::value_parser;
+use spent_capture::{Launch, Settings};
 use spent_ebpf::records::MAX_USER_FRAMES;
+use spent_recording::Mode;
+use spent_sys::event::Event;
+use spent_sys::launch::Invoker;
+use spent_sys::machine;
+use spent_sys::perf::Rate;
 
 use super::argv::ArgvFlags;
 use super::naming::DebugFlags;
 use super::select::ModeFlag;
 use super::target::TargetFlags;
 use super::{parse, print};
-use crate::capture::{Launch, Settings};
-use crate::recording::Mode;
-use crate::sys::event::Event;
-use crate::sys::launch::Invoker;
-use crate::sys::machine;
-use crate::sys::perf::Rate;
 
 /// The kernel runs its clock events no faster.
 const SHORTEST_CLOCK_PERIOD: u64 = 10_000;

@@ -9,6 +9,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use spent_analysis::profile::file_name;
+use spent_analysis::query::counts::Counts;
+use spent_analysis::view::counts;
+use spent_analysis::view::text::{counted, time};
+use spent_capture::Launch;
+use spent_capture::count::{self, Choice, Cost, Glob, Observer, Progress, Settings, Subject};
+use spent_sys::launch::Invoker;
+use spent_sys::{machine, procfs};
 
 use super::argv::ArgvFlags;
 use super::naming::DebugFlags;
@@ -16,14 +24,6 @@ use super::output::NewRecording;
 use super::parse::{self, IdList};
 use super::print;
 use super::{input, own_failure, report};
-use crate::capture::Launch;
-use crate::capture::count::{self, Choice, Cost, Glob, Observer, Progress, Settings, Subject};
-use crate::profile::file_name;
-use crate::query::counts::Counts;
-use crate::sys::launch::Invoker;
-use crate::sys::{machine, procfs};
-use crate::view::counts;
-use crate::view::text::{counted, time};
 
 /// Count exactly how often functions and lines run, with no rebuild
 #[derive(clap::Args)]

@@ -2,13 +2,13 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, ensure};
+use spent_analysis::query::diff::{Comparison, SPLIT};
+use spent_analysis::query::{Moment, Select, States};
+use spent_analysis::view::diff as view;
 
 use super::print;
 use super::select::{SelectArgs, moment_range};
 use super::{input, wrong_call};
-use crate::query::diff::{Comparison, SPLIT};
-use crate::query::{Moment, Select, States};
-use crate::view::diff as view;
 
 const REGRESSION: u8 = 3;
 

@@ -6,12 +6,11 @@ use std::process::ExitCode;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
-
-use crate::binary::Binary;
-use crate::symbols::{self, Options};
-use crate::sys::event::Event;
-use crate::sys::files::{Root, open_regular};
-use crate::sys::machine::{self, Fault, Finding};
+use spent_symbols::binary::Binary;
+use spent_symbols::{self as symbols, Options};
+use spent_sys::event::Event;
+use spent_sys::files::{Root, open_regular};
+use spent_sys::machine::{self, Fault, Finding};
 
 /// The rate at which a command is recorded by default.
 const USUAL_RATE: u64 = 999;
@@ -88,7 +87,7 @@ fn kernel_names() -> Finding {
 
 /// The libc that this process has loaded, as nearly every program has.
 fn own_libc() -> Option<Binary> {
-    let mut paths = crate::sys::procfs::own_mappings().into_iter().map(|range| range.path);
+    let mut paths = spent_sys::procfs::own_mappings().into_iter().map(|range| range.path);
     let path = paths.find(|path| path.to_string_lossy().contains("/libc.so"))?;
     Binary::new(open_regular(&path).ok()?, path, Root::own().ok()?).ok()
 }

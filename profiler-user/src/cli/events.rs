@@ -6,8 +6,7 @@ use std::process::ExitCode;
 use anstyle::Style;
 use anyhow::{Result, ensure};
 use serde_json::json;
-
-use crate::sys::event::{self, Kind, Listed, Refusal};
+use spent_sys::event::{self, Kind, Listed, Refusal};
 
 const BOLD: Style = Style::new().bold();
 const GROUPS: [(Kind, &str); 4] = [

@@ -3,13 +3,13 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::anyhow;
+use spent_analysis::export::{callgrind, firefox, folded, jsonl, lcov, pprof};
+use spent_analysis::query::States;
+use spent_analysis::view::quality;
 
 use super::input::{self, Input};
 use super::print;
 use super::select::SelectArgs;
-use crate::export::{callgrind, firefox, folded, jsonl, lcov, pprof};
-use crate::query::States;
-use crate::view::quality;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {

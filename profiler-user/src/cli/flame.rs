@@ -2,14 +2,14 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, ensure};
+use spent_analysis::profile::Frame;
+use spent_analysis::query::States;
+use spent_analysis::view::flame::{self, Data, svg};
 
 use super::annotate::sources::{SourceFlags, Sources};
 use super::input::{self, Input};
 use super::print;
 use super::select::SelectArgs;
-use crate::profile::Frame;
-use crate::query::States;
-use crate::view::flame::{self, Data, svg};
 
 /// Draw a flame graph: a page to explore, or an SVG
 #[derive(clap::Args)]
@@ -47,7 +47,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             Some(sources.load(path, frame.module).as_ref().ok()?.line(frame.line)?.to_owned())
         };
         let mut data = Data::of(&selection, &mut text);
-        let changes = crate::view::annotate::changes(&sources.files);
+        let changes = spent_analysis::view::annotate::changes(&sources.files);
         changes.iter().for_each(|change| print::warn(change));
         data.notes.extend(changes);
         let mut withheld = sources.withheld();

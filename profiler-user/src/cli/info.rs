@@ -1,9 +1,10 @@
 use std::process::ExitCode;
 
+use spent_analysis::query::{self, Select, Split, Threads};
+use spent_analysis::view::{info, quality};
+
 use super::input::Input;
 use super::print;
-use crate::query::{self, Select, Split, Threads};
-use crate::view::{info, quality};
 
 /// Show what was recorded, and how good the profile is
 #[derive(clap::Args)]

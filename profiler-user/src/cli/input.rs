@@ -7,15 +7,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
+use spent_analysis::profile::{Recordings, Source};
+use spent_analysis::query::counts::Counts;
+use spent_analysis::query::{self, Select, Selection, Split};
+use spent_analysis::view::quality;
+use spent_recording::{Definitions, LossKind};
+use spent_symbols::{Namer, Options};
 
 use super::print::warn;
 use super::select::SelectArgs;
-use crate::profile::{Recordings, Source};
-use crate::query::counts::Counts;
-use crate::query::{self, Select, Selection, Split};
-use crate::recording::{Definitions, LossKind};
-use crate::symbols::{Namer, Options};
-use crate::view::quality;
 
 pub const DEFAULT_FILE: &str = "profile.spent";
 
@@ -181,9 +181,10 @@ impl Found {
 
 #[cfg(test)]
 mod tests {
+    use spent_analysis::profile::fixture::{Fixture, header};
+    use spent_recording::Loss;
+
     use super::*;
-    use crate::profile::fixture::{Fixture, header};
-    use crate::recording::Loss;
 
     #[test]
     fn an_export_repeats_the_losses_that_took_from_its_samples() {

@@ -5,9 +5,8 @@ use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;
 
 use clap::{ArgAction, Parser, Subcommand};
-
-use crate::query::EmptyRange;
-use crate::sys::launch::{self, Fate, Started};
+use spent_analysis::query::EmptyRange;
+use spent_sys::launch::{self, Fate, Started};
 
 #[derive(Parser)]
 #[command(name = "spent", version, max_term_width = 100)]

@@ -4,9 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-
-use crate::binary::Debuginfod;
-use crate::symbols::Options;
+use spent_symbols::Options;
+use spent_symbols::binary::Debuginfod;
 
 #[derive(clap::Args)]
 pub struct DebugFlags {

@@ -10,7 +10,6 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-
 use place::{Place, with_least_rights};
 pub use recording::NewRecording;
 

@@ -5,11 +5,11 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use spent_analysis::export::json;
+use spent_analysis::view::text::safe;
+use spent_recording as recording;
 
 use super::output;
-use crate::export::json;
-use crate::recording;
-use crate::view::text::safe;
 
 pub fn warn(note: &str) {
     let _ = writeln!(io::stderr(), "spent: {}", safe(note));

@@ -5,12 +5,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use spent_capture::{self as capture, Consumer, Next, Progress};
+use spent_symbols::Namer;
 
 use super::capture::CaptureFlags;
 use super::output::NewRecording;
 use super::{own_failure, print, report};
-use crate::capture::{self, Consumer, Next, Progress};
-use crate::symbols::Namer;
 
 /// Record a command, some processes, or the whole system
 #[derive(clap::Args)]

@@ -4,15 +4,15 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use indexmap::IndexSet;
+use spent_analysis::query::counts::Counts;
+use spent_analysis::query::tree::{Shape, find_function, tree};
+use spent_analysis::query::{self, Key, Select, Selection, Split, States, Threads};
+use spent_analysis::view::counts;
+use spent_analysis::view::report::{self, Layout, json, screen};
 
 use super::input::{self, Input};
 use super::print;
 use super::select::SelectArgs;
-use crate::query::counts::Counts;
-use crate::query::tree::{Shape, find_function, tree};
-use crate::query::{self, Key, Select, Selection, Split, States, Threads};
-use crate::view::counts;
-use crate::view::report::{self, Layout, json, screen};
 
 /// The most rows that `--by time` has without `--limit`.
 const TIME_SLICES: usize = 30;

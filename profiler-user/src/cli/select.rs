@@ -4,10 +4,10 @@ use clap::ValueEnum;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
 use regex::Regex;
+use spent_analysis::query::{Moment, Select, States};
+use spent_recording::Mode;
 
 use super::parse::{IdList, duration, id_list};
-use crate::query::{Moment, Select, States};
-use crate::recording::Mode;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum ModeFlag {

@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use spent_analysis::view::text::{count, safe};
+use spent_recording::{Header, Module, Names, Reader, write_names};
+use spent_symbols::{Improvement, LateNames, Namer, improve};
 
 use super::naming::DebugFlags;
 use super::output::{self, NewRecording};
 use super::{input, print, wrong_call};
-use crate::recording::{Header, Module, Names, Reader, write_names};
-use crate::symbols::{Improvement, LateNames, Namer, improve};
-use crate::view::text::{count, safe};
 
 const MAX_REMEDIES: usize = 8;
 

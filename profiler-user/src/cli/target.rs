@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::User;
+use spent_capture::Target;
+use spent_sys::procfs;
 
 use super::parse::{IdList, id_list};
-use crate::capture::Target;
-use crate::sys::procfs;
 
 /// The kernel keeps no more of a name.
 const COMM_BYTES: usize = 15;

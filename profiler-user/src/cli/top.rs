@@ -7,12 +7,12 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow};
+use spent_analysis::view::text::clock;
 
 use super::capture::CaptureFlags;
 use super::output::NewRecording;
 use super::wrong_call;
 use crate::tui;
-use crate::view::text::clock;
 
 /// Watch the hottest functions, waits and processes, live
 #[derive(clap::Args)]

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use spent_analysis::profile::{Recordings, Source};
+use spent_analysis::query::{self, Select, Selection, Split, States, Threads};
 
 use super::history::{History, KEPT, Latest};
 use super::join::join;
 use super::lists::{self, Item, Listing, Tab};
-use crate::profile::{Recordings, Source};
-use crate::query::{self, Select, Selection, Split, States, Threads};
 
 const SPANS: [u64; 6] = [1, 2, 5, 10, 30, KEPT.as_secs()];
 const FIRST_SPAN: usize = 2;

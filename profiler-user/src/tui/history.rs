@@ -6,11 +6,11 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use spent_capture::UnnamedWindow;
+use spent_symbols::Namer;
+use spent_sys::task;
 
 use super::Buffer;
-use crate::capture::UnnamedWindow;
-use crate::symbols::Namer;
-use crate::sys::task;
 
 pub const KEPT: Duration = Duration::from_secs(60);
 const MOST_BYTES: usize = 32 << 20;

@@ -4,8 +4,7 @@ use std::io::{Cursor, Write};
 
 use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
-
-use crate::recording::*;
+use spent_recording::*;
 
 /// Two readings of the wall clock differ by less than this from what the monotonic clock says.
 const CLOCK_JITTER: Nanos = 1_000_000;
@@ -136,10 +135,11 @@ impl<W: Write> Joined<W> {
 
 #[cfg(test)]
 mod tests {
+    use spent_analysis::profile::fixture::{Fixture, MS, blocked, header};
+    use spent_analysis::profile::{Recordings, Source};
+    use spent_analysis::query::{self, Select, Split};
+
     use super::*;
-    use crate::profile::fixture::{Fixture, MS, blocked, header};
-    use crate::profile::{Recordings, Source};
-    use crate::query::{self, Select, Split};
 
     #[test]
     fn a_joined_recording_has_the_rows_of_its_windows() {

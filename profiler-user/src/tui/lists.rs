@@ -1,15 +1,15 @@
 //! What each tab lists, and the callers of a row.
 
-use crate::profile::{FunctionId, Reason, State, Word, file_name};
-use crate::query::overview::{self, HotFunction};
-use crate::query::tree::{self, Shape};
-use crate::query::waits::{WallRow, wall_rows};
-use crate::query::{self, Group, Key, Label, Row, Selection, Unit};
-use crate::view::report::screen::what;
-use crate::view::report::tree::branches;
-use crate::view::report::{module_of, name_of, place, value_heading};
-use crate::view::table::{Kind::*, Table};
-use crate::view::text::{fit_name, percent, safe, time, value};
+use spent_analysis::profile::{FunctionId, Reason, State, Word, file_name};
+use spent_analysis::query::overview::{self, HotFunction};
+use spent_analysis::query::tree::{self, Shape};
+use spent_analysis::query::waits::{WallRow, wall_rows};
+use spent_analysis::query::{self, Group, Key, Label, Row, Selection, Unit};
+use spent_analysis::view::report::screen::what;
+use spent_analysis::view::report::tree::branches;
+use spent_analysis::view::report::{module_of, name_of, place, value_heading};
+use spent_analysis::view::table::{Kind::*, Table};
+use spent_analysis::view::text::{fit_name, percent, safe, time, value};
 
 const MOST_ROWS: usize = 500;
 

@@ -16,15 +16,14 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
-use tokio::sync::oneshot;
-
-use crate::capture::{self, Consumer, Next, Progress, Settings, UnnamedWindow};
-use crate::symbols::Namer;
-use crate::sys::launch::Fate;
 use app::App;
 pub use app::Save;
 use history::{History, Naming};
+use spent_capture::{self as capture, Consumer, Next, Progress, Settings, UnnamedWindow};
+use spent_symbols::Namer;
+use spent_sys::launch::Fate;
 use terminal::{Signals, Terminal};
+use tokio::sync::oneshot;
 
 /// A window that grows this large while the one before is still being named is dropped.
 const LARGEST_WINDOW_BYTES: usize = 16 << 20;

@@ -7,16 +7,16 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span, Text};
 use ratatui::widgets::{Paragraph, Wrap};
+use spent_analysis::profile::State;
+use spent_analysis::query::Quality;
+use spent_analysis::view::info::sampling;
+use spent_analysis::view::quality;
+use spent_analysis::view::report::{SCREEN_WIDTH, cpu_summary};
+use spent_analysis::view::table::{Table, paragraph};
+use spent_analysis::view::text::{counted, safe, time};
 
 use super::app::App;
 use super::lists::{self, Tab};
-use crate::profile::State;
-use crate::query::Quality;
-use crate::view::info::sampling;
-use crate::view::quality;
-use crate::view::report::{SCREEN_WIDTH, cpu_summary};
-use crate::view::table::{Table, paragraph};
-use crate::view::text::{counted, safe, time};
 
 /// The rows that stay in the terminal afterwards.
 const LAST_ROWS: usize = 10;

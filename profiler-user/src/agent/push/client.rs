@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use spent_analysis::view::text::fit;
+use spent_sys::http;
 use ureq::http::{HeaderValue, Response, Uri};
 use ureq::tls::{self, PemItem, RootCerts};
-
-use crate::sys::http;
-use crate::view::text::fit;
 
 const PROCEDURE: &str = "/push.v1.PusherService/Push";
 const TIMEOUT: Duration = Duration::from_secs(30);

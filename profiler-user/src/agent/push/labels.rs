@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-
-use crate::profile::Process;
-use crate::view::text::safe;
+use spent_analysis::profile::Process;
+use spent_analysis::view::text::safe;
 
 const MOST_NAME_BYTES: usize = 1024;
 const MOST_VALUE_BYTES: usize = 2048;

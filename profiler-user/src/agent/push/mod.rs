@@ -13,14 +13,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use client::{Cause, Failure};
+pub use client::{Client, Credentials, Secret, tenant};
+pub use labels::{Labels, label};
+use spent_sys::task;
 
 use super::folder::Folder;
 use super::metrics::{Counts, Metrics};
 use super::{random, say};
-use crate::sys::task;
-use client::{Cause, Failure};
-pub use client::{Client, Credentials, Secret, tenant};
-pub use labels::{Labels, label};
 
 const FIRST_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_DELAY: Duration = Duration::from_secs(120);

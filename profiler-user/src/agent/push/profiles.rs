@@ -8,11 +8,11 @@ use anyhow::Result;
 use flate2::read::GzDecoder;
 use prost::Message;
 use rustc_hash::FxHashMap;
+use spent_analysis::export::pprof;
+use spent_analysis::profile::{FrameKind, Profile, Recordings, Source, State, Word};
+use spent_analysis::query::{self, Row, Select, Selection, Split, States, Threads, Unit};
 
 use super::labels::{LabelSet, Labels};
-use crate::export::pprof;
-use crate::profile::{FrameKind, Profile, Recordings, Source, State, Word};
-use crate::query::{self, Row, Select, Selection, Split, States, Threads, Unit};
 
 /// The server's default limit on the samples of a profile.
 const MOST_SAMPLES: usize = 16_000;
@@ -123,8 +123,9 @@ fn request(labels: &LabelSet, raw_profile: Vec<u8>) -> Vec<u8> {
 mod tests {
     use std::io::Read;
 
+    use spent_analysis::profile::fixture::{Fixture, MS, header};
+
     use super::*;
-    use crate::profile::fixture::{Fixture, MS, header};
 
     #[derive(Message)]
     struct Pprof {

@@ -4,9 +4,9 @@ use std::env::{self, VarError};
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use spent_sys::launch::{BASIC_AUTH_VARIABLE, BEARER_TOKEN_VARIABLE};
 
 use crate::agent::push::{self, Client, Credentials, Destination, Labels, Secret};
-use crate::sys::launch::{BASIC_AUTH_VARIABLE, BEARER_TOKEN_VARIABLE};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Pushing to Pyroscope")]

@@ -1,17 +1,19 @@
 //! Disassembles routines, and finds the source line of each instruction.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use indexmap::IndexMap;
+use spent_analysis::arch::disassemble;
+use spent_analysis::profile::ModuleId;
+use spent_analysis::query::Selection;
+use spent_analysis::query::lines::{Routine, is_standard_library};
+use spent_analysis::view::annotate::{Code, Located};
+use spent_recording::{Frame, ModuleKind};
+use spent_symbols::Namer;
+use spent_symbols::binary::SymbolTable;
 
 use super::sources::Sources;
-use crate::binary::SymbolTable;
-use crate::binary::disassembly::disassemble;
-use crate::profile::ModuleId;
-use crate::query::Selection;
-use crate::query::lines::{Routine, is_standard_library};
-use crate::recording::{Frame, ModuleKind};
-use crate::symbols::Namer;
-use crate::view::annotate::{Code, Located};
+
+const MAX_FUNCTION_BYTES: u64 = 4 << 20;
 
 pub fn of(routines: &[Routine], selection: &Selection, sources: &mut Sources) -> Vec<Code> {
     let mut code: Vec<_> = routines.iter().map(|&routine| Code { routine, body: Ok(Vec::new()) }).collect();
@@ -52,7 +54,10 @@ fn decode(
         Some((offset, start..end))
     });
     let (offset, addresses) = extent.context("neither symbols nor unwind data tell where it starts and ends")?;
-    let instructions = disassemble(binary, &selection.facts.header.arch, addresses.clone())?;
+    let length = addresses.end.saturating_sub(addresses.start);
+    ensure!(length <= MAX_FUNCTION_BYTES, "the function is larger than {} MiB", MAX_FUNCTION_BYTES >> 20);
+    let code = binary.read_at_address(addresses.start, length).context("the binary has no code at its address")?;
+    let instructions = disassemble(&selection.facts.header.arch, binary.is_64(), &code, addresses.start)?;
     let offset_of = |address: u64| offset.saturating_add(address - addresses.start);
     let recorded_offset = |address: u64| {
         let segment = module.code_segments.iter().find(|it| address >= it.address && address - it.address < it.size);

@@ -3,13 +3,13 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use spent_analysis::query::Selection;
+use spent_analysis::query::counts::Counts;
+use spent_analysis::view::counts::{Sheets, html, terminal};
 
 use super::sources::Sources;
 use super::{Args, code, write_pages};
 use crate::cli::print;
-use crate::query::Selection;
-use crate::query::counts::Counts;
-use crate::view::counts::{Sheets, html, terminal};
 
 /// How many functions the terminal gets without `--limit`.
 const FUNCTIONS: usize = 10;

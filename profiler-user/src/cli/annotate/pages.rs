@@ -7,10 +7,10 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use spent_analysis::view::annotate::html;
+use spent_sys::files::open_regular;
 
 use crate::cli::{output, print};
-use crate::sys::files::open_regular;
-use crate::view::annotate::html;
 
 /// A page's mark follows its title, which is a name of any length that a symbol may have, and its style.
 const HEAD_BYTES: u64 = 256 << 10;

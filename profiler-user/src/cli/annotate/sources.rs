@@ -7,16 +7,16 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
+use spent_analysis::profile::{Credentials, ModuleId, file_name};
+use spent_analysis::query::Selection;
+use spent_analysis::query::users::Users;
+use spent_analysis::view::annotate::{SourceFiles, SourceText};
+use spent_symbols::binary::source::{self, Change, Finder, Original, Source, SourceMap};
+use spent_symbols::binary::{Binary, DebugSearch, Wanted};
+use spent_sys::files::open_regular;
+use spent_sys::identity::Identity;
 
-use crate::binary::source::{self, Change, Finder, Original, Source, SourceMap};
-use crate::binary::{Binary, DebugSearch, Wanted};
 use crate::cli::naming::DebugFlags;
-use crate::profile::{Credentials, ModuleId, file_name};
-use crate::query::Selection;
-use crate::query::users::Users;
-use crate::sys::files::open_regular;
-use crate::sys::identity::Identity;
-use crate::view::annotate::SourceFiles;
 
 const NOT_FOUND: &str = "it is not on this machine; say where it is with --source-map OLD=NEW";
 
@@ -82,9 +82,10 @@ impl<'a> Sources<'a> {
     }
 
     /// `module` is a build that the file went into. A file that is refused to one build is refused to all after it.
-    pub fn load(&mut self, path: &str, module: ModuleId) -> &Result<Source, String> {
+    pub fn load(&mut self, path: &str, module: ModuleId) -> &Result<SourceText, String> {
         if self.asked.insert((path.to_owned(), module)) && !self.files.get(path).is_some_and(Result::is_err) {
-            let source = self.read(path, module).map_err(|error| error.to_string());
+            let text = |source: Source| SourceText { is_newer: source.change.is_some(), lines: source.lines };
+            let source = self.read(path, module).map(text).map_err(|error| error.to_string());
             self.files.insert(path.to_owned(), source);
         }
         &self.files[path]

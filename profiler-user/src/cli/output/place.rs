@@ -14,8 +14,7 @@ use std::path::Path;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 use rustix::process::geteuid;
-
-use crate::sys::identity::Identity;
+use spent_sys::identity::Identity;
 
 /// The kernel's own limit on the links in one path.
 const MAX_LINKS: usize = 40;

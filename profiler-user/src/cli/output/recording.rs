@@ -11,10 +11,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::OFlags;
+use spent_recording::is_recording;
 
 use super::place::{Place, with_least_rights};
 use crate::cli::print;
-use crate::recording::is_recording;
 
 pub struct NewRecording {
     /// Changes in [`NewRecording::put_in_place`] if another `spent` has taken the name.

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::recording::{Header, Module, ModuleKind, Names, Totals, Writer};
+use spent_recording::{Header, Module, ModuleKind, Names, Totals, Writer};
+
 use super::*;
 
 /// Where `cargo xtask vm` leaves tests/workloads/module, built for the running kernel.

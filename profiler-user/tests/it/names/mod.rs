@@ -12,11 +12,6 @@ mod symbolize;
 mod symbols;
 mod synthetic;
 
-/// Lets a test write a recording of the addresses that it chooses.
-#[allow(unused, reason = "the tests need little of it")]
-#[path = "../../../src/recording/mod.rs"]
-mod recording;
-
 use std::fs;
 
 use object::Object;

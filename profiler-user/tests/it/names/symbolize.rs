@@ -106,7 +106,7 @@ fn a_recording_cut_short_gets_its_names_for_good() {
     scratch.record(&["--", "./app"]);
     let whole = fs::read(scratch.path("profile.spent")).unwrap();
     let has_names = |length: &usize| {
-        let mut reader = recording::Reader::new(std::io::Cursor::new(&whole[..*length])).unwrap();
+        let mut reader = spent_recording::Reader::new(std::io::Cursor::new(&whole[..*length])).unwrap();
         !reader.definitions().unwrap().names.is_empty()
     };
     let length = (0..whole.len()).rev().step_by(16).find(|length| !has_names(length)).unwrap();

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use object::{ObjectSection, ObjectSymbol};
+use spent_recording::{FrameName, Header, Module, ModuleKind, Names, Reader, Totals, Writer};
 
-use super::recording::{FrameName, Header, Module, ModuleKind, Names, Reader, Totals, Writer};
 use super::*;
 
 #[derive(Clone, Debug)]

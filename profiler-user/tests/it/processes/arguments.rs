@@ -3,7 +3,8 @@
 use std::io::Read;
 use std::path::Path;
 
-use super::recording::Credentials;
+use spent_recording::Credentials;
+
 use super::*;
 
 const SECRET: &str = "hunter2-7f3a";

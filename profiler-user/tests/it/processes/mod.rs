@@ -4,16 +4,12 @@ mod arguments;
 mod mappings;
 mod runs;
 
-/// No command shows a process's arguments or its user, so these tests read the recording itself.
-#[allow(unused, clippy::duplicate_mod, reason = "the tests need little of it")]
-#[path = "../../../src/recording/mod.rs"]
-mod recording;
-
 use std::fs::{self, File};
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use self::recording::{Definitions, Process, Reader};
+use spent_recording::{Definitions, Process, Reader};
+
 use crate::support::*;
 
 fn definitions(scratch: &Scratch) -> Definitions {

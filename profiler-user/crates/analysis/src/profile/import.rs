@@ -1,0 +1,312 @@
+//! Translates one recording's IDs into a [`Profile`]'s, each on first use.
+
+use std::ops::Range;
+
+use spent_recording::{Definitions, FrameName, Location, ModuleKind, Names};
+
+use super::functions::Origin;
+use super::*;
+
+/// The user and the group that own nothing.
+const NOBODY: u32 = 65534;
+
+/// A stack of the recording, as the profile has it.
+#[derive(Clone, Copy)]
+pub struct Imported {
+    pub stack: StackId,
+    /// The marks of all its functions, those of dropped kernel frames too.
+    pub marks: u8,
+    dropped_frames: bool,
+}
+
+/// A frame of the recording: a run of `Import::expanded`, one entry for each inlined call.
+#[derive(Clone)]
+struct Site {
+    frames: Range<u32>,
+    marks: u8,
+}
+
+/// By module and start: the files of a function's sampled lines, where the recording does not say which declares it.
+type Bodies<'a> = FxHashMap<(u32, u64), Vec<&'a str>>;
+
+fn bodies<'a>(from: &Definitions, names: &[Option<(&'a Names, &'a FrameName)>]) -> Bodies<'a> {
+    /// Far more than one function includes, and a bound for a recording that claims otherwise.
+    const MAX_FILES: usize = 16;
+    // A scope already tells a function from those of other files.
+    let is_scoped = |name: &str| (name.contains("::") || name.contains('.')) && !name.contains("(anonymous namespace)");
+    let mut bodies = Bodies::default();
+    for (frame, &(names, name)) in
+        from.frames.iter().zip(names).filter_map(|(frame, name)| Some((frame, name.as_ref()?)))
+    {
+        let (Some(outermost), Some(within)) = (name.locations.first(), name.offset_in_function) else { continue };
+        let [function, file] = [outermost.function, outermost.file].map(|index| names.strings[index as usize].as_str());
+        let is_in_file = from.modules[frame.module as usize].kind() == ModuleKind::File;
+        if is_in_file && outermost.start_file == 0 && !file.is_empty() && !is_scoped(function) {
+            let files = bodies.entry((frame.module, frame.offset.saturating_sub(within))).or_default();
+            if files.len() < MAX_FILES && !files.contains(&file) {
+                files.push(file);
+            }
+        }
+    }
+    bodies
+}
+
+/// A frame's `start_file`, as far as it is the same in the next build. With no `file`, it came from a symbol table.
+fn declaring_file<'a>(start_file: &'a str, file: &str, module_name: &str) -> Option<&'a str> {
+    match start_file {
+        "" => None,
+        _ if !file.is_empty() => Some(start_file),
+        _ if start_file == module_name => Some("global"),
+        // rustc gives the name of a codegen unit, and each unit has its own copy of an inline function.
+        _ if start_file.contains("-cgu.") || !start_file.contains('.') => None,
+        _ => Some(start_file),
+    }
+}
+
+pub struct Import<'a> {
+    pub profile: &'a mut Profile,
+    from: &'a Definitions,
+    host: &'a str,
+    no_kernel: bool,
+    mark: &'a dyn Fn(&str) -> u8,
+    names: Vec<Option<(&'a Names, &'a FrameName)>>,
+    bodies: Bodies<'a>,
+    /// What a process with no user counts as.
+    unknown_user: Option<Credentials>,
+    modules: Vec<ModuleId>,
+    sites: Vec<Option<Site>>,
+    expanded: Vec<FrameId>,
+    stacks: Vec<Option<Imported>>,
+    threads: Vec<Option<ThreadId>>,
+    causes: Vec<Option<CauseId>>,
+}
+
+impl<'a> Import<'a> {
+    /// `mark` gives bits for a function's name, by which a query tells the stacks that it wants.
+    pub fn new(
+        profile: &'a mut Profile,
+        from: &'a Definitions,
+        host: &'a str,
+        no_kernel: bool,
+        mark: &'a dyn Fn(&str) -> u8,
+    ) -> Self {
+        let modules: Vec<_> = from.modules.iter().map(|module| profile.add_module(module.clone())).collect();
+        let mut names = vec![None; from.frames.len()];
+        for message in &from.names {
+            for name in &message.frames {
+                names[name.frame as usize] = Some((message, name));
+            }
+            for note in &message.modules {
+                let module = modules[note.module as usize];
+                match note.remedy.as_str() {
+                    "" => profile.remedies.remove(&module),
+                    remedy => profile.remedies.insert(module, remedy.to_owned()),
+                };
+            }
+        }
+        // Beside processes whose user is known, one with none must not get the rights of whoever asks.
+        let knows_users = from.processes.iter().any(|process| process.user.is_some());
+        let unknown_user = knows_users.then(|| Credentials { uid: NOBODY, gid: NOBODY, groups: Vec::new() });
+        profile
+            .users
+            .extend(from.processes.iter().filter_map(|it| it.user.as_ref().or(unknown_user.as_ref()).cloned()));
+        Self {
+            bodies: bodies(from, &names),
+            unknown_user,
+            profile,
+            from,
+            host,
+            no_kernel,
+            mark,
+            names,
+            modules,
+            sites: vec![None; from.frames.len()],
+            expanded: Vec::new(),
+            stacks: vec![None; from.stacks.len() + StackId::ROOTS as usize],
+            threads: vec![None; from.threads.len()],
+            causes: vec![None; from.causes.len()],
+        }
+    }
+
+    pub fn process(&mut self, id: ProcessId) -> ProcessId {
+        let process = &self.from.processes[id.index()];
+        let user = process.user.clone().or_else(|| self.unknown_user.clone());
+        let process = Process {
+            host: self.host.to_owned(),
+            pid: process.pid,
+            command: process.command.clone(),
+            argv: process.argv.clone(),
+            cgroup: process.cgroup.clone(),
+        };
+        ProcessId(intern(&mut self.profile.processes, (process, user)))
+    }
+
+    pub fn thread(&mut self, id: ThreadId) -> ThreadId {
+        if let Some(known) = self.threads[id.index()] {
+            return known;
+        }
+        let thread = &self.from.threads[id.index()];
+        let thread =
+            Thread { process: self.process(ProcessId(thread.process)), tid: thread.tid, comm: thread.comm.clone() };
+        *self.threads[id.index()].insert(ThreadId(intern(&mut self.profile.threads, thread)))
+    }
+
+    pub fn cause(&mut self, id: CauseId) -> CauseId {
+        if let Some(known) = self.causes[id.index()] {
+            return known;
+        }
+        let cause = &self.from.causes[id.index()];
+        let waker = cause.waker.map(|waker| Waker {
+            kind: waker.kind(),
+            thread: waker.thread.map(|thread| self.thread(ThreadId(thread))),
+            stack: match waker.kind() {
+                WakerKind::Task if waker.stack != 0 => self.stack(StackId(waker.stack)).stack,
+                _ => self.node(StackId(waker.stack)).stack,
+            },
+        });
+        let cause = Cause {
+            state: cause.state(),
+            reason: (cause.state() == State::Blocked).then(|| cause.reason()),
+            syscall: cause.syscall.clone(),
+            object: cause.object.clone(),
+            waker,
+            for_work: cause.for_work,
+        };
+        *self.causes[id.index()].insert(CauseId(intern(&mut self.profile.causes, cause)))
+    }
+
+    /// The result has at least one frame, so that its time always has a row.
+    #[inline]
+    pub fn stack(&mut self, id: StackId) -> Imported {
+        let mut imported = self.stacks[id.0 as usize].unwrap_or_else(|| self.node(id));
+        if imported.stack.node().is_none() {
+            imported.stack = match imported.dropped_frames {
+                true => self.profile.push_stand_in(imported.stack, "[kernel]", FrameKind::Kernel),
+                false => self.profile.push_stand_in(imported.stack, "[no stack]", FrameKind::Marker),
+            };
+        }
+        imported
+    }
+
+    fn node(&mut self, id: StackId) -> Imported {
+        let mut pending = Vec::new();
+        let mut at = id;
+        let mut imported = loop {
+            match (self.stacks[at.0 as usize], at.node()) {
+                (Some(known), _) => break known,
+                (None, None) => break self.root(at),
+                (None, Some(node)) => {
+                    let (callers, frame) = self.from.stacks[node];
+                    pending.push((at, frame));
+                    at = callers;
+                }
+            }
+        };
+        for (at, frame) in pending.into_iter().rev() {
+            let site = self.site(frame);
+            imported.marks |= site.marks;
+            for &frame in &self.expanded[site.frames.start as usize..site.frames.end as usize] {
+                if self.no_kernel && self.profile[frame].kind == FrameKind::Kernel {
+                    imported.dropped_frames = true;
+                } else {
+                    imported.stack = self.profile.push_frame(imported.stack, frame);
+                }
+            }
+            self.stacks[at.0 as usize] = Some(imported);
+        }
+        imported
+    }
+
+    fn root(&mut self, root: StackId) -> Imported {
+        const TRUNCATED: &str = "[truncated]";
+        let (stack, marks) = match root.cut() {
+            Some(_) => (self.profile.push_stand_in(root, TRUNCATED, FrameKind::Marker), (self.mark)(TRUNCATED)),
+            None => (root, 0),
+        };
+        *self.stacks[root.0 as usize].insert(Imported { stack, marks, dropped_frames: false })
+    }
+
+    fn site(&mut self, id: FrameId) -> Site {
+        if let Some(known) = &self.sites[id.index()] {
+            return known.clone();
+        }
+        let recorded = &self.from.frames[id.index()];
+        let module = self.modules[recorded.module as usize];
+        let kind = match self.profile[module].kind() {
+            ModuleKind::Kernel => FrameKind::Kernel,
+            ModuleKind::Jit => FrameKind::Jit,
+            _ => FrameKind::Native,
+        };
+        let name = self.names[id.index()];
+        let offset_in_function = name.and_then(|(_, name)| name.offset_in_function);
+        let start = recorded.offset.saturating_sub(offset_in_function.unwrap_or(0));
+        let text =
+            |index: u32| name.and_then(|(names, _)| names.strings.get(index as usize)).map_or("", String::as_str);
+        let unnamed = [Location::default()];
+        let locations = name.map(|(_, name)| &name.locations[..]).filter(|all| !all.is_empty()).unwrap_or(&unnamed);
+
+        let (first, mut marks) = (self.expanded.len() as u32, 0);
+        for (depth, at) in locations.iter().enumerate() {
+            let (inline, file, start_file) = (depth > 0, text(at.file), text(at.start_file));
+            let name = if inline || recorded.symbol.is_empty() { text(at.function) } else { &recorded.symbol };
+            let body = || self.bodies.get(&(recorded.module, start)).filter(|_| !inline);
+            let origin = declaring_file(start_file, file, self.profile.module_name(module))
+                .map(Origin::Declared)
+                .or_else(|| body().map(|files| Origin::Body(files)))
+                .unwrap_or(Origin::Unknown(file));
+            let function = self.profile.add_function(name, (module, start), kind, origin);
+            marks |= (self.mark)(&self.profile[function].name);
+            let start_line = if start_file.is_empty() || start_file == file { at.start_line } else { 0 };
+            let file = (!file.is_empty()).then(|| FileId(intern(&mut self.profile.files, file.to_owned())));
+            let (offset, line) = (recorded.offset, at.line);
+            let frame = Frame { function, kind, module, offset, offset_in_function, file, line, start_line, inline };
+            self.expanded.push(FrameId(intern(&mut self.profile.frames, frame)));
+        }
+        self.sites[id.index()].insert(Site { frames: first..self.expanded.len() as u32, marks }).clone()
+    }
+}
+
+impl Profile {
+    pub(super) fn add_module(&mut self, module: Module) -> ModuleId {
+        let path = module.path.clone();
+        let id = ModuleId(intern(&mut self.modules, module));
+        self.module_by_path.entry(path).or_insert(id);
+        id
+    }
+
+    /// Adds a frame that stands in for ones that are missing.
+    fn push_stand_in(&mut self, callers: StackId, name: &str, kind: FrameKind) -> StackId {
+        let module = self.add_module(match kind {
+            FrameKind::Kernel => Module { kind: ModuleKind::Kernel.into(), path: name.to_owned(), ..Module::default() },
+            _ => Module::default(),
+        });
+        let function = self.add_function(name, (module, 0), kind, Origin::Unknown(""));
+        let frame = Frame {
+            function,
+            kind,
+            module,
+            offset: 0,
+            offset_in_function: None,
+            file: None,
+            line: 0,
+            start_line: 0,
+            inline: false,
+        };
+        let frame = FrameId(intern(&mut self.frames, frame));
+        self.push_frame(callers, frame)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_symbol_table_calls_a_file_counts_only_if_a_rebuild_keeps_it() {
+        let files = ["parser.c", "app-v2", "app.5f1c0e-cgu.03", "227f72jhwm0792eywmtrufsmq"];
+        assert_eq!(
+            files.map(|file| declaring_file(file, "", "app-v2")),
+            [Some("parser.c"), Some("global"), None, None]
+        );
+    }
+}

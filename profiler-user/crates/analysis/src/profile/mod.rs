@@ -1,0 +1,275 @@
+//! One model for any number of recordings: interned frames, stacks and threads, and the exact totals.
+//!
+//! The ID types are the recording's, but here they index the merged tables: `profile[id]`.
+//! Only what a query touches is imported, and inlined calls become frames of their own.
+
+mod facts;
+#[cfg(any(test, feature = "fixture"))]
+pub mod fixture;
+mod functions;
+mod import;
+pub mod paths;
+mod safe;
+mod source;
+mod words;
+
+use std::hash::Hash;
+use std::ops::Index;
+
+pub use facts::{Calls, Facts};
+pub use functions::Function;
+use functions::Functions;
+pub use import::Import;
+use indexmap::IndexSet;
+pub use paths::file_name;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+pub use safe::safe;
+pub use source::{Recordings, Source};
+pub use spent_recording::{
+    CauseId, Credentials, Cut, FrameId, Module, ModuleId, Nanos, ProcessId, Reason, StackId, State, ThreadId, WakerKind,
+};
+pub use words::Word;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FunctionId(pub u32);
+
+/// A source file's path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FileId(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum FrameKind {
+    Native,
+    Kernel,
+    Jit,
+    /// Not code: `[truncated]` at the root of an incomplete stack, or `[no stack]`.
+    Marker,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Frame {
+    pub function: FunctionId,
+    pub kind: FrameKind,
+    /// The very build that ran.
+    pub module: ModuleId,
+    /// As in the recording: a file offset for a file, else an offset in the symbol.
+    pub offset: u64,
+    /// How far `offset` is from the start of the function that was not inlined.
+    pub offset_in_function: Option<u64>,
+    pub file: Option<FileId>,
+    /// 0 when unknown.
+    pub line: u32,
+    /// The line on which the function is declared; 0 when unknown, or when that is not in `file`.
+    pub start_line: u32,
+    /// Inlined in the frame before it, whose offset it shares.
+    pub inline: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Process {
+    pub host: String,
+    pub pid: u32,
+    pub command: String,
+    pub argv: Vec<String>,
+    pub cgroup: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Thread {
+    pub process: ProcessId,
+    pub tid: u32,
+    pub comm: String,
+}
+
+/// A thread's state. All but `state` is empty unless it is blocked.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Cause {
+    pub state: State,
+    pub reason: Option<Reason>,
+    pub syscall: String,
+    pub object: String,
+    /// Absent when the wait outlasted the recording.
+    pub waker: Option<Waker>,
+    /// The system call shows a wait for work.
+    pub for_work: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Waker {
+    pub kind: WakerKind,
+    pub thread: Option<ThreadId>,
+    pub stack: StackId,
+}
+
+/// The cause of every CPU sample.
+pub const RUNNING: CauseId = CauseId(0);
+
+type Table<T> = IndexSet<T, FxBuildHasher>;
+
+fn intern<T: Hash + Eq>(table: &mut Table<T>, entry: T) -> u32 {
+    table.insert_full(entry).0 as u32
+}
+
+pub struct Profile {
+    modules: Table<Module>,
+    /// The first module with each path.
+    module_by_path: FxHashMap<String, ModuleId>,
+    remedies: FxHashMap<ModuleId, String>,
+    files: Table<String>,
+    functions: Functions,
+    frames: Table<Frame>,
+    /// Each node's callers and its frame. Callers come first.
+    nodes: Table<(StackId, FrameId)>,
+    /// The root of each node.
+    roots: Vec<u8>,
+    /// Each with its user.
+    processes: Table<(Process, Option<Credentials>)>,
+    /// Of all processes, selected or not.
+    users: Table<Credentials>,
+    threads: Table<Thread>,
+    causes: Table<Cause>,
+}
+
+impl Default for Profile {
+    fn default() -> Self {
+        let running = Cause {
+            state: State::Running,
+            reason: None,
+            syscall: String::new(),
+            object: String::new(),
+            waker: None,
+            for_work: false,
+        };
+        Self {
+            modules: Table::default(),
+            module_by_path: FxHashMap::default(),
+            remedies: FxHashMap::default(),
+            files: Table::default(),
+            functions: Functions::default(),
+            frames: Table::default(),
+            nodes: Table::default(),
+            roots: Vec::new(),
+            processes: Table::default(),
+            users: Table::default(),
+            threads: Table::default(),
+            causes: Table::from_iter([running]),
+        }
+    }
+}
+
+macro_rules! index {
+    ($($id:ident $($table:ident).+ => $entry:ty,)*) => {$(
+        impl Index<$id> for Profile {
+            type Output = $entry;
+
+            fn index(&self, id: $id) -> &$entry {
+                &self.$($table).+[id.0 as usize]
+            }
+        }
+    )*};
+}
+
+index! {
+    ModuleId modules => Module,
+    FileId files => str,
+    FunctionId functions.all => Function,
+    FrameId frames => Frame,
+    ThreadId threads => Thread,
+    CauseId causes => Cause,
+}
+
+impl Index<ProcessId> for Profile {
+    type Output = Process;
+
+    fn index(&self, id: ProcessId) -> &Process {
+        &self.processes[id.index()].0
+    }
+}
+
+impl Profile {
+    /// A stack's callers and its leaf, unless it is empty. Callers have the lower ID.
+    pub fn split_leaf(&self, stack: StackId) -> Option<(StackId, FrameId)> {
+        stack.node().map(|node| self.nodes[node])
+    }
+
+    /// From the leaf to the root.
+    pub fn walk(&self, stack: StackId) -> impl Iterator<Item = FrameId> + Clone {
+        std::iter::successors(self.split_leaf(stack), |&(callers, _)| self.split_leaf(callers)).map(|(_, frame)| frame)
+    }
+
+    /// From the root to the leaf.
+    pub fn frames(&self, stack: StackId) -> Vec<&Frame> {
+        let mut frames: Vec<_> = self.walk(stack).map(|frame| &self[frame]).collect();
+        frames.reverse();
+        frames
+    }
+
+    /// Why the stack is incomplete, if it is.
+    pub fn cut(&self, stack: StackId) -> Option<Cut> {
+        self.root(stack).cut()
+    }
+
+    pub fn name(&self, frame: &Frame) -> &str {
+        &self[frame.function].name
+    }
+
+    pub fn file(&self, frame: &Frame) -> Option<&str> {
+        frame.file.map(|file| &self[file])
+    }
+
+    pub fn add_file(&mut self, path: &str) -> FileId {
+        FileId(intern(&mut self.files, path.to_owned()))
+    }
+
+    /// A module's path without its folders. It is empty for a marker.
+    pub fn module_name(&self, module: ModuleId) -> &str {
+        file_name(&self[module].path)
+    }
+
+    /// How to get the names or lines that a module lacks.
+    pub fn remedy(&self, module: ModuleId) -> Option<&str> {
+        self.remedies.get(&module).map(String::as_str)
+    }
+
+    pub fn process_of(&self, thread: ThreadId) -> &Process {
+        &self[self[thread].process]
+    }
+
+    /// Absent in a recording that tells no users.
+    pub fn user_of(&self, thread: ThreadId) -> Option<&Credentials> {
+        self.processes[self[thread].process.index()].1.as_ref()
+    }
+
+    /// One more than the highest [`StackId`].
+    pub fn stack_count(&self) -> usize {
+        self.nodes.len() + StackId::ROOTS as usize
+    }
+
+    pub fn frame_count(&self) -> usize {
+        self.frames.len()
+    }
+
+    pub fn function_count(&self) -> usize {
+        self.functions.all.len()
+    }
+
+    pub fn function_ids(&self) -> impl Iterator<Item = FunctionId> + use<> {
+        (0..self.function_count() as u32).map(FunctionId)
+    }
+
+    pub fn users(&self) -> impl Iterator<Item = &Credentials> {
+        self.users.iter()
+    }
+
+    fn root(&self, stack: StackId) -> StackId {
+        stack.node().map_or(stack, |node| StackId(self.roots[node].into()))
+    }
+
+    fn push_frame(&mut self, callers: StackId, frame: FrameId) -> StackId {
+        let node = intern(&mut self.nodes, (callers, frame));
+        if node as usize == self.roots.len() {
+            self.roots.push(self.root(callers).0 as u8);
+        }
+        StackId(node + StackId::ROOTS)
+    }
+}

@@ -1,0 +1,195 @@
+//! The pass over one recording's events. Work that needs names is done once for each distinct stack.
+
+use std::ops::Range;
+
+use spent_recording::{Batch, Definitions, Sample, Wait};
+
+use super::clock::Clock;
+use super::sums::{RowKey, StackSum, Sums, add};
+use super::time::scale;
+use super::{Amount, Select, States, Time};
+use crate::profile::{Import, Nanos, RUNNING, StackId, State, ThreadId};
+
+// A row's stack is never a root, which frees these IDs.
+const UNSEEN: StackId = StackId(0);
+const UNWANTED: StackId = StackId(1);
+
+/// What applies to one recording.
+pub struct Rules<'a> {
+    pub select: &'a Select,
+    pub states: States,
+    pub clock: Clock,
+    pub weigh_by_time: bool,
+    /// Where it begins on the common time line.
+    pub start: Nanos,
+    /// The selected range, on its own clock.
+    pub times: Range<Nanos>,
+    /// A flag for each of its threads.
+    pub wanted: Vec<bool>,
+}
+
+/// The tables are indexed by the recording's own IDs.
+pub struct Pass<'a> {
+    rules: Rules<'a>,
+    sums: &'a mut Sums,
+    import: Import<'a>,
+    row_stacks: Vec<StackId>,
+    row_threads: Vec<Option<ThreadId>>,
+    by_thread: Vec<[u64; 3]>,
+    /// The selected samples of one batch.
+    kept: Vec<Sample>,
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(rules: Rules<'a>, definitions: &Definitions, sums: &'a mut Sums, import: Import<'a>) -> Self {
+        Self {
+            rules,
+            sums,
+            import,
+            row_stacks: vec![UNSEEN; definitions.stacks.len() + StackId::ROOTS as usize],
+            row_threads: vec![None; definitions.threads.len()],
+            by_thread: vec![[0; 3]; definitions.threads.len()],
+            kept: Vec::new(),
+        }
+    }
+
+    pub fn add(&mut self, batch: &Batch) {
+        if self.rules.states.has(State::Running) {
+            self.add_samples(&batch.samples);
+        }
+        // A thread waits inside the kernel.
+        if self.rules.states != States::Running && self.rules.select.wants_mode(true) {
+            batch.waits.iter().for_each(|wait| self.add_wait(wait));
+        }
+    }
+
+    pub fn finish(mut self) {
+        for (thread, values) in (0..).zip(self.by_thread).filter(|(_, values)| *values != [0; 3]) {
+            let sums = self.sums.by_thread.entry(self.import.thread(ThreadId(thread))).or_default();
+            sums.iter_mut().zip(values).for_each(|(sum, value)| add(sum, value));
+        }
+    }
+
+    #[cold]
+    fn import_stack(&mut self, recorded: StackId) -> StackId {
+        let (imported, select) = (self.import.stack(recorded), self.rules.select);
+        let stack = match (select.wants_marks(imported.marks), select.leaves_only) {
+            (false, _) => UNWANTED,
+            (true, true) => self.sums.leaf_stack(self.import.profile, imported.stack),
+            (true, false) => imported.stack,
+        };
+        self.row_stacks[recorded.0 as usize] = stack;
+        stack
+    }
+
+    #[inline]
+    fn row_stack(&mut self, recorded: StackId) -> StackId {
+        match self.row_stacks[recorded.0 as usize] {
+            UNSEEN => self.import_stack(recorded),
+            known => known,
+        }
+    }
+
+    #[cold]
+    fn import_thread(&mut self, recorded: ThreadId) -> ThreadId {
+        let thread = self.import.thread(recorded);
+        *self.row_threads[recorded.index()].insert(self.sums.row_thread(self.import.profile, thread))
+    }
+
+    #[inline]
+    fn row_thread(&mut self, recorded: ThreadId) -> ThreadId {
+        self.row_threads[recorded.index()].unwrap_or_else(|| self.import_thread(recorded))
+    }
+
+    /// `time` is on the common time line.
+    #[inline]
+    fn key(&self, thread: ThreadId, cpu: u32, stack: StackId, time: Nanos) -> RowKey {
+        let Sums { split, slices, .. } = &*self.sums;
+        let time = match split.time {
+            Time::Whole => 0,
+            Time::Slices(_) => slices.start_of(slices.index(time)),
+            Time::Events => time,
+        };
+        RowKey { thread, cpu: if split.cpus { cpu } else { 0 }, stack, cause: RUNNING, time }
+    }
+
+    /// Each loop that reaches into a large table does little else, so that its cache misses overlap.
+    fn add_samples(&mut self, samples: &[Sample]) {
+        let Rules { select, start, weigh_by_time, ref times, ref wanted, .. } = self.rules;
+        let mut kept = std::mem::take(&mut self.kept);
+        kept.clear();
+        kept.extend(samples.iter().filter(|sample| {
+            times.contains(&sample.time)
+                && wanted[sample.thread.index()]
+                && select.wants_mode(sample.in_kernel)
+                && select.wants_cpu(sample.cpu)
+        }));
+        for sample in &mut kept {
+            sample.stack = self.row_stack(sample.stack);
+        }
+        kept.retain(|sample| sample.stack != UNWANTED);
+
+        for sample in &mut kept {
+            let (value, sums) = (self.rules.clock.value(sample.cpu, sample.period), &mut *self.sums);
+            sample.time += start;
+            add(&mut self.by_thread[sample.thread.index()][State::Running as usize], value);
+            add(&mut sums.strip[sums.strip_parts.index(sample.time) as usize][State::Running as usize], value);
+            add(&mut sums.in_kernel, if sample.in_kernel { value } else { 0 });
+            sample.thread = self.row_thread(sample.thread);
+        }
+
+        let clock = &self.rules.clock;
+        let measure = |sample: &Sample| {
+            let value = clock.value(sample.cpu, sample.period);
+            (value, if weigh_by_time { value } else { sample.period })
+        };
+        if self.sums.splits_by_stack_alone() {
+            self.sums.by_stack.resize(self.import.profile.stack_count(), StackSum::default());
+            for sample in &kept {
+                let (sum, (value, weight)) = (&mut self.sums.by_stack[sample.stack.0 as usize], measure(sample));
+                add(&mut sum.value, value);
+                add(&mut sum.weight, weight);
+                sum.samples += 1;
+            }
+        } else {
+            for sample in &kept {
+                let (key, (value, weight)) =
+                    (self.key(sample.thread, sample.cpu, sample.stack, sample.time), measure(sample));
+                self.sums.add_row(key, Amount { value, samples: 1, longest: 0 }, weight);
+            }
+        }
+        self.kept = kept;
+    }
+
+    fn add_wait(&mut self, wait: &Wait) {
+        let Rules { select, states, start, ref times, ref wanted, .. } = self.rules;
+        let inside = wait.start.max(times.start)..wait.end.min(times.end);
+        let is_in_range = !inside.is_empty() || times.contains(&wait.start);
+        if !is_in_range || !wanted[wait.thread.index()] || !select.wants_cpu(wait.cpu) {
+            return;
+        }
+        let cause = self.import.cause(wait.cause);
+        let state = self.import.profile[cause].state;
+        let stack = if states.has(state) { self.row_stack(wait.stack) } else { UNWANTED };
+        if stack == UNWANTED {
+            return;
+        }
+        let (span, thread) = (inside.start + start..inside.end + start, self.row_thread(wait.thread));
+        let (key, sums) = (RowKey { cause, ..self.key(thread, wait.cpu, stack, span.start) }, &mut *self.sums);
+        let length = wait.end - wait.start;
+        let value = scale(wait.weight, span.end - span.start, length);
+        let amount = Amount { value, samples: 1, longest: wait.age.saturating_add(length) };
+        if let Time::Slices(_) = sums.split.time {
+            let (slices, mut samples) = (sums.slices, 1);
+            slices.spread(&span, value, |index, value| {
+                let amount = Amount { value, samples: std::mem::take(&mut samples), ..amount };
+                sums.add_row(RowKey { time: slices.start_of(index), ..key }, amount, value);
+            });
+        } else {
+            sums.add_row(key, amount, value);
+        }
+        add(&mut self.by_thread[wait.thread.index()][state as usize], value);
+        sums.strip_parts
+            .spread(&span, value, |index, value| add(&mut sums.strip[index as usize][state as usize], value));
+    }
+}

@@ -1,0 +1,120 @@
+//! What a query keeps, and how finely it tells events apart.
+
+use regex::Regex;
+use spent_recording::{Mode, Process, Thread};
+
+use super::Moment;
+use crate::profile::State;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum States {
+    Running,
+    Runnable,
+    Blocked,
+    OffCpu,
+    #[default]
+    All,
+}
+
+impl States {
+    pub fn has(self, state: State) -> bool {
+        match self {
+            Self::Running => state == State::Running,
+            Self::Runnable => state == State::Runnable,
+            Self::Blocked => state == State::Blocked,
+            Self::OffCpu => state != State::Running,
+            Self::All => true,
+        }
+    }
+}
+
+/// The default keeps everything, as does an empty list.
+#[derive(Clone, Debug, Default)]
+pub struct Select {
+    pub no_kernel: bool,
+    /// One stack stands for all with the same leaf function, which saves memory where callers don't matter.
+    pub leaves_only: bool,
+    pub mode: Mode,
+    pub states: States,
+    pub pids: Vec<u32>,
+    pub tids: Vec<u32>,
+    /// Names of threads or of processes.
+    pub comms: Vec<String>,
+    pub cpus: Vec<u32>,
+    pub from: Option<Moment>,
+    pub to: Option<Moment>,
+    pub focus: Option<Regex>,
+    pub ignore: Option<Regex>,
+}
+
+const FOCUSED: u8 = 1;
+const IGNORED: u8 = 2;
+
+impl Select {
+    pub(super) fn wants_thread(&self, thread: &Thread, process: &Process) -> bool {
+        // The kernel keeps 15 bytes of a name.
+        let is = |name: &str, wanted: &str| name == wanted || (name.len() == 15 && wanted.starts_with(name));
+        (self.pids.is_empty() || self.pids.contains(&process.pid))
+            && (self.tids.is_empty() || self.tids.contains(&thread.tid))
+            && (self.comms.is_empty()
+                || self.comms.iter().any(|comm| is(&thread.comm, comm) || is(&process.command, comm)))
+    }
+
+    pub(super) fn wants_cpu(&self, cpu: u32) -> bool {
+        self.cpus.is_empty() || self.cpus.contains(&cpu)
+    }
+
+    pub(super) fn wants_mode(&self, in_kernel: bool) -> bool {
+        self.mode != if in_kernel { Mode::User } else { Mode::Kernel }
+    }
+
+    pub(super) fn mark(&self, function: &str) -> u8 {
+        let bit = |pattern: &Option<Regex>, bit| pattern.as_ref().map_or(0, |it| bit * u8::from(it.is_match(function)));
+        bit(&self.focus, FOCUSED) | bit(&self.ignore, IGNORED)
+    }
+
+    pub(super) fn wants_marks(&self, marks: u8) -> bool {
+        marks == if self.focus.is_some() { FOCUSED } else { 0 }
+    }
+
+    /// Whether it leaves out some of the time of the threads that it keeps, other than by state.
+    pub fn splits_threads(&self) -> bool {
+        self.mode != Mode::All || !self.cpus.is_empty() || self.focus.is_some() || self.ignore.is_some()
+    }
+
+    pub fn picks_threads(&self) -> bool {
+        !(self.pids.is_empty() && self.tids.is_empty() && self.comms.is_empty())
+    }
+}
+
+/// What makes a row of its own, beside the stack and the cause. Each choice costs memory.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Split {
+    pub threads: Threads,
+    /// Without it, every row's CPU is 0.
+    pub cpus: bool,
+    pub time: Time,
+    /// Keeps waits beside an event that is no clock, though their values can't be added.
+    pub mixed_units: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Threads {
+    /// A row's thread means nothing.
+    Together,
+    /// A row's thread stands for all with the same name, command, cgroup, host and user.
+    ByName,
+    #[default]
+    Each,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Time {
+    /// Every row's time is 0.
+    #[default]
+    Whole,
+    /// At most this many slices, of a round length. A wait is shared among those that it spans.
+    Slices(u32),
+    /// A row for each event, so memory follows the samples.
+    Events,
+}

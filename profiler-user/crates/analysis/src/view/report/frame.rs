@@ -1,0 +1,188 @@
+//! What surrounds every report's tables: the heading, the quality line and what to try next.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+
+use spent_recording::Mode;
+use unicode_width::UnicodeWidthStr;
+
+use super::Layout;
+use crate::profile::{State, Word, file_name};
+use crate::query::{Quality, Selection, States, Unit};
+use crate::view::table::{BOLD, paragraph};
+use crate::view::text::{clock, count, counted, fit, safe, share, time};
+use crate::view::{info, quality};
+
+/// The faults that fit under a screen.
+const FAULTS_SHOWN: usize = 3;
+
+fn subject(selection: &Selection) -> String {
+    let (facts, profile) = (&selection.facts, &selection.profile);
+    let processes = selection.by_thread.keys().map(|&thread| profile.process_of(thread));
+    let processes: BTreeSet<_> = processes.map(|process| (process.pid, &process.command)).collect();
+    match (facts.header.command.split_first(), processes.first()) {
+        _ if facts.hosts.len() > 1 => {
+            format!("{} of {} hosts", counted(facts.recordings as u64, "recording"), facts.hosts.len())
+        }
+        _ if facts.recordings > 1 => counted(facts.recordings as u64, "recording"),
+        (Some((program, arguments)), _) if facts.header.target.is_empty() => {
+            format!("{} {}", file_name(program), arguments.join(" ")).trim_end().to_owned()
+        }
+        (_, Some((pid, command))) if processes.len() == 1 && facts.header.target == format!("pid {pid}") => {
+            format!("{command} (pid {pid})")
+        }
+        _ => facts.header.target.clone(),
+    }
+}
+
+/// The selection in words, so that a pasted report says what it leaves out.
+pub fn filters(selection: &Selection) -> Vec<String> {
+    let (select, header) = (&selection.select, &selection.facts.header);
+    let list = |name: &str, ids: &[u32]| match ids {
+        [] => None,
+        [_, _, _, _, _, ..] => Some(counted(ids.len() as u64, name)),
+        _ => Some(format!("{name} {}", ids.iter().map(u32::to_string).collect::<Vec<_>>().join(","))),
+    };
+    let mode = [select.mode, header.mode()].into_iter().find(|&mode| mode != Mode::All);
+    let states = match select.states {
+        States::Running if header.off_cpu => Some("running"),
+        States::Runnable => Some("runnable"),
+        States::Blocked => Some("blocked"),
+        States::OffCpu => Some("off-CPU"),
+        _ => None,
+    };
+    let filters = [
+        list("pid", &select.pids),
+        list("tid", &select.tids),
+        list("CPU", &select.cpus),
+        (!select.comms.is_empty()).then(|| select.comms.join(" or ")),
+        mode.map(|mode| format!("{} mode", mode.word())),
+        states.map(|states| format!("{states} time")),
+        (select.from.is_some() || select.to.is_some()).then(|| {
+            format!("{} to {}", moment(selection, selection.span.start), moment(selection, selection.span.end))
+        }),
+        select.focus.as_ref().map(|pattern| format!("stacks with /{pattern}/")),
+        select.ignore.as_ref().map(|pattern| format!("stacks without /{pattern}/")),
+    ];
+    filters.into_iter().flatten().collect()
+}
+
+/// A moment as `--from` takes it: an offset in one recording, else a clock time.
+pub fn moment(selection: &Selection, at: u64) -> String {
+    let length = selection.span.end - selection.span.start;
+    let starts_line = selection.facts.header.wall_clock_ns == selection.origin;
+    match length / 1_000_000_000 {
+        _ if selection.facts.recordings == 1 && starts_line => format!("{}s", (at / 1000) as f64 / 1e6),
+        86_400.. => clock(selection.origin.saturating_add(at), "%F %H:%M"),
+        30.. => clock(selection.origin.saturating_add(at), "%T"),
+        _ => clock(selection.origin.saturating_add(at), "%T%.3f"),
+    }
+}
+
+pub fn title(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> io::Result<()> {
+    let facts = &selection.facts;
+    let (all, running) = (selection.total().samples, selection.total_in(State::Running).samples);
+    let parts = [
+        facts.exit_status.filter(|_| facts.recordings == 1).map(|status| format!("exit {status}")),
+        Some(time(facts.duration())),
+        Some(info::sampling(facts)),
+        Some(counted(running, "sample")),
+        (all > running).then(|| counted(all - running, "wait")),
+    ];
+    let rest: String = parts.iter().flatten().map(|part| format!("   {part}")).collect();
+    let width = layout.screen_width();
+    let subject = fit(&safe(&subject(selection)), width.saturating_sub(rest.width()).max(16)).into_owned();
+    writeln!(out, "{BOLD}{subject}{BOLD:#}{}", fit(&rest, width.saturating_sub(subject.width())))?;
+    match filters(selection).join(", ").as_str() {
+        "" => Ok(()),
+        filters => paragraph("Only: ", filters, width, out),
+    }
+}
+
+/// `CPU 0.83 s = 0.41 cores (user 20%, kernel 80%).`
+pub fn cpu_summary(selection: &Selection) -> String {
+    let running = selection.total_in(State::Running).value;
+    let kernel = (100.0 * share(selection.in_kernel, running)).round();
+    let modes = format!("(user {}%, kernel {kernel}%)", 100.0 - kernel);
+    match (&selection.unit, selection.facts.duration()) {
+        (Unit::Events(event), _) => format!("About {} {event} {modes}.", count(running)),
+        (Unit::Nanos, 0) => format!("CPU {} {modes}.", time(running)),
+        (Unit::Nanos, duration) => format!("CPU {} = {:.2} cores {modes}.", time(running), share(running, duration)),
+    }
+}
+
+/// The running value over time, or the waiting one if nothing ran.
+pub fn strip(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> io::Result<()> {
+    const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let samples = selection.total_in(State::Running).samples as usize;
+    // With few samples in each part, the strip would show only the sampler's own beat.
+    let Some(merged) = [1, 2, 3, 5].into_iter().find(|merged| samples * merged >= 4 * selection.strip.len()) else {
+        return Ok(());
+    };
+    let values: Vec<u64> = selection.strip.chunks(merged).map(|parts| parts.iter().map(|part| part[0]).sum()).collect();
+    let peak = values.iter().copied().max().unwrap_or(0);
+    let bar = |&value: &u64| BARS[((8.0 * share(value, peak)).round() as usize).max(usize::from(value > 0))];
+    let bars: String = values.iter().flat_map(|value| std::iter::repeat_n(bar(value), merged)).collect();
+    let span = &selection.span;
+    let [start, end] = [span.start, span.end].map(|at| moment(selection, at / 10_000_000 * 10_000_000));
+    let mut line = format!("{start} |{bars}| {end}");
+    let cores = share(peak, (span.end - span.start) / values.len() as u64);
+    let scale = format!("  peak {cores:.1} cores");
+    if selection.unit == Unit::Nanos && cores >= 0.05 && line.width() + scale.len() <= layout.screen_width() {
+        line.push_str(&scale);
+    }
+    if line.width() <= layout.screen_width() { writeln!(out, "{line}") } else { Ok(()) }
+}
+
+pub fn quality(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> io::Result<()> {
+    let (quality, width) = (Quality::of(selection), layout.screen_width());
+    paragraph("Quality: ", &quality::summary(selection, &quality), width, out)?;
+    let mut faults = quality::faults(selection, &quality);
+    if !selection.facts.unfinished.is_empty() {
+        faults.insert(0, "the recording was cut short, so its end is missing".to_owned());
+    }
+    // Losses and warnings come first and are never left out.
+    let grave = faults.len() - quality::lesser_faults(selection, &quality).len();
+    let shown = FAULTS_SHOWN.max(grave);
+    if faults.len() > shown + 1 {
+        let more = faults.split_off(shown).len();
+        faults.push(format!("and {more} more: `spent info` lists them"));
+    }
+    faults.iter().try_for_each(|fault| paragraph("         ", fault, width, out))
+}
+
+/// A word that a shell reads as it is, if it can be shown at all.
+pub fn quoted(word: &str) -> Option<String> {
+    let is_plain = |c: char| c.is_alphanumeric() || "_-+.,:/@".contains(c);
+    let text = if word.chars().all(is_plain) { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) };
+    (safe(word) == word && !word.starts_with('-') && !word.is_empty()).then_some(text)
+}
+
+/// Suggests as many of the commands as fit on a line. Each is a command's name and its flags.
+pub fn next(commands: &[(&str, String)], layout: &Layout, out: &mut dyn Write) -> io::Result<()> {
+    let files: String = layout.files.iter().map(|file| format!(" {}", quoted(file).unwrap_or("FILE".into()))).collect();
+    let files = if files.width() > 40 { " FILE" } else { &files };
+    let select = layout.select.iter().map(|(flag, value)| match value {
+        Some(value) => format!(" {flag} {}", quoted(value).unwrap_or("…".into())),
+        None => format!(" {flag}"),
+    });
+    let select: String = select.collect();
+    let mut line = "Next:    ".to_owned();
+    let mut separator = "";
+    for (command, flags) in commands {
+        let more = format!("{separator}spent {command}{files}{select} {flags}");
+        if line.width() + more.trim_end().width() <= layout.screen_width() {
+            line.push_str(more.trim_end());
+            separator = "  |  ";
+        }
+    }
+    if separator.is_empty() { Ok(()) } else { writeln!(out, "{line}") }
+}
+
+/// Says that a table was cut to its limit.
+pub fn more_rows(all: usize, shown: usize, out: &mut dyn Write) -> io::Result<()> {
+    match all.saturating_sub(shown) {
+        0 => Ok(()),
+        more => writeln!(out, "… and {} more (--limit 0 shows all)", count(more as u64)),
+    }
+}

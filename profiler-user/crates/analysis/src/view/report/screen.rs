@@ -1,0 +1,294 @@
+//! The first screen: where the CPU time went or, with waits, where the wall time did.
+
+use std::cmp::Reverse;
+use std::io::{self, Write};
+
+use spent_recording::Mode;
+
+use super::{Layout, frame, module_of, name_of, place, value_heading};
+use crate::profile::{FunctionId, Reason, State, Word, file_name};
+use crate::query::overview::{self, HotFunction, Teams};
+use crate::query::waits::{WallRow, wall_rows};
+use crate::query::{Selection, States, Unit};
+use crate::view::table::{Kind::*, Table, paragraph};
+use crate::view::text::{count, counted, percent, share, time, value};
+
+const TEAM_ROWS: usize = 5;
+/// The rows of a table that is not the screen's main one.
+const SIDE_ROWS: usize = 5;
+
+fn first<T>(rows: &[T], limit: usize) -> &[T] {
+    &rows[..rows.len().min(limit)]
+}
+
+pub fn write(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> io::Result<()> {
+    let (width, waits) = (layout.screen_width(), selection.has_waits());
+    let (functions, teams) = (overview::hot_functions(selection), overview::teams(selection));
+    frame::title(selection, layout, out)?;
+    if !functions.is_empty() {
+        let running = selection.total_in(State::Running).value;
+        let (facts, select) = (&selection.facts, &selection.select);
+        let whole = facts.header.mode() == Mode::All && !select.splits_threads() && selection.unit == Unit::Nanos;
+        let mostly_off_cpu = whole && !facts.header.off_cpu && share(running, facts.duration()) < 0.9;
+        let advice = if mostly_off_cpu { " For the rest of the time, record with --off-cpu." } else { "" };
+        paragraph("", &format!("{}{advice}", frame::cpu_summary(selection)), width, out)?;
+        kernel_work(selection, width, out)?;
+        frame::strip(selection, layout, out)?;
+    }
+
+    let shows_teams = if waits { teams.exact || selection.select.states == States::All } else { teams.by_command };
+    if shows_teams {
+        writeln!(out)?;
+        team_table(selection, &teams, layout.limit.map_or(TEAM_ROWS, |limit| limit.max(TEAM_ROWS)), width, out)?;
+    }
+    let rows = if waits { wall_rows(selection) } else { Vec::new() };
+    if waits {
+        writeln!(out)?;
+        wall_table(selection, &rows, layout.limit.unwrap_or(8), width, out)?;
+    }
+    if !functions.is_empty() {
+        let limit = layout.limit.unwrap_or(if waits {
+            SIDE_ROWS
+        } else if shows_teams {
+            12
+        } else {
+            15
+        });
+        writeln!(out)?;
+        function_table(selection, first(&functions, limit), width, out)?;
+        if let Some(rest) = functions.get(limit..).filter(|rest| !rest.is_empty() && !waits) {
+            let part = percent(rest.iter().map(|hot| hot.own).sum(), selection.total().value);
+            writeln!(out, "{part:>5} in {}", counted(rest.len() as u64, "more function"))?;
+        }
+    }
+    if !selection.facts.syscalls.is_empty() {
+        writeln!(out)?;
+        syscall_table(selection, false, layout.limit.unwrap_or(SIDE_ROWS), Some(width), out)?;
+    }
+    writeln!(out)?;
+    frame::quality(selection, layout, out)?;
+    if selection.rows.is_empty() {
+        return Ok(());
+    }
+    frame::next(&suggestions(selection, &functions, &rows), layout, out)
+}
+
+/// What `record` ends with.
+pub fn closing(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> io::Result<()> {
+    let width = layout.screen_width();
+    if selection.has_waits() {
+        wall_table(selection, &wall_rows(selection), SIDE_ROWS, width, out)?;
+    } else if let Some(why) = crate::view::quality::why_empty(selection) {
+        paragraph("Empty:   ", &why, width, out)?;
+    } else {
+        function_table(selection, first(&overview::hot_functions(selection), SIDE_ROWS), width, out)?;
+    }
+    frame::quality(selection, layout, out)?;
+    if selection.rows.is_empty() {
+        return Ok(());
+    }
+    frame::next(&[("report", String::new()), ("flame", String::new())], layout, out)
+}
+
+/// `spent report --syscalls`.
+pub fn syscalls(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> io::Result<()> {
+    frame::title(selection, layout, out)?;
+    writeln!(out)?;
+    let limit = layout.limit.unwrap_or(40);
+    frame::more_rows(syscall_table(selection, true, limit, layout.width, out)?, limit, out)?;
+    writeln!(out)?;
+    frame::quality(selection, layout, out)
+}
+
+fn suggestions(selection: &Selection, functions: &[HotFunction], rows: &[WallRow]) -> Vec<(&'static str, String)> {
+    let named = |command, flag: &str, function: FunctionId| {
+        Some((command, format!("{flag} {}", frame::quoted(&selection.profile.label(function))?)))
+    };
+    let report = |flags: &str| Some(("report", flags.to_owned()));
+    let running = selection.total_in(State::Running).value;
+    let wait = rows.iter().find(|row| row.activity.state == State::Blocked && row.activity.for_work.is_none());
+    let commands = match wait.filter(|row| row.amount.value > running / 2) {
+        Some(row) => [report("--by waker"), row.activity.from.and_then(|from| named("report", "--callers", from))],
+        None if selection.in_kernel > running / 2
+            && !selection.select.no_kernel
+            && !selection.facts.header.no_kernel =>
+        {
+            [report("--no-kernel"), report("--tree")]
+        }
+        None => {
+            let own = first(functions, SIDE_ROWS).iter().find(|hot| hot.is_own_code && hot.line.is_some());
+            let callers = functions.first().and_then(|hot| named("report", "--callers", hot.function));
+            [callers, own.and_then(|hot| named("annotate", "-f", hot.function)).or(report("--tree"))]
+        }
+    };
+    commands.into_iter().flatten().chain([("flame", String::new())]).collect()
+}
+
+/// Kernel functions are many and small, so their sum for each system call tells more.
+fn kernel_work(selection: &Selection, width: usize, out: &mut dyn Write) -> io::Result<()> {
+    let running = selection.total_in(State::Running).value;
+    let work = overview::kernel_work(selection);
+    let work = work.iter().filter(|&&(name, part)| name != "other" && share(part, running) >= 0.02);
+    let mut line = String::new();
+    for (name, part) in work {
+        let more = format!("{}{name} {:.0}%", if line.is_empty() { "" } else { ", " }, 100.0 * share(*part, running));
+        if line.len() + more.len() + 16 > width {
+            break;
+        }
+        line.push_str(&more);
+    }
+    if line.is_empty() { Ok(()) } else { paragraph("In the kernel: ", &line, width, out) }
+}
+
+fn team_table(selection: &Selection, teams: &Teams, limit: usize, width: usize, out: &mut dyn Write) -> io::Result<()> {
+    let (rows, total) = (first(&teams.teams, limit), selection.total().value);
+    let several = |number: usize| if number > 0 { count(number as u64) } else { String::new() };
+    let mut table = Table::default();
+    table.column(if teams.by_command { "COMMAND" } else { "THREAD" }, Text, rows.iter().map(|team| team.name));
+    if teams.by_command {
+        table.column("PROCESSES", Number, rows.iter().map(|team| several(team.processes)));
+        table.column("MEAN LIFE", Number, rows.iter().map(|team| team.mean_life.map(time).unwrap_or_default()));
+    }
+    if rows.iter().any(|team| team.threads > if teams.by_command { team.processes } else { 1 }) {
+        table.column("THREADS", Number, rows.iter().map(|team| several(team.threads)));
+    }
+    if selection.has_waits() {
+        table.column("WALL", Number, rows.iter().map(|team| time(team.wall)));
+        for state in [State::Running, State::Runnable, State::Blocked] {
+            let cells = rows.iter().map(|team| percent(team.states[state as usize], team.wall));
+            table.column(&state.word().to_uppercase(), Number, cells);
+        }
+    } else {
+        table.column("SHARE", Number, rows.iter().map(|team| percent(team.wall, total)));
+        table.column(value_heading(selection), Number, rows.iter().map(|team| value(team.wall, &selection.unit)));
+    }
+    table.write(Some(width), out)?;
+    match teams.teams.len() - rows.len() {
+        0 => Ok(()),
+        more => writeln!(out, "… and {more} more (--by {})", if teams.by_command { "command" } else { "comm" }),
+    }
+}
+
+pub fn what(row: &WallRow) -> String {
+    let activity = &row.activity;
+    let reason = match (activity.reason, activity.syscall) {
+        (Some(Reason::Disk), "fsync" | "fdatasync" | "sync" | "syncfs" | "msync" | "sync_file_range") => "disk flush",
+        (Some(Reason::PageFault), _) => "page fault",
+        (Some(Reason::Other), "") => "in the kernel",
+        (None | Some(Reason::Other), _) => "",
+        (Some(reason), syscall) if syscall.contains(reason.word()) => "",
+        (Some(reason), _) => reason.word(),
+    };
+    match (activity.for_work, activity.state) {
+        (Some(label), _) => label.to_owned(),
+        (_, State::Running) => "on a CPU".to_owned(),
+        (_, State::Runnable) => "waiting for a CPU".to_owned(),
+        _ if reason.is_empty() || activity.syscall.is_empty() => format!("{}{reason}", activity.syscall),
+        _ => format!("{}: {reason}", activity.syscall),
+    }
+}
+
+fn wall_table(
+    selection: &Selection,
+    all: &[WallRow],
+    limit: usize,
+    width: usize,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let total = selection.total().value;
+    let (real, idle) = all.split_at(all.partition_point(|row| row.activity.for_work.is_none()));
+    // A handful of short waits would only bury the others.
+    let busy: u64 = real.iter().map(|row| row.amount.value).sum();
+    let notable = real.partition_point(|row| limit == usize::MAX || share(row.amount.value, busy) >= 0.002);
+    // Threads that never woke tell least.
+    let mut shown_idle: Vec<_> = idle.iter().collect();
+    shown_idle.sort_by_key(|row| share(row.amount.longest, selection.facts.duration()) > 0.95);
+    shown_idle.truncate(limit.div_ceil(3));
+    shown_idle.sort_by_key(|row| Reverse(row.amount.value));
+    let rows: Vec<_> = first(&real[..notable], limit).iter().chain(shown_idle).collect();
+    let object = |row: &&WallRow| {
+        let short = |object: &str| match object.starts_with('/') && object.len() > 16 && object.rfind('/') > Some(1) {
+            true => format!("…/{}", file_name(object)),
+            false => object.to_owned(),
+        };
+        match row.objects[..] {
+            [] => String::new(),
+            [only] => short(only),
+            [most, ..] => format!("{} +{}", short(most), row.objects.len() - 1),
+        }
+    };
+    let state = |row: &&WallRow| if row.activity.for_work.is_some() { "idle" } else { row.activity.state.word() };
+    let longest = |row: &&WallRow| if row.amount.longest > 0 { time(row.amount.longest) } else { String::new() };
+    Table::default()
+        .column("WALL", Number, rows.iter().map(|row| percent(row.amount.value, total)))
+        .column("TIME", Number, rows.iter().map(|row| time(row.amount.value)))
+        .column("STATE", Text, rows.iter().map(state))
+        .column("WHAT", Text, rows.iter().map(|row| what(row)))
+        .column("ON", Text, rows.iter().map(object))
+        .column("LONGEST", Number, rows.iter().map(longest))
+        .column("FROM", Name, rows.iter().map(|row| name_of(&selection.profile, row.activity.from)))
+        .write(Some(width), out)?;
+    let rest = total - rows.iter().map(|row| row.amount.value).sum::<u64>();
+    let notes = [
+        (share(rest, total) >= 0.0005).then(|| {
+            format!("{:>5} in {}.", percent(rest, total), counted((all.len() - rows.len()) as u64, "more row"))
+        }),
+        (!idle.is_empty()).then(|| "Idle means blocked until there is work to do.".to_owned()),
+    ];
+    let notes = notes.into_iter().flatten().collect::<Vec<_>>().join(" ");
+    if !notes.is_empty() {
+        writeln!(out, "{notes}")?;
+    }
+    if real.first().is_some_and(|row| row.activity.state == State::Runnable) {
+        let causes = "too many busy threads, a narrow affinity or a cgroup's quota";
+        paragraph("", &format!("The main wait is for a CPU: look for {causes}."), width, out)?;
+    }
+    Ok(())
+}
+
+fn function_table(selection: &Selection, rows: &[HotFunction], width: usize, out: &mut dyn Write) -> io::Result<()> {
+    let (profile, total) = (&selection.profile, selection.total_in(State::Running).value);
+    let line = |hot: &HotFunction| hot.line.map(|(file, line)| place(&profile[file], line)).unwrap_or_default();
+    let (own, heading) = if selection.has_waits() { ("OF CPU", "RUNNING IN") } else { ("SELF", "FUNCTION") };
+    Table::default()
+        .column(own, Number, rows.iter().map(|hot| percent(hot.own, total)))
+        .column("TOTAL", Number, rows.iter().map(|hot| percent(hot.total, total)))
+        .column(value_heading(selection), Number, rows.iter().map(|hot| value(hot.own, &selection.unit)))
+        .column(heading, Subject, rows.iter().map(|hot| profile.label(hot.function)))
+        .column("MODULE", Brief, rows.iter().map(|hot| module_of(profile, hot.function)))
+        .column("HOTTEST LINE", Text, rows.iter().map(line))
+        .column("MOSTLY FROM", Name, rows.iter().map(|hot| name_of(profile, hot.from)))
+        .write(Some(width), out)
+}
+
+/// Returns how many rows there are in all.
+fn syscall_table(
+    selection: &Selection,
+    each_thread: bool,
+    limit: usize,
+    width: Option<usize>,
+    out: &mut dyn Write,
+) -> io::Result<usize> {
+    let all = overview::syscalls(selection, each_thread);
+    let rows = first(&all, limit);
+    let threads = || rows.iter().map(|row| row.0.map(|thread| &selection.profile[thread]));
+    Table::default()
+        .column("SYSCALL", Text, rows.iter().map(|row| row.1))
+        .column("CALLS", Number, rows.iter().map(|row| count(row.2.count)))
+        .column("ERRORS", Number, rows.iter().map(|row| count(row.2.errors)))
+        .column("TIME", Number, rows.iter().map(|row| time(row.2.ns)))
+        .column("MEAN", Number, rows.iter().map(|row| time(row.2.ns / row.2.count.max(1))))
+        .column("TID", Number, threads().map(|thread| thread.map(|it| it.tid.to_string()).unwrap_or_default()))
+        .column("THREAD", Text, threads().map(|thread| thread.map_or("", |it| &it.comm)))
+        .write(width, out)?;
+    if selection.facts.prorated {
+        writeln!(out, "These are estimates: calls are counted by interval, and the range of time splits one.")?;
+    }
+    if selection.select.splits_threads() {
+        writeln!(out, "Calls are counted for whole threads, whatever their stack, CPU or mode.")?;
+    }
+    if !each_thread && all.len() > limit {
+        writeln!(out, "… and {} more (--syscalls)", all.len() - limit)?;
+    }
+    Ok(all.len())
+}

@@ -1,0 +1,179 @@
+//! One step with the full CFI: every register, and DWARF expressions.
+
+use gimli::{CfaRule, EvaluationResult, Register, RegisterRule, UnwindContext, UnwindSection, Value, X86_64};
+use spent_ebpf::arch::{Cursor, Registers, Rule};
+use spent_recording::Cut;
+use spent_symbols::binary::{Cfi, CfiEntry};
+
+use super::cfi::Bytes;
+use crate::unwind::Stack;
+
+const MAX_OPERATIONS: u32 = 1000;
+
+#[derive(Clone, Copy)]
+pub struct Frame {
+    pub cursor: Cursor,
+    /// By DWARF number. The cursor has the three that it carries.
+    others: [Option<u64>; 16],
+}
+
+pub enum Failure {
+    /// A compact step lost a register that this one needs.
+    UnknownRegister,
+    Unreadable,
+    /// As [`spent_ebpf::arch::Step::NoReturnAddress`].
+    NoReturnAddress,
+    Cut(Cut),
+}
+
+impl Failure {
+    pub fn cut(self, stack: &impl Stack) -> Cut {
+        match self {
+            Self::UnknownRegister | Self::NoReturnAddress => Cut::BadUnwindData,
+            Self::Unreadable => stack.why_missing(),
+            Self::Cut(cut) => cut,
+        }
+    }
+}
+
+const BAD: Failure = Failure::Cut(Cut::BadUnwindData);
+
+impl From<gimli::Error> for Failure {
+    fn from(_: gimli::Error) -> Self {
+        BAD
+    }
+}
+
+impl Frame {
+    pub fn at(cursor: Cursor) -> Self {
+        Self { cursor, others: [None; 16] }
+    }
+
+    pub fn leaf(r: &Registers) -> Self {
+        let all =
+            [r.ax, r.dx, r.cx, r.bx, r.si, r.di, r.bp, r.sp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14, r.r15];
+        Self { cursor: r.cursor(), others: all.map(Some) }
+    }
+
+    fn get(&self, register: Register) -> Result<u64, Failure> {
+        match register {
+            X86_64::RSP => Ok(self.cursor.sp),
+            X86_64::RBP => Ok(self.cursor.fp),
+            X86_64::RA => Ok(self.cursor.pc),
+            Register(number) => self.others.get(usize::from(number)).copied().flatten().ok_or(Failure::UnknownRegister),
+        }
+    }
+
+    /// The cursor, with this register in the place of rbx.
+    pub fn cursor_with_base(&self, register: u16) -> Result<Cursor, Failure> {
+        Ok(Cursor { bx: self.get(Register(register))?, bx_at: Cursor::BX_IS_HERE, ..self.cursor })
+    }
+
+    /// Makes rbx known to the CFI's expressions after a compact step.
+    pub fn read_bx(&mut self, stack: &impl Stack) {
+        self.others[usize::from(X86_64::RBX.0)] = match self.cursor.bx_at {
+            0 => None,
+            Cursor::BX_IS_HERE => Some(self.cursor.bx),
+            saved_at => stack.word(saved_at),
+        };
+    }
+
+    /// The new thread gets 0 from the call, and has no caller.
+    pub fn rule_after_clone(&self) -> Result<Rule, Failure> {
+        Ok(if self.get(X86_64::RAX)? == 0 { Rule::OUTERMOST } else { Rule::LEAF })
+    }
+}
+
+/// The caller, or `None` from the outermost frame. `address` is the frame's link-time address.
+pub fn step(
+    cfi: &Cfi,
+    entry: &CfiEntry,
+    address: u64,
+    frame: &Frame,
+    stack: &impl Stack,
+) -> Result<Option<Frame>, Failure> {
+    if entry.in_debug_frame {
+        step_in(&cfi.debug_frame(), cfi, entry, address, frame, stack)
+    } else {
+        step_in(&cfi.eh_frame(), cfi, entry, address, frame, stack)
+    }
+}
+
+fn step_in<'a, S: UnwindSection<Bytes<'a>>>(
+    section: &S,
+    cfi: &Cfi,
+    entry: &CfiEntry,
+    address: u64,
+    frame: &Frame,
+    stack: &impl Stack,
+) -> Result<Option<Frame>, Failure> {
+    let fde = section.fde_from_offset(cfi.bases(), (entry.offset as usize).into(), S::cie_from_offset)?;
+    let mut context = UnwindContext::new();
+    let row = fde.unwind_info_for_address(section, cfi.bases(), &mut context, address)?;
+    let compute = |expression: gimli::UnwindExpression<usize>, cfa| {
+        evaluate(expression.get(section)?.evaluation(fde.cie().encoding()), cfa, frame, stack)
+    };
+    let cfa = match *row.cfa() {
+        CfaRule::RegisterAndOffset { register, offset } => frame.get(register)?.wrapping_add_signed(offset),
+        CfaRule::Expression(expression) => compute(expression, None)?,
+    };
+    let read = |address| stack.word(address).ok_or(Failure::Unreadable);
+    let restore = |register| match row.register(register) {
+        None | Some(RegisterRule::SameValue | RegisterRule::Undefined) => frame.get(register),
+        Some(RegisterRule::Offset(offset)) => read(cfa.wrapping_add_signed(offset)),
+        Some(RegisterRule::ValOffset(offset)) => Ok(cfa.wrapping_add_signed(offset)),
+        Some(RegisterRule::Register(other)) => frame.get(other),
+        Some(RegisterRule::Expression(expression)) => read(compute(expression, Some(cfa))?),
+        Some(RegisterRule::ValExpression(expression)) => compute(expression, Some(cfa)),
+        Some(_) => Err(BAD),
+    };
+
+    let bx = restore(X86_64::RBX).ok();
+    // A signal's frame has the address of the interrupted instruction, and keeps it elsewhere than a call does.
+    let was_called = !fde.is_signal_trampoline() || row.register(X86_64::RA) == Some(RegisterRule::Offset(-8));
+    let cursor = Cursor {
+        pc: match row.register(X86_64::RA) {
+            Some(RegisterRule::Undefined) => return Ok(None),
+            None | Some(RegisterRule::SameValue) => return Err(BAD),
+            _ => restore(X86_64::RA)?,
+        },
+        sp: if row.register(X86_64::RSP).is_some() { restore(X86_64::RSP)? } else { cfa },
+        // In an epilogue the CFI may still point through a register that is already restored.
+        fp: restore(X86_64::RBP).unwrap_or(frame.cursor.fp),
+        pc_is_return_address: was_called.into(),
+        bx_at: if bx.is_some() { Cursor::BX_IS_HERE } else { 0 },
+        bx: bx.unwrap_or(0),
+    };
+    if (cursor.pc, cursor.sp) == (frame.cursor.pc, frame.cursor.sp) {
+        return Err(BAD);
+    }
+    if was_called && cursor.pc == 0 {
+        return Err(if cursor.sp.is_multiple_of(16) { Failure::NoReturnAddress } else { BAD });
+    }
+    Ok(Some(Frame { cursor, others: std::array::from_fn(|number| restore(Register(number as u16)).ok()) }))
+}
+
+fn evaluate(
+    mut evaluation: gimli::Evaluation<Bytes>,
+    cfa: Option<u64>,
+    frame: &Frame,
+    stack: &impl Stack,
+) -> Result<u64, Failure> {
+    evaluation.set_max_iterations(MAX_OPERATIONS);
+    if let Some(cfa) = cfa {
+        evaluation.set_initial_value(cfa);
+    }
+    let mut state = evaluation.evaluate()?;
+    loop {
+        state = match state {
+            EvaluationResult::Complete => return Ok(evaluation.value_result().ok_or(BAD)?.to_u64(u64::MAX)?),
+            EvaluationResult::RequiresRegister { register, .. } => {
+                evaluation.resume_with_register(Value::Generic(frame.get(register)?))?
+            }
+            EvaluationResult::RequiresMemory { address, size: 8, .. } => {
+                evaluation.resume_with_memory(Value::Generic(stack.word(address).ok_or(Failure::Unreadable)?))?
+            }
+            _ => return Err(BAD),
+        };
+    }
+}

@@ -1,0 +1,252 @@
+//! Keeps the probes ahead of the target, by holding each process while it starts and loads its code.
+
+use std::io;
+use std::process::Child;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail};
+use rustc_hash::{FxHashMap, FxHashSet};
+use spent_sys::procfs::MappedRange;
+use spent_sys::ptrace::{self, Event, Handshake};
+use spent_sys::{family, launch, procfs};
+
+use super::holds::Holds;
+use super::session::Session;
+use super::{Glob, hazards};
+use crate::Launch;
+
+/// musl's loader is its libc too, so there the system calls never start to come from elsewhere.
+const MAX_LOADER_STOPS: u32 = 10_000;
+/// To see a `dlopen`, every system call must stop twice. Where the flags give no reason to expect one, that is done
+/// only so often, which covers the start-up of most programs at little cost.
+const START_UP_STOPS: u32 = 20_000;
+/// The most stops between two looks at the signals and timers.
+const STOPS_PER_ROUND: usize = 256;
+
+const CANNOT_TRACE: &str = "it needs CAP_SYS_PTRACE, and no other tracer";
+
+/// A process whose libraries are being loaded.
+struct Loading {
+    /// The loader's code, once it has made a system call.
+    loader: Option<MappedRange>,
+    stops_left: u32,
+}
+
+#[derive(Default)]
+pub struct Follower {
+    loading: FxHashMap<u32, Loading>,
+    /// Processes under Valgrind or the like, which map programs by themselves and must get no probes.
+    hazardous: FxHashSet<u32>,
+    /// Processes that live on after their main thread.
+    leaderless: FxHashSet<u32>,
+    start_up_stops_left: u32,
+    /// Any number of libraries that are still to be loaded may match.
+    expects_plugins: bool,
+    pub holds: Holds,
+    pub child: Option<Child>,
+    /// COMMAND was killed before it had done anything.
+    pub was_called_off: bool,
+    /// Set once COMMAND has ended, and been waited for.
+    pub exit_status: Option<u8>,
+}
+
+/// The live processes of the target.
+pub fn followed(session: &Session) -> Vec<u32> {
+    let is_alive = |pid| procfs::status(pid).is_some_and(|status| !status.is_zombie || procfs::tids(pid).len() > 1);
+    procfs::pids().into_iter().filter(|&pid| session.is_target(pid) && is_alive(pid)).collect()
+}
+
+/// A main thread that has exited shows no mappings.
+fn last_thread(pid: u32) -> u32 {
+    procfs::tids(pid).pop().unwrap_or(pid)
+}
+
+impl Follower {
+    pub fn launch(&mut self, command: &Launch, session: &Session) -> Result<()> {
+        let (follow, (handshake, wait_for_tracer)) = (session.control().follow_from_exec(), Handshake::new()?);
+        let mut prepared = launch::command(&command.words, command.user, move |pid| {
+            follow(pid);
+            wait_for_tracer(pid);
+        })?;
+        if command.output_to_stderr {
+            prepared.stdout(io::stderr());
+        }
+        let child = handshake
+            .spawn(prepared, session.settings.duration)
+            .with_context(|| format!("cannot hold COMMAND ({CANNOT_TRACE})"))?;
+        let child = child.with_context(|| format!("cannot run {:?}; check its name and the PATH", command.words[0]))?;
+        self.child = Some(child);
+        self.start_up_stops_left = START_UP_STOPS;
+        self.expects_plugins = session.settings.choice.modules.iter().any(Glob::has_wildcard);
+        Ok(())
+    }
+
+    /// Ends a COMMAND that is held before its own code has had any effect.
+    pub fn call_off(&mut self) -> io::Result<()> {
+        self.was_called_off = true;
+        self.child.as_mut().map_or(Ok(()), Child::kill)
+    }
+
+    /// Takes running processes, with the descendants that they have and will have.
+    pub fn join(&mut self, pids: &[u32], session: &mut Session) -> Result<()> {
+        let mut new = pids.to_vec();
+        // One that is not yet followed may fork meanwhile.
+        while !new.is_empty() {
+            new.iter().for_each(|&pid| session.control().follow_process(pid));
+            new = if session.settings.children { family::descendants(pids) } else { Vec::new() };
+            new.retain(|&pid| !session.is_target(pid));
+        }
+        followed(session).into_iter().try_for_each(hazards::check_untraced)?;
+        probe_all(session)?;
+        if session.has_shared_file() {
+            seize_all(session)?;
+            probe_all(session)?;
+        }
+        session.is_starting = false;
+        Ok(())
+    }
+
+    /// Lets the stopped tasks go on. Returns whether there may be more.
+    pub fn serve(&mut self, session: &mut Session) -> Result<bool> {
+        for _ in 0..STOPS_PER_ROUND {
+            let Some(stop) = ptrace::next_stop() else { return Ok(false) };
+            let (tid, seen) = (stop.tid, Instant::now());
+            let is_system_call = matches!(stop.event, Event::SystemCall { .. });
+            self.handle(tid, &stop.event, session)?;
+            stop.resume(self.is_watched(tid, session));
+            self.holds.add(tid, seen, is_system_call);
+        }
+        Ok(true)
+    }
+
+    /// Whether a thread's next system call may map code that matters.
+    fn is_watched(&self, tid: u32, session: &Session) -> bool {
+        let may_load_more = self.start_up_stops_left > 0 || self.expects_plugins || session.has_unmatched_glob();
+        let is_target = || session.settings.children || session.is_target(pid_of(tid));
+        self.loading.contains_key(&tid) || self.hazardous.contains(&tid) || may_load_more && is_target()
+    }
+
+    fn handle(&mut self, tid: u32, event: &Event, session: &mut Session) -> Result<()> {
+        match *event {
+            Event::Ended(status) => {
+                session.is_starting = false;
+                self.loading.remove(&tid);
+                self.hazardous.remove(&tid);
+                self.leaderless.remove(&tid);
+                session.forget_process(tid);
+                if self.child.as_ref().is_some_and(|child| child.id() == tid) {
+                    self.exit_status = Some(launch::shell_status(status));
+                }
+            }
+            _ if !session.settings.children && !session.is_target(pid_of(tid)) => {}
+            Event::Started if pid_of(tid) == tid => session.probe_process(tid, tid)?,
+            Event::Executed { former_tid } => self.executed(tid, former_tid, session)?,
+            Event::SystemCall { address, has_mapped_code } => {
+                self.system_call(tid, address, has_mapped_code, session)?;
+            }
+            Event::Exiting { is_thread_exit } => {
+                let pid = pid_of(tid);
+                if pid == tid && is_thread_exit {
+                    self.leaderless.insert(pid);
+                }
+                if pid == tid || self.leaderless.contains(&pid) {
+                    self.check_counts_are_whole(pid, tid, session);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn executed(&mut self, pid: u32, former_tid: u32, session: &mut Session) -> Result<()> {
+        if self.leaderless.remove(&pid) {
+            session.assume_lost_probes(pid);
+        }
+        if former_tid != pid {
+            // They are tied to the old main thread. They would not enter the new program, but would count twice
+            // beside new ones.
+            session.remove_own_probes(pid);
+            self.loading.remove(&former_tid);
+        }
+        let mappings = procfs::executable_mappings(pid);
+        let files: FxHashSet<_> = mappings.iter().filter(|range| range.inode != 0).map(|range| &range.path).collect();
+        let stops_left = if files.len() > 1 { MAX_LOADER_STOPS } else { 0 };
+        self.loading.insert(pid, Loading { loader: None, stops_left });
+        self.hazardous.remove(&pid);
+        self.hazardous.extend(hazards::check_process(pid, &mappings).is_err().then_some(pid));
+        session.probe_process(pid, pid)
+    }
+
+    fn system_call(&mut self, tid: u32, address: u64, has_mapped_code: bool, session: &mut Session) -> Result<()> {
+        if self.loading.get_mut(&tid).is_some_and(|loading| !loading.goes_on(tid, address)) {
+            self.loading.remove(&tid);
+        }
+        let loading = self.loading.get(&tid);
+        let is_loading = loading.is_some();
+        session.is_starting &= loading.is_some_and(Loading::is_only_a_loader);
+        self.start_up_stops_left = self.start_up_stops_left.saturating_sub(u32::from(!is_loading));
+        if has_mapped_code {
+            let files_before = session.attached().len();
+            session.probe_process(pid_of(tid), tid)?;
+            self.expects_plugins |= !is_loading && self.child.is_some() && session.attached().len() > files_before;
+        }
+        Ok(())
+    }
+
+    fn check_counts_are_whole(&self, pid: u32, tid: u32, session: &mut Session) {
+        session.check_for_missed_files(pid, tid);
+        if self.leaderless.contains(&pid) {
+            session.check_for_lost_probes(pid, tid);
+        }
+    }
+
+    /// Does for the processes that live on what is done for the others as they exit.
+    pub fn check_survivors(&self, session: &mut Session) {
+        followed(session).into_iter().for_each(|pid| self.check_counts_are_whole(pid, last_thread(pid), session));
+    }
+}
+
+impl Loading {
+    /// Whether a system call from this address is still the loader's.
+    fn goes_on(&mut self, tid: u32, address: u64) -> bool {
+        let has_address = |range: &MappedRange| range.addresses.contains(&address);
+        self.loader = self.loader.take().or_else(|| procfs::executable_mappings(tid).into_iter().find(has_address));
+        self.stops_left = self.stops_left.saturating_sub(1);
+        self.stops_left > 0 && self.loader.as_ref().is_some_and(has_address)
+    }
+
+    /// Whether it is glibc's, which makes no system calls on the program's behalf.
+    fn is_only_a_loader(&self) -> bool {
+        let name = self.loader.as_ref().and_then(|loader| loader.path.file_name()?.to_str());
+        name.is_some_and(|name| name.starts_with("ld-linux") || name.starts_with("ld-2."))
+    }
+}
+
+fn pid_of(tid: u32) -> u32 {
+    procfs::status(tid).map_or(tid, |status| status.pid)
+}
+
+fn probe_all(session: &mut Session) -> Result<()> {
+    followed(session).into_iter().try_for_each(|pid| session.probe_process(pid, last_thread(pid)))
+}
+
+fn seize_all(session: &Session) -> Result<()> {
+    let mut seen = FxHashSet::default();
+    loop {
+        let threads = followed(session).into_iter().flat_map(procfs::tids);
+        let new: Vec<u32> = threads.filter(|&tid| seen.insert(tid)).collect();
+        if new.is_empty() {
+            return Ok(());
+        }
+        for tid in new {
+            // It may have ended, or have been started by a thread that is already ours.
+            let is_free =
+                || procfs::status(tid).is_some_and(|it| !it.is_zombie) && hazards::check_untraced(tid).is_ok();
+            if let Err(error) = ptrace::seize(tid)
+                && is_free()
+            {
+                bail!("cannot follow the children of thread {tid} ({CANNOT_TRACE}): {error}");
+            }
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! What to record, and what that means for the programs and the header.
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+use spent_ebpf::config::Config;
+use spent_recording::{Header, Metric, Mode};
+use spent_symbols as symbols;
+use spent_sys::event::Event;
+use spent_sys::launch::Invoker;
+use spent_sys::perf::Rate;
+use spent_sys::{machine, procfs};
+
+use super::timers;
+use crate::bpf::Programs;
+use crate::process::Argv;
+
+const _: () = assert!(spent_recording::MAX_STACK == spent_ebpf::records::MAX_USER_FRAMES);
+
+const SECOND: u64 = 1_000_000_000;
+
+/// The parts intersect, and an empty one matches everything.
+#[derive(Clone, Default)]
+pub struct Target {
+    /// With their descendants, those that they have and those to come.
+    pub pids: Vec<u32>,
+    /// Of `pids` or of COMMAND.
+    pub no_children: bool,
+    pub tids: Vec<u32>,
+    /// At most 15 bytes.
+    pub comm: Option<Vec<u8>>,
+    pub uid: Option<u32>,
+    /// The ID of a cgroup v2.
+    pub cgroup: Option<u64>,
+    pub cpus: Vec<u32>,
+    /// COMMAND and its descendants.
+    pub follows_command: bool,
+    pub description: String,
+}
+
+impl Target {
+    /// Whether it is a few known tasks, so that the other processes need no tracking.
+    pub fn is_by_id(&self) -> bool {
+        self.follows_command || !self.pids.is_empty() || !self.tids.is_empty()
+    }
+
+    fn is_every_task(&self) -> bool {
+        !self.is_by_id() && self.comm.is_none() && self.uid.is_none() && self.cgroup.is_none()
+    }
+
+    pub fn has_cpu(&self, cpu: u32) -> bool {
+        self.cpus.is_empty() || self.cpus.contains(&cpu)
+    }
+}
+
+pub struct Launch {
+    pub words: Vec<OsString>,
+    pub user: Option<Invoker>,
+    /// The recording goes to standard output, so COMMAND's output must not.
+    pub output_to_stderr: bool,
+    /// A live view has the terminal, so COMMAND gets /dev/null in its place.
+    pub off_terminal: bool,
+}
+
+pub struct Settings {
+    pub target: Target,
+    pub command: Option<Launch>,
+    pub duration: Option<std::time::Duration>,
+    pub event: Event,
+    pub rate: Rate,
+    pub off_cpu: bool,
+    pub syscalls: bool,
+    pub no_kernel: bool,
+    pub mode: Mode,
+    pub max_stack: u32,
+    pub paused: bool,
+    pub argv: Argv,
+    pub naming: symbols::Options,
+    /// For the header; 0 unless there will be many windows.
+    pub series: u64,
+    /// Written to every window.
+    pub warnings: Vec<String>,
+}
+
+impl Settings {
+    /// Samples a second on a busy CPU, or a guess at it.
+    pub(super) fn frequency(&self) -> u64 {
+        match self.rate {
+            Rate::Frequency(frequency) => frequency,
+            Rate::Period(period) if self.event.unit == "ns" => (SECOND / period).max(1),
+            Rate::Period(_) => 4000,
+        }
+    }
+
+    /// The time that a sample stands for, if the event is a clock.
+    fn clock_period(&self) -> Option<u64> {
+        (self.event.unit == "ns").then(|| match self.rate {
+            Rate::Frequency(frequency) => SECOND / frequency,
+            Rate::Period(period) => period,
+        })
+    }
+
+    /// The rates of one CPU's events.
+    pub(super) fn draw_rates(&self) -> Vec<Rate> {
+        let random = &mut fastrand::Rng::new();
+        match (self.clock_period(), self.rate) {
+            (Some(period), _) => timers::for_clock(period, random).into(),
+            (None, Rate::Frequency(rate)) if self.event.unit == "cycles" => vec![timers::for_cycles(rate, random)],
+            (None, rate) => vec![rate],
+        }
+    }
+
+    /// A wait is time in the kernel, so `--mode user` keeps none.
+    pub(super) fn records_waits(&self) -> bool {
+        self.off_cpu && self.mode != Mode::User
+    }
+
+    pub(super) fn needs_kernel_names(&self) -> bool {
+        self.records_waits() || !self.no_kernel && self.mode != Mode::User
+    }
+
+    /// Room for a second of samples and a burst of copied stacks, and less on a machine with many CPUs.
+    pub(super) fn ring_bytes(&self, cpus: usize) -> u32 {
+        const BYTES_PER_SAMPLE: u64 = 2000;
+        const FOR_ALL_CPUS: u64 = 64 << 20;
+        // Every long wait is sent, however low the rate, and many can end at once.
+        let for_waits = if self.off_cpu { 2 << 20 } else { 0 };
+        let wanted = self.frequency() * BYTES_PER_SAMPLE + for_waits;
+        let most = (FOR_ALL_CPUS / cpus.next_power_of_two() as u64).clamp(256 << 10, 8 << 20);
+        wanted.max(512 << 10).next_power_of_two().min(most) as u32
+    }
+
+    pub(super) fn config(&self, online_cpus: usize) -> Result<Config> {
+        let target = &self.target;
+        let (mut comm, mut comm_mask) = ([0u8; 16], [0u8; 16]);
+        if let Some(name) = &target.comm {
+            comm[..name.len()].copy_from_slice(name);
+            comm_mask[..=name.len()].fill(0xff);
+        }
+        let pid_namespace = procfs::nested_pid_namespace()?;
+        let interrupts = target.is_every_task() && pid_namespace.is_none() && self.mode != Mode::User;
+        Ok(Config {
+            clock_period: self.clock_period().unwrap_or(0),
+            no_children: target.no_children.into(),
+            interrupts: interrupts.into(),
+            comm: bytemuck::cast(comm),
+            comm_mask: bytemuck::cast(comm_mask),
+            cgroup: target.cgroup.unwrap_or(0),
+            wait_interval: self.wait_interval(),
+            by_pid: (target.follows_command || !target.pids.is_empty()).into(),
+            by_tid: (!target.tids.is_empty()).into(),
+            by_uid: target.uid.is_some().into(),
+            uid: target.uid.unwrap_or(0),
+            pid_namespace: pid_namespace.unwrap_or(0),
+            sample_user_mode: (self.mode != Mode::Kernel).into(),
+            sample_kernel_mode: (self.mode != Mode::User).into(),
+            kernel_frames: (!self.no_kernel).into(),
+            max_stack: self.max_stack,
+            argv: (self.argv != Argv::None).into(),
+            ledger: self.off_cpu.into(),
+            record_waits: self.records_waits().into(),
+            ring_bytes: self.ring_bytes(online_cpus),
+            cpus: Programs::possible_cpus()?,
+        })
+    }
+
+    fn wait_interval(&self) -> u64 {
+        SECOND / self.frequency()
+    }
+
+    pub(super) fn header(&self, wall_clock_ns: u64) -> Header {
+        let (frequency, period) = match self.rate {
+            Rate::Frequency(frequency) => (frequency, 0),
+            Rate::Period(period) => (0, period),
+        };
+        Header {
+            features: Vec::new(),
+            tool_version: env!("CARGO_PKG_VERSION").to_owned(),
+            arch: std::env::consts::ARCH.to_owned(),
+            kernel: machine::kernel_release(),
+            host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            command: self.command.as_ref().map(|command| self.argv.of_command(&command.words)).unwrap_or_default(),
+            target: self.target.description.clone(),
+            wall_clock_ns,
+            metric: Some(Metric {
+                event: self.event.name.clone(),
+                unit: self.event.unit.to_owned(),
+                frequency,
+                period,
+            }),
+            off_cpu: self.off_cpu,
+            syscalls: self.syscalls,
+            no_kernel: self.no_kernel,
+            mode: self.mode.into(),
+            max_stack: self.max_stack,
+            wait_interval_ns: if self.off_cpu { self.wait_interval() } else { 0 },
+            series: self.series,
+            all_cpus: self.target.cpus.is_empty(),
+        }
+    }
+}

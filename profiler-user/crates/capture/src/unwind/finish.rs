@@ -1,0 +1,260 @@
+//! Walks a stack in user space, with the same step as the kernel, and the full CFI where that is not enough.
+
+use spent_ebpf::arch::{self, Cursor, Rule, SIGNAL_FAULT_ADDRESS, Step};
+use spent_ebpf::records::{Leaf, Unfinished, UserFrame};
+use spent_recording::Cut;
+
+use super::guesses::{Guess, Verdict};
+use super::stack::StackTop;
+use super::{GENERATED, Guesses, Stack, Tables, Text};
+use crate::arch::evaluate::{self, Failure, Frame};
+use crate::process::{Code, Mapping};
+
+const NO_EVIDENCE: Failure = Failure::Cut(Cut::NoUnwindData);
+
+/// An address at which stacks end, though its table does not say so.
+#[derive(Clone, Copy)]
+pub struct Root {
+    pub address: u64,
+    pub rule: Rule,
+}
+
+pub struct Walker<'a> {
+    pub tables: &'a mut Tables,
+    pub guesses: &'a mut Guesses,
+    pub text: Text<'a>,
+    pub max_frames: usize,
+    /// The one that the walk found.
+    pub root: Option<Root>,
+}
+
+/// A walk in progress.
+struct Climb<'a, S> {
+    frame: Frame,
+    stack: &'a S,
+    /// Use the full CFI for every frame, to keep all registers.
+    all_registers: bool,
+    /// Stop at the frame with this sp, where the kernel's walk takes over.
+    until_sp: Option<u64>,
+    thread_pointer: u64,
+    /// As in [`Guess`].
+    sp_is_exact: bool,
+    /// The last step rested on a guess, or on the instructions alone.
+    was_guess: bool,
+    /// The address at which the last step's signal faulted.
+    fault_address: Option<u64>,
+}
+
+impl<'a, S> Climb<'a, S> {
+    fn new(frame: Frame, stack: &'a S, thread_pointer: u64) -> Self {
+        let sp_is_exact = frame.cursor.pc_is_return_address == 0;
+        Self {
+            frame,
+            stack,
+            all_registers: false,
+            until_sp: None,
+            thread_pointer,
+            sp_is_exact,
+            was_guess: false,
+            fault_address: None,
+        }
+    }
+}
+
+fn file_of(mapping: &Mapping) -> u32 {
+    match &mapping.code {
+        Code::File(file) => file.id,
+        Code::Generated => GENERATED,
+    }
+}
+
+impl Walker<'_> {
+    /// Walks from the leaf, into an empty `frames`.
+    pub fn walk(&mut self, start: &Unfinished, stack: &impl Stack, frames: &mut Vec<u64>) -> Result<(), Cut> {
+        let from_leaf = || Climb::new(Frame::leaf(&start.leaf), stack, start.thread_pointer);
+        let mut climb = from_leaf();
+        let mut result = self.climb(&mut climb, frames);
+        if let Err(Failure::UnknownRegister) = result {
+            frames.clear();
+            climb = Climb { all_registers: true, ..from_leaf() };
+            result = self.climb(&mut climb, frames);
+        }
+        self.end(result, &climb, frames)
+    }
+
+    /// Goes on from where the kernel stopped, when the copy does not hold the frames before that.
+    pub fn resume(&mut self, start: &Unfinished, stack: &impl Stack, frames: &mut Vec<u64>) -> Result<(), Cut> {
+        let mut climb = Climb::new(Frame::at(start.cursor), stack, start.thread_pointer);
+        match self.climb(&mut climb, frames) {
+            Err(Failure::UnknownRegister) => Err(Cut::CopyLimit),
+            result => self.end(result, &climb, frames),
+        }
+    }
+
+    /// Checks the guesses in the kernel's walk, whose addresses are in `frames`. It cuts those short at a step with
+    /// no evidence, and puts back the callers that a leaf's frame pointer skipped. `next` is where an unfinished
+    /// walk goes on.
+    pub fn check(
+        &mut self,
+        walked: &[UserFrame],
+        next: Option<u64>,
+        leaf: Option<&Leaf>,
+        frames: &mut Vec<u64>,
+    ) -> Result<(), Cut> {
+        let mut sp_is_exact_after = None;
+        for (index, frame) in walked.iter().enumerate().filter(|(_, frame)| frame.is_guess()) {
+            let return_address = walked.get(index + 1).map(|caller| caller.address() + 1).or(next);
+            let sp_is_exact = sp_is_exact_after.is_none_or(|(callee, is_exact)| is_exact || callee + 1 != index);
+            let leaves_sp_at_cfa = match (frame.frame_pointer_guess(), leaf.filter(|_| index == 0), return_address) {
+                // The last frame of a walk that is too deep.
+                (.., None) => Some(true),
+                (None, _, Some(return_address)) => {
+                    self.guesses.may_be_own_return_address(&mut self.text, self.tables, return_address).then_some(true)
+                }
+                (Some(_), Some(leaf), Some(return_address)) => self.check_leaf(leaf, return_address, frames),
+                (Some(cursor), None, _) => self.check_caller(cursor, sp_is_exact),
+            };
+            let Some(leaves_sp_at_cfa) = leaves_sp_at_cfa else {
+                frames.truncate(frames.len() - (walked.len() - 1 - index));
+                return Err(Cut::NoUnwindData);
+            };
+            sp_is_exact_after = Some((index, leaves_sp_at_cfa));
+        }
+        Ok(())
+    }
+
+    /// If the frame pointer was right, returns whether the caller's sp is exact.
+    fn check_caller(&mut self, cursor: Cursor, sp_is_exact: bool) -> Option<bool> {
+        let file = file_of(self.text.process.mappings.find(cursor.address())?);
+        let nothing = StackTop { leaf: None, return_address: 0 };
+        let verdict = self.guesses.judge(Guess { file, cursor, sp_is_exact }, &mut self.text, self.tables, &nothing)?;
+        (verdict.rule == Rule::FRAME_POINTER).then_some(verdict.leaves_sp_at_cfa)
+    }
+
+    /// Walks the top of the stack up to the frame that the frame pointer led to, and adds the frames between.
+    fn check_leaf(&mut self, leaf: &Leaf, return_address: u64, frames: &mut Vec<u64>) -> Option<bool> {
+        let (top, joint) = (StackTop { leaf: Some(leaf), return_address }, leaf.cursor.fp.wrapping_add(16));
+        let mut climb = Climb { until_sp: Some(joint), ..Climb::new(Frame::at(leaf.cursor), &top, 0) };
+        let mut found = Vec::new();
+        if self.climb(&mut climb, &mut found).is_err() || climb.frame.cursor.sp != joint {
+            self.guesses.refute(file_of(self.text.process.mappings.find(leaf.cursor.pc)?));
+            return None;
+        }
+        frames.splice(..1, found);
+        Some(climb.sp_is_exact)
+    }
+
+    fn end(&mut self, result: Result<(), Failure>, climb: &Climb<impl Stack>, frames: &mut [u64]) -> Result<(), Cut> {
+        match result {
+            Ok(()) => Ok(()),
+            Err(Failure::NoReturnAddress) => self.end_without_return_address(frames),
+            Err(Failure::Cut(Cut::TooDeep)) => Err(Cut::TooDeep),
+            Err(_) if self.ends_at_root(frames, Some(climb.frame.cursor.fp)) => Ok(()),
+            Err(failure) => Err(failure.cut(climb.stack)),
+        }
+    }
+
+    fn climb(&mut self, climb: &mut Climb<impl Stack>, frames: &mut Vec<u64>) -> Result<(), Failure> {
+        while climb.until_sp != Some(climb.frame.cursor.sp) {
+            if frames.len() >= self.max_frames {
+                return Err(Failure::Cut(Cut::TooDeep));
+            }
+            let cursor = climb.frame.cursor;
+            let address = cursor.address();
+            let mapping = self.text.process.mappings.find(address);
+            let rule = match mapping.map(|mapping| (mapping, &mapping.code)) {
+                Some((mapping, Code::File(file))) => self.tables.rule(file, mapping.file_offset(address)),
+                Some(_) => Some(self.guesses.generated_rule(self.text.process, self.text.tid, address)),
+                // A call to a bad address faults before anything else is pushed.
+                None if cursor.called_null() || climb.fault_address == Some(cursor.pc) => Some(Rule::LEAF),
+                None => {
+                    frames.extend(frames.is_empty().then_some(address));
+                    return Err(Failure::Cut(if climb.was_guess { Cut::NoUnwindData } else { Cut::UnknownMapping }));
+                }
+            };
+            frames.push(arch::frame_address(&cursor, rule.unwrap_or(Rule::COMPLEX)));
+            let rule = rule.ok_or(Failure::Cut(Cut::UnreadableFile))?;
+            let caller = match mapping.filter(|_| rule.is_guess()) {
+                Some(mapping) => self.step_by_guess(climb, rule, mapping)?,
+                None => {
+                    let Some(caller) = self.step(climb, rule, mapping)? else { return Ok(()) };
+                    climb.sp_is_exact = true;
+                    caller
+                }
+            };
+            let signal_frame = (rule == Rule::SIGNAL).then_some(cursor.sp);
+            climb.fault_address = signal_frame.and_then(|sp| climb.stack.word(sp.wrapping_add(SIGNAL_FAULT_ADDRESS)));
+            (climb.frame, climb.was_guess) = (caller, rule.is_guess());
+        }
+        Ok(())
+    }
+
+    fn step_by_guess(
+        &mut self,
+        climb: &mut Climb<impl Stack>,
+        rule: Rule,
+        mapping: &Mapping,
+    ) -> Result<Frame, Failure> {
+        let (mut cursor, stack) = (climb.frame.cursor, climb.stack);
+        let verdict = if rule == Rule::FRAME_POINTER {
+            let guess = Guess { file: file_of(mapping), cursor, sp_is_exact: climb.sp_is_exact };
+            self.guesses.judge(guess, &mut self.text, self.tables, stack).ok_or(NO_EVIDENCE)?
+        } else {
+            Verdict { rule, leaves_sp_at_cfa: true, is_doubtful: true }
+        };
+        match arch::step(&mut cursor, verdict.rule, |address| stack.word(address)) {
+            Step::Caller => {}
+            Step::Unreadable if !stack.is_whole() => return Err(Failure::Unreadable),
+            _ => return Err(NO_EVIDENCE),
+        }
+        // An interpreter may push a return address that follows no call, so a sure step is not held to that.
+        let is_credible = match (verdict.is_doubtful, verdict.rule.is_guess()) {
+            (false, _) => true,
+            (true, false) => self.guesses.may_be_return_address(&mut self.text, cursor.pc),
+            (true, true) => self.guesses.may_be_own_return_address(&mut self.text, self.tables, cursor.pc),
+        };
+        climb.sp_is_exact = verdict.leaves_sp_at_cfa;
+        is_credible.then(|| Frame::at(cursor)).ok_or(NO_EVIDENCE)
+    }
+
+    /// The caller, or `None` from the outermost frame.
+    fn step(&self, climb: &Climb<impl Stack>, rule: Rule, mapping: Option<&Mapping>) -> Result<Option<Frame>, Failure> {
+        let Climb { frame, stack, all_registers, .. } = climb;
+        let mut cursor = frame.cursor;
+        let is_go = rule.leads_to_goroutine();
+        if (rule == Rule::COMPLEX || *all_registers && rule != Rule::OUTERMOST)
+            && let Some(mapping @ Mapping { code: Code::File(file), .. }) = mapping
+            && let Some((cfi, entry, address)) = self.tables.cfi_at(file, mapping.file_offset(cursor.address()))
+        {
+            return evaluate::step(cfi, entry, address, frame, *stack);
+        }
+        let read = |address| stack.word(address);
+        let outcome = match rule.other_register() {
+            _ if is_go => arch::step_to_goroutine(&mut cursor, rule, climb.thread_pointer, read)
+                .map_or(Step::Unreadable, |()| Step::Caller),
+            _ if rule == Rule::CLONE => arch::step(&mut cursor, frame.rule_after_clone()?, read),
+            Some((register, from_bx)) if from_bx != rule => {
+                cursor = frame.cursor_with_base(register)?;
+                let outcome = arch::step(&mut cursor, from_bx, read);
+                cursor.bx_at = 0;
+                outcome
+            }
+            _ => arch::step(&mut cursor, rule, read),
+        };
+        match outcome {
+            Step::Caller => {
+                let mut caller = Frame::at(cursor);
+                if *all_registers {
+                    caller.read_bx(*stack);
+                }
+                Ok(Some(caller))
+            }
+            Step::Outermost => Ok(None),
+            Step::NoReturnAddress => Err(Failure::NoReturnAddress),
+            Step::Unreadable => Err(Failure::Unreadable),
+            Step::NeedsRegisters if rule == Rule::COMPLEX => Err(NO_EVIDENCE),
+            Step::NeedsRegisters => Err(Failure::UnknownRegister),
+            Step::Implausible => Err(Failure::Cut(Cut::BadUnwindData)),
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Tells the outermost frame of a fiber from the end of a walk that went wrong.
+//!
+//! No table marks the start of a stack that a runtime made itself. It shows as a function that no call entered,
+//! or as the runtime's own few instructions, which call that function and must never be returned to.
+
+use spent_ebpf::arch::Rule;
+use spent_recording::Cut;
+
+use super::{Root, Walker};
+use crate::arch::calls::{self, Before};
+use crate::process::Code;
+
+impl Walker<'_> {
+    fn is_certain(&mut self, address: u64) -> bool {
+        self.text.process.mappings.find(address).is_some_and(|mapping| {
+            matches!(&mapping.code, Code::File(file) if self.tables.is_certain(file, mapping.file_offset(address)))
+        })
+    }
+
+    /// Ends a walk whose last frame has 0, or no address at all, where its rule expects the return address.
+    pub fn end_without_return_address(&mut self, frames: &mut [u64]) -> Result<(), Cut> {
+        if self.ends_at_root(frames, None) || frames.last().is_some_and(|&last| self.is_certain(last)) {
+            return Ok(());
+        }
+        Err(Cut::BadUnwindData)
+    }
+
+    /// Whether the last frame, from which no step led on, is a runtime's own root. `fp` is its frame pointer.
+    pub(super) fn ends_at_root(&mut self, frames: &mut [u64], fp: Option<u64>) -> bool {
+        let [.., callee, last] = frames else { return false };
+        let (address, return_address) = (*last, last.wrapping_add(1));
+        let Some(mapping) = self.text.process.mappings.find(address) else { return false };
+        let Code::File(file) = &mapping.code else { return false };
+        let is_root = match (
+            self.guesses.before(&mut self.text, return_address),
+            self.tables.rule(file, mapping.file_offset(address)),
+        ) {
+            (Before::Unreadable, _) | (_, None | Some(Rule::SIGNAL)) => None,
+            // As by `makecontext`, which puts the address of its clean-up code at the top of the stack.
+            (Before::NoCall, _) => Some(Rule::PLANTED),
+            // A function that was called has to align the stack for its own call, and the ABI marks a root with fp = 0.
+            (_, Some(rule)) => {
+                let has_no_frame = rule == Rule::LEAF || rule == Rule::FRAME_POINTER && fp == Some(0);
+                (has_no_frame && calls::is_trap(&mut self.text, return_address)).then_some(Rule::OUTERMOST)
+            }
+        };
+        let Some(rule) = is_root.filter(|_| self.is_certain(*callee)) else { return false };
+        if rule == Rule::PLANTED {
+            *last = return_address;
+        }
+        self.root = Some(Root { address, rule });
+        true
+    }
+}

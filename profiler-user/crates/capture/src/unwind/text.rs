@@ -1,0 +1,82 @@
+//! A process's machine code, as one walk sees it: from its files, and from its memory where it is generated.
+
+use std::os::unix::fs::FileExt;
+
+use spent_ebpf::records::{Leaf, MEMORY_PAGE};
+use spent_sys::task;
+
+use crate::process::{Code, Process};
+
+/// The most that is read for one walk.
+const MAX_PAGES: usize = 256;
+
+pub trait ReadCode {
+    /// Fills `to` from the start, and returns with how many bytes.
+    fn read(&mut self, address: u64, to: &mut [u8]) -> usize;
+}
+
+pub struct Text<'a> {
+    pub process: &'a Process,
+    pub tid: u32,
+    /// Its code is as it was at the sample, and is all there is once the process has gone.
+    pub leaf: Option<&'a Leaf>,
+    /// By address; empty for a page that can't be read.
+    pages: Vec<(u64, Vec<u8>)>,
+}
+
+impl<'a> Text<'a> {
+    pub fn new(process: &'a Process, tid: u32, leaf: Option<&'a Leaf>) -> Self {
+        Self { process, tid, leaf: leaf.filter(|leaf| leaf.code != [0; 64]), pages: Vec::new() }
+    }
+
+    fn load(&self, start: u64) -> Option<Vec<u8>> {
+        let mapping = self.process.mappings.find(start)?;
+        let mut page = vec![0; MEMORY_PAGE as usize];
+        match &mapping.code {
+            Code::File(file) => _ = file.binary.as_ref()?.file.read_at(&mut page, mapping.file_offset(start)).ok()?,
+            Code::Generated if self.process.exit.is_some() => return None,
+            Code::Generated => {
+                [self.tid, self.process.pid].into_iter().find(|&tid| task::read_memory(tid, start, &mut page))?;
+            }
+        }
+        let at_leaf = self.leaf.and_then(|leaf| Some((leaf, page.get(leaf.cursor.pc.checked_sub(start)? as usize..)?)));
+        let was_replaced = at_leaf.is_some_and(|(leaf, now)| now.iter().zip(&leaf.code[..4]).any(|(a, b)| a != b));
+        (!was_replaced).then_some(page)
+    }
+
+    fn rest_of_page(&mut self, address: u64) -> &[u8] {
+        let start = address - address % MEMORY_PAGE;
+        let mut index = self.pages.iter().rposition(|page| page.0 == start);
+        if index.is_none() && self.pages.len() < MAX_PAGES {
+            index = Some(self.pages.len());
+            self.pages.push((start, self.load(start).unwrap_or_default()));
+        }
+        let in_page = index.and_then(|index| self.pages[index].1.get((address - start) as usize..));
+        let in_leaf = || self.leaf.and_then(|leaf| leaf.code.get(address.checked_sub(leaf.cursor.pc)? as usize..));
+        in_page.filter(|rest| !rest.is_empty()).or_else(in_leaf).unwrap_or_default()
+    }
+}
+
+impl ReadCode for Text<'_> {
+    fn read(&mut self, address: u64, to: &mut [u8]) -> usize {
+        let mut done = 0;
+        while done < to.len() {
+            let rest = self.rest_of_page(address.wrapping_add(done as u64));
+            let length = rest.len().min(to.len() - done);
+            if length == 0 {
+                break;
+            }
+            to[done..][..length].copy_from_slice(&rest[..length]);
+            done += length;
+        }
+        done
+    }
+}
+
+/// Code at address 0.
+#[cfg(test)]
+impl ReadCode for Vec<u8> {
+    fn read(&mut self, address: u64, to: &mut [u8]) -> usize {
+        std::io::Read::read(&mut self.get(address as usize..).unwrap_or_default(), to).unwrap()
+    }
+}

@@ -1,0 +1,200 @@
+//! Names the addresses of one ELF file.
+
+use std::cell::{LazyCell, RefCell};
+use std::path::Path;
+
+use rustc_hash::FxHashMap;
+use spent_recording::{Module, ModuleKind};
+use spent_sys::files::Root;
+
+use super::remedy::Lack;
+use super::{Answer, Options, Outcome, RawPlace, Spelling, code_segment, demangle, dwarf, namesakes};
+use crate::binary::{Binary, GoTable, Stubs, Symbol, SymbolTable, Wanted, contain};
+
+/// Another copy of the file that ran, for when the one that was held is gone or was written to.
+fn find_again(module: &Module, held: Option<&Binary>, options: &Options) -> Option<Binary> {
+    let reopened = match module.kind() {
+        ModuleKind::Vdso => options.checked(Binary::vdso()),
+        _ => held.and_then(|held| {
+            Binary::new(options.checked(held.file.try_clone())?, held.path.clone(), held.root.clone()).ok()
+        }),
+    };
+    reopened
+        .filter(|binary| !module.build_id.is_empty() && binary.build_id() == module.build_id)
+        .or_else(|| options.binary(Path::new(&module.path), &module.build_id, (module.modified_ns, module.fingerprint)))
+}
+
+pub fn name(module: &Module, held: Option<&Binary>, offsets: &[u64], options: &Options) -> Outcome {
+    let path = Path::new(&module.path);
+    let unnamed = |lack| Outcome { answers: vec![Answer::default(); offsets.len()], lack: Some(lack) };
+    let intact = held.filter(|binary| !binary.is_overwritten());
+    let found = if intact.is_some() { None } else { find_again(module, held, options) };
+    let binary = intact.or(found.as_ref());
+    if binary.is_some_and(|binary| !binary.is_elf()) {
+        return unnamed(Lack::Elf);
+    }
+    let go = contain(|| GoTable::of(binary?)).flatten();
+    let wanted = Wanted { path, build_id: &module.build_id, binary: binary.or(held) };
+    let debug_file = if binary.is_some_and(Binary::has_dwarf) { None } else { options.debug_file(&wanted) };
+    let addresses: Vec<_> = match (binary, &debug_file) {
+        (Some(binary), _) => {
+            offsets.iter().map(|&at| module.address_of(at).or_else(|| binary.address_of(at))).collect()
+        }
+        (None, Some(_)) if !module.code_segments.is_empty() => {
+            offsets.iter().map(|&at| module.address_of(at)).collect()
+        }
+        // Only in a program with fixed addresses does patchelf move the code from where the linker put it.
+        (None, Some(debug_file)) if !debug_file.has_fixed_addresses() => {
+            let code_segments = debug_file.original_code_segments().into_iter().map(code_segment).collect();
+            let as_linked = Module { code_segments, ..Module::default() };
+            offsets.iter().map(|&offset| as_linked.address_of(offset)).collect()
+        }
+        (None, _) => return unnamed(if held.is_some() { Lack::Original } else { Lack::File }),
+    };
+
+    let mut spelling = Spelling::default();
+    let mut answers: Vec<_> = addresses
+        .iter()
+        .map(|&address| contain(|| go_answer(go.as_ref()?, binary?, address?, &mut spelling))?)
+        .collect();
+    let rest = addresses.iter().zip(&mut answers).filter(|(_, answer)| answer.is_none());
+    let (addresses, slots): (Vec<u64>, Vec<_>) = rest.filter_map(|(address, slot)| Some(((*address)?, slot))).unzip();
+
+    let mut lack = None;
+    if !addresses.is_empty() {
+        let mut chains = Vec::new();
+        match debug_file.iter().chain(binary).find(|file| file.has_dwarf()) {
+            Some(file) => dwarf::Lines { chains, lack } = dwarf::lines(file, path, &addresses, options),
+            None if module.kind() == ModuleKind::Vdso => {}
+            None => {
+                let root = binary.map(|binary| binary.root.clone()).or_else(|| options.checked(Root::own()));
+                lack = root.map(|root| Lack::DebugFile { root, packaged_path: module.path.clone() });
+            }
+        }
+        let functions = SymbolTable::functions(binary.into_iter().chain(&debug_file));
+        let is_vdso = module.kind() == ModuleKind::Vdso;
+        let code = Code { binary, functions: &functions, is_vdso, folded_names: RefCell::default() };
+        let stubs = LazyCell::new(|| code.stubs());
+        let mut chains = chains.into_iter();
+        let named =
+            addresses.iter().map(|&address| code.complete(address, chains.next().unwrap_or_default(), || &stubs));
+        let mut named = Vec::from_iter(named);
+        tell_namesakes_apart(&mut named, &functions, path);
+        for ((address, slot), (places, start)) in addresses.into_iter().zip(slots).zip(named) {
+            *slot = Some(Answer { places: spelling.places(places), offset_in_function: start.map(|at| address - at) });
+        }
+    }
+    if binary.is_some_and(Binary::is_overwritten) {
+        return unnamed(Lack::Original);
+    }
+    if debug_file.as_ref().is_some_and(Binary::is_overwritten) {
+        return unnamed(Lack::SteadyDebugFile);
+    }
+    Outcome { answers: answers.into_iter().map(Option::unwrap_or_default).collect(), lack }
+}
+
+/// Where DWARF does not say in which file a function is declared, the symbol table may.
+/// The binary itself stands for the file of a function that is not static.
+fn tell_namesakes_apart(named: &mut [(Vec<RawPlace>, Option<u64>)], functions: &SymbolTable, path: &Path) {
+    let with_start = named.iter_mut().filter_map(|(chain, start)| Some((chain.first_mut()?, (*start)?)));
+    let (places, starts): (Vec<_>, Vec<_>) = with_start.filter(|(place, _)| place.start_file.is_empty()).unzip();
+    let files = namesakes::source_files(functions, &starts);
+    for (place, start) in places.into_iter().zip(starts) {
+        place.start_file = match files.get(&start) {
+            Some(&"") => path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            Some(&file) => file.to_owned(),
+            None => continue,
+        };
+    }
+}
+
+fn go_answer(table: &GoTable, binary: &Binary, address: u64, spelling: &mut Spelling) -> Option<Answer> {
+    let function = table.function_at(address)?;
+    let places = function.places(address, |address, length| binary.read_at_address(address, length));
+    let places = places.into_iter().map(|place| RawPlace {
+        function: String::from_utf8_lossy(place.function).into_owned(),
+        file: String::from_utf8_lossy(place.file).into_owned(),
+        line: place.line,
+        start_line: place.start_line,
+        start_file: String::new(),
+    });
+    Some(Answer { places: spelling.places(places.collect()), offset_in_function: Some(address - function.start) })
+}
+
+/// What a file says about its functions without DWARF.
+struct Code<'a> {
+    /// Absent if only its debug file was found.
+    binary: Option<&'a Binary>,
+    functions: &'a SymbolTable,
+    is_vdso: bool,
+    /// By the function's start.
+    folded_names: RefCell<FxHashMap<u64, Option<String>>>,
+}
+
+impl Code<'_> {
+    fn stubs(&self) -> Stubs {
+        match self.binary {
+            Some(binary) if self.is_vdso => Stubs::of_vdso(binary, self.functions),
+            Some(binary) => Stubs::of_plt(binary, self.functions),
+            None => Stubs::default(),
+        }
+    }
+
+    fn start_by_cfi(&self, address: u64) -> Option<u64> {
+        Some(self.binary?.cfi().entry_at(address)?.start)
+    }
+
+    /// The best-known alias. Among equals DWARF's choice wins, which fits the lines.
+    fn symbol(&self, address: u64, in_dwarf: &str) -> Option<Symbol<'_>> {
+        let aliases = || self.functions.aliases_at(address);
+        let best = aliases().next()?;
+        // A label has no size, and must not reach into a function whose symbol was removed.
+        if !best.is_sized && self.start_by_cfi(address).is_some_and(|start| start > best.start) {
+            return None;
+        }
+        let preferred = aliases().find(|alias| match self.is_vdso {
+            // libc has functions with the plain names.
+            true => alias.name.starts_with("__vdso_"),
+            false => alias.obscurity == best.obscurity && demangle::without_clone_suffix(alias.name) == in_dwarf,
+        });
+        preferred.or(Some(best))
+    }
+
+    /// Puts the function's name on DWARF's chain, and finds where the function starts.
+    fn complete<'a>(
+        &self,
+        address: u64,
+        chain: Vec<RawPlace>,
+        stubs: impl Fn() -> &'a Stubs,
+    ) -> (Vec<RawPlace>, Option<u64>) {
+        let is_in_plt = self.binary.is_some_and(|binary| Stubs::is_in_plt(binary, address));
+        let mut chain = if is_in_plt { Vec::new() } else { chain };
+        let stub = (is_in_plt || (self.is_vdso && chain.is_empty())).then(|| stubs().at(address)).flatten();
+        let in_dwarf = chain.first().map_or("", |place| &place.function);
+        if let Some((start, name)) = stub {
+            return (with_function(chain, name), Some(start));
+        }
+        match self.symbol(address, in_dwarf) {
+            Some(symbol) => {
+                let mut folded_names = self.folded_names.borrow_mut();
+                let look = || namesakes::folded_name(self.functions, &symbol).filter(|_| !self.is_vdso);
+                let name = folded_names.entry(symbol.start).or_insert_with(look).as_deref().unwrap_or(symbol.name);
+                (with_function(chain, name), Some(symbol.start))
+            }
+            None => {
+                if in_dwarf.is_empty() {
+                    chain.clear();
+                }
+                (chain, self.start_by_cfi(address))
+            }
+        }
+    }
+}
+
+/// Names the outermost function of a chain, and ends the chain before an inlined call with no name.
+pub fn with_function(mut chain: Vec<RawPlace>, name: &str) -> Vec<RawPlace> {
+    let named = 1 + chain.iter().skip(1).take_while(|place| !place.function.is_empty()).count();
+    chain.resize_with(named, RawPlace::default);
+    name.clone_into(&mut chain[0].function);
+    chain
+}

@@ -1,0 +1,121 @@
+//! Turns addresses into functions, source lines and inline chains.
+//!
+//! Kernel and JIT symbols exist only while the code does, so they are resolved during capture.
+//! Files are named afterwards, each distinct address once.
+
+#![forbid(unsafe_code)]
+
+pub mod binary;
+mod demangle;
+mod dwarf;
+mod file;
+mod improve;
+mod jit;
+mod kallsyms;
+mod kernel;
+mod memory;
+mod namer;
+mod namesakes;
+mod placement;
+mod remedy;
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use demangle::readable;
+pub use improve::{Improvement, improve};
+pub use jit::{Author, JitSymbols, LateNames};
+pub use jit::{CodeMap, parse_jitdump, parse_perf_map};
+pub use kallsyms::{KernelSymbols, full_kernel_name, kernel_hides_symbols};
+pub use namer::Namer;
+pub use remedy::{missing_debug_file, missing_kernel_debug_file};
+use rustc_hash::FxHashMap;
+use spent_recording::{CodeSegment, Module, ModuleKind};
+
+use crate::binary::Binary;
+pub use crate::binary::DebugSearch as Options;
+
+/// A function, and a line in it. What is unknown is empty or 0.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Place {
+    function: Arc<str>,
+    file: Arc<str>,
+    line: u32,
+    /// Where the function is declared.
+    start_file: Arc<str>,
+    start_line: u32,
+}
+
+/// What is known of one address.
+#[derive(Clone, Debug, Default)]
+struct Answer {
+    /// The function, then each function inlined in it.
+    places: Vec<Place>,
+    offset_in_function: Option<u64>,
+}
+
+/// A function as a symbol table or DWARF spells it, and a line in it.
+#[derive(Default)]
+struct RawPlace {
+    function: String,
+    file: String,
+    line: u32,
+    start_file: String,
+    start_line: u32,
+}
+
+/// Makes places readable, and shares their strings.
+#[derive(Default)]
+struct Spelling {
+    functions: FxHashMap<String, Arc<str>>,
+    files: FxHashMap<String, Arc<str>>,
+}
+
+impl Spelling {
+    fn places(&mut self, raw: Vec<RawPlace>) -> Vec<Place> {
+        let without_dots = |path: &String| PathBuf::from_iter(Path::new(path).components()).to_string_lossy().into();
+        let places = raw.into_iter().map(|RawPlace { function, file, line, start_file, start_line }| Place {
+            function: self.functions.entry(function).or_insert_with_key(|raw| demangle::readable(raw).into()).clone(),
+            file: self.files.entry(file).or_insert_with_key(without_dots).clone(),
+            line,
+            start_file: self.files.entry(start_file).or_insert_with_key(without_dots).clone(),
+            start_line,
+        });
+        places.collect()
+    }
+}
+
+/// The answers for some addresses of one module, and what stood in the way of better ones.
+struct Outcome {
+    answers: Vec<Answer>,
+    lack: Option<remedy::Lack>,
+}
+
+fn code_segment((offsets, address): (Range<u64>, u64)) -> CodeSegment {
+    CodeSegment { offset: offsets.start, size: offsets.end - offsets.start, address }
+}
+
+/// How a recording refers to this file.
+pub fn module_of(binary: &Binary) -> Module {
+    let path = binary.path.to_string_lossy().into_owned();
+    let code_segments = binary.code_segments().map(code_segment).collect();
+    let module = Module { kind: ModuleKind::File.into(), path, code_segments, ..Module::default() };
+    match binary.build_id() {
+        id @ [_, ..] if !binary.is_overwritten() => Module { build_id: id.to_vec(), ..module },
+        _ => Module { modified_ns: binary.modified_ns(), fingerprint: binary.fingerprint(), ..module },
+    }
+}
+
+/// The variable at a link-time address, as `name` or `name+0x8`.
+pub fn variable_at(binary: &Binary, address: u64, options: &Options) -> Option<String> {
+    if binary.is_overwritten() {
+        return None;
+    }
+    let symbol = binary.variables(options).at(address)?;
+    let name = demangle::readable(symbol.name);
+    Some(match address - symbol.start {
+        0 => name,
+        offset => format!("{name}+{offset:#x}"),
+    })
+}

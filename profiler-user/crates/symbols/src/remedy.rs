@@ -1,0 +1,125 @@
+//! What a module lacks for names and lines, and how to get it.
+
+use spent_recording::{Module, ModuleKind};
+use spent_sys::files::Root;
+
+use super::{Options, kallsyms, kernel};
+use crate::binary::{Binary, debug_packages};
+
+pub enum Lack {
+    /// The file that ran is not on this machine.
+    File,
+    /// It was written to after it was mapped.
+    Original,
+    Elf,
+    KernelSymbols,
+    DebugFile {
+        root: Root,
+        packaged_path: String,
+    },
+    Supplement,
+    SplitDwarf,
+    ReadableDwarf,
+    /// The debug file was written to while it was read.
+    SteadyDebugFile,
+    /// Files could not be opened, so it is unknown what else is missing.
+    Descriptors,
+}
+
+const RAISE_THE_LIMIT: &str = "too many files were open; raise `ulimit -n`, and run `spent symbolize`";
+
+/// Parts of the file names of runtimes, and how to make each one publish names for its code.
+const RUNTIMES: [(&[&str], &str); 6] = [
+    (&["node", "libnode."], "run node with --perf-basic-prof --interpreted-frames-native-stack"),
+    (
+        &["libjvm."],
+        "run java with -XX:+PreserveFramePointer; `jcmd PID Compiler.perfmap` and then `spent symbolize` name its code",
+    ),
+    (&["libcoreclr."], "run .NET with DOTNET_PerfMapEnabled=1"),
+    (&["beam."], "run erl with +JPperf true"),
+    (&["ruby", "libruby"], "run ruby with --yjit-perf"),
+    (&["wasmtime"], "run wasmtime with --profile=perfmap"),
+];
+
+/// For generated code without names. `modules` are all those of the recording.
+pub fn for_generated_code(modules: &[Module]) -> String {
+    let file_names = || modules.iter().filter_map(|module| module.path.rsplit('/').next());
+    let is_present = |prefix: &&str| {
+        file_names().filter_map(|name| name.strip_prefix(*prefix)).any(|rest| !rest.starts_with(['_', '-']))
+    };
+    let flags = RUNTIMES.iter().filter(|(prefixes, _)| prefixes.iter().any(is_present)).map(|(_, flags)| *flags);
+    match Vec::from_iter(flags).join("; ") {
+        none if none.is_empty() => "make the runtime write /tmp/perf-PID.map or a jitdump".to_owned(),
+        flags => flags,
+    }
+}
+
+/// Whether a remedy is for what stood in the way of this naming, and not for what the module lacks.
+pub fn is_for_this_run(remedy: &str) -> bool {
+    [RAISE_THE_LIMIT, "debuginfod "].iter().any(|start| remedy.starts_with(start))
+}
+
+/// The remedy for each lack. The packages of one root are all found in one search.
+pub fn for_lacks(lacks: &[(&Module, &Lack)], options: &Options) -> Vec<String> {
+    let mut by_root: Vec<(&Root, Vec<usize>, Vec<_>)> = Vec::new();
+    for (index, (module, lack)) in lacks.iter().enumerate() {
+        let Lack::DebugFile { root, packaged_path } = lack else { continue };
+        let group = by_root.iter().position(|group| group.0 == root).unwrap_or_else(|| {
+            by_root.push((root, Vec::new(), Vec::new()));
+            by_root.len() - 1
+        });
+        by_root[group].1.push(index);
+        by_root[group].2.push((&**packaged_path, &*module.build_id));
+    }
+    let mut packages = vec![None; lacks.len()];
+    for (root, indexes, files) in by_root {
+        indexes.into_iter().zip(debug_packages(root, &files)).for_each(|(index, found)| packages[index] = found);
+    }
+    let remedies = lacks.iter().zip(packages).map(|((module, lack), package)| {
+        let remedy = package.unwrap_or_else(|| general(module, lack).to_owned());
+        let trouble = options.debuginfod.as_ref().and_then(|servers| servers.trouble_with(&module.build_id));
+        match (lack, trouble) {
+            (Lack::File | Lack::DebugFile { .. } | Lack::Supplement, Some(trouble)) => {
+                format!("{trouble}, or {remedy}")
+            }
+            _ => remedy,
+        }
+    });
+    remedies.collect()
+}
+
+fn general(module: &Module, lack: &Lack) -> &'static str {
+    match lack {
+        Lack::File => "the file that ran is not here; give a copy to `spent symbolize --debug-dir`",
+        Lack::Original => "the file was overwritten; give the one that ran to `spent symbolize --debug-dir`",
+        Lack::KernelSymbols => "record with CAP_SYSLOG, and with kernel.kptr_restrict below 2",
+        Lack::Elf => "the file is damaged, or is not ELF",
+        Lack::DebugFile { .. } if module.path == "[kernel]" => "give the directory of its vmlinux with --debug-dir",
+        Lack::DebugFile { .. } if module.kind() == ModuleKind::Kernel => {
+            "give the directory of its .ko with --debug-dir"
+        }
+        Lack::DebugFile { .. } => "build it with -g, or give its debug file with --debug-dir",
+        Lack::Supplement => "give the file that dwz shares among its debug files with --debug-dir",
+        Lack::SplitDwarf => "give the directory of its .dwo or .dwp files with --debug-dir",
+        Lack::ReadableDwarf => "its debug data is damaged; build or install it again",
+        Lack::SteadyDebugFile => "its debug file changed while it was read; run `spent symbolize`",
+        Lack::Descriptors => RAISE_THE_LIMIT,
+    }
+}
+
+/// How to get a binary's debug file, unless it is on this machine.
+pub fn missing_debug_file(binary: &Binary, options: &Options) -> Option<String> {
+    if binary.has_dwarf() || options.local_debug_file(&binary.into()).is_some_and(|file| file.has_dwarf()) {
+        return None;
+    }
+    let module = super::module_of(binary);
+    let lack = Lack::DebugFile { root: binary.root.clone(), packaged_path: module.path.clone() };
+    for_lacks(&[(&module, &lack)], options).pop()
+}
+
+/// How to get the running kernel's debug file, unless it is on this machine.
+pub fn missing_kernel_debug_file(options: &Options) -> Option<String> {
+    let (module, local) = (kallsyms::module("kernel"), Options { debuginfod: None, ..options.clone() });
+    let lack = kernel::find_debug_file(&module, &local).err()??;
+    for_lacks(&[(&module, &lack)], options).pop()
+}
