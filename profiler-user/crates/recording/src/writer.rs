@@ -88,6 +88,10 @@ impl<W: Write> Writer<W> {
         })
     }
 
+    pub fn get_mut(&mut self) -> &mut W {
+        &mut self.out
+    }
+
     pub fn module(&mut self, module: Module) -> ModuleId {
         ModuleId(self.modules.intern(module))
     }
@@ -116,7 +120,11 @@ impl<W: Write> Writer<W> {
     }
 
     pub fn thread(&mut self, process: ProcessId, tid: u32, comm: &str) -> ThreadId {
-        ThreadId(self.threads.intern(Thread { process: process.0, tid, comm: comm.to_owned() }))
+        self.whole_thread(Thread { process: process.0, tid, comm: comm.to_owned(), birth: 0 })
+    }
+
+    pub fn whole_thread(&mut self, thread: Thread) -> ThreadId {
+        ThreadId(self.threads.intern(thread))
     }
 
     pub fn cause(&mut self, cause: Cause) -> CauseId {

@@ -73,6 +73,7 @@ pub struct Exit {
     pub time_ns: Nanos,
 }
 
+/// A thread under one name, in one program. A rename or an exec starts another entry with the same `birth`.
 #[derive(Clone, PartialEq, Eq, Hash, Message)]
 pub struct Thread {
     #[prost(uint32, tag = "1")]
@@ -81,4 +82,7 @@ pub struct Thread {
     pub tid: u32,
     #[prost(string, tag = "3")]
     pub comm: String,
+    /// The same for the thread's whole life, and different for a later thread with its TID. 0 if it is not known.
+    #[prost(uint64, tag = "4")]
+    pub birth: u64,
 }
