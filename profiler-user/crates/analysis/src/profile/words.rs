@@ -32,12 +32,12 @@ words! {
     LossKind {
         Samples "samples" Waits "waits" ProcessEvents "process-events" Threads "threads" Syscalls "syscalls"
         Throttles "throttles" Tables "tables" Execs "execs" Switches "switches" SkippedSyscalls "skipped-syscalls"
-        Other "other"
+        Unknown "unknown-records" Other "other"
     }
     Cut {
         TooDeep "too-deep" NoUnwindData "no-unwind-data" UnknownMapping "unknown-mapping"
         UnreadableFile "unreadable-file" CopyLimit "copy-limit" UnreadableStack "unreadable-stack"
         ReplacedMapping "replaced-mapping" Compat "32-bit" BadUnwindData "bad-unwind-data" ThreadMoved "thread-moved"
-        KernelTooDeep "kernel-too-deep" Other "other"
+        KernelTooDeep "kernel-too-deep" Backlog "backlog" Other "other"
     }
 }

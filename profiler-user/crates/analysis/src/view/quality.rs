@@ -48,6 +48,7 @@ fn loss(kind: LossKind, number: u64) -> String {
         LossKind::SkippedSyscalls => {
             ("system-call event", "of some process skipped by the kernel, so counts may be low: boot with preempt=none")
         }
+        LossKind::Unknown => ("record", "from the kernel not understood, which is a fault in spent: please report it"),
         LossKind::Other => ("record", "lost, of a kind that a newer spent can name"),
     };
     format!("{} {rest}", counted(number, noun))
@@ -72,6 +73,10 @@ fn cause(cut: Cut, max_stack: u32) -> &'static str {
         Cut::BadUnwindData => "by wrong unwind data, as hand-written assembly may have",
         Cut::ThreadMoved => "because the thread woke while its stack was read",
         Cut::KernelTooDeep => "in the kernel, at 127 frames or at the sysctl kernel.perf_event_max_stack",
+        Cut::Backlog => {
+            "because the process's files or memory were too slow to read: record for longer, or keep its binaries on a \
+             local disk"
+        }
         Cut::Other => "for a cause that a newer spent can name",
     }
 }

@@ -88,6 +88,8 @@ pub enum LossKind {
     Switches = 8,
     /// Entries to and exits from system calls, of any task, for which the kernel skipped the hook.
     SkippedSyscalls = 9,
+    /// Records, or parts of records, that the programs sent and the reader did not understand.
+    Unknown = 10,
     /// A kind that a later version added.
     Other = 31,
 }

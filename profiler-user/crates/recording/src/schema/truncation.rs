@@ -27,6 +27,8 @@ pub enum Cut {
     ThreadMoved = 10,
     /// A kernel stack deeper than the programs take, or than `kernel.perf_event_max_stack`.
     KernelTooDeep = 11,
+    /// The process's files or memory took so long to read that its stacks were dropped.
+    Backlog = 12,
     /// A cause that a later version added.
     Other = 31,
 }
