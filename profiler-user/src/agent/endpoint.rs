@@ -11,7 +11,7 @@ const THREADS: usize = 4;
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 /// `accept` fails while descriptors or memory are short, and for a connection that was reset.
-const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 pub fn serve(listener: TcpListener, page: impl Fn() -> String + Send + Sync + 'static) -> io::Result<()> {
     let shared = Arc::new((listener, page));
@@ -23,7 +23,7 @@ pub fn serve(listener: TcpListener, page: impl Fn() -> String + Send + Sync + 's
                 match connection {
                     // A scraper that hung up will come back.
                     Ok(stream) => drop(answer(stream, page)),
-                    Err(_) => thread::sleep(AFTER_FAILED_ACCEPT),
+                    Err(_) => thread::sleep(ACCEPT_RETRY_DELAY),
                 }
             }
         })?;

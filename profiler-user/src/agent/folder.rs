@@ -1,8 +1,13 @@
 //! The folder of windows, which is also the queue of what is still to be pushed.
 //!
-//! A window is `NAME.part` while it is written and `NAME.spent` from then on, beside a `NAME.unsent`
-//! until the server has it. One that can't be filed is set aside as `NAME.damaged`.
-//! NAME is its start and the folder's ID, and no file without that ID is touched.
+//! | file | what it is |
+//! |---|---|
+//! | `NAME.part` | a partial window, which is still being written |
+//! | `NAME.spent` | a finished window |
+//! | `NAME.unsent` | a marker beside a finished window, until the server has it |
+//! | `NAME.damaged` | a window that could not be repaired or renamed |
+//!
+//! NAME is the window's start time and the folder's ID. No file without that ID is touched.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Read, Write};
@@ -16,20 +21,20 @@ use indexmap::IndexMap;
 use spent_analysis::view::text::counted;
 use spent_sys::launch::Invoker;
 
-use super::draft::Draft;
 use super::metrics::Metrics;
 use super::retention::{Entry, Retention, Windows};
-use super::{random, say};
+use super::writer::WindowWriter;
+use super::{log_line, random};
 
 const ID_FILE: &str = ".agent-id";
 const ID_DIGITS: usize = 8;
 const START_FORMAT: &str = "%Y%m%dT%H%M%S%.3fZ";
-const DRAFT: &str = "part";
-const FILED: &str = "spent";
+const PARTIAL: &str = "part";
+const FINISHED: &str = "spent";
 const UNSENT: &str = "unsent";
-const SET_ASIDE: &str = "damaged";
+const DAMAGED: &str = "damaged";
 /// How soon the list of windows notices files that someone else removed.
-const LIST_AGAIN_AFTER: Duration = Duration::from_secs(600);
+const RESCAN_INTERVAL: Duration = Duration::from_secs(600);
 
 struct Listing {
     windows: Windows,
@@ -80,7 +85,7 @@ pub fn is_at(file: &File, path: &Path) -> bool {
 }
 
 /// Makes the folder if need be, and returns its lock and its ID, which is `new_id` if it had none.
-fn claim(path: &Path, new_id: &str) -> Result<(File, String)> {
+fn create_and_lock(path: &Path, new_id: &str) -> Result<(File, String)> {
     if !path.exists() {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         DirBuilder::new().mode(0o700).create(path)?;
@@ -106,11 +111,11 @@ impl Folder {
     /// Also returns the names of the windows that an earlier agent left unfinished.
     pub fn open(path: &Path, retention: Retention, metrics: Arc<Metrics>) -> Result<(Self, Vec<String>)> {
         let failed = || format!("cannot keep windows in {path:?} (choose another folder with --dir)");
-        let (lock, id) = claim(path, &format!("{:08x}", random() as u32)).with_context(failed)?;
+        let (lock, id) = create_and_lock(path, &format!("{:08x}", random() as u32)).with_context(failed)?;
         let listing = Mutex::new(Listing { windows: Windows::default(), made: Instant::now() });
         let folder = Self { path: path.to_owned(), id, retention, listing, metrics, lock: Mutex::new(lock) };
-        let drafts = folder.list().with_context(failed)?;
-        Ok((folder, drafts))
+        let partial = folder.list().with_context(failed)?;
+        Ok((folder, partial))
     }
 
     /// Makes the folder again if someone has removed it.
@@ -120,11 +125,11 @@ impl Folder {
             return Ok(());
         }
         let failed = || format!("{:?} was removed, and cannot be made again", self.path);
-        (*lock, _) = claim(&self.path, &self.id).with_context(failed)?;
+        (*lock, _) = create_and_lock(&self.path, &self.id).with_context(failed)?;
         let before = self.usage().windows;
         self.list().with_context(failed)?;
         let gone = counted(before.saturating_sub(self.usage().windows) as u64, "window");
-        say(format_args!("{:?} was removed or emptied, with {gone}; the agent carries on there", self.path));
+        log_line(format_args!("{:?} was removed or emptied, with {gone}; the agent carries on there", self.path));
         Ok(())
     }
 
@@ -137,7 +142,7 @@ impl Folder {
     }
 
     pub fn path_of(&self, name: &str) -> PathBuf {
-        self.file(name, FILED)
+        self.file(name, FINISHED)
     }
 
     /// `None` unless it is the name of one of this folder's windows.
@@ -153,10 +158,10 @@ impl Folder {
         Ok(Entry::new(status.len(), self.start_of(name).unwrap_or(modified), modified))
     }
 
-    /// Reads the list of windows from the disk, and returns the names of the drafts.
+    /// Reads the list of windows from the disk, and returns the names of the partial ones.
     fn list(&self) -> io::Result<Vec<String>> {
         let mut listing = self.listing();
-        let (mut found, mut drafts, mut marks) = (IndexMap::new(), Vec::new(), Vec::new());
+        let (mut found, mut partial, mut markers) = (IndexMap::new(), Vec::new(), Vec::new());
         for file in fs::read_dir(&self.path)? {
             let file = file?;
             let file_name = file.file_name().to_string_lossy().into_owned();
@@ -164,87 +169,87 @@ impl Folder {
             let Some((name, kind)) = file_name.rsplit_once('.').filter(is_own) else { continue };
             let Some(status) = file.metadata().ok().filter(|status| status.is_file()) else { continue };
             match kind {
-                FILED | SET_ASIDE => {
+                FINISHED | DAMAGED => {
                     let mut entry = self.entry(name, &status)?;
-                    entry.is_set_aside = kind == SET_ASIDE;
+                    entry.is_damaged = kind == DAMAGED;
                     found.insert(name.to_owned(), entry);
                 }
-                DRAFT => drafts.push(name.to_owned()),
-                UNSENT => marks.push(name.to_owned()),
+                PARTIAL => partial.push(name.to_owned()),
+                UNSENT => markers.push(name.to_owned()),
                 _ => {}
             }
         }
-        for name in marks {
-            match found.get_mut(&name).filter(|entry| !entry.is_set_aside) {
+        for name in markers {
+            match found.get_mut(&name).filter(|entry| !entry.is_damaged) {
                 Some(entry) => entry.is_unsent = true,
                 None => drop(fs::remove_file(self.file(&name, UNSENT))),
             }
         }
         listing.windows.update(found);
         listing.made = Instant::now();
-        drafts.sort();
-        Ok(drafts)
+        partial.sort();
+        Ok(partial)
     }
 
     pub fn usage(&self) -> Usage {
         let windows = &self.listing().windows;
         Usage {
-            windows: windows.0.values().filter(|entry| !entry.is_set_aside).count(),
+            windows: windows.0.values().filter(|entry| !entry.is_damaged).count(),
             bytes: windows.bytes(),
             unsent: windows.0.values().filter(|entry| entry.is_unsent).count(),
         }
     }
 
-    pub fn new_draft(&self) -> Draft {
-        self.draft(&format!("{}-{}", jiff::Timestamp::now().strftime(START_FORMAT), self.id))
+    pub fn new_window(&self) -> WindowWriter {
+        self.writer(&format!("{}-{}", jiff::Timestamp::now().strftime(START_FORMAT), self.id))
     }
 
-    pub fn draft(&self, name: &str) -> Draft {
-        Draft::new(name.to_owned(), self.file(name, DRAFT))
+    pub fn writer(&self, name: &str) -> WindowWriter {
+        WindowWriter::new(name.to_owned(), self.file(name, PARTIAL))
     }
 
-    pub fn reopen_draft(&self, name: &str) -> io::Result<File> {
-        options().open(self.file(name, DRAFT))
+    pub fn reopen_partial(&self, name: &str) -> io::Result<File> {
+        options().open(self.file(name, PARTIAL))
     }
 
     pub fn discard(&self, name: &str) {
-        let _ = fs::remove_file(self.file(name, DRAFT));
+        let _ = fs::remove_file(self.file(name, PARTIAL));
     }
 
-    /// Makes a draft one of the folder's windows.
-    pub fn file_draft(&self, name: &str, is_unsent: bool) -> io::Result<()> {
-        // The mark comes first, so that no crash leaves a window that looks sent.
+    /// Turns a partial window into a finished one.
+    pub fn commit(&self, name: &str, is_unsent: bool) -> io::Result<()> {
+        // The marker comes first, so that no crash leaves a window that looks sent.
         if is_unsent && let Err(error) = options().create(true).open(self.file(name, UNSENT)) {
-            say(format_args!("cannot mark {name} as unsent, so a restart would not push it: {error}"));
+            log_line(format_args!("cannot mark {name} as unsent, so a restart would not push it: {error}"));
         }
-        let mut entry = self.rename_draft(name, FILED)?;
+        let mut entry = self.rename_partial(name, FINISHED)?;
         entry.is_unsent = is_unsent;
         self.listing().windows.0.insert(name.to_owned(), entry);
         Ok(())
     }
 
-    /// Keeps a draft that can't be filed, and returns where it is now, if it is anywhere.
-    pub fn set_aside(&self, name: &str) -> Option<PathBuf> {
+    /// Keeps a partial window that cannot be committed. Returns its path, or `None` if the file is gone.
+    pub fn mark_damaged(&self, name: &str) -> Option<PathBuf> {
         let _ = fs::remove_file(self.file(name, UNSENT));
-        let Ok(mut entry) = self.rename_draft(name, SET_ASIDE) else {
+        let Ok(mut entry) = self.rename_partial(name, DAMAGED) else {
             // The next start tries again.
-            return Some(self.file(name, DRAFT)).filter(|draft| draft.exists());
+            return Some(self.file(name, PARTIAL)).filter(|path| path.exists());
         };
-        entry.is_set_aside = true;
+        entry.is_damaged = true;
         self.listing().windows.0.insert(name.to_owned(), entry);
-        Some(self.file(name, SET_ASIDE))
+        Some(self.file(name, DAMAGED))
     }
 
-    fn rename_draft(&self, name: &str, kind: &str) -> io::Result<Entry> {
-        let entry = self.entry(name, &fs::symlink_metadata(self.file(name, DRAFT))?)?;
-        fs::rename(self.file(name, DRAFT), self.file(name, kind))?;
+    fn rename_partial(&self, name: &str, kind: &str) -> io::Result<Entry> {
+        let entry = self.entry(name, &fs::symlink_metadata(self.file(name, PARTIAL))?)?;
+        fs::rename(self.file(name, PARTIAL), self.file(name, kind))?;
         Ok(entry)
     }
 
-    /// Its name, and how many of its requests are done.
+    /// Returns the window's name, and how many of its requests have been sent.
     pub fn oldest_unsent(&self) -> Option<(String, u64)> {
         let name = self.listing().windows.0.iter().find(|(_, entry)| entry.is_unsent)?.0.clone();
-        let done = fs::symlink_metadata(self.file(&name, UNSENT)).map_or(0, |mark| mark.len());
+        let done = fs::symlink_metadata(self.file(&name, UNSENT)).map_or(0, |marker| marker.len());
         Some((name, done))
     }
 
@@ -252,13 +257,13 @@ impl Folder {
         self.listing().windows.0.get(name).is_some_and(|entry| entry.is_unsent)
     }
 
-    /// The count is the mark's length, which needs no room on a full disk. If that fails, a restart repeats some.
-    pub fn note_requests_done(&self, name: &str, done: u64) {
-        let _ = options().open(self.file(name, UNSENT)).and_then(|mark| mark.set_len(done));
+    /// Stores the count as the marker's length, which works on a full disk. If that fails, a restart repeats requests.
+    pub fn save_push_progress(&self, name: &str, done: u64) {
+        let _ = options().open(self.file(name, UNSENT)).and_then(|marker| marker.set_len(done));
     }
 
     /// Returns whether it was still in the queue.
-    pub fn leave_queue(&self, name: &str) -> bool {
+    pub fn remove_from_queue(&self, name: &str) -> bool {
         let windows = &mut self.listing().windows.0;
         let _ = fs::remove_file(self.file(name, UNSENT));
         windows.get_mut(name).is_some_and(|entry| std::mem::take(&mut entry.is_unsent))
@@ -266,15 +271,15 @@ impl Folder {
 
     /// Deletes the windows that are too old, and the oldest of those that are too many. The newest stays.
     pub fn apply_retention(&self) {
-        let is_stale = self.listing().made.elapsed() > LIST_AGAIN_AFTER;
+        let is_stale = self.listing().made.elapsed() > RESCAN_INTERVAL;
         if is_stale && let Err(error) = self.list() {
-            say(format_args!("cannot list {:?}: {error}", self.path));
+            log_line(format_args!("cannot list {:?}: {error}", self.path));
         }
         let excess = self.usage().bytes.saturating_sub(self.retention.bytes);
         self.delete_oldest(excess, self.retention.age);
     }
 
-    /// Trades the oldest windows for room on a full disk. The newest stays.
+    /// Deletes the oldest windows to free `bytes` on a full disk. The newest stays.
     pub fn make_room(&self, bytes: u64) {
         self.delete_oldest(bytes, Duration::MAX);
     }
@@ -283,10 +288,10 @@ impl Folder {
         let windows = &mut self.listing().windows;
         let mut unsent = 0;
         for (name, entry) in windows.take_oldest(bytes, age) {
-            let path = self.file(&name, if entry.is_set_aside { SET_ASIDE } else { FILED });
+            let path = self.file(&name, if entry.is_damaged { DAMAGED } else { FINISHED });
             match fs::remove_file(&path) {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                    say(format_args!("cannot delete {path:?}: {error}"));
+                    log_line(format_args!("cannot delete {path:?}: {error}"));
                 }
                 _ => self.metrics.update(|counts| counts.windows_deleted += 1),
             }
@@ -298,7 +303,9 @@ impl Folder {
                 counts.windows_deleted_unsent += unsent;
                 counts.windows_deleted_unsent
             });
-            say(format_args!("windows deleted before they were pushed: {total} so far; see --keep and --max-size"));
+            log_line(format_args!(
+                "windows deleted before they were pushed: {total} so far; see --keep and --max-size"
+            ));
         }
     }
 }

@@ -14,7 +14,7 @@ use spent_recording::LossKind;
 
 use super::folder::{Folder, Usage};
 use super::own_cost::OwnCost;
-use super::{endpoint, say};
+use super::{endpoint, log_line};
 
 #[derive(Clone, Default)]
 pub struct Counts {
@@ -52,12 +52,12 @@ impl Metrics {
         change(&mut self.counts.lock().expect("nothing panics under this lock"))
     }
 
-    /// Counts a window that was just filed.
+    /// Counts a window that was just finished.
     pub fn add_window(&self, path: &Path) {
         if self.is_served
             && let Err(error) = self.read_window(path)
         {
-            say(error);
+            log_line(error);
         }
     }
 

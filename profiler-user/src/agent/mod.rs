@@ -1,16 +1,16 @@
 //! Continuous profiling: the capture loop writes a window at a time into a folder.
 //!
-//! Other threads keep slow work away from that loop. One names and files each closed window, one
-//! pushes the filed windows, and a few answer for the metrics.
+//! Other threads keep slow work away from that loop. One symbolizes and commits each closed window,
+//! one pushes the finished windows, and a few serve the metrics.
 
-mod draft;
 mod endpoint;
-mod filing;
+mod finalize;
 mod folder;
 mod metrics;
 mod own_cost;
 pub mod push;
 mod retention;
+mod writer;
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::Write;
@@ -20,16 +20,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use draft::Draft;
-use filing::{Clerk, Filing};
+use finalize::{Finalizer, FinalizerThread};
 use folder::Folder;
 use metrics::Metrics;
-use push::{Destination, Pushing};
+use push::{Destination, PushThread};
 pub use retention::Retention;
 use spent_analysis::view::text::{counted, safe};
 use spent_capture::{self as capture, Consumer, Next, Progress, Settings, UnnamedWindow};
 use spent_symbols::Namer;
 use spent_sys::launch::Fate;
+use writer::WindowWriter;
 
 /// Checkpoints come every second, a little early or late.
 const HALF_A_CHECKPOINT: Duration = Duration::from_millis(500);
@@ -42,8 +42,8 @@ pub struct Options {
     pub push: Option<Destination>,
 }
 
-/// A full disk may hold the log too, so a failure to write is no failure.
-fn say(line: impl std::fmt::Display) {
+/// Ignores write errors: the log may be on the disk that is full.
+fn log_line(line: impl std::fmt::Display) {
     let _ = std::io::stderr().write_all(format!("spent: {}\n", safe(&format!("{line:#}"))).as_bytes());
 }
 
@@ -51,22 +51,23 @@ fn random() -> u64 {
     RandomState::new().hash_one(())
 }
 
+/// Starts a new window at each interval, and hands the closed one to the finalizer.
 struct Rotation<'a> {
     folder: &'a Folder,
-    filing: &'a Filing,
+    finalizer: &'a FinalizerThread,
     metrics: &'a Metrics,
-    greeting: String,
+    start_message: String,
     every: Duration,
     /// Absent until the capture has started.
     due: Option<Instant>,
-    open: Draft,
-    closing: Option<Draft>,
+    open: WindowWriter,
+    closing: Option<WindowWriter>,
 }
 
 impl Consumer for Rotation<'_> {
     fn started(&mut self) -> Result<()> {
         self.due = Some(Instant::now() + self.every);
-        say(&self.greeting);
+        log_line(&self.start_message);
         Ok(())
     }
 
@@ -76,12 +77,12 @@ impl Consumer for Rotation<'_> {
         let Some(due) = self.due.filter(|&due| due <= now + HALF_A_CHECKPOINT) else { return Ok(Next::GoOn) };
         // One late checkpoint doesn't shift the later windows, and a long stall is not made up for.
         self.due = Some(due.max(now - 2 * HALF_A_CHECKPOINT) + self.every);
-        self.closing = Some(std::mem::replace(&mut self.open, self.folder.new_draft()));
+        self.closing = Some(std::mem::replace(&mut self.open, self.folder.new_window()));
         Ok(Next::NewWindow(Box::new(self.open.clone())))
     }
 
     fn window_closed(&mut self, window: UnnamedWindow) -> Result<()> {
-        self.filing.add(self.closing.take().expect("a checkpoint asked for the new window"), window)
+        self.finalizer.add(self.closing.take().expect("a checkpoint asked for the new window"), window)
     }
 }
 
@@ -89,27 +90,28 @@ impl Consumer for Rotation<'_> {
 pub fn run(mut settings: Settings, options: Options) -> Result<Option<Fate>> {
     settings.series = random().max(1);
     let metrics = Arc::new(Metrics::new(options.metrics.is_some()));
-    let (folder, left_over) = Folder::open(&options.folder, options.retention, metrics.clone())?;
+    let (folder, unfinished) = Folder::open(&options.folder, options.retention, metrics.clone())?;
     let folder = Arc::new(folder);
     if let Some(listener) = options.metrics {
-        say(format_args!("metrics are at http://{}/metrics", listener.local_addr()?));
+        log_line(format_args!("metrics are at http://{}/metrics", listener.local_addr()?));
         metrics::serve(listener, metrics.clone(), folder.clone())?;
     }
-    let pushing = options.push.map(|destination| Pushing::start(destination, folder.clone(), metrics.clone()));
-    let (pushing, bell) = pushing.transpose()?.unzip();
+    let push_thread = options.push.map(|destination| PushThread::start(destination, folder.clone(), metrics.clone()));
+    let (push_thread, push_notifier) = push_thread.transpose()?.unzip();
     let namer = Namer::new(settings.naming.clone()).one_file_at_a_time();
-    let filing = Filing::start(Clerk { folder: folder.clone(), namer, metrics: metrics.clone(), bell }, left_over)?;
+    let finalizer = Finalizer { folder: folder.clone(), namer, metrics: metrics.clone(), push_notifier };
+    let finalizer = FinalizerThread::start(finalizer, unfinished)?;
 
     let what = if settings.target.follows_command { "the command" } else { &settings.target.description };
     let (place, every) = (options.folder.display(), options.every);
     let mut rotation = Rotation {
         folder: &folder,
-        filing: &filing,
+        finalizer: &finalizer,
         metrics: &metrics,
-        greeting: format!("recording {what} into {place}, a window every {}", humantime::format_duration(every)),
+        start_message: format!("recording {what} into {place}, a window every {}", humantime::format_duration(every)),
         every,
         due: None,
-        open: folder.new_draft(),
+        open: folder.new_window(),
         closing: None,
     };
     let ending = capture::run(&settings, Box::new(rotation.open.clone()), &mut rotation, std::future::pending());
@@ -117,22 +119,22 @@ pub fn run(mut settings: Settings, options: Options) -> Result<Option<Fate>> {
     if due.is_none() {
         folder.discard(open.name());
     }
-    let command = ending.and_then(|ending| filing.add(open, ending.last_window).map(|()| ending.command));
-    let filed = filing.finish();
-    if let Some(pushing) = pushing {
-        pushing.finish();
-        say_what_was_not_pushed(&metrics);
+    let command = ending.and_then(|ending| finalizer.add(open, ending.last_window).map(|()| ending.command));
+    let finalized = finalizer.finish();
+    if let Some(push_thread) = push_thread {
+        push_thread.finish();
+        log_push_losses(&metrics);
         if let unsent @ 1.. = folder.usage().unsent {
-            say(format_args!("the next start pushes what is left: {}", counted(unsent as u64, "window")));
+            log_line(format_args!("the next start pushes what is left: {}", counted(unsent as u64, "window")));
         }
     }
-    filed.and(command)
+    finalized.and(command)
 }
 
-fn say_what_was_not_pushed(metrics: &Metrics) {
+fn log_push_losses(metrics: &Metrics) {
     let [refused, expired, deleted] =
         metrics.update(|counts| [counts.windows_refused, counts.windows_expired, counts.windows_deleted_unsent]);
     if refused + expired + deleted > 0 {
-        say(format_args!("windows not pushed whole: {refused} refused, {expired} expired, {deleted} deleted"));
+        log_line(format_args!("windows not pushed whole: {refused} refused, {expired} expired, {deleted} deleted"));
     }
 }

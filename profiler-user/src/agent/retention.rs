@@ -1,7 +1,7 @@
 //! The list of the folder's windows, and the choice of those to delete.
 //!
 //! The wall clock may be set at any time. So a window's age is read from it once, and then grows by the monotonic clock,
-//! and windows are ordered as they were filed, not by their dates.
+//! and windows are ordered as they were finished, not by their dates.
 
 use std::time::{Duration, Instant, SystemTime};
 
@@ -16,9 +16,9 @@ pub struct Retention {
 pub struct Entry {
     pub bytes: u64,
     pub is_unsent: bool,
-    /// It could not be filed, and is kept only for a person to look at.
-    pub is_set_aside: bool,
-    /// Its name has a date that is still to come, so nothing tells where it belongs.
+    /// It could not be committed, and is kept only for inspection.
+    pub is_damaged: bool,
+    /// The date in its name is in the future, so its real age is unknown.
     is_from_the_future: bool,
     age_when_seen: Duration,
     seen: Instant,
@@ -30,7 +30,7 @@ impl Entry {
         Self {
             bytes,
             is_unsent: false,
-            is_set_aside: false,
+            is_damaged: false,
             is_from_the_future: started.elapsed().is_err(),
             age_when_seen: modified.elapsed().or_else(|_| started.elapsed()).unwrap_or_default(),
             seen: Instant::now(),
@@ -61,7 +61,7 @@ impl Windows {
 
     /// Takes out those that are older than `age`, and the oldest others until `bytes` are freed. The newest stays.
     pub fn take_oldest(&mut self, bytes: u64, age: Duration) -> Vec<(String, Entry)> {
-        let newest = self.0.values().rposition(|entry| !entry.is_set_aside);
+        let newest = self.0.values().rposition(|entry| !entry.is_damaged);
         let is_too_old = |entry: &Entry| entry.age() > age;
         let mut freed: u64 = self.0.values().filter(|entry| is_too_old(entry)).map(|entry| entry.bytes).sum();
         let (last, mut position) = (self.0.len().saturating_sub(1), 0);
@@ -75,7 +75,7 @@ impl Windows {
             freed += entry.bytes;
             is_needed
         };
-        // The last one stays even if it was set aside.
+        // The last one stays even if it is damaged.
         self.0.extract_if(..last, should_go).collect()
     }
 }

@@ -14,9 +14,9 @@ use ureq::tls::{self, PemItem, RootCerts};
 const PROCEDURE: &str = "/push.v1.PusherService/Push";
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// Pyroscope takes nothing older than an hour, unless it is told to.
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(1800);
-const MOST_SECRET_BYTES: u64 = 64 << 10;
-const MOST_ANSWER_BYTES: u64 = 64 << 10;
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(1800);
+const MAX_SECRET_BYTES: u64 = 64 << 10;
+const MAX_RESPONSE_BYTES: u64 = 64 << 10;
 /// Only the server's words tell these limits from its rate limit. Waiting for them would hold up all other series.
 const LIMITS_ON_SOME_SERIES: [&str; 2] = ["active series limit", "for usage group"];
 const OUTSIDE_INGESTION_WINDOW: &str = "outside of ingestion window";
@@ -90,7 +90,7 @@ impl Credentials {
             Secret::Value(value) => text.clone_from(value),
             Secret::File(path) => drop(
                 std::fs::File::open(path)
-                    .and_then(|file| file.take(MOST_SECRET_BYTES).read_to_string(&mut text))
+                    .and_then(|file| file.take(MAX_SECRET_BYTES).read_to_string(&mut text))
                     .with_context(|| format!("cannot read the credentials in {path:?}"))?,
             ),
         }
@@ -110,7 +110,7 @@ impl Credentials {
     }
 }
 
-fn authorities(path: &Path) -> Result<RootCerts> {
+fn root_certificates(path: &Path) -> Result<RootCerts> {
     let mut certificates = Vec::new();
     let bytes = std::fs::read(path)?;
     let text = Vec::from_iter(String::from_utf8_lossy(&bytes).lines().map(trim)).join("\n");
@@ -128,17 +128,17 @@ fn retry_after(text: &str) -> Option<Duration> {
     let until_date = || jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok();
     let seconds =
         text.trim().parse().ok().or_else(|| Some(until_date()?.as_second() - jiff::Timestamp::now().as_second()));
-    Some(Duration::from_secs(seconds?.try_into().ok()?).min(LONGEST_RETRY_AFTER))
+    Some(Duration::from_secs(seconds?.try_into().ok()?).min(MAX_RETRY_AFTER))
 }
 
-fn judge(response: Response<ureq::Body>, secrets: &[String]) -> Result<(), Failure> {
+fn check_response(response: Response<ureq::Body>, secrets: &[String]) -> Result<(), Failure> {
     let status = response.status();
     let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
     let retry_after = header("retry-after").and_then(retry_after);
     let is_page = header("content-type").is_some_and(|kind| kind.starts_with("text/html"));
     let mut body = Vec::new();
     // The status is the answer; the body only explains it.
-    let _ = response.into_body().into_reader().take(MOST_ANSWER_BYTES).read_to_end(&mut body);
+    let _ = response.into_body().into_reader().take(MAX_RESPONSE_BYTES).read_to_end(&mut body);
     let error = serde_json::from_slice::<serde_json::Value>(&body).unwrap_or_default();
     let reason = error["message"].as_str().map_or_else(|| String::from_utf8_lossy(&body), Into::into).into_owned();
     let is_expired = status == 400 && reason.contains(OUTSIDE_INGESTION_WINDOW);
@@ -172,7 +172,7 @@ impl Client {
         let has_host = uri.host().is_some_and(|host| !host.is_empty());
         ensure!(matches!(uri.scheme_str(), Some("http" | "https")) && has_host && !url.contains(['?', '#']), FORM);
         credentials.as_ref().map(Credentials::authorization).transpose()?;
-        let roots = ca.map(|path| authorities(path).with_context(|| format!("cannot use --ca-file {path:?}")));
+        let roots = ca.map(|path| root_certificates(path).with_context(|| format!("cannot use --ca-file {path:?}")));
         let config = http::agent_for(url, roots.transpose()?)?
             .timeout_global(Some(TIMEOUT))
             .http_status_as_error(false)
@@ -205,7 +205,7 @@ impl Client {
             let remedy = if error.to_string().contains("UnknownIssuer") { " (see --ca-file)" } else { "" };
             failure(Cause::Network, format!("{error}{remedy}"))
         })?;
-        judge(response, &secrets)
+        check_response(response, &secrets)
     }
 }
 
@@ -231,14 +231,14 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         let one = "\u{feff}-----BEGIN CERTIFICATE----- \r\n\r\n  AQID \r\n-----END CERTIFICATE----- \r\n";
         std::fs::write(&file, one.repeat(2)).unwrap();
-        let RootCerts::Specific(found) = authorities(file.path()).unwrap() else { panic!("they are the file's") };
+        let RootCerts::Specific(found) = root_certificates(file.path()).unwrap() else { panic!("they are the file's") };
         assert_eq!(Vec::from_iter(found.iter().map(|certificate| certificate.der())), [[1, 2, 3]; 2]);
     }
 
     #[test]
     fn retry_after_is_seconds_or_a_date() {
         assert_eq!(retry_after("7"), Some(Duration::from_secs(7)));
-        assert_eq!(retry_after("Fri, 31 Dec 2100 23:59:59 GMT"), Some(LONGEST_RETRY_AFTER));
+        assert_eq!(retry_after("Fri, 31 Dec 2100 23:59:59 GMT"), Some(MAX_RETRY_AFTER));
         assert_eq!(["Sun, 06 Nov 1994 08:49:37 GMT", "-3", "soon"].map(retry_after), [None; 3]);
     }
 }

@@ -6,10 +6,10 @@ use anyhow::{Result, ensure};
 use spent_analysis::profile::Process;
 use spent_analysis::view::text::safe;
 
-const MOST_NAME_BYTES: usize = 1024;
-const MOST_VALUE_BYTES: usize = 2048;
+const MAX_NAME_BYTES: usize = 1024;
+const MAX_VALUE_BYTES: usize = 2048;
 /// A series may have 30. The agent sets up to six, and the server adds its own.
-const MOST_GIVEN: usize = 20;
+const MAX_USER_LABELS: usize = 20;
 const CONTAINER_ID_DIGITS: usize = 64;
 
 pub type LabelSet = BTreeMap<String, String>;
@@ -22,13 +22,13 @@ pub fn label(text: &str) -> Result<(String, String), String> {
     let (key, value) = text.split_once('=').ok_or("write KEY=VALUE")?;
     let is_name = key.starts_with(|c: char| !c.is_ascii_digit())
         && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-        && key.len() <= MOST_NAME_BYTES;
+        && key.len() <= MAX_NAME_BYTES;
     if !is_name {
-        Err(format!("a key is up to {MOST_NAME_BYTES} letters, digits and underscores, and starts with no digit"))
+        Err(format!("a key is up to {MAX_NAME_BYTES} letters, digits and underscores, and starts with no digit"))
     } else if key.starts_with("__") {
         Err("keys that start with __ are Pyroscope's own".to_owned())
-    } else if value.len() > MOST_VALUE_BYTES {
-        Err(format!("a value has at most {MOST_VALUE_BYTES} bytes"))
+    } else if value.len() > MAX_VALUE_BYTES {
+        Err(format!("a value has at most {MAX_VALUE_BYTES} bytes"))
     } else if key == "service_name" && value.is_empty() {
         Err("every series needs a service_name".to_owned())
     } else {
@@ -50,7 +50,10 @@ fn unit(cgroup: &str) -> Option<&str> {
 
 impl Labels {
     pub fn new(given: Vec<(String, String)>) -> Result<Self> {
-        ensure!(given.len() <= MOST_GIVEN, "Pyroscope leaves room for {MOST_GIVEN} labels; give fewer with --label");
+        ensure!(
+            given.len() <= MAX_USER_LABELS,
+            "Pyroscope leaves room for {MAX_USER_LABELS} labels; give fewer with --label"
+        );
         let mut labels = LabelSet::new();
         for (key, value) in given {
             ensure!(labels.insert(key.clone(), value).is_none(), "--label {key} is given twice");
@@ -72,7 +75,7 @@ impl Labels {
         ];
         let own = own.map(|(key, value)| {
             let value = safe(value);
-            (key.to_owned(), value[..value.floor_char_boundary(MOST_VALUE_BYTES)].to_owned())
+            (key.to_owned(), value[..value.floor_char_boundary(MAX_VALUE_BYTES)].to_owned())
         });
         let mut labels: LabelSet = own.into_iter().chain(self.0.clone()).collect();
         labels.retain(|_, value| !value.is_empty());
@@ -118,6 +121,6 @@ mod tests {
 
     #[test]
     fn a_long_value_is_cut_between_characters() {
-        assert_eq!(labels_in(&format!("/{}", "é".repeat(2000)), &[])["cgroup"].len(), MOST_VALUE_BYTES - 1);
+        assert_eq!(labels_in(&format!("/{}", "é".repeat(2000)), &[])["cgroup"].len(), MAX_VALUE_BYTES - 1);
     }
 }

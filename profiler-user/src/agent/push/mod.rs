@@ -20,47 +20,49 @@ use spent_sys::task;
 
 use super::folder::Folder;
 use super::metrics::{Counts, Metrics};
-use super::{random, say};
+use super::{log_line, random};
 
-const FIRST_DELAY: Duration = Duration::from_secs(1);
-const LONGEST_DELAY: Duration = Duration::from_secs(120);
+const INITIAL_BACKOFF: Duration = Duration::from_secs(1);
+const MAX_BACKOFF: Duration = Duration::from_secs(120);
 /// How long an agent that is stopping goes on pushing.
-const LAST_CHANCE: Duration = Duration::from_secs(5);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Destination {
     pub client: Client,
     pub labels: Labels,
 }
 
-/// Tells the pusher that there is a new window. The pusher stops once every bell is dropped.
-pub struct Bell(SyncSender<()>);
+/// Tells the pusher that there is a new window. The pusher stops once the notifier is dropped.
+pub struct Notifier(SyncSender<()>);
 
-impl Bell {
-    pub fn ring(&self) {
-        // If the channel is full, it has been rung already.
+impl Notifier {
+    pub fn notify(&self) {
+        // If the channel is full, a notification is already pending.
         let _ = self.0.try_send(());
     }
 }
 
-pub struct Pushing {
+pub struct PushThread {
     ended: Receiver<()>,
 }
 
-impl Pushing {
-    pub fn start(destination: Destination, folder: Arc<Folder>, metrics: Arc<Metrics>) -> Result<(Self, Bell)> {
+impl PushThread {
+    pub fn start(destination: Destination, folder: Arc<Folder>, metrics: Arc<Metrics>) -> Result<(Self, Notifier)> {
         metrics.update(|counts| counts.push_failures = Cause::ALL.map(|cause| (cause.word(), 0)).into());
-        let ((ring, bell), (alive, ended)) = (mpsc::sync_channel(1), mpsc::channel());
-        let mut pusher = Pusher { destination, folder, metrics, bell, is_stopping: false, failures_in_a_row: 0 };
+        let (notifier, new_windows) = mpsc::sync_channel(1);
+        let (alive, ended) = mpsc::channel();
+        let mut pusher =
+            Pusher { destination, folder, metrics, new_windows, is_stopping: false, consecutive_failures: 0 };
         thread::Builder::new().name("spent-push".to_owned()).spawn(move || {
             pusher.run();
             drop(alive);
         })?;
-        Ok((Self { ended }, Bell(ring)))
+        Ok((Self { ended }, Notifier(notifier)))
     }
 
-    /// Call it once the bell is dropped. What is unsent by the end waits for the next start.
+    /// Call it once the notifier is dropped. What is unsent by the end waits for the next start.
     pub fn finish(self) {
-        let _ = self.ended.recv_timeout(LAST_CHANCE);
+        let _ = self.ended.recv_timeout(SHUTDOWN_TIMEOUT);
     }
 }
 
@@ -68,25 +70,25 @@ struct Pusher {
     destination: Destination,
     folder: Arc<Folder>,
     metrics: Arc<Metrics>,
-    bell: Receiver<()>,
+    new_windows: Receiver<()>,
     is_stopping: bool,
-    failures_in_a_row: u32,
+    consecutive_failures: u32,
 }
 
 enum Outcome {
     Sent,
     Refused,
-    /// The server takes nothing from that time, for this reason.
+    /// The window is too old or too new for the server, whose message this is.
     Expired(String),
-    /// Retention took the window meanwhile, and counted it.
+    /// Retention deleted the window meanwhile, and counted it.
     Deleted,
     Stopped,
 }
 
-/// Doubles with each failure. Half of it is left to chance, so that a fleet doesn't come back all at once.
-fn back_off(failures: u32) -> Duration {
-    let most = FIRST_DELAY.saturating_mul(2u32.saturating_pow(failures - 1)).min(LONGEST_DELAY);
-    most.mul_f64(0.5 + (random() % 500) as f64 / 1000.0)
+/// Doubles with each failure. Half of it is jitter, so that a fleet of agents does not retry all at once.
+fn backoff(failures: u32) -> Duration {
+    let limit = INITIAL_BACKOFF.saturating_mul(2u32.saturating_pow(failures - 1)).min(MAX_BACKOFF);
+    limit.mul_f64(0.5 + (random() % 500) as f64 / 1000.0)
 }
 
 impl Pusher {
@@ -94,23 +96,23 @@ impl Pusher {
         loop {
             while let Some((name, done)) = self.folder.oldest_unsent() {
                 match self.push_window(&name, done) {
-                    Outcome::Sent => _ = self.settle(&name, |counts| &mut counts.windows_pushed),
-                    Outcome::Refused => _ = self.settle(&name, |counts| &mut counts.windows_refused),
+                    Outcome::Sent => _ = self.dequeue(&name, |counts| &mut counts.windows_pushed),
+                    Outcome::Refused => _ = self.dequeue(&name, |counts| &mut counts.windows_refused),
                     Outcome::Expired(reason) => self.expire(&name, &reason),
                     Outcome::Deleted => {}
                     Outcome::Stopped => return,
                 }
                 task::release_free_memory();
             }
-            if self.bell.recv().is_err() {
+            if self.new_windows.recv().is_err() {
                 return;
             }
         }
     }
 
     /// Takes a window out of the queue, and returns the count of its outcome.
-    fn settle(&self, name: &str, counter: fn(&mut Counts) -> &mut u64) -> u64 {
-        let was_queued = self.folder.leave_queue(name);
+    fn dequeue(&self, name: &str, counter: fn(&mut Counts) -> &mut u64) -> u64 {
+        let was_queued = self.folder.remove_from_queue(name);
         self.metrics.update(|counts| {
             *counter(counts) += u64::from(was_queued);
             *counter(counts)
@@ -118,11 +120,13 @@ impl Pusher {
     }
 
     fn expire(&self, name: &str, reason: &str) {
-        let total = self.settle(name, |counts| &mut counts.windows_expired);
+        let total = self.dequeue(name, |counts| &mut counts.windows_expired);
         // After a long outage there are thousands.
         if total.is_power_of_two() {
             let remedy = "raise its -validation.reject-older-than, or check the clocks";
-            say(format_args!("windows outside the time that the server takes: {total} so far ({remedy}): {reason}"));
+            log_line(format_args!(
+                "windows outside the time that the server takes: {total} so far ({remedy}): {reason}"
+            ));
         }
     }
 
@@ -132,7 +136,7 @@ impl Pusher {
             Ok(requests) => requests,
             Err(_) if !self.folder.is_unsent(name) => return Outcome::Deleted,
             Err(error) => {
-                say(format_args!("window {name} is not pushed: {error:#}"));
+                log_line(format_args!("window {name} is not pushed: {error:#}"));
                 return Outcome::Refused;
             }
         };
@@ -144,16 +148,18 @@ impl Pusher {
                 } else if failure.cause == Cause::Refused {
                     refusal.get_or_insert(failure.message);
                     break;
-                } else if !self.wait_after(&failure) {
+                } else if !self.wait_to_retry(&failure) {
                     return Outcome::Stopped;
                 } else if !self.folder.is_unsent(name) {
                     return Outcome::Deleted;
                 }
             }
-            self.folder.note_requests_done(name, number);
+            self.folder.save_push_progress(name, number);
         }
         refusal.map_or(Outcome::Sent, |message| {
-            say(format_args!("window {name} is not pushed again, as the server refused it or a part of it: {message}"));
+            log_line(format_args!(
+                "window {name} is not pushed again, as the server refused it or a part of it: {message}"
+            ));
             Outcome::Refused
         })
     }
@@ -164,22 +170,22 @@ impl Pusher {
             Ok(()) => counts.pushed_bytes += request.len() as u64,
             Err(failure) => *counts.push_failures.entry(failure.cause.word()).or_default() += 1,
         });
-        if sent.is_ok() && std::mem::take(&mut self.failures_in_a_row) > 0 {
-            say("pushing works again");
+        if sent.is_ok() && std::mem::take(&mut self.consecutive_failures) > 0 {
+            log_line("pushing works again");
         }
         sent
     }
 
     /// Returns whether to try again.
-    fn wait_after(&mut self, failure: &Failure) -> bool {
-        self.failures_in_a_row += 1;
-        if self.failures_in_a_row.is_power_of_two() {
+    fn wait_to_retry(&mut self, failure: &Failure) -> bool {
+        self.consecutive_failures += 1;
+        if self.consecutive_failures.is_power_of_two() {
             let url = self.destination.client.url();
-            say(format_args!("cannot push to {url}: {}; the windows wait in the folder", failure.message));
+            log_line(format_args!("cannot push to {url}: {}; the windows wait in the folder", failure.message));
         }
-        let until = Instant::now() + back_off(self.failures_in_a_row) + failure.retry_after.unwrap_or_default();
+        let until = Instant::now() + backoff(self.consecutive_failures) + failure.retry_after.unwrap_or_default();
         while !self.is_stopping {
-            match self.bell.recv_timeout(until.saturating_duration_since(Instant::now())) {
+            match self.new_windows.recv_timeout(until.saturating_duration_since(Instant::now())) {
                 Ok(()) => {}
                 Err(RecvTimeoutError::Timeout) => return true,
                 Err(RecvTimeoutError::Disconnected) => self.is_stopping = true,
@@ -196,7 +202,7 @@ mod tests {
     #[test]
     fn delays_double_up_to_a_limit() {
         for (failures, seconds) in [(1, 1.0), (2, 2.0), (5, 16.0), (8, 120.0), (100_000, 120.0)] {
-            assert!((seconds / 2.0..=seconds).contains(&back_off(failures).as_secs_f64()), "{failures}");
+            assert!((seconds / 2.0..=seconds).contains(&backoff(failures).as_secs_f64()), "{failures}");
         }
     }
 }

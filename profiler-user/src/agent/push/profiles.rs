@@ -15,13 +15,13 @@ use spent_analysis::query::{self, Row, Select, Selection, Split, States, Threads
 use super::labels::{LabelSet, Labels};
 
 /// The server's default limit on the samples of a profile.
-const MOST_SAMPLES: usize = 16_000;
+const MAX_SAMPLES: usize = 16_000;
 /// Half of the default burst of its rate limit. A profile above that burst gets 429 for ever.
-const MOST_PLAIN_BYTES: u64 = 1 << 20;
+const MAX_UNCOMPRESSED_BYTES: u64 = 1 << 20;
 /// The server may take profiles of one series and one millisecond for replicas of each other.
 const BETWEEN_PARTS_NS: u64 = 1_000_000;
 /// The server refuses a profile whose time is an hour old, so a long window's time is no further before its end.
-const LONGEST_LEAD_NS: u64 = 120_000_000_000;
+const MAX_LEAD_NS: u64 = 120_000_000_000;
 
 #[derive(Message)]
 struct PushRequest {
@@ -85,15 +85,16 @@ fn requests_of(mut selection: Selection, labels: &Labels) -> io::Result<Vec<Vec<
     }
 
     let length = selection.span.end - selection.span.start;
-    let (origin, mut requests) = (selection.origin + length.saturating_sub(LONGEST_LEAD_NS), Vec::new());
+    let (origin, mut requests) = (selection.origin + length.saturating_sub(MAX_LEAD_NS), Vec::new());
     for (labels, mut rows) in series {
         rows.sort_by_key(|row| (row.stack, row.state));
-        let mut parts: Vec<_> = rows.chunks(MOST_SAMPLES).rev().collect();
+        let mut parts: Vec<_> = rows.chunks(MAX_SAMPLES).rev().collect();
         selection.origin = origin;
         while let Some(part) = parts.pop() {
             selection.rows = part.to_vec();
             let profile = profile_of(&selection)?;
-            if part.len() > 1 && io::copy(&mut GzDecoder::new(&profile[..]), &mut io::sink())? > MOST_PLAIN_BYTES {
+            if part.len() > 1 && io::copy(&mut GzDecoder::new(&profile[..]), &mut io::sink())? > MAX_UNCOMPRESSED_BYTES
+            {
                 let (first, second) = part.split_at(part.len() / 2);
                 parts.extend([second, first]);
             } else {
@@ -171,7 +172,7 @@ mod tests {
             for request in requests_of(selection, &Labels::new(Vec::new()).unwrap()).unwrap() {
                 let plain = plain(&request);
                 let pprof = Pprof::decode(&plain[..]).unwrap();
-                assert!(plain.len() as u64 <= MOST_PLAIN_BYTES && pprof.samples.len() <= MOST_SAMPLES);
+                assert!(plain.len() as u64 <= MAX_UNCOMPRESSED_BYTES && pprof.samples.len() <= MAX_SAMPLES);
                 total += pprof.samples.iter().map(|sample| sample.values[1]).sum::<u64>();
                 times.push(pprof.time_ns / MS);
             }

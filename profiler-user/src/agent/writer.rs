@@ -1,5 +1,7 @@
-//! A window's file while it is written. To the capture loop a write never fails: what the disk
-//! refuses waits in memory, and is tried again at each flush.
+//! Writes one window's file.
+//!
+//! A full disk must not stop the capture, so a write never fails. Bytes that cannot be written stay
+//! in a buffer, and each flush tries them again.
 
 use std::fs::File;
 use std::io::{self, Seek, Write};
@@ -8,12 +10,12 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::folder::{create_private, is_at};
 
-/// Past this much, the rest of the window is given up.
-const MOST_HELD_BYTES: usize = 8 << 20;
+/// If the buffer grows past this and still cannot be written, the rest of the window is dropped.
+const MAX_BUFFERED_BYTES: usize = 8 << 20;
 
 /// Clones write to the same file.
 #[derive(Clone)]
-pub struct Draft {
+pub struct WindowWriter {
     name: String,
     state: Arc<Mutex<State>>,
 }
@@ -21,12 +23,12 @@ pub struct Draft {
 struct State {
     path: PathBuf,
     file: Option<File>,
-    held: Vec<u8>,
+    buffer: Vec<u8>,
     has_overflowed: bool,
 }
 
 impl State {
-    /// The open file still has the bytes if someone has removed it, or its folder.
+    /// Recreates the file if someone has removed it or its folder. The open descriptor still has the bytes.
     fn restore(&mut self) -> io::Result<()> {
         let Some(removed) = self.file.as_mut().filter(|file| !is_at(file, &self.path)) else { return Ok(()) };
         let mut copy = create_private(&self.path)?;
@@ -36,28 +38,31 @@ impl State {
         Ok(())
     }
 
-    fn write_out(&mut self) -> io::Result<&File> {
+    fn flush_buffer(&mut self) -> io::Result<&File> {
         let file = match &mut self.file {
             Some(file) => file,
             absent => absent.insert(create_private(&self.path)?),
         };
-        while !self.held.is_empty() {
-            match file.write(&self.held)? {
+        while !self.buffer.is_empty() {
+            match file.write(&self.buffer)? {
                 0 => return Err(io::ErrorKind::WriteZero.into()),
-                written => drop(self.held.drain(..written)),
+                written => drop(self.buffer.drain(..written)),
             }
         }
         Ok(file)
     }
 }
 
-impl Draft {
+impl WindowWriter {
     pub fn new(name: String, path: PathBuf) -> Self {
-        Self { name, state: Arc::new(Mutex::new(State { path, file: None, held: Vec::new(), has_overflowed: false })) }
+        Self {
+            name,
+            state: Arc::new(Mutex::new(State { path, file: None, buffer: Vec::new(), has_overflowed: false })),
+        }
     }
 
-    /// Goes on where a file that is open for appending ends.
-    pub fn continuing(self, file: File) -> Self {
+    /// Continues an existing file, which must be open for appending.
+    pub fn appending_to(self, file: File) -> Self {
         self.state().file = Some(file);
         self
     }
@@ -70,35 +75,35 @@ impl Draft {
         &self.name
     }
 
-    pub fn held_bytes(&self) -> u64 {
-        self.state().held.len() as u64
+    pub fn buffered_bytes(&self) -> u64 {
+        self.state().buffer.len() as u64
     }
 
     /// Succeeds once all of the window is on the disk.
-    pub fn complete(&self) -> io::Result<()> {
+    pub fn sync(&self) -> io::Result<()> {
         let mut state = self.state();
         state.restore()?;
-        state.write_out()?.sync_data()?;
+        state.flush_buffer()?.sync_data()?;
         match state.has_overflowed {
-            true => Err(io::Error::other(format!("the disk refused more than {} MiB of it", MOST_HELD_BYTES >> 20))),
+            true => Err(io::Error::other(format!("the disk refused more than {} MiB of it", MAX_BUFFERED_BYTES >> 20))),
             false => Ok(()),
         }
     }
 }
 
-impl Write for Draft {
+impl Write for WindowWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let mut state = self.state();
         if !state.has_overflowed {
-            state.held.extend_from_slice(bytes);
-            state.has_overflowed = state.held.len() > MOST_HELD_BYTES && state.write_out().is_err();
+            state.buffer.extend_from_slice(bytes);
+            state.has_overflowed = state.buffer.len() > MAX_BUFFERED_BYTES && state.flush_buffer().is_err();
         }
         Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        // `complete` reports a failure that lasts.
-        let _ = self.state().write_out();
+        // `sync` reports the failure if it persists.
+        let _ = self.state().flush_buffer();
         Ok(())
     }
 }
