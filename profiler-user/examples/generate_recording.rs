@@ -124,6 +124,7 @@ fn main() -> Result<()> {
     let metric = Metric { event: "cpu-clock".into(), unit: "ns".into(), frequency: RATE, period: 0 };
     let header = Header {
         host: "generated".into(),
+        arch: "x86_64".into(),
         target: "the whole system".into(),
         metric: Some(metric),
         ..Header::default()

@@ -6,12 +6,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use jiff::tz::TimeZone;
 use rustc_hash::{FxHashMap, FxHashSet};
 use spent_analysis::profile::{Recordings, Source};
 use spent_analysis::query::counts::Counts;
 use spent_analysis::query::{self, Select, Selection, Split};
 use spent_analysis::view::quality;
-use spent_recording::{Definitions, LossKind};
+use spent_recording::{Definitions, LossKind, UnixTime};
 use spent_symbols::{Namer, Options};
 
 use super::print::warn;
@@ -104,7 +105,7 @@ pub fn open(paths: &[PathBuf]) -> Result<Recordings> {
         }
     }
     let name = |cut: &Definitions| Namer::new(Options::default()).name(&cut.modules, &cut.frames, &[]);
-    Ok(Recordings::new(found.sources)?.naming_with(name))
+    Ok(Recordings::new(found.sources)?.naming_with(name).in_zone(TimeZone::system))
 }
 
 #[derive(Default)]
@@ -113,7 +114,7 @@ struct Found {
     /// Devices and inodes, so that a file that is named twice counts once.
     seen: FxHashSet<(u64, u64)>,
     /// By host and start: the place in `sources`, and the file's size.
-    captures: FxHashMap<(String, u64), (usize, u64)>,
+    captures: FxHashMap<(String, UnixTime), (usize, u64)>,
     offered: usize,
 }
 
@@ -151,7 +152,7 @@ impl Found {
 
     /// A copy would double every total. The larger file stays: it is the whole one, or the one with more names.
     fn add_unless_copy(&mut self, mut source: Source, bytes: u64) {
-        let capture = (source.header.host.clone(), source.header.wall_clock_ns);
+        let capture = (source.header.host.clone(), source.start());
         let (index, kept_bytes) = self.captures.entry(capture).or_insert((self.sources.len(), bytes));
         let Some(kept) = self.sources.get_mut(*index) else { return self.sources.push(source) };
         if bytes > *kept_bytes {

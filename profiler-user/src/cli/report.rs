@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use indexmap::IndexSet;
 use spent_analysis::query::counts::Counts;
 use spent_analysis::query::tree::{Shape, find_function, tree};
@@ -36,6 +37,7 @@ pub struct Args {
         short_alias = 's',
         value_name = "KEY[,KEY]",
         value_delimiter = ',',
+        value_parser = key_parser(),
         ignore_case = true
     )]
     by: Vec<Key>,
@@ -68,6 +70,26 @@ pub struct Args {
     call_graph: bool,
     #[command(flatten)]
     select: SelectArgs,
+}
+
+/// Takes a key's name, or what `perf report --sort` calls it.
+fn key_parser() -> impl TypedValueParser<Value = Key> {
+    let choices = Key::NAMES.map(|(key, name)| {
+        let aliases: &[&str] = match key {
+            Key::Function => &["symbol", "sym"],
+            Key::Line => &["srcline"],
+            Key::File => &["srcfile"],
+            Key::Module => &["dso"],
+            Key::Process => &["pid"],
+            Key::Thread => &["tid"],
+            _ => &[],
+        };
+        (key, PossibleValue::new(name).aliases(aliases))
+    });
+    PossibleValuesParser::new(choices.clone().map(|(_, choice)| choice)).map(move |text| {
+        let found = choices.iter().find(|(_, choice)| choice.matches(&text, true));
+        found.expect("clap accepts only these choices").0
+    })
 }
 
 pub(super) fn layout(files: &[PathBuf], limit: Option<usize>, terminal: impl std::os::fd::AsFd) -> Layout {

@@ -5,7 +5,7 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
 use regex::Regex;
 use spent_analysis::query::{Moment, Select, States};
-use spent_recording::Mode;
+use spent_recording::{Mode, Pid, Tid};
 
 use super::parse::{IdList, duration, id_list};
 
@@ -71,6 +71,10 @@ pub struct SelectArgs {
     ignore: Option<Regex>,
 }
 
+fn ids(lists: &[IdList]) -> impl Iterator<Item = u32> {
+    lists.iter().flat_map(|list| list.0.iter().copied())
+}
+
 impl SelectArgs {
     /// Whether it leaves out some thread, CPU, time or stack.
     pub fn narrows(&self) -> bool {
@@ -83,8 +87,8 @@ impl SelectArgs {
         fn word(choice: impl ValueEnum) -> Option<String> {
             Some(choice.to_possible_value()?.get_name().to_owned())
         }
-        let ids = |lists: &[IdList]| {
-            let ids = Vec::from_iter(lists.iter().flat_map(|list| &list.0).map(u32::to_string));
+        let joined = |lists: &[IdList]| {
+            let ids = Vec::from_iter(ids(lists).map(|id| id.to_string()));
             (!ids.is_empty()).then(|| ids.join(","))
         };
         let moment = |moment| match moment {
@@ -95,9 +99,9 @@ impl SelectArgs {
         let values = [
             ("--mode", self.mode.and_then(word)),
             ("--state", self.state.and_then(word)),
-            ("-p", ids(&self.pid)),
-            ("-t", ids(&self.tid)),
-            ("-C", ids(&self.cpu)),
+            ("-p", joined(&self.pid)),
+            ("-t", joined(&self.tid)),
+            ("-C", joined(&self.cpu)),
             ("--from", self.from.map(moment)),
             ("--to", self.to.map(moment)),
             ("--focus", self.focus.as_ref().map(Regex::to_string)),
@@ -110,7 +114,6 @@ impl SelectArgs {
 
     /// `states` applies when there is no `--state`.
     pub fn select(&self, states: States) -> Select {
-        let ids = |lists: &[IdList]| lists.iter().flat_map(|list| list.0.iter().copied()).collect();
         Select {
             no_kernel: self.no_kernel,
             leaves_only: false,
@@ -122,10 +125,10 @@ impl SelectArgs {
                 StateFlag::OffCpu => States::OffCpu,
                 StateFlag::All => States::All,
             }),
-            pids: ids(&self.pid),
-            tids: ids(&self.tid),
+            pids: ids(&self.pid).map(Pid).collect(),
+            tids: ids(&self.tid).map(Tid).collect(),
             comms: self.comm.clone(),
-            cpus: ids(&self.cpu),
+            cpus: ids(&self.cpu).collect(),
             from: self.from,
             to: self.to,
             focus: self.focus.clone(),

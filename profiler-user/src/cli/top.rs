@@ -4,10 +4,10 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow};
-use spent_analysis::view::text::clock;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 
 use super::capture::CaptureFlags;
 use super::output::NewRecording;
@@ -27,7 +27,8 @@ pub struct Args {
 }
 
 fn save(write: &mut dyn FnMut(File) -> Result<()>) -> Result<PathBuf> {
-    let path = PathBuf::from(clock(SystemTime::UNIX_EPOCH.elapsed()?.as_nanos() as u64, "top-%Y%m%d-%H%M%S.spent"));
+    let now = Timestamp::now().to_zoned_datetime(TimeZone::system());
+    let path = PathBuf::from(now.strftime("top-%Y%m%d-%H%M%S.spent").to_string());
     let (mut recording, file) = NewRecording::create(&path)
         .map_err(|error| anyhow!("{}", error.root_cause()))
         .context("cannot write to the current folder")?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
-use spent_analysis::profile::{Recordings, Source};
+use spent_analysis::profile::{Pid, Recordings, Source};
 use spent_analysis::query::{self, Select, Selection, Split, States, Threads};
 
 use super::history::{History, KEPT, Latest};
@@ -29,7 +29,7 @@ pub struct App {
     /// An index into `SPANS`.
     span: usize,
     /// The one process that is shown, with its command.
-    pub only: Option<(u32, String)>,
+    pub only: Option<(Pid, String)>,
     pub no_kernel: bool,
     pub is_frozen: bool,
     pub shows_callers: bool,

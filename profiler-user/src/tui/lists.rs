@@ -1,6 +1,6 @@
 //! What each tab lists, and the callers of a row.
 
-use spent_analysis::profile::{FunctionId, Reason, State, Word, file_name};
+use spent_analysis::profile::{FunctionId, Pid, Reason, State, Word, file_name};
 use spent_analysis::query::overview::{self, HotFunction};
 use spent_analysis::query::tree::{self, Shape};
 use spent_analysis::query::waits::{WallRow, wall_rows};
@@ -25,7 +25,7 @@ pub enum Tab {
 pub enum Item {
     Function { name: String, module: String },
     Wait { state: State, what: String, from: String, syscall: String, reason: Option<Reason>, object: Option<String> },
-    Process { pid: u32, command: String },
+    Process { pid: Pid, command: String },
 }
 
 #[derive(Default)]

@@ -85,11 +85,18 @@ impl Labels {
 
 #[cfg(test)]
 mod tests {
+    use spent_analysis::profile::Pid;
+
     use super::*;
 
     fn labels_in(cgroup: &str, given: &[&str]) -> LabelSet {
-        let process =
-            Process { host: "db1".into(), pid: 7, command: "java".into(), argv: Vec::new(), cgroup: cgroup.into() };
+        let process = Process {
+            host: "db1".into(),
+            pid: Pid(7),
+            command: "java".into(),
+            argv: Vec::new(),
+            cgroup: cgroup.into(),
+        };
         Labels::new(given.iter().map(|text| label(text).unwrap()).collect()).unwrap().of("process_cpu", &process, false)
     }
 

@@ -99,7 +99,7 @@ fn requests_of(mut selection: Selection, labels: &Labels) -> io::Result<Vec<Vec<
                 parts.extend([second, first]);
             } else {
                 requests.push(request(&labels, profile));
-                selection.origin += BETWEEN_PARTS_NS;
+                selection.origin = selection.origin + BETWEEN_PARTS_NS;
             }
         }
     }
@@ -154,7 +154,7 @@ mod tests {
             let mut fixture = Fixture::new(&header());
             fixture.run(&["main"], 1);
             let mut selection = query::run(&fixture.recordings(), &Select::default(), Split::default()).unwrap();
-            let start = selection.origin;
+            let start = selection.origin.0;
             selection.span = 0..seconds * 1000 * MS;
             let requests = requests_of(selection, &Labels::new(Vec::new()).unwrap()).unwrap();
             (Pprof::decode(&plain(&requests[0])[..]).unwrap().time_ns - start) / (1000 * MS)

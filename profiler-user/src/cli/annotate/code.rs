@@ -2,12 +2,11 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use indexmap::IndexMap;
-use spent_analysis::arch::disassemble;
 use spent_analysis::profile::ModuleId;
 use spent_analysis::query::Selection;
 use spent_analysis::query::lines::{Routine, is_standard_library};
 use spent_analysis::view::annotate::{Code, Located};
-use spent_recording::{Frame, ModuleKind};
+use spent_recording::{Address, FileOffset, Frame, ModuleKind};
 use spent_symbols::Namer;
 use spent_symbols::binary::SymbolTable;
 
@@ -49,23 +48,27 @@ fn decode(
     })?;
     let extent = routine.start.and_then(|offset| {
         // A copy with the same build ID may have its code at other offsets, as after patchelf.
-        let start = module.address_of(offset).or_else(|| binary.address_of(offset))?;
+        let start = module.address_of(offset.0).or_else(|| binary.address_of(offset.0))?;
         let end = symbols.at(start).map(|symbol| symbol.end).or_else(|| Some(binary.cfi().entry_at(start)?.end()))?;
-        Some((offset, start..end))
+        Some((offset, Address(start)..Address(end)))
     });
     let (offset, addresses) = extent.context("neither symbols nor unwind data tell where it starts and ends")?;
-    let length = addresses.end.saturating_sub(addresses.start);
+    let length = addresses.end.0.saturating_sub(addresses.start.0);
     ensure!(length <= MAX_FUNCTION_BYTES, "the function is larger than {} MiB", MAX_FUNCTION_BYTES >> 20);
-    let code = binary.read_at_address(addresses.start, length).context("the binary has no code at its address")?;
-    let instructions = disassemble(&selection.facts.header.arch, binary.is_64(), &code, addresses.start)?;
-    let offset_of = |address: u64| offset.saturating_add(address - addresses.start);
-    let recorded_offset = |address: u64| {
+    let code = binary.read_at_address(addresses.start.0, length).context("the binary has no code at its address")?;
+    let instructions = selection.arch().disassemble(binary.is_64(), &code, addresses.start)?;
+    let offset_of = |address: Address| FileOffset(offset.0.saturating_add(address - addresses.start));
+    let recorded_offset = |Address(address)| {
         let segment = module.code_segments.iter().find(|it| address >= it.address && address - it.address < it.size);
         segment.map_or_else(|| binary.offset_of(address), |it| it.offset.checked_add(address - it.address))
     };
     let located = instructions.into_iter().map(|instruction| Located {
         offsets: offset_of(instruction.addresses.start)..offset_of(instruction.addresses.end),
-        target_offset: instruction.target.filter(|to| !addresses.contains(to)).and_then(recorded_offset),
+        target_offset: instruction
+            .target
+            .filter(|to| !addresses.contains(to))
+            .and_then(recorded_offset)
+            .map(FileOffset),
         target_name: None,
         place: None,
         instruction,
@@ -77,7 +80,7 @@ fn decode(
 fn locate(mut instructions: Vec<&mut Located>, module: ModuleId, selection: &Selection, sources: &mut Sources) {
     let offsets =
         instructions.iter().flat_map(|one| [one.offsets.start, one.target_offset.unwrap_or(one.offsets.start)]);
-    let frames: Vec<_> = offsets.map(|offset| Frame { offset, ..Frame::default() }).collect();
+    let frames: Vec<_> = offsets.map(|offset| Frame { offset: offset.0, ..Frame::default() }).collect();
     let names = Namer::new(sources.search.clone()).name(&[selection.profile[module].clone()], &frames, &[None]);
     let text = |index: u32| names.strings[index as usize].as_str();
     for name in &names.frames {

@@ -138,7 +138,7 @@ impl<'a> Sources<'a> {
 
     fn original(&mut self, path: &str, module: ModuleId) -> Original {
         let build = self.build(module);
-        let recorded = self.selection.origin.saturating_add(self.selection.span.end);
+        let recorded = (self.selection.origin + self.selection.span.end).0;
         let built = build.binary.as_ref().map_or(recorded, |binary| binary.modified_ns().min(recorded));
         build.checksums.get(Path::new(path)).map_or(Original::Before(built), |&sum| Original::Checksum(sum))
     }

@@ -52,7 +52,7 @@ impl Graph {
             let (function, line) = (frame.function, graph.line(frame));
             let (caller, call_line) = path.last().map_or((None, 0), |&(caller, line)| (Some(caller), line));
             let callee = caller.filter(|caller| caller.function == function).unwrap_or_else(|| {
-                let [first, second] = &mut entries[function.0 as usize];
+                let [first, second] = &mut entries[function.index()];
                 let callee = Callee { function, is_reentered: !first.accepts(&node) };
                 if !callee.is_reentered || second.accepts(&node) {
                     *graph.costs.entry(caller).or_default().calls.entry((callee, call_line)).or_default() += node.total;
@@ -70,7 +70,7 @@ impl Graph {
     }
 
     fn line(&mut self, frame: &Frame) -> u32 {
-        let file = &mut self.files[frame.function.0 as usize];
+        let file = &mut self.files[frame.function.index()];
         *file = file.or(frame.file);
         if frame.file == *file { frame.line } else { 0 }
     }
@@ -78,7 +78,7 @@ impl Graph {
     /// `callgrind_annotate` takes its current folder off a caller's file but not off a callee's, and then lists the
     /// function under both. A path that starts with `/./` is in no current folder.
     fn file(&self, profile: &Profile, callee: Callee) -> String {
-        let path = self.files[callee.function.0 as usize].map_or("", |file| &profile[file]);
+        let path = self.files[callee.function.index()].map_or("", |file| &profile[file]);
         if path.starts_with('/') { format!("/.{path}") } else { path.to_owned() }
     }
 }
@@ -112,13 +112,13 @@ pub fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
     let graph = Graph::of(selection);
     // `callgrind_annotate` knows a function by its file and name, and not by its module.
     let callees = graph.costs.keys().flatten();
-    let labels = profile.distinct_labels(callees.map(|it| (graph.files[it.function.0 as usize], it.function)));
+    let labels = profile.distinct_labels(callees.map(|it| (graph.files[it.function.index()], it.function)));
     let (mut modules, mut files, mut functions) = (Names::default(), Names::default(), Names::default());
     let mut place = |prefix: &str, callee: Option<Callee>, out: &mut dyn Write| {
         let module = modules.spell(callee.map_or("", |it| &profile[profile[it.function].module].path));
         let file = files.spell(&callee.map(|it| graph.file(profile, it)).unwrap_or_default());
         let name = callee.map_or(ROOT.to_owned(), |Callee { function, is_reentered }| {
-            labels[function.0 as usize].clone() + if is_reentered { "'2" } else { "" }
+            labels[function.index()].clone() + if is_reentered { "'2" } else { "" }
         });
         writeln!(out, "{prefix}ob={module}\n{prefix}fl={file}\n{prefix}fn={}", functions.spell(&name))
     };

@@ -133,7 +133,7 @@ impl Builder<'_> {
                 FrameKind::Jit => self.code[2],
                 FrameKind::Marker => fx::CategoryHandle::OTHER,
             };
-            handle = Some(self.push(thread, handle, self.frames[frame.function.0 as usize].clone(), category));
+            handle = Some(self.push(thread, handle, self.frames[frame.function.index()].clone(), category));
         }
         self.stacks.extend(handle.map(|handle| (stack, handle)));
         handle
@@ -166,7 +166,7 @@ pub fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
     let interval = if is_time { period } else { selection.facts.duration() / selection.total().samples.max(1) };
     let mut fx = fx::Profile::new(
         header.command.first().unwrap_or(&header.target),
-        fx::ReferenceTimestamp::from_duration_since_unix_epoch(Duration::from_nanos(selection.origin)),
+        fx::ReferenceTimestamp::from_duration_since_unix_epoch(Duration::from_nanos(selection.origin.0)),
         fx::SamplingInterval::from_nanos(interval.max(1)),
     );
     fx.set_os_name(&format!("Linux {}", header.kernel));
@@ -183,11 +183,11 @@ pub fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
         out: fx,
     };
 
-    // A thread has a `ThreadId` for each of its names, and one track, under the last.
+    // A thread has one track in each program that it ran, under its last name there.
     let mut tracks = IndexMap::<_, Vec<&Row>>::new();
     for rows in selection.rows.chunk_by(|a, b| a.thread == b.thread) {
         let thread = &profile[rows[0].thread];
-        tracks.entry((thread.process, thread.tid)).or_default().extend(rows);
+        tracks.entry((thread.process, thread.identity)).or_default().extend(rows);
     }
     let mut processes = FxHashMap::default();
     for mut rows in tracks.into_values() {
@@ -195,8 +195,8 @@ pub fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
         let (latest, start) = (rows[rows.len() - 1].thread, at(rows[0].time));
         let (thread, process) = (&profile[latest], profile.process_of(latest));
         let owner = *(processes.entry(thread.process))
-            .or_insert_with(|| builder.out.add_process(&process.command, process.pid, start));
-        let track = builder.out.add_thread(owner, thread.tid, start, thread.tid == process.pid);
+            .or_insert_with(|| builder.out.add_process(&process.command, process.pid.0, start));
+        let track = builder.out.add_thread(owner, thread.tid().0, start, thread.tid() == process.pid.main_thread());
         builder.out.set_thread_name(track, &thread.comm);
         builder.stacks.clear();
         // Weights are whole periods; what rounding leaves over goes to the state's next event.

@@ -50,7 +50,7 @@ pub fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
             let mut line = String::new();
             for frame in profile.frames(row.stack) {
                 line.push(';');
-                line.push_str(&names[frame.function.0 as usize]);
+                line.push_str(&names[frame.function.index()]);
                 if frame.kind == FrameKind::Kernel {
                     line.push_str("_[k]");
                 }

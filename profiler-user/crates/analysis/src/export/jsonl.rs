@@ -66,7 +66,7 @@ fn frames(profile: &Profile, stack: StackId) -> Vec<Frame<'_>> {
             function: function.named.then_some(&function.name),
             module: known(&module.path),
             build_id: (!module.build_id.is_empty()).then(|| hex::encode(&module.build_id)),
-            offset: frame.offset,
+            offset: frame.offset.0,
             file: profile.file(frame),
             line: Some(frame.line).filter(|&line| line > 0),
             inline: frame.inline,
@@ -81,10 +81,10 @@ pub fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
     let mut text = Vec::new();
     for row in &selection.rows {
         let (thread, process, cause) = (&profile[row.thread], profile.process_of(row.thread), &profile[row.cause]);
-        let (waits, cut) = (row.state != State::Running, profile.cut(row.stack));
+        let (waits, cut) = (row.state != State::Running, profile.truncation(row.stack));
         let line = Line {
-            pid: process.pid,
-            tid: thread.tid,
+            pid: process.pid.0,
+            tid: thread.tid().0,
             comm: &thread.comm,
             command: &process.command,
             cgroup: known(&process.cgroup),
@@ -104,8 +104,8 @@ pub fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
             object: known(&cause.object),
             waker: cause.waker.map(|waker| Waker {
                 kind: waker.kind.word(),
-                pid: waker.thread.map(|thread| profile.process_of(thread).pid),
-                tid: waker.thread.map(|thread| profile[thread].tid),
+                pid: waker.thread.map(|thread| profile.process_of(thread).pid.0),
+                tid: waker.thread.map(|thread| profile[thread].tid().0),
                 comm: waker.thread.map(|thread| profile[thread].comm.as_str()),
                 stack: frames(profile, waker.stack),
             }),

@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxHashMap, FxHashSet};
-use spent_recording::{CpuTotals, Definitions, Header, LossKind, Metric, Mode, Totals};
+use spent_recording::{self as recording, CpuTotals, Definitions, Header, LossKind, Metric, Mode, Totals};
 
-use super::{Import, Nanos, ProcessId, Source, ThreadId};
+use super::{HostId, Import, Nanos, ProcessId, Source, ThreadId, ThreadIdentity};
 
 /// A thread's exact time in each state.
 #[derive(Clone, Copy, Debug, Default)]
@@ -51,20 +51,17 @@ pub struct Facts {
     /// The distinct events and rates.
     pub metrics: Vec<Metric>,
     pub options: IndexSet<Options>,
-    pub hosts: IndexSet<String>,
     /// The labels of the recordings that were cut short.
     pub unfinished: Vec<String>,
     /// For each recording of which a part could not be read, its label and why.
     pub damage: Vec<String>,
     /// The range of time took only a part of some recording, so the exact totals are prorated.
     pub prorated: bool,
-    /// By index in `hosts`, and CPU.
-    pub cpus: BTreeMap<(usize, u32), CpuTotals>,
+    pub cpus: BTreeMap<(HostId, u32), CpuTotals>,
     pub losses: BTreeMap<LossKind, u64>,
     pub unwound_in_kernel: u64,
     pub unwound_in_user: u64,
-    /// By host, PID, TID and birth.
-    pub ledger: IndexMap<(usize, u32, u32, u64), Ledger>,
+    pub ledger: IndexMap<ThreadIdentity, Ledger>,
     pub syscalls: IndexMap<(ThreadId, String), Calls>,
     /// How long each process lived inside the range.
     pub lifetimes: FxHashMap<ProcessId, Nanos>,
@@ -127,7 +124,6 @@ impl Facts {
             let mixed = "the recordings differ in --mode or --no-kernel, so some lack time or frames that others have";
             self.warnings.insert(mixed.to_owned());
         }
-        let host = self.hosts.insert_full(source.header.host.clone()).0;
         let damage = definitions.damage.as_ref().map(|damage| format!("{}: {damage}", source.label));
         self.warnings.extend(damage.clone());
         self.damage.extend(damage);
@@ -155,15 +151,15 @@ impl Facts {
                 let add = |sum: &mut u64, more: u64| {
                     *sum = sum.saturating_add(if share < 1.0 { (more as f64 * share).round() as u64 } else { more });
                 };
-                self.add_machine(host, totals, add);
-                self.add_threads(host, totals, wanted, import, add);
+                self.add_machine(import.host, totals, add);
+                self.add_threads(totals, wanted, import, add);
             }
         }
         let end = all.iter().map(|span| span.end).max().unwrap_or(0);
         self.add_lifetimes(definitions, &clip(0..end, times), import);
     }
 
-    fn add_machine(&mut self, host: usize, totals: &Totals, add: impl Fn(&mut u64, u64)) {
+    fn add_machine(&mut self, host: HostId, totals: &Totals, add: impl Fn(&mut u64, u64)) {
         for more in &totals.cpus {
             let sum = self.cpus.entry((host, more.cpu)).or_insert(CpuTotals { cpu: more.cpu, ..CpuTotals::default() });
             add(&mut sum.busy_ns, more.busy_ns);
@@ -181,18 +177,12 @@ impl Facts {
         add(&mut self.unwound_in_user, totals.unwound_in_user);
     }
 
-    fn add_threads(
-        &mut self,
-        host: usize,
-        totals: &Totals,
-        wanted: &[bool],
-        import: &mut Import,
-        add: impl Fn(&mut u64, u64),
-    ) {
+    fn add_threads(&mut self, totals: &Totals, wanted: &[bool], import: &mut Import, add: impl Fn(&mut u64, u64)) {
         for more in totals.threads.iter().filter(|more| wanted[more.thread as usize]) {
-            let thread = import.thread(ThreadId(more.thread));
-            let key = (host, import.profile.process_of(thread).pid, import.profile[thread].tid, more.birth);
-            let sum = self.ledger.entry(key).or_default();
+            let thread = import.thread(recording::ThreadId(more.thread));
+            // An older recording has the birth here, and not with the thread.
+            let identity = ThreadIdentity::new(import.host, import.profile[thread].tid(), more.birth);
+            let sum = self.ledger.entry(identity).or_default();
             sum.thread = thread;
             for (sum, more) in sum.states.iter_mut().zip([more.running_ns, more.runnable_ns, more.blocked_ns]) {
                 add(sum, more);
@@ -200,7 +190,8 @@ impl Facts {
             add(&mut sum.wall_ns, more.wall_ns);
         }
         for more in totals.syscalls.iter().filter(|more| wanted[more.thread as usize]) {
-            let sum = self.syscalls.entry((import.thread(ThreadId(more.thread)), more.name.clone())).or_default();
+            let sum =
+                self.syscalls.entry((import.thread(recording::ThreadId(more.thread)), more.name.clone())).or_default();
             add(&mut sum.count, more.count);
             add(&mut sum.errors, more.errors);
             add(&mut sum.ns, more.ns);
@@ -221,7 +212,7 @@ impl Facts {
             let life = process.start_ns.unwrap_or(0)..exits.get(&id).copied().unwrap_or(Nanos::MAX);
             let inside = length(clip(life, times));
             if inside > 0 {
-                let sum = self.lifetimes.entry(import.process(ProcessId(id))).or_default();
+                let sum = self.lifetimes.entry(import.process(recording::ProcessId(id))).or_default();
                 *sum = sum.saturating_add(inside);
             }
         }

@@ -22,6 +22,7 @@ pub fn header() -> Header {
     let metric = Metric { event: "cpu-clock".into(), unit: "ns".into(), frequency: 1000, period: 0 };
     Header {
         host: "one".into(),
+        arch: "x86_64".into(),
         command: vec!["app".into()],
         wall_clock_ns: 1_700_000_000_000_000_000,
         metric: Some(metric),
@@ -51,9 +52,14 @@ impl Fixture {
         fixture
     }
 
+    /// As in an older recording, the thread has no birth.
     pub fn switch_to(&mut self, command: &str, pid: u32, tid: u32, comm: &str) -> ThreadId {
+        self.switch_to_born(command, pid, tid, comm, 0)
+    }
+
+    pub fn switch_to_born(&mut self, command: &str, pid: u32, tid: u32, comm: &str, birth: u64) -> ThreadId {
         let process = self.writer.process(Process { pid, command: command.into(), ..Process::default() });
-        self.thread = self.writer.thread(process, tid, comm);
+        self.thread = self.writer.whole_thread(Thread { process: process.0, tid, comm: comm.into(), birth });
         self.thread
     }
 

@@ -11,7 +11,7 @@ use std::hash::Hash;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::paths::{common_tail, normalize, unique_tail};
-use super::{FileId, FrameKind, FunctionId, ModuleId, Profile, intern};
+use super::{FileId, FileOffset, FrameKind, FunctionId, ModuleId, Profile, intern};
 
 /// The most namesakes that one is compared with. A recording could hold any number.
 const MAX_COMPARED: usize = 64;
@@ -57,14 +57,14 @@ impl Profile {
     pub(super) fn add_function(
         &mut self,
         name: &str,
-        (build, start): (ModuleId, u64),
+        (build, start): (ModuleId, FileOffset),
         kind: FrameKind,
         origin: Origin,
     ) -> FunctionId {
         let named = !name.is_empty();
         let (name, module) = match named {
             true => (name.to_owned(), self.module_by_path[&self[build].path]),
-            false => (format!("{}+{start:#x}", self.module_name(build)), build),
+            false => (format!("{}+{start}", self.module_name(build)), build),
         };
         let Functions { families, family_by_name, .. } = &mut self.functions;
         let family = *family_by_name.entry((name.clone(), named, module, kind)).or_insert_with(|| {
@@ -88,7 +88,7 @@ impl Profile {
         }
         self.functions.placed.insert((id, build));
 
-        let (function, is_declared) = (&mut self.functions.all[id.0 as usize], matches!(origin, Origin::Declared(_)));
+        let (function, is_declared) = (&mut self.functions.all[id.index()], matches!(origin, Origin::Declared(_)));
         if function.file.is_none() || (is_declared && !function.is_declared) {
             function.file = Some(FileId(intern(&mut self.files, files[0].to_owned())));
             function.is_declared = is_declared;
@@ -133,26 +133,26 @@ impl Profile {
     ) -> Vec<String> {
         let mut labels = Vec::from_iter(self.function_ids().map(|id| self.label(id).into_owned()));
         let mut by_label = FxHashMap::<&str, Vec<FunctionId>>::default();
-        self.function_ids().for_each(|id| by_label.entry(&labels[id.0 as usize]).or_default().push(id));
+        self.function_ids().for_each(|id| by_label.entry(&labels[id.index()]).or_default().push(id));
         let namesakes = Vec::from_iter(labels.iter().map(|label| &by_label[label.as_str()]));
 
         let mut first_users = FxHashMap::default();
         let mut clashing = FxHashSet::default();
-        for (context, id) in uses.into_iter().filter(|(_, id)| namesakes[id.0 as usize].len() > 1) {
-            match first_users.entry((context, namesakes[id.0 as usize][0])) {
+        for (context, id) in uses.into_iter().filter(|(_, id)| namesakes[id.index()].len() > 1) {
+            match first_users.entry((context, namesakes[id.index()][0])) {
                 Entry::Occupied(first) if *first.get() != id => clashing.extend([*first.get(), id]),
                 entry => _ = entry.or_insert(id),
             }
         }
         let path = |id: FunctionId| self[self[id].module].path.as_str();
         let with_module = |&id: &FunctionId| {
-            let namesakes = namesakes[id.0 as usize];
+            let namesakes = namesakes[id.index()];
             let others = namesakes.iter().filter(|&&other| other != id).map(|&other| path(other));
             let module = if namesakes.len() > MAX_COMPARED { path(id) } else { unique_tail(path(id), others) };
-            (id, format!("{} ({})", labels[id.0 as usize], module.trim_matches(['[', ']'])))
+            (id, format!("{} ({})", labels[id.index()], module.trim_matches(['[', ']'])))
         };
         for (id, label) in Vec::from_iter(clashing.iter().map(with_module)) {
-            labels[id.0 as usize] = label;
+            labels[id.index()] = label;
         }
         labels
     }
@@ -178,7 +178,7 @@ mod tests {
     }
 
     fn step(profile: &mut Profile, build: ModuleId, origin: Origin) -> FunctionId {
-        profile.add_function("step", (build, 0), FrameKind::Native, origin)
+        profile.add_function("step", (build, FileOffset(0)), FrameKind::Native, origin)
     }
 
     #[test]

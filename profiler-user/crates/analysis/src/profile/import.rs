@@ -1,8 +1,8 @@
-//! Translates one recording's IDs into a [`Profile`]'s, each on first use.
+//! Translates one recording's IDs into a [`Profile`]'s, each on first use, and its bare numbers into typed ones.
 
 use std::ops::Range;
 
-use spent_recording::{Definitions, FrameName, Location, ModuleKind, Names};
+use spent_recording::{self as recording, Definitions, FrameName, Location, ModuleKind, Names};
 
 use super::functions::Origin;
 use super::*;
@@ -66,7 +66,7 @@ fn declaring_file<'a>(start_file: &'a str, file: &str, module_name: &str) -> Opt
 pub struct Import<'a> {
     pub profile: &'a mut Profile,
     from: &'a Definitions,
-    host: &'a str,
+    pub host: HostId,
     no_kernel: bool,
     mark: &'a dyn Fn(&str) -> u8,
     names: Vec<Option<(&'a Names, &'a FrameName)>>,
@@ -86,7 +86,7 @@ impl<'a> Import<'a> {
     pub fn new(
         profile: &'a mut Profile,
         from: &'a Definitions,
-        host: &'a str,
+        host: &str,
         no_kernel: bool,
         mark: &'a dyn Fn(&str) -> u8,
     ) -> Self {
@@ -113,27 +113,27 @@ impl<'a> Import<'a> {
         Self {
             bodies: bodies(from, &names),
             unknown_user,
+            host: HostId(intern(&mut profile.hosts, host.to_owned())),
             profile,
             from,
-            host,
             no_kernel,
             mark,
             names,
             modules,
             sites: vec![None; from.frames.len()],
             expanded: Vec::new(),
-            stacks: vec![None; from.stacks.len() + StackId::ROOTS as usize],
+            stacks: vec![None; from.stacks.len() + recording::StackId::ROOTS as usize],
             threads: vec![None; from.threads.len()],
             causes: vec![None; from.causes.len()],
         }
     }
 
-    pub fn process(&mut self, id: ProcessId) -> ProcessId {
+    pub fn process(&mut self, id: recording::ProcessId) -> ProcessId {
         let process = &self.from.processes[id.index()];
         let user = process.user.clone().or_else(|| self.unknown_user.clone());
         let process = Process {
-            host: self.host.to_owned(),
-            pid: process.pid,
+            host: self.profile[self.host].to_owned(),
+            pid: Pid(process.pid),
             command: process.command.clone(),
             argv: process.argv.clone(),
             cgroup: process.cgroup.clone(),
@@ -141,27 +141,30 @@ impl<'a> Import<'a> {
         ProcessId(intern(&mut self.profile.processes, (process, user)))
     }
 
-    pub fn thread(&mut self, id: ThreadId) -> ThreadId {
+    pub fn thread(&mut self, id: recording::ThreadId) -> ThreadId {
         if let Some(known) = self.threads[id.index()] {
             return known;
         }
         let thread = &self.from.threads[id.index()];
-        let thread =
-            Thread { process: self.process(ProcessId(thread.process)), tid: thread.tid, comm: thread.comm.clone() };
+        let thread = Thread {
+            identity: ThreadIdentity::new(self.host, Tid(thread.tid), thread.birth),
+            process: self.process(recording::ProcessId(thread.process)),
+            comm: thread.comm.clone(),
+        };
         *self.threads[id.index()].insert(ThreadId(intern(&mut self.profile.threads, thread)))
     }
 
-    pub fn cause(&mut self, id: CauseId) -> CauseId {
+    pub fn cause(&mut self, id: recording::CauseId) -> CauseId {
         if let Some(known) = self.causes[id.index()] {
             return known;
         }
         let cause = &self.from.causes[id.index()];
         let waker = cause.waker.map(|waker| Waker {
             kind: waker.kind(),
-            thread: waker.thread.map(|thread| self.thread(ThreadId(thread))),
+            thread: waker.thread.map(|thread| self.thread(recording::ThreadId(thread))),
             stack: match waker.kind() {
-                WakerKind::Task if waker.stack != 0 => self.stack(StackId(waker.stack)).stack,
-                _ => self.node(StackId(waker.stack)).stack,
+                WakerKind::Task if waker.stack != 0 => self.stack(recording::StackId(waker.stack)).stack,
+                _ => self.node(recording::StackId(waker.stack)).stack,
             },
         });
         let cause = Cause {
@@ -177,7 +180,7 @@ impl<'a> Import<'a> {
 
     /// The result has at least one frame, so that its time always has a row.
     #[inline]
-    pub fn stack(&mut self, id: StackId) -> Imported {
+    pub fn stack(&mut self, id: recording::StackId) -> Imported {
         let mut imported = self.stacks[id.0 as usize].unwrap_or_else(|| self.node(id));
         if imported.stack.node().is_none() {
             imported.stack = match imported.dropped_frames {
@@ -188,7 +191,13 @@ impl<'a> Import<'a> {
         imported
     }
 
-    fn node(&mut self, id: StackId) -> Imported {
+    /// The frame of the function that holds an instruction, and not of any that is inlined there.
+    pub fn outermost_frame(&mut self, id: recording::FrameId) -> Frame {
+        let first = self.site(id).frames.start as usize;
+        self.profile[self.expanded[first]]
+    }
+
+    fn node(&mut self, id: recording::StackId) -> Imported {
         let mut pending = Vec::new();
         let mut at = id;
         let mut imported = loop {
@@ -217,16 +226,17 @@ impl<'a> Import<'a> {
         imported
     }
 
-    fn root(&mut self, root: StackId) -> Imported {
+    fn root(&mut self, recorded: recording::StackId) -> Imported {
         const TRUNCATED: &str = "[truncated]";
-        let (stack, marks) = match root.cut() {
+        let root = StackId::from_root(recorded);
+        let (stack, marks) = match root.truncation() {
             Some(_) => (self.profile.push_stand_in(root, TRUNCATED, FrameKind::Marker), (self.mark)(TRUNCATED)),
             None => (root, 0),
         };
-        *self.stacks[root.0 as usize].insert(Imported { stack, marks, dropped_frames: false })
+        *self.stacks[recorded.0 as usize].insert(Imported { stack, marks, dropped_frames: false })
     }
 
-    fn site(&mut self, id: FrameId) -> Site {
+    fn site(&mut self, id: recording::FrameId) -> Site {
         if let Some(known) = &self.sites[id.index()] {
             return known.clone();
         }
@@ -254,11 +264,11 @@ impl<'a> Import<'a> {
                 .map(Origin::Declared)
                 .or_else(|| body().map(|files| Origin::Body(files)))
                 .unwrap_or(Origin::Unknown(file));
-            let function = self.profile.add_function(name, (module, start), kind, origin);
+            let function = self.profile.add_function(name, (module, FileOffset(start)), kind, origin);
             marks |= (self.mark)(&self.profile[function].name);
             let start_line = if start_file.is_empty() || start_file == file { at.start_line } else { 0 };
             let file = (!file.is_empty()).then(|| FileId(intern(&mut self.profile.files, file.to_owned())));
-            let (offset, line) = (recorded.offset, at.line);
+            let (offset, line) = (FileOffset(recorded.offset), at.line);
             let frame = Frame { function, kind, module, offset, offset_in_function, file, line, start_line, inline };
             self.expanded.push(FrameId(intern(&mut self.profile.frames, frame)));
         }
@@ -280,12 +290,12 @@ impl Profile {
             FrameKind::Kernel => Module { kind: ModuleKind::Kernel.into(), path: name.to_owned(), ..Module::default() },
             _ => Module::default(),
         });
-        let function = self.add_function(name, (module, 0), kind, Origin::Unknown(""));
+        let function = self.add_function(name, (module, FileOffset(0)), kind, Origin::Unknown(""));
         let frame = Frame {
             function,
             kind,
             module,
-            offset: 0,
+            offset: FileOffset(0),
             offset_in_function: None,
             file: None,
             line: 0,

@@ -1,12 +1,13 @@
 //! One model for any number of recordings: interned frames, stacks and threads, and the exact totals.
 //!
-//! The ID types are the recording's, but here they index the merged tables: `profile[id]`.
+//! Each table is indexed by an ID type of its own: `profile[id]`.
 //! Only what a query touches is imported, and inlined calls become frames of their own.
 
 mod facts;
 #[cfg(any(test, feature = "fixture"))]
 pub mod fixture;
 mod functions;
+mod ids;
 mod import;
 pub mod paths;
 mod safe;
@@ -14,35 +15,30 @@ mod source;
 mod words;
 
 use std::hash::Hash;
+use std::num::NonZeroU64;
 use std::ops::Index;
 
 pub use facts::{Calls, Facts};
 pub use functions::Function;
 use functions::Functions;
+pub use ids::*;
 pub use import::Import;
 use indexmap::IndexSet;
 pub use paths::file_name;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 pub use safe::safe;
-pub use source::{Recordings, Source};
+pub use source::{Recordings, Source, Zone};
 pub use spent_recording::{
-    CauseId, Credentials, Cut, FrameId, Module, ModuleId, Nanos, ProcessId, Reason, StackId, State, ThreadId, WakerKind,
+    Address, Credentials, Cut, FileOffset, Module, Nanos, Pid, Reason, State, Tid, UnixTime, WakerKind,
 };
 pub use words::Word;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct FunctionId(pub u32);
-
-/// A source file's path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct FileId(pub u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum FrameKind {
     Native,
     Kernel,
     Jit,
-    /// Not code: `[truncated]` at the root of an incomplete stack, or `[no stack]`.
+    /// Not code: `[truncated]` at the root of a truncated stack, or `[no stack]`.
     Marker,
 }
 
@@ -52,8 +48,8 @@ pub struct Frame {
     pub kind: FrameKind,
     /// The very build that ran.
     pub module: ModuleId,
-    /// As in the recording: a file offset for a file, else an offset in the symbol.
-    pub offset: u64,
+    /// Kernel and JIT code has no file. There it counts from the start of the symbol, or from address 0 with none.
+    pub offset: FileOffset,
     /// How far `offset` is from the start of the function that was not inlined.
     pub offset_in_function: Option<u64>,
     pub file: Option<FileId>,
@@ -65,20 +61,59 @@ pub struct Frame {
     pub inline: bool,
 }
 
+impl Frame {
+    /// The first instruction of the function that was not inlined, if the recording tells.
+    pub fn function_start(&self) -> Option<FileOffset> {
+        self.offset_in_function.map(|within| FileOffset(self.offset.0.saturating_sub(within)))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Process {
     pub host: String,
-    pub pid: u32,
+    pub pid: Pid,
     pub command: String,
     pub argv: Vec<String>,
     pub cgroup: String,
 }
 
+/// A thread under one name, in one program.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Thread {
+    pub identity: ThreadIdentity,
     pub process: ProcessId,
-    pub tid: u32,
     pub comm: String,
+}
+
+impl Thread {
+    pub fn tid(&self) -> Tid {
+        self.identity.tid
+    }
+}
+
+/// One thread for its whole life: the same through renames and execs, and different for a later one with its TID.
+///
+/// Older recordings give a birth only with the ledger's totals. Elsewhere in those, a TID is taken for one thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ThreadIdentity {
+    host: HostId,
+    tid: Tid,
+    birth: Option<NonZeroU64>,
+}
+
+impl ThreadIdentity {
+    /// A recording has 0 for a birth that it does not know.
+    fn new(host: HostId, tid: Tid, birth: u64) -> Self {
+        Self { host, tid, birth: NonZeroU64::new(birth) }
+    }
+
+    pub fn tid(self) -> Tid {
+        self.tid
+    }
+
+    pub fn has_birth(self) -> bool {
+        self.birth.is_some()
+    }
 }
 
 /// A thread's state. All but `state` is empty unless it is blocked.
@@ -111,6 +146,7 @@ fn intern<T: Hash + Eq>(table: &mut Table<T>, entry: T) -> u32 {
 }
 
 pub struct Profile {
+    hosts: Table<String>,
     modules: Table<Module>,
     /// The first module with each path.
     module_by_path: FxHashMap<String, ModuleId>,
@@ -141,6 +177,7 @@ impl Default for Profile {
             for_work: false,
         };
         Self {
+            hosts: Table::default(),
             modules: Table::default(),
             module_by_path: FxHashMap::default(),
             remedies: FxHashMap::default(),
@@ -163,13 +200,14 @@ macro_rules! index {
             type Output = $entry;
 
             fn index(&self, id: $id) -> &$entry {
-                &self.$($table).+[id.0 as usize]
+                &self.$($table).+[id.index()]
             }
         }
     )*};
 }
 
 index! {
+    HostId hosts => str,
     ModuleId modules => Module,
     FileId files => str,
     FunctionId functions.all => Function,
@@ -204,9 +242,9 @@ impl Profile {
         frames
     }
 
-    /// Why the stack is incomplete, if it is.
-    pub fn cut(&self, stack: StackId) -> Option<Cut> {
-        self.root(stack).cut()
+    /// Why the stack is truncated, if it is.
+    pub fn truncation(&self, stack: StackId) -> Option<Cut> {
+        self.root(stack).truncation()
     }
 
     pub fn name(&self, frame: &Frame) -> &str {
@@ -255,6 +293,11 @@ impl Profile {
 
     pub fn function_ids(&self) -> impl Iterator<Item = FunctionId> + use<> {
         (0..self.function_count() as u32).map(FunctionId)
+    }
+
+    /// In the order of their first recordings.
+    pub fn hosts(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.hosts.iter().map(String::as_str)
     }
 
     pub fn users(&self) -> impl Iterator<Item = &Credentials> {

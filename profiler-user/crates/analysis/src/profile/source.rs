@@ -10,8 +10,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use jiff::tz::TimeZone;
 use rustc_hash::FxHashSet;
-use spent_recording::{Definitions, Header, Names, Nanos, Reader};
+use spent_recording::{Definitions, Header, Names, Nanos, Reader, UnixTime};
 
 pub trait Input: Read + Seek + Send {}
 
@@ -53,6 +54,10 @@ impl Source {
         Ok(Self { label, header, place, length: OnceCell::new() })
     }
 
+    pub fn start(&self) -> UnixTime {
+        UnixTime(self.header.wall_clock_ns)
+    }
+
     pub fn cannot_read(&self) -> String {
         format!("cannot read {}", self.label)
     }
@@ -78,19 +83,23 @@ impl Source {
     }
 }
 
+/// Gives the time zone in which clock times are read and shown. Looking one up reads files, so it is done on demand.
+pub type Zone = fn() -> TimeZone;
+
 type Namer = Box<dyn Fn(&Definitions) -> Names>;
 
 /// Recordings on one time line, which begins when the earliest did.
 pub struct Recordings {
     sources: Vec<Source>,
     namer: Option<Namer>,
+    zone: Zone,
 }
 
 impl Recordings {
     pub fn new(mut sources: Vec<Source>) -> Result<Self> {
         ensure!(!sources.is_empty(), "there is no recording to read");
-        sources.sort_by_key(|source| source.header.wall_clock_ns);
-        Ok(Self { sources, namer: None })
+        sources.sort_by_key(Source::start);
+        Ok(Self { sources, namer: None, zone: || TimeZone::UTC })
     }
 
     /// Sets what names the frames of a recording that was cut short before its names.
@@ -98,18 +107,27 @@ impl Recordings {
         Self { namer: Some(Box::new(namer)), ..self }
     }
 
+    /// Without this, the zone is UTC.
+    pub fn in_zone(self, zone: Zone) -> Self {
+        Self { zone, ..self }
+    }
+
+    pub fn zone(&self) -> Zone {
+        self.zone
+    }
+
     /// In the order of their starts; there is at least one.
     pub fn sources(&self) -> &[Source] {
         &self.sources
     }
 
-    /// The wall clock at time 0, in nanoseconds since the Unix epoch.
-    pub fn origin(&self) -> u64 {
-        self.sources[0].header.wall_clock_ns
+    /// The wall clock at time 0.
+    pub fn origin(&self) -> UnixTime {
+        self.sources[0].start()
     }
 
     pub fn start_of(&self, source: &Source) -> Nanos {
-        source.header.wall_clock_ns - self.origin()
+        source.start() - self.origin()
     }
 
     pub fn open(&self, source: &Source) -> Result<(Reader<Box<dyn Input>>, Definitions)> {

@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail, ensure};
 use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
-use spent_recording::{FunctionCounts, Totals};
+use spent_recording::{self as recording, FunctionCounts, Totals};
 
 use super::lines::{Place, Routine, is_standard_library};
 use super::{Select, Selection, Split, describe};
-use crate::profile::{Frame, FrameId, FunctionId, Import, ModuleId, Profile, Recordings, StackId};
+use crate::profile::{FileOffset, Frame, FunctionId, Import, ModuleId, Profile, Recordings};
 
 pub type Count = Option<u64>;
 
@@ -28,8 +28,7 @@ pub struct Function {
     pub place: Option<Place>,
     pub routines: Vec<Routine>,
     pub calls: Count,
-    /// By build and file offset.
-    pub blocks: BTreeMap<(ModuleId, u64), Block>,
+    pub blocks: BTreeMap<(ModuleId, FileOffset), Block>,
     pub lines: BTreeMap<Place, Count>,
 }
 
@@ -72,13 +71,10 @@ impl Counts {
         let mut selection = describe(recordings, &Select::default(), Split::default())?;
         let mut functions = IndexMap::new();
         for source in recordings.sources() {
-            let mut definitions = recordings.open(source)?.1;
-            // Each frame is imported as a stack of its own, which spells out its inlined calls.
-            let frames = 0..definitions.frames.len() as u32;
-            definitions.stacks = frames.clone().map(|frame| (StackId::root(None), FrameId(frame))).collect();
+            let (_, definitions) = recordings.open(source)?;
             let mut import = Import::new(&mut selection.profile, &definitions, &source.header.host, false, &|_| 0);
-            let stacks: Vec<_> = frames.map(|frame| import.stack(StackId(StackId::ROOTS + frame)).stack).collect();
-            let outermost: Vec<Frame> = stacks.into_iter().map(|stack| *selection.profile.frames(stack)[0]).collect();
+            let frames = (0..definitions.frames.len() as u32).map(recording::FrameId);
+            let outermost: Vec<Frame> = frames.map(|frame| import.outermost_frame(frame)).collect();
 
             let rows = latest_rows(&definitions.totals);
             ensure!(!rows.is_empty(), "{} was cut short before any counts were written", source.label);
@@ -187,7 +183,7 @@ impl Function {
     }
 
     /// Absent if no block holds the offset.
-    pub fn count_at(&self, module: ModuleId, offset: u64) -> Option<Count> {
+    pub fn count_at(&self, module: ModuleId, offset: FileOffset) -> Option<Count> {
         let (&(build, start), block) = self.blocks.range(..=(module, offset)).next_back()?;
         (build == module && offset - start < block.bytes.into()).then_some(block.count)
     }

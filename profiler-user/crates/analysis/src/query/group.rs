@@ -7,22 +7,16 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::roles::Roles;
 use super::{Amount, Row, Selection, Split, Threads, Time};
-use crate::profile::{Frame, FunctionId, Nanos, Profile, StackId, State, WakerKind, Word};
+use crate::profile::{Frame, FunctionId, Nanos, Pid, Profile, StackId, State, ThreadIdentity, WakerKind, Word};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Key {
-    #[value(alias = "symbol", alias = "sym")]
     Function,
-    #[value(alias = "srcline")]
     Line,
-    #[value(alias = "srcfile")]
     File,
-    #[value(alias = "dso")]
     Module,
-    #[value(alias = "pid")]
     Process,
     Command,
-    #[value(alias = "tid")]
     Thread,
     Comm,
     Cgroup,
@@ -37,6 +31,31 @@ pub enum Key {
 }
 
 impl Key {
+    /// Each key with its name, on the command line and in JSON.
+    pub const NAMES: [(Self, &str); 17] = [
+        (Self::Function, "function"),
+        (Self::Line, "line"),
+        (Self::File, "file"),
+        (Self::Module, "module"),
+        (Self::Process, "process"),
+        (Self::Command, "command"),
+        (Self::Thread, "thread"),
+        (Self::Comm, "comm"),
+        (Self::Cgroup, "cgroup"),
+        (Self::Host, "host"),
+        (Self::Cpu, "cpu"),
+        (Self::Time, "time"),
+        (Self::State, "state"),
+        (Self::Reason, "reason"),
+        (Self::Syscall, "syscall"),
+        (Self::Object, "object"),
+        (Self::Waker, "waker"),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES.iter().find(|(key, _)| *key == self).expect("every key has a name").1
+    }
+
     /// Whether every frame has one, so that a group has a total beside its own amount.
     pub fn is_of_frames(self) -> bool {
         matches!(self, Self::Function | Self::Line | Self::File | Self::Module)
@@ -77,13 +96,13 @@ pub enum Label<'a> {
     Module(&'a str),
     Process {
         host: &'a str,
-        pid: u32,
+        pid: Pid,
         command: &'a str,
     },
     Thread {
         host: &'a str,
-        pid: u32,
-        tid: u32,
+        pid: Pid,
+        identity: ThreadIdentity,
         comm: &'a str,
     },
     Text(&'a str),
@@ -130,7 +149,7 @@ fn row_label<'a>(profile: &'a Profile, roles: &Roles<'a>, key: Key, row: &Row) -
     let text = |text: &'a str| if text.is_empty() { Label::Lacking(row.state) } else { Label::Text(text) };
     match key {
         Key::Process => Label::Process { host, pid, command: &process.command },
-        Key::Thread => Label::Thread { host, pid, tid: thread.tid, comm: &thread.comm },
+        Key::Thread => Label::Thread { host, pid, identity: thread.identity, comm: &thread.comm },
         Key::Command => Label::Text(&process.command),
         Key::Comm => Label::Text(&thread.comm),
         Key::Cgroup => Label::Text(&process.cgroup),
@@ -170,7 +189,7 @@ impl<'a> Lists<'a> {
 
 /// The groups, by falling own amount and then total. The selection must be split as [`Key::split`] says, or finer.
 pub fn group<'a>(selection: &'a Selection, keys: &[Key]) -> Vec<Group<'a>> {
-    let (profile, roles) = (&selection.profile, Roles::new(&selection.profile));
+    let (profile, roles) = (&selection.profile, Roles::new(selection));
     let (frame_keys, row_keys): (Vec<Key>, Vec<Key>) = keys.iter().partition(|key| key.is_of_frames());
 
     let mut of_rows = Lists::default();

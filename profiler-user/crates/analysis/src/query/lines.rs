@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::stack_tree::{Outermost, StackNode, stack_tree};
 use super::{Selection, Split, Threads, Time};
-use crate::profile::{FileId, Frame, FrameKind, FunctionId, ModuleId, Profile};
+use crate::profile::{FileId, FileOffset, Frame, FrameKind, FunctionId, ModuleId, Profile};
 
 /// Threads are kept apart as far as it takes to tell which user ran a module.
 pub const SPLIT: Split = Split { threads: Threads::ByName, cpus: false, time: Time::Whole, mixed_units: false };
@@ -79,7 +79,7 @@ pub struct Routine {
     pub function: FunctionId,
     pub module: ModuleId,
     /// The offset of its first instruction, if that is known.
-    pub start: Option<u64>,
+    pub start: Option<FileOffset>,
 }
 
 #[derive(Default)]
@@ -91,7 +91,7 @@ pub struct Lines {
     pub functions: FxHashMap<FunctionId, FunctionLines>,
     pub routines: FxHashMap<Routine, Cost>,
     /// By an offset that lies inside the instruction.
-    instructions: BTreeMap<(ModuleId, u64), Cost>,
+    instructions: BTreeMap<(ModuleId, FileOffset), Cost>,
     /// The self time that has no line, outside the kernel.
     pub without_lines: BTreeMap<ModuleId, u64>,
 }
@@ -253,13 +253,12 @@ impl Lines {
 
     /// Those of the routine and the instruction of a frame that is not inlined.
     fn code_costs(&mut self, frame: &Frame) -> [&mut Cost; 2] {
-        let start = frame.offset_in_function.map(|within| frame.offset.saturating_sub(within));
-        let routine = Routine { function: frame.function, module: frame.module, start };
+        let routine = Routine { function: frame.function, module: frame.module, start: frame.function_start() };
         [self.routines.entry(routine).or_default(), self.instructions.entry((frame.module, frame.offset)).or_default()]
     }
 
     /// The cost of the instruction that has these offsets.
-    pub fn instruction(&self, module: ModuleId, offsets: Range<u64>) -> Cost {
+    pub fn instruction(&self, module: ModuleId, offsets: Range<FileOffset>) -> Cost {
         let inside = self.instructions.range((module, offsets.start)..(module, offsets.end));
         inside.fold(Cost::default(), |sum, (_, cost)| Cost {
             own: sum.own.saturating_add(cost.own),

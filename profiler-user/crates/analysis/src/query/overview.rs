@@ -38,7 +38,7 @@ pub fn hot_functions(selection: &Selection) -> Vec<HotFunction> {
         lines: FxHashMap<(FileId, u32), u64>,
         callers: FxHashMap<FunctionId, u64>,
     }
-    let (profile, roles) = (&selection.profile, Roles::new(&selection.profile));
+    let (profile, roles) = (&selection.profile, Roles::new(selection));
     let mut leaves = BTreeMap::<FunctionId, Sums>::new();
     let is_running = |row: &Row| row.state == State::Running;
     let totals = function_totals(selection, is_running);
@@ -58,7 +58,7 @@ pub fn hot_functions(selection: &Selection) -> Vec<HotFunction> {
         function,
         own: sums.own,
         is_own_code: roles.is_own(function),
-        total: totals[function.0 as usize].unwrap_or(0),
+        total: totals[function.index()].unwrap_or(0),
         line: ranked(sums.lines).first().map(|&(line, _)| line),
         from: ranked(sums.callers).first().map(|&(caller, _)| caller),
     };
@@ -69,7 +69,7 @@ pub fn hot_functions(selection: &Selection) -> Vec<HotFunction> {
 
 /// The running value in the kernel, by system call or kind of work.
 pub fn kernel_work(selection: &Selection) -> Vec<(&str, u64)> {
-    let roles = Roles::new(&selection.profile);
+    let roles = Roles::new(selection);
     let mut sums = FxHashMap::default();
     for (stack, amount) in selection.stacks(|row| row.state == State::Running) {
         if let Some(work) = roles.kernel_work(stack) {
@@ -120,7 +120,7 @@ pub fn teams(selection: &Selection) -> Teams<'_> {
         let (thread, process) = (&profile[id], profile.process_of(id));
         let name = if by_command { &process.command } else { &thread.comm };
         let team = teams.entry(name).or_insert(Team { name, ..Team::default() });
-        team.threads += usize::from(seen_threads.insert((name, &process.host, thread.tid)));
+        team.threads += usize::from(seen_threads.insert((name, thread.identity)));
         team.processes += usize::from(seen_processes.insert((name, &process.host, process.pid)));
         team.states = [0, 1, 2].map(|state| team.states[state].saturating_add(states[state]));
         team.wall = team.wall.saturating_add(wall);
@@ -152,11 +152,11 @@ pub fn syscalls(selection: &Selection, each_thread: bool) -> Vec<(Option<ThreadI
     let mut sums = BTreeMap::<_, (Option<ThreadId>, &str, Calls)>::new();
     for ((thread, name), calls) in &selection.facts.syscalls {
         let thread = Some(*thread).filter(|_| each_thread);
-        let identity = thread.map(|thread| (&profile.process_of(thread).host, profile[thread].tid));
+        let identity = thread.map(|thread| profile[thread].identity);
         let sum = sums.entry((identity, name)).or_default();
         *sum = (thread, name, sum.2 + *calls);
     }
     let mut sums: Vec<_> = sums.into_values().collect();
-    sums.sort_by_key(|(_, _, calls)| Reverse(calls.ns));
+    sums.sort_by_key(|&(thread, _, calls)| (Reverse(calls.ns), thread.map(|it| &profile.process_of(it).host)));
     sums
 }

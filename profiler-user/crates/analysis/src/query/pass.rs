@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use spent_recording::{Batch, Definitions, Sample, Wait};
+use spent_recording::{self as recording, Batch, Definitions, Sample, Wait};
 
 use super::clock::Clock;
 use super::sums::{RowKey, StackSum, Sums, add};
@@ -28,6 +28,18 @@ pub struct Rules<'a> {
     pub wanted: Vec<bool>,
 }
 
+/// A selected sample, on its way into a row.
+struct KeptSample {
+    /// On the common time line.
+    time: Nanos,
+    period: u64,
+    cpu: u32,
+    in_kernel: bool,
+    recorded_thread: recording::ThreadId,
+    row_thread: ThreadId,
+    row_stack: StackId,
+}
+
 /// The tables are indexed by the recording's own IDs.
 pub struct Pass<'a> {
     rules: Rules<'a>,
@@ -37,7 +49,7 @@ pub struct Pass<'a> {
     row_threads: Vec<Option<ThreadId>>,
     by_thread: Vec<[u64; 3]>,
     /// The selected samples of one batch.
-    kept: Vec<Sample>,
+    kept: Vec<KeptSample>,
 }
 
 impl<'a> Pass<'a> {
@@ -46,7 +58,7 @@ impl<'a> Pass<'a> {
             rules,
             sums,
             import,
-            row_stacks: vec![UNSEEN; definitions.stacks.len() + StackId::ROOTS as usize],
+            row_stacks: vec![UNSEEN; definitions.stacks.len() + recording::StackId::ROOTS as usize],
             row_threads: vec![None; definitions.threads.len()],
             by_thread: vec![[0; 3]; definitions.threads.len()],
             kept: Vec::new(),
@@ -65,13 +77,13 @@ impl<'a> Pass<'a> {
 
     pub fn finish(mut self) {
         for (thread, values) in (0..).zip(self.by_thread).filter(|(_, values)| *values != [0; 3]) {
-            let sums = self.sums.by_thread.entry(self.import.thread(ThreadId(thread))).or_default();
+            let sums = self.sums.by_thread.entry(self.import.thread(recording::ThreadId(thread))).or_default();
             sums.iter_mut().zip(values).for_each(|(sum, value)| add(sum, value));
         }
     }
 
     #[cold]
-    fn import_stack(&mut self, recorded: StackId) -> StackId {
+    fn import_stack(&mut self, recorded: recording::StackId) -> StackId {
         let (imported, select) = (self.import.stack(recorded), self.rules.select);
         let stack = match (select.wants_marks(imported.marks), select.leaves_only) {
             (false, _) => UNWANTED,
@@ -83,7 +95,7 @@ impl<'a> Pass<'a> {
     }
 
     #[inline]
-    fn row_stack(&mut self, recorded: StackId) -> StackId {
+    fn row_stack(&mut self, recorded: recording::StackId) -> StackId {
         match self.row_stacks[recorded.0 as usize] {
             UNSEEN => self.import_stack(recorded),
             known => known,
@@ -91,13 +103,13 @@ impl<'a> Pass<'a> {
     }
 
     #[cold]
-    fn import_thread(&mut self, recorded: ThreadId) -> ThreadId {
+    fn import_thread(&mut self, recorded: recording::ThreadId) -> ThreadId {
         let thread = self.import.thread(recorded);
         *self.row_threads[recorded.index()].insert(self.sums.row_thread(self.import.profile, thread))
     }
 
     #[inline]
-    fn row_thread(&mut self, recorded: ThreadId) -> ThreadId {
+    fn row_thread(&mut self, recorded: recording::ThreadId) -> ThreadId {
         self.row_threads[recorded.index()].unwrap_or_else(|| self.import_thread(recorded))
     }
 
@@ -115,46 +127,46 @@ impl<'a> Pass<'a> {
 
     /// Each loop that reaches into a large table does little else, so that its cache misses overlap.
     fn add_samples(&mut self, samples: &[Sample]) {
-        let Rules { select, start, weigh_by_time, ref times, ref wanted, .. } = self.rules;
+        let Rules { select, start, weigh_by_time, .. } = self.rules;
         let mut kept = std::mem::take(&mut self.kept);
         kept.clear();
-        kept.extend(samples.iter().filter(|sample| {
-            times.contains(&sample.time)
-                && wanted[sample.thread.index()]
-                && select.wants_mode(sample.in_kernel)
-                && select.wants_cpu(sample.cpu)
-        }));
-        for sample in &mut kept {
-            sample.stack = self.row_stack(sample.stack);
+        for &Sample { time, cpu, thread, stack, period, in_kernel } in samples {
+            let is_selected = self.rules.times.contains(&time)
+                && self.rules.wanted[thread.index()]
+                && select.wants_mode(in_kernel)
+                && select.wants_cpu(cpu);
+            if is_selected {
+                let (time, row_stack, row_thread) = (time + start, self.row_stack(stack), ThreadId::default());
+                kept.push(KeptSample { time, period, cpu, in_kernel, recorded_thread: thread, row_thread, row_stack });
+            }
         }
-        kept.retain(|sample| sample.stack != UNWANTED);
+        kept.retain(|sample| sample.row_stack != UNWANTED);
 
         for sample in &mut kept {
             let (value, sums) = (self.rules.clock.value(sample.cpu, sample.period), &mut *self.sums);
-            sample.time += start;
-            add(&mut self.by_thread[sample.thread.index()][State::Running as usize], value);
+            add(&mut self.by_thread[sample.recorded_thread.index()][State::Running as usize], value);
             add(&mut sums.strip[sums.strip_parts.index(sample.time) as usize][State::Running as usize], value);
             add(&mut sums.in_kernel, if sample.in_kernel { value } else { 0 });
-            sample.thread = self.row_thread(sample.thread);
+            sample.row_thread = self.row_thread(sample.recorded_thread);
         }
 
         let clock = &self.rules.clock;
-        let measure = |sample: &Sample| {
+        let measure = |sample: &KeptSample| {
             let value = clock.value(sample.cpu, sample.period);
             (value, if weigh_by_time { value } else { sample.period })
         };
         if self.sums.splits_by_stack_alone() {
             self.sums.by_stack.resize(self.import.profile.stack_count(), StackSum::default());
             for sample in &kept {
-                let (sum, (value, weight)) = (&mut self.sums.by_stack[sample.stack.0 as usize], measure(sample));
+                let (sum, (value, weight)) = (&mut self.sums.by_stack[sample.row_stack.index()], measure(sample));
                 add(&mut sum.value, value);
                 add(&mut sum.weight, weight);
                 sum.samples += 1;
             }
         } else {
             for sample in &kept {
-                let (key, (value, weight)) =
-                    (self.key(sample.thread, sample.cpu, sample.stack, sample.time), measure(sample));
+                let key = self.key(sample.row_thread, sample.cpu, sample.row_stack, sample.time);
+                let (value, weight) = measure(sample);
                 self.sums.add_row(key, Amount { value, samples: 1, longest: 0 }, weight);
             }
         }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 use spent_recording::{CpuTotals, Mode, is_mangled};
 
 use super::{Selection, Unit};
-use crate::profile::{Cut, FrameId, FrameKind, ModuleId, StackId, State};
+use crate::profile::{Cut, FrameId, FrameKind, ModuleId, StackId, State, ThreadId};
 
 /// The 95% interval of one draw whose chance is a half: 1.96 standard deviations.
 const HALF_WIDTH: f64 = 1.96 * 0.5;
@@ -51,10 +51,10 @@ impl Quality {
         let mut incomplete = BTreeMap::new();
         let mut unnamed = BTreeMap::<ModuleId, Unnamed>::new();
         let mut used = vec![false; profile.stack_count()];
-        selection.absorbed.iter().for_each(|stack| used[stack.0 as usize] = true);
+        selection.absorbed.iter().for_each(|stack| used[stack.index()] = true);
         for (stack, amount) in selection.stacks(|_| true) {
-            used[stack.0 as usize] = true;
-            if let Some(cut) = profile.cut(stack) {
+            used[stack.index()] = true;
+            if let Some(cut) = profile.truncation(stack) {
                 *incomplete.entry(cut).or_default() += amount.samples;
             }
             if let Some(leaf) = profile.walk(stack).next().filter(|&leaf| !profile[profile[leaf].function].named) {
@@ -68,7 +68,7 @@ impl Quality {
             let Some((callers, id)) = profile.split_leaf(StackId(stack as u32)).filter(|_| used[stack]) else {
                 continue;
             };
-            used[callers.0 as usize] = true;
+            used[callers.index()] = true;
             let frame = &profile[id];
             if is_mangled(profile.name(frame)) {
                 mangled.insert(frame.function);
@@ -137,13 +137,13 @@ fn mismatches(selection: &Selection) -> Vec<Mismatch> {
     {
         return Vec::new();
     }
-    let threads: FxHashSet<_> = facts.ledger.values().map(|entry| selection.profile[entry.thread].tid).collect();
+    let identity = |thread: ThreadId| selection.profile[thread].identity;
+    let threads: FxHashSet<_> = facts.ledger.values().map(|entry| identity(entry.thread)).collect();
     let interval = facts.header.wait_interval_ns as f64;
     let stolen: f64 = facts.cpus.values().map(|cpu| cpu.steal_ns as f64).sum();
     let compare = |state: State| {
         let exact = facts.ledger.values().fold(0u64, |sum, entry| sum.saturating_add(entry.states[state as usize]));
-        let in_ledger =
-            selection.by_thread.iter().filter(|(thread, _)| threads.contains(&selection.profile[**thread].tid));
+        let in_ledger = selection.by_thread.iter().filter(|&(&thread, _)| threads.contains(&identity(thread)));
         let sampled = in_ledger.fold(0u64, |sum, (_, states)| sum.saturating_add(states[state as usize]));
         // Each thread's waits are within an interval of their total. Running time is drawn sample by sample.
         let draws = if state == State::Running { exact as f64 / interval } else { threads.len() as f64 };
@@ -156,7 +156,7 @@ fn mismatches(selection: &Selection) -> Vec<Mismatch> {
 
 /// A clock runs on through a short theft, which is then charged to the code that was running.
 fn stolen(selection: &Selection) -> Option<f64> {
-    /// Ten of /proc/stat's ticks.
+    /// Ten of the ticks in which the kernel counts it.
     const NOTABLE_NS: f64 = 100e6;
     let facts = &selection.facts;
     let sum = |part: fn(&CpuTotals) -> u64| facts.cpus.values().map(|cpu| part(cpu) as f64).sum::<f64>();

@@ -1,5 +1,7 @@
 //! What frames tell about a stack: whose code it is, how it entered the kernel, what it waits for.
 
+use super::Selection;
+use crate::arch::{Arch, KernelEntry};
 use crate::profile::{Cause, FrameKind, Function, FunctionId, Profile, Reason, StackId};
 
 const SYSTEM_MODULES: &[&str] = &[
@@ -48,12 +50,14 @@ const SCHEDULER_WORDS: &[&str] = &["sched", "wake", "complet", "spin_", "ttwu", 
 
 pub struct Roles<'a> {
     profile: &'a Profile,
+    arch: Arch,
     /// For each function, whether it is the program's own and not the system's or a runtime's.
     own: Vec<bool>,
 }
 
 impl<'a> Roles<'a> {
-    pub fn new(profile: &'a Profile) -> Self {
+    pub fn new(selection: &'a Selection) -> Self {
+        let profile = &selection.profile;
         let is_own = |function: &Function| {
             let (name, module) = (function.name.trim_start_matches('<'), profile.module_name(function.module));
             matches!(function.kind, FrameKind::Native | FrameKind::Jit)
@@ -62,12 +66,12 @@ impl<'a> Roles<'a> {
                 && name != "_start"
                 && !name.ends_with("@plt")
         };
-        let own = (0..profile.function_count() as u32).map(|id| is_own(&profile[FunctionId(id)])).collect();
-        Self { profile, own }
+        let own = profile.function_ids().map(|id| is_own(&profile[id])).collect();
+        Self { profile, arch: selection.arch(), own }
     }
 
     pub fn is_own(&self, function: FunctionId) -> bool {
-        self.own[function.0 as usize]
+        self.own[function.index()]
     }
 
     /// The innermost function on `stack` that a person would recognise, other than `except`.
@@ -95,22 +99,20 @@ impl<'a> Roles<'a> {
 
     /// The system call that a CPU sample was taken in.
     pub fn syscall(&self, stack: StackId) -> Option<&'a str> {
-        self.kernel_names(stack).filter_map(syscall_of).last()
+        self.kernel_names(stack).filter_map(|function| syscall_of(function, self.arch)).last()
     }
 
     /// What the kernel was doing, if the leaf is in it: a system call's name, or a kind of work.
     pub fn kernel_work(&self, stack: StackId) -> Option<&'a str> {
         let mut names = self.kernel_names(stack).peekable();
         names.peek()?;
-        let interrupt = |name: &str| name.starts_with("asm_sysvec_") || name.ends_with("common_interrupt");
-        let work = names.find_map(|name| match name {
-            "asm_exc_page_fault" | "exc_page_fault" | "do_page_fault" => Some("page faults"),
-            "kthread" => Some("kernel threads"),
-            "do_exit" => Some("exit"),
-            "do_syscall_64" | "entry_SYSCALL_64" | "entry_SYSCALL_64_after_hwframe" => {
-                Some(self.syscall(stack).unwrap_or("other system-call work"))
-            }
-            _ => interrupt(name).then_some("interrupts"),
+        let work = names.find_map(|name| match (name, self.arch.kernel_entry(name)) {
+            ("kthread", _) => Some("kernel threads"),
+            ("do_exit", _) => Some("exit"),
+            (_, Some(KernelEntry::PageFault)) => Some("page faults"),
+            (_, Some(KernelEntry::Syscall)) => Some(self.syscall(stack).unwrap_or("other system-call work")),
+            (_, Some(KernelEntry::Interrupt)) => Some("interrupts"),
+            (_, None) => None,
         });
         Some(work.or_else(|| self.syscall(stack)).unwrap_or("other"))
     }
@@ -138,9 +140,9 @@ impl<'a> Roles<'a> {
 }
 
 /// A system call's handler may end in a jump to its `ksys_` or `__sys_` helper, and so be on no stack.
-fn syscall_of(function: &str) -> Option<&str> {
-    let prefixes = ["__x64_sys_", "__arm64_sys_", "__se_sys_", "__do_sys_", "ksys_", "__sys_"];
-    let name = prefixes.iter().find_map(|prefix| function.strip_prefix(prefix))?;
+fn syscall_of(function: &str, arch: Arch) -> Option<&str> {
+    const PREFIXES: [&str; 4] = ["__se_sys_", "__do_sys_", "ksys_", "__sys_"];
+    let name = arch.wrapped_syscall(function).or_else(|| PREFIXES.iter().find_map(|it| function.strip_prefix(it)))?;
     Some(match name.split('.').next()? {
         "mmap_pgoff" => "mmap",
         name => name,

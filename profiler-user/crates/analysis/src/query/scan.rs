@@ -76,6 +76,7 @@ pub fn describe(recordings: &Recordings, select: &Select, split: Split) -> Resul
         facts,
         select: select.clone(),
         origin: recordings.origin(),
+        zone: recordings.zone(),
         span,
         slice_ns: sums.slices.width,
         by_thread: sums.by_thread,

@@ -4,7 +4,7 @@ use regex::Regex;
 use spent_recording::{Mode, Process, Thread};
 
 use super::Moment;
-use crate::profile::State;
+use crate::profile::{Pid, State, Tid};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum States {
@@ -36,8 +36,8 @@ pub struct Select {
     pub leaves_only: bool,
     pub mode: Mode,
     pub states: States,
-    pub pids: Vec<u32>,
-    pub tids: Vec<u32>,
+    pub pids: Vec<Pid>,
+    pub tids: Vec<Tid>,
     /// Names of threads or of processes.
     pub comms: Vec<String>,
     pub cpus: Vec<u32>,
@@ -54,8 +54,8 @@ impl Select {
     pub(super) fn wants_thread(&self, thread: &Thread, process: &Process) -> bool {
         // The kernel keeps 15 bytes of a name.
         let is = |name: &str, wanted: &str| name == wanted || (name.len() == 15 && wanted.starts_with(name));
-        (self.pids.is_empty() || self.pids.contains(&process.pid))
-            && (self.tids.is_empty() || self.tids.contains(&thread.tid))
+        (self.pids.is_empty() || self.pids.contains(&Pid(process.pid)))
+            && (self.tids.is_empty() || self.tids.contains(&Tid(thread.tid)))
             && (self.comms.is_empty()
                 || self.comms.iter().any(|comm| is(&thread.comm, comm) || is(&process.command, comm)))
     }

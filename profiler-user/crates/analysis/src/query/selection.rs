@@ -2,10 +2,11 @@
 
 use std::ops::{AddAssign, Range};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Select;
-use crate::profile::{CauseId, Facts, Nanos, Profile, StackId, State, ThreadId};
+use crate::arch::Arch;
+use crate::profile::{CauseId, Facts, Nanos, Profile, StackId, State, ThreadId, UnixTime, Zone};
 
 /// What an [`Amount`]'s value counts.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,8 +73,9 @@ pub struct Selection {
     pub weight_unit: String,
     pub facts: Facts,
     pub select: Select,
-    /// The wall clock at time 0, in nanoseconds since the Unix epoch.
-    pub origin: u64,
+    /// The wall clock at time 0.
+    pub origin: UnixTime,
+    pub zone: Zone,
     /// The part of the time line that was both selected and recorded.
     pub span: Range<Nanos>,
     /// The length of a slice, under `Time::Slices`. The first begins where `span` does.
@@ -91,6 +93,18 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// That of the first recording.
+    pub fn arch(&self) -> Arch {
+        Arch::of(&self.facts.header)
+    }
+
+    /// How many threads have time. With no birth, a new name may mean a new thread, so each name counts.
+    pub fn thread_count(&self) -> usize {
+        let identities = self.by_thread.keys().map(|&thread| self.profile[thread].identity);
+        let (born, others): (Vec<_>, Vec<_>) = identities.partition(|identity| identity.has_birth());
+        FxHashSet::from_iter(born).len() + others.len()
+    }
+
     pub fn total(&self) -> Amount {
         self.rows.iter().map(|row| row.amount).sum()
     }

@@ -40,7 +40,7 @@ pub fn stack_tree(selection: &Selection, keep: impl Fn(&Row) -> bool) -> Vec<Sta
     let split = |stack: usize| profile.split_leaf(StackId(stack as u32));
     let mut own = vec![None; profile.stack_count()];
     for row in selection.rows.iter().filter(|row| keep(row)) {
-        *own[row.stack.0 as usize].get_or_insert(Amount::default()) += row.amount;
+        *own[row.stack.index()].get_or_insert(Amount::default()) += row.amount;
     }
 
     // Callers have the lower ID, so a subtree is summed before its root is reached.
@@ -50,8 +50,8 @@ pub fn stack_tree(selection: &Selection, keep: impl Fn(&Row) -> bool) -> Vec<Sta
         let Some((callers, _)) = split(stack).filter(|_| descendants > 0 || own[stack].is_some()) else { continue };
         total += own[stack].unwrap_or_default();
         subtrees[stack] = (descendants + 1, total);
-        subtrees[callers.0 as usize].0 += descendants + 1;
-        subtrees[callers.0 as usize].1 += total;
+        subtrees[callers.index()].0 += descendants + 1;
+        subtrees[callers.index()].1 += total;
     }
 
     // For each stack, the position and the depth of its next child.
@@ -64,8 +64,8 @@ pub fn stack_tree(selection: &Selection, keep: impl Fn(&Row) -> bool) -> Vec<Sta
             next_root += size;
             continue;
         };
-        let (position, depth) = next_child[callers.0 as usize];
-        next_child[callers.0 as usize].0 += size;
+        let (position, depth) = next_child[callers.index()];
+        next_child[callers.index()].0 += size;
         next_child[stack] = (position + 1, depth + 1);
         nodes.push(StackNode { frame, position, end: position + size, depth, own: own[stack], total });
     }

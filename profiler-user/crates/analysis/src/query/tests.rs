@@ -1,13 +1,14 @@
+use jiff::tz::{Offset, TimeZone};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use regex::Regex;
-use spent_recording::{Cause, CpuTotals, Header, Metric, Mode, ThreadTotals};
+use spent_recording::{Cause, CpuTotals, Header, Metric, Mode, SyscallTotals, ThreadTotals};
 
 use super::tree::{Shape, find_function, tree};
 use super::waits::wall_rows;
 use super::*;
 use crate::profile::fixture::{Fixture, MS, blocked, header};
-use crate::profile::{Cut, Reason, Recordings, Source, State};
+use crate::profile::{Cut, Pid, Reason, Recordings, Source, State, Tid};
 
 fn select(recordings: &Recordings, select: Select) -> Selection {
     run(recordings, &select, Split::default()).unwrap()
@@ -64,8 +65,8 @@ fn each_filter_keeps_just_what_it_names() {
         (Select { states: States::Running, ..all() }, 100),
         (Select { states: States::OffCpu, ..all() }, 100),
         (Select { states: States::Runnable, ..all() }, 0),
-        (Select { pids: vec![2], ..all() }, 30),
-        (Select { tids: vec![10], cpus: vec![1], ..all() }, 0),
+        (Select { pids: vec![Pid(2)], ..all() }, 30),
+        (Select { tids: vec![Tid(10)], cpus: vec![1], ..all() }, 0),
         (Select { comms: vec!["app".into()], ..all() }, 170),
         (Select { focus: pattern("^helper$"), ..all() }, 50),
         (Select { focus: pattern("main"), ignore: pattern("sched"), ..all() }, 70),
@@ -147,6 +148,62 @@ fn kernel_time_is_charged_to_the_work_that_entered_the_kernel() {
     assert_eq!(overview::kernel_work(&selection), [("read", 4 * MS), ("recv", 3 * MS), ("page faults", 2 * MS)]);
 }
 
+#[test]
+fn the_kernels_entry_points_are_those_of_the_recordings_architecture() {
+    for (arch, work) in [("x86_64", "page faults"), ("riscv64", "read")] {
+        let mut fixture = Fixture::new(&Header { arch: arch.into(), ..header() });
+        fixture.run(&["main", "k:ksys_read", "k:asm_exc_page_fault"], 1);
+        let selection = select(&fixture.recordings(), Select::default());
+        assert_eq!(overview::kernel_work(&selection), [(work, MS)]);
+    }
+}
+
+/// Threads that all have TID 11, each with a command, a name and a birth. Each runs for 1 ms and calls `read` once.
+fn sharing_a_tid(threads: &[(&str, &str, u64)]) -> Selection {
+    let mut fixture = Fixture::new(&header());
+    for &(command, comm, birth) in threads {
+        let thread = fixture.switch_to_born(command, 10, 11, comm, birth).0;
+        let calls = SyscallTotals { thread, name: "read".into(), count: 1, ..SyscallTotals::default() };
+        fixture.run(&["main"], 1).totals.syscalls.push(calls);
+    }
+    select(&fixture.recordings(), Select::default())
+}
+
+fn calls_by_thread(selection: &Selection) -> Vec<u64> {
+    overview::syscalls(selection, true).iter().map(|(_, _, calls)| calls.count).collect()
+}
+
+#[test]
+fn a_thread_stays_one_through_a_rename_and_an_exec() {
+    let selection = sharing_a_tid(&[("sh", "sh", 5), ("app", "app", 5), ("app", "worker", 5)]);
+    assert_eq!((selection.thread_count(), calls_by_thread(&selection)), (1, vec![3]));
+}
+
+#[test]
+fn a_reused_tid_is_another_thread() {
+    let selection = sharing_a_tid(&[("app", "worker", 5), ("app", "worker", 6)]);
+    assert_eq!((selection.thread_count(), calls_by_thread(&selection)), (2, vec![1, 1]));
+    assert_eq!(group(&selection, &[Key::Thread]).len(), 2);
+    assert_eq!(overview::teams(&selection).teams[0].threads, 2);
+}
+
+#[test]
+fn with_no_births_a_tid_joins_totals_and_each_name_counts_as_a_thread() {
+    let selection = sharing_a_tid(&[("app", "app", 0), ("app", "worker", 0)]);
+    assert_eq!((selection.thread_count(), calls_by_thread(&selection)), (2, vec![2]));
+}
+
+#[test]
+fn an_older_recordings_ledger_tells_threads_apart_by_its_own_births() {
+    let mut fixture = Fixture::new(&header());
+    for birth in [5, 6, 5] {
+        fixture.totals.threads.push(ThreadTotals { birth, wall_ns: MS, ..ThreadTotals::default() });
+    }
+    fixture.run(&["main"], 3);
+    let selection = select(&fixture.recordings(), Select::default());
+    assert_eq!(Vec::from_iter(selection.facts.ledger.values().map(|entry| entry.wall_ns / MS)), [2, 1]);
+}
+
 fn with_metric(event: &str, unit: &str) -> Header {
     Header { metric: Some(Metric { event: event.into(), unit: unit.into(), frequency: 1000, period: 0 }), ..header() }
 }
@@ -211,7 +268,9 @@ fn windows_and_hosts_merge_on_one_time_line() {
     assert_eq!(Vec::from_iter(hosts), [(Label::Text("a"), 200), (Label::Text("b"), 100)]);
 
     let clock = jiff::Timestamp::from_nanosecond((header().wall_clock_ns + 130 * MS).into()).unwrap();
-    let time_of_day = jiff::tz::TimeZone::system().to_datetime(clock).time();
+    let recordings = recordings.in_zone(|| TimeZone::fixed(Offset::constant(9)));
+    // The fixture starts at 22:13:20 UTC.
+    let time_of_day = jiff::civil::time(7, 13, 20, 130_000_000);
     for from in [Moment::Offset(130 * MS), Moment::Clock(clock), Moment::TimeOfDay(time_of_day)] {
         let late = select(&recordings, Select { from: Some(from), ..Select::default() });
         assert_eq!((folded(&late), late.facts.recordings), (vec!["main;burst 70".to_owned()], 1));

@@ -14,7 +14,7 @@ pub enum Moment {
     /// Since the start of the earliest recording.
     Offset(Nanos),
     Clock(Timestamp),
-    /// In the local zone, on the day that brings it nearest to the recordings; the latest such day.
+    /// In the recordings' zone, on the day that brings it nearest to the recordings; the latest such day.
     TimeOfDay(civil::Time),
 }
 
@@ -42,16 +42,17 @@ fn nearest(time: civil::Time, recorded: Range<i128>, zone: &TimeZone) -> Result<
 impl Select {
     /// `from` and `to` on the recordings' time line.
     pub(super) fn times(&self, recordings: &Recordings) -> Result<Range<Nanos>> {
-        let origin = i128::from(recordings.origin());
+        let origin = i128::from(recordings.origin().0);
+        let zone = recordings.zone();
         let resolve = |moment: Moment, after: Option<i128>| match (moment, after) {
             (Moment::Offset(offset), _) => Ok(origin + i128::from(offset)),
             (Moment::Clock(clock), _) => Ok(clock.as_nanosecond()),
             (Moment::TimeOfDay(time), Some(after)) => {
-                Ok(occurrences(time, after, &TimeZone::system())?.into_iter().find(|&at| at >= after).unwrap_or(after))
+                Ok(occurrences(time, after, &zone())?.into_iter().find(|&at| at >= after).unwrap_or(after))
             }
             (Moment::TimeOfDay(time), None) => {
                 let end = recordings.end_of(recordings.sources().last().as_slice())?;
-                nearest(time, origin..origin + i128::from(end), &TimeZone::system())
+                nearest(time, origin..origin + i128::from(end), &zone())
             }
         };
         let from = self.from.map(|from| resolve(from, None)).transpose()?;

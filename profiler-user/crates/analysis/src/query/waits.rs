@@ -32,7 +32,7 @@ pub struct WallRow<'a> {
 
 /// All of the selection's time, the weightiest first, but waits for work last.
 pub fn wall_rows(selection: &Selection) -> Vec<WallRow<'_>> {
-    let (profile, roles) = (&selection.profile, Roles::new(&selection.profile));
+    let (profile, roles) = (&selection.profile, Roles::new(selection));
     let mut sums = FxHashMap::<(CauseId, Option<StackId>), Amount>::default();
     for row in &selection.rows {
         *sums.entry((row.cause, (row.state == State::Blocked).then_some(row.stack))).or_default() += row.amount;

@@ -42,9 +42,9 @@ pub fn text(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
     field("Command", &header.command.join(" "))?;
     field("Exit", &facts.exit_status.map(|status| status.to_string()).unwrap_or_default())?;
     field("Target", &header.target)?;
-    let hosts = facts.hosts.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
+    let hosts = Vec::from_iter(selection.profile.hosts()).join(", ");
     field("Host", &format!("{hosts} (Linux {}, {})", header.kernel, header.arch))?;
-    let at = |time| clock(selection.origin.saturating_add(time), "%F %T %Z");
+    let at = |time| clock(selection, time, "%F %T %Z");
     field("Time", &format!("{} to {}", at(selection.span.start), at(selection.span.end)))?;
     let parts = facts.active().len();
     let parts = if parts > 1 { format!(", in {parts} parts") } else { String::new() };
@@ -63,7 +63,7 @@ pub fn text(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
     if header.off_cpu {
         field("Waits", &count(quality.waits))?;
     }
-    field("Threads", &count(selection.by_thread.len().max(facts.ledger.len()) as u64))?;
+    field("Threads", &count(selection.thread_count().max(facts.ledger.len()) as u64))?;
     let walks = facts.unwound_in_kernel.saturating_add(facts.unwound_in_user);
     if walks > 0 {
         field(
@@ -115,7 +115,7 @@ pub fn threads_json(selection: &Selection) -> Value {
         let (thread, process) = (&profile[entry.thread], profile.process_of(entry.thread));
         let [running, runnable, blocked] = entry.states;
         json!({
-            "host": process.host, "pid": process.pid, "tid": thread.tid, "comm": thread.comm,
+            "host": process.host, "pid": process.pid.0, "tid": thread.tid().0, "comm": thread.comm,
             "running_ns": running, "runnable_ns": runnable, "blocked_ns": blocked, "wall_ns": entry.wall_ns,
         })
     }))
@@ -126,7 +126,7 @@ pub fn syscalls_json(selection: &Selection) -> Value {
     Value::from_iter(overview::syscalls(selection, true).into_iter().filter_map(|(thread, name, calls)| {
         let (thread, process) = (&selection.profile[thread?], selection.profile.process_of(thread?));
         Some(json!({
-            "host": process.host, "pid": process.pid, "tid": thread.tid, "comm": thread.comm,
+            "host": process.host, "pid": process.pid.0, "tid": thread.tid().0, "comm": thread.comm,
             "name": name, "count": calls.count, "errors": calls.errors, "ns": calls.ns,
         }))
     }))
@@ -138,21 +138,21 @@ pub fn json(selection: &Selection) -> Value {
     let rate = metric.filter(|_| facts.metrics.len() <= 1);
     let cpus = facts.cpus.iter().map(|(&(host, _), cpu)| {
         json!({
-            "host": facts.hosts[host], "cpu": cpu.cpu, "busy_ns": cpu.busy_ns, "idle_ns": cpu.idle_ns,
+            "host": &selection.profile[host], "cpu": cpu.cpu, "busy_ns": cpu.busy_ns, "idle_ns": cpu.idle_ns,
             "steal_ns": cpu.steal_ns, "event_count": cpu.event_count, "event_seen": cpu.event_seen,
         })
     });
     let active = facts.active().into_iter().map(|span| json!({ "start_ns": span.start, "end_ns": span.end }));
     let mut info = json!({
         "recordings": facts.recordings,
-        "hosts": Vec::from_iter(&facts.hosts),
+        "hosts": Vec::from_iter(selection.profile.hosts()),
         "kernel": header.kernel,
         "arch": header.arch,
         "tool_version": header.tool_version,
         "command": header.command,
         "target": Some(&header.target).filter(|target| !target.is_empty()),
         "exit_status": facts.exit_status,
-        "wall_clock_ns": selection.origin,
+        "wall_clock_ns": selection.origin.0,
         "duration_ns": facts.duration(),
         "active": Value::from_iter(active),
         "event": metric.map(|metric| &metric.event),

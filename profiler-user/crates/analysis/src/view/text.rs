@@ -3,12 +3,11 @@
 use std::borrow::Cow;
 
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::profile::Nanos;
 pub use crate::profile::safe;
-use crate::query::Unit;
+use crate::query::{Selection, Unit};
 
 fn bytes_within(chars: impl Iterator<Item = char>, mut columns: usize) -> usize {
     let fits = |c: &char| columns.checked_sub(c.width().unwrap_or(0)).map(|left| columns = left).is_some();
@@ -104,8 +103,9 @@ pub fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", 100.0 * share(part, whole))
 }
 
-/// Nanoseconds since the Unix epoch, in the local zone.
-pub fn clock(unix_ns: u64, format: &str) -> String {
-    let moment = Timestamp::from_nanosecond(unix_ns.into()).expect("64 bits of nanoseconds end in the year 2554");
-    moment.to_zoned_datetime(TimeZone::system()).strftime(format).to_string()
+/// A moment on a selection's time line, as a clock in its zone shows it. `format` is as for strftime.
+pub fn clock(selection: &Selection, at: Nanos, format: &str) -> String {
+    let unix_time = selection.origin + at;
+    let moment = Timestamp::from_nanosecond(unix_time.0.into()).expect("64 bits of nanoseconds end in the year 2554");
+    moment.to_zoned_datetime((selection.zone)()).strftime(format).to_string()
 }

@@ -71,7 +71,7 @@ impl Tables<'_> {
                 FrameKind::Marker => 0,
                 _ => self.modules.insert_full(frame.module).0 as u64 + 1,
             };
-            out.locations.push(proto::Location { id, mapping, address: frame.offset, lines });
+            out.locations.push(proto::Location { id, mapping, address: frame.offset.0, lines });
         }
         let functions = std::mem::take(&mut self.functions);
         // Go's compiler finds functions by name, when it optimizes with a profile.
@@ -80,7 +80,7 @@ impl Tables<'_> {
             (naming == Naming::Distinct).then(|| profile.distinct_labels(functions.iter().map(|it| ((), it.0))));
         // With no system name, pprof leaves a name as it is.
         for (id, (function, file, start_line)) in (1..).zip(functions) {
-            let label = labels.as_ref().filter(|_| !is_go(file)).map(|labels| &labels[function.0 as usize]);
+            let label = labels.as_ref().filter(|_| !is_go(file)).map(|labels| &labels[function.index()]);
             let name = self.string(label.unwrap_or(&profile[function].name));
             let file = self.string(file.map_or("", |file| &profile[file]));
             out.functions.push(proto::Function { id, name, file, start_line: start_line.into() });
@@ -117,7 +117,7 @@ fn all_labels<'a>(profile: &'a Profile, row: &Row) -> Labels<'a> {
         ("object", &cause.object),
         ("waker", waker.unwrap_or("")),
     ];
-    let ids = [("pid", process.pid), ("tid", thread.tid)].map(|(key, id)| (key, id.to_string().into()));
+    let ids = [("pid", process.pid.0), ("tid", thread.tid().0)].map(|(key, id)| (key, id.to_string().into()));
     texts.into_iter().map(|(key, text)| (key, text.into())).chain(ids).collect()
 }
 
@@ -182,7 +182,7 @@ fn write_rows<'a>(
     let mut message = proto::Profile {
         samples: sums.into_iter().map(sample).collect(),
         sample_types: vec![tables.value_type("samples", "count"), value_type],
-        time_nanos: selection.origin.saturating_add(selection.span.start) as i64,
+        time_nanos: (selection.origin + selection.span.start).0 as i64,
         duration_nanos: selection.facts.duration() as i64,
         period_type: Some(value_type),
         period: if states.has(State::Running) { selection.period() } else { header.wait_interval_ns } as i64,

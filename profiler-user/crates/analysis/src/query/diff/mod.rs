@@ -88,9 +88,10 @@ impl Side {
 
     /// A thread, or a CPU, gives at most one sample in each period.
     fn capacity(&self) -> f64 {
-        let Selection { facts, by_thread, select, unit, .. } = &self.selection;
-        let lanes = if facts.cpus.is_empty() { by_thread.len() } else { by_thread.len().min(facts.cpus.len()) };
-        let capacity = lanes as f64 * facts.duration() as f64 * self.scale;
+        let Selection { facts, select, unit, .. } = &self.selection;
+        let threads = self.selection.thread_count();
+        let parallelism = if facts.cpus.is_empty() { threads } else { threads.min(facts.cpus.len()) };
+        let capacity = parallelism as f64 * facts.duration() as f64 * self.scale;
         if *unit == Unit::Nanos && select.states == States::Running && capacity > 0.0 { capacity } else { f64::MAX }
     }
 }
@@ -198,7 +199,7 @@ fn add_up(sides: &[Side; 2]) -> ([Estimate; 2], IndexMap<Name, Sums>) {
             let estimate = side.estimate(row);
             totals[which] += estimate;
             for (depth, frame) in profile.walk(row.stack).map(|frame| &profile[frame]).enumerate() {
-                let sums = &mut sums[places[frame.function.0 as usize]];
+                let sums = &mut sums[places[frame.function.index()]];
                 if depth == 0 {
                     sums.own[which] += estimate;
                 }

@@ -32,7 +32,7 @@ pub struct Matching<'a> {
 }
 
 fn candidates<'a>(side: usize, selection: &'a Selection) -> impl Iterator<Item = Candidate<'a>> {
-    let (profile, roles) = (&selection.profile, Roles::new(&selection.profile));
+    let (profile, roles) = (&selection.profile, Roles::new(selection));
     let commands: FxHashSet<&str> =
         selection.by_thread.keys().map(|&thread| profile.process_of(thread).command.as_str()).collect();
     let mut by_path = IndexMap::<&str, Candidate>::new();

@@ -180,7 +180,7 @@ impl Annotation<'_> {
             let row = Row {
                 kind: Kind::Instruction,
                 cost: costs[index as usize],
-                label: format!("{:x}", one.instruction.addresses.start),
+                label: format!("{:x}", one.instruction.addresses.start.0),
                 text: one.instruction.text.clone(),
                 remark: safe(one.target_name.as_deref().unwrap_or("")).into_owned(),
             };

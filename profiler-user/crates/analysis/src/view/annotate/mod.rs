@@ -14,7 +14,7 @@ use spent_recording::ModuleKind;
 use super::quality;
 use super::text::{percent, safe};
 use crate::arch::Instruction;
-use crate::profile::{FileId, FunctionId, ModuleId};
+use crate::profile::{FileId, FileOffset, FunctionId, ModuleId};
 use crate::query::lines::{Lines, Place, Routine, is_standard_library};
 use crate::query::{Quality, Selection};
 
@@ -41,10 +41,10 @@ impl SourceText {
 /// An instruction, and where it came from.
 pub struct Located {
     pub instruction: Instruction,
-    pub offsets: Range<u64>,
+    pub offsets: Range<FileOffset>,
     pub place: Option<(String, u32)>,
     /// Where it leads, if that is outside its function.
-    pub target_offset: Option<u64>,
+    pub target_offset: Option<FileOffset>,
     pub target_name: Option<String>,
 }
 

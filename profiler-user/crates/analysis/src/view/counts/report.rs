@@ -76,7 +76,7 @@ fn blocks(counts: &Counts, layout: &Layout, out: &mut dyn Write) -> io::Result<(
         .column("COUNT", Kind::Number, rows().map(|(_, (_, block))| figure(block.count)))
         .column("PER CALL", Kind::Number, rows().map(|(function, (_, block))| ratio(block.count, function.calls)))
         .column("BLOCK IN", Kind::Subject, rows().map(|(function, _)| counts.label(function)))
-        .column("OFFSET", Kind::Number, rows().map(|(_, ((_, offset), _))| format!("{offset:#x}")))
+        .column("OFFSET", Kind::Number, rows().map(|(_, ((_, offset), _))| offset.to_string()))
         .column("LINE", Kind::Text, rows().map(|(_, (_, block))| place_name(counts, block.place)))
         .write(Some(layout.width.unwrap_or(SCREEN_WIDTH)), out)?;
     more_rows(all.len(), limit, out)
@@ -115,7 +115,7 @@ pub fn json(counts: &Counts, timed: Option<&Selection>, limit: usize) -> Value {
     let (file, line) = (|at: Option<Place>| at.map(|at| &profile[at.0]), |at: Option<Place>| at.map(|at| at.1));
     let functions = with_times(counts, timed).into_iter().take(limit).map(|(function, time)| {
         let blocks = function.blocks.iter().map(|((_, offset), it)| {
-            json!({"offset": offset, "bytes": it.bytes, "file": file(it.place), "line": line(it.place), "count": it.count})
+            json!({"offset": offset.0, "bytes": it.bytes, "file": file(it.place), "line": line(it.place), "count": it.count})
         });
         let lines = function.lines.iter().map(|(at, count)| json!({"file": &profile[at.0], "line": at.1, "count": count}));
         let per_call = |amount: u64| timed.and(function.calls).filter(|&calls| calls > 0).map(|calls| amount as f64 / calls as f64);

@@ -134,7 +134,7 @@ impl<'a> Sheets<'a> {
             rows.push(Row {
                 count,
                 figures: count.map(|count| count_figures(count, function.calls)).unwrap_or_default(),
-                label: format!("{:x}", one.instruction.addresses.start),
+                label: format!("{:x}", one.instruction.addresses.start.0),
                 text: format!("  {}  {}", one.instruction.text, safe(one.target_name.as_deref().unwrap_or(""))),
             });
         }

@@ -122,7 +122,7 @@ impl Data {
             start_ns: selection.span.start,
             end_ns: selection.span.end,
             bucket_ns: selection.slice_ns,
-            clock_ms: (selection.facts.recordings > 1).then_some(selection.origin / 1_000_000),
+            clock_ms: (selection.facts.recordings > 1).then_some(selection.origin.0 / 1_000_000),
             ..Time::default()
         };
         let mut adder = Adder::new(&mut tables, selection, None, source);
@@ -274,16 +274,16 @@ impl<'a> Adder<'a> {
     fn stack(&mut self, mut stack: StackId) -> u32 {
         let mut unknown = Vec::new();
         while let Some((callers, frame)) = self.selection.profile.split_leaf(stack)
-            && self.nodes[stack.0 as usize] == 0
+            && self.nodes[stack.index()] == 0
         {
             unknown.push((stack, frame));
             stack = callers;
         }
-        let mut node = self.nodes[stack.0 as usize];
+        let mut node = self.nodes[stack.index()];
         for (stack, frame) in unknown.into_iter().rev() {
             let site = self.site(frame);
             node = self.tables.nodes.insert_full((node, site)).0 as u32;
-            self.nodes[stack.0 as usize] = node;
+            self.nodes[stack.index()] = node;
         }
         node
     }
@@ -294,7 +294,7 @@ impl<'a> Adder<'a> {
             let frame = &profile[id];
             let (name, module, module_number) = match self.renaming {
                 Some((names, modules)) => {
-                    let matched = &names[frame.function.0 as usize];
+                    let matched = &names[frame.function.index()];
                     let path = modules.get(matched).copied().unwrap_or(&profile[frame.module].path);
                     (matched.label().into(), path, matched.module_class)
                 }
@@ -326,7 +326,7 @@ impl<'a> Adder<'a> {
             let entry = Thread {
                 command: tables.label(safe(&process.command).into_owned(), "", Kind::Group),
                 thread: tables.label(
-                    format!("{} (tid {})", safe(&thread.comm), thread.tid),
+                    format!("{} (tid {})", safe(&thread.comm), thread.tid()),
                     &process_name,
                     Kind::Group,
                 ),

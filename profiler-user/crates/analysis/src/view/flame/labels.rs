@@ -13,13 +13,13 @@ pub fn facts(selection: &Selection, quality: &Quality) -> Vec<String> {
         facts.push(counted(quality.waits, "wait"));
     }
     facts.extend(only(selection));
-    facts.push(clock(selection.origin.saturating_add(selection.span.start), "%F %R"));
+    facts.push(clock(selection, selection.span.start, "%F %R"));
     facts
 }
 
 pub fn process(selection: &Selection, id: ProcessId) -> String {
     let process = &selection.profile[id];
-    let host = if selection.facts.hosts.len() > 1 { format!(" on {}", process.host) } else { String::new() };
+    let host = if selection.profile.hosts().len() > 1 { format!(" on {}", process.host) } else { String::new() };
     safe(&format!("{} (pid {}{host})", process.command, process.pid)).into_owned()
 }
 
@@ -41,7 +41,7 @@ pub fn wait(cause: &Cause) -> String {
 pub fn waker(profile: &Profile, cause: &Cause) -> String {
     let Some(waker) = cause.waker else { return String::new() };
     match (waker.kind, waker.thread) {
-        (_, Some(thread)) => format!("{} (tid {})", safe(&profile[thread].comm), profile[thread].tid),
+        (_, Some(thread)) => format!("{} (tid {})", safe(&profile[thread].comm), profile[thread].tid()),
         (WakerKind::Task, None) => "a thread outside this PID namespace".to_owned(),
         (WakerKind::Timer, None) => "a timer".to_owned(),
         (WakerKind::Irq, None) => "an interrupt".to_owned(),

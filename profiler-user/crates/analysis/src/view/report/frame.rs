@@ -21,8 +21,8 @@ fn subject(selection: &Selection) -> String {
     let processes = selection.by_thread.keys().map(|&thread| profile.process_of(thread));
     let processes: BTreeSet<_> = processes.map(|process| (process.pid, &process.command)).collect();
     match (facts.header.command.split_first(), processes.first()) {
-        _ if facts.hosts.len() > 1 => {
-            format!("{} of {} hosts", counted(facts.recordings as u64, "recording"), facts.hosts.len())
+        _ if profile.hosts().len() > 1 => {
+            format!("{} of {} hosts", counted(facts.recordings as u64, "recording"), profile.hosts().len())
         }
         _ if facts.recordings > 1 => counted(facts.recordings as u64, "recording"),
         (Some((program, arguments)), _) if facts.header.target.is_empty() => {
@@ -35,14 +35,18 @@ fn subject(selection: &Selection) -> String {
     }
 }
 
+/// `pid 1,2`, or `7 pids` where they are many.
+fn id_list(noun: &str, ids: &[impl ToString]) -> Option<String> {
+    match ids.len() {
+        0 => None,
+        1..=4 => Some(format!("{noun} {}", Vec::from_iter(ids.iter().map(ToString::to_string)).join(","))),
+        many => Some(counted(many as u64, noun)),
+    }
+}
+
 /// The selection in words, so that a pasted report says what it leaves out.
 pub fn filters(selection: &Selection) -> Vec<String> {
     let (select, header) = (&selection.select, &selection.facts.header);
-    let list = |name: &str, ids: &[u32]| match ids {
-        [] => None,
-        [_, _, _, _, _, ..] => Some(counted(ids.len() as u64, name)),
-        _ => Some(format!("{name} {}", ids.iter().map(u32::to_string).collect::<Vec<_>>().join(","))),
-    };
     let mode = [select.mode, header.mode()].into_iter().find(|&mode| mode != Mode::All);
     let states = match select.states {
         States::Running if header.off_cpu => Some("running"),
@@ -52,9 +56,9 @@ pub fn filters(selection: &Selection) -> Vec<String> {
         _ => None,
     };
     let filters = [
-        list("pid", &select.pids),
-        list("tid", &select.tids),
-        list("CPU", &select.cpus),
+        id_list("pid", &select.pids),
+        id_list("tid", &select.tids),
+        id_list("CPU", &select.cpus),
         (!select.comms.is_empty()).then(|| select.comms.join(" or ")),
         mode.map(|mode| format!("{} mode", mode.word())),
         states.map(|states| format!("{states} time")),
@@ -70,12 +74,12 @@ pub fn filters(selection: &Selection) -> Vec<String> {
 /// A moment as `--from` takes it: an offset in one recording, else a clock time.
 pub fn moment(selection: &Selection, at: u64) -> String {
     let length = selection.span.end - selection.span.start;
-    let starts_line = selection.facts.header.wall_clock_ns == selection.origin;
+    let starts_line = selection.facts.header.wall_clock_ns == selection.origin.0;
     match length / 1_000_000_000 {
         _ if selection.facts.recordings == 1 && starts_line => format!("{}s", (at / 1000) as f64 / 1e6),
-        86_400.. => clock(selection.origin.saturating_add(at), "%F %H:%M"),
-        30.. => clock(selection.origin.saturating_add(at), "%T"),
-        _ => clock(selection.origin.saturating_add(at), "%T%.3f"),
+        86_400.. => clock(selection, at, "%F %H:%M"),
+        30.. => clock(selection, at, "%T"),
+        _ => clock(selection, at, "%T%.3f"),
     }
 }
 

@@ -2,8 +2,6 @@
 
 use std::io::{self, Write};
 
-use clap::ValueEnum;
-
 use super::{Layout, frame, module_of, name_of, value_heading};
 use crate::profile::{FunctionId, Profile, State, WakerKind, Word, file_name};
 use crate::query::{Group, Key, Label, Selection};
@@ -11,10 +9,6 @@ use crate::view::table::{Kind, Kind::*, Table, paragraph};
 use crate::view::text::{percent, time, value};
 
 const DEFAULT_ROWS: usize = 30;
-
-pub fn key_name(key: Key) -> String {
-    key.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
-}
 
 /// Who ended a wait: "B, which was in `f`".
 fn waker(
@@ -47,7 +41,7 @@ fn columns(key: Key) -> Vec<(String, Kind)> {
         Key::Cpu => &[("CPU", Number)],
         Key::Time => &[("FROM", Number)],
         Key::Waker => &[("WAITER", Text), ("WAITED FOR", Subject)],
-        _ => return vec![(key_name(key).to_uppercase(), Subject)],
+        _ => return vec![(key.name().to_uppercase(), Subject)],
     };
     columns.iter().map(|&(heading, kind)| (heading.to_owned(), kind)).collect()
 }
@@ -55,7 +49,7 @@ fn columns(key: Key) -> Vec<(String, Kind)> {
 /// A label's cells, in the order of [`columns`].
 fn cells(selection: &Selection, label: Label) -> Vec<String> {
     let profile = &selection.profile;
-    let if_several = |host: &str| if selection.facts.hosts.len() > 1 { host } else { "" }.to_owned();
+    let if_several = |host: &str| if selection.profile.hosts().len() > 1 { host } else { "" }.to_owned();
     match label {
         Label::Function(function) => {
             vec![profile.label(function).into_owned(), module_of(profile, function).to_owned()]
@@ -68,8 +62,8 @@ fn cells(selection: &Selection, label: Label) -> Vec<String> {
         Label::File(Err("")) | Label::Module("") => vec!["[truncated]".to_owned()],
         Label::File(Err(module)) => vec![format!("(no source: {})", file_name(module))],
         Label::Process { host, pid, command } => vec![pid.to_string(), command.to_owned(), if_several(host)],
-        Label::Thread { host, pid, tid, comm } => {
-            vec![tid.to_string(), comm.to_owned(), pid.to_string(), if_several(host)]
+        Label::Thread { host, pid, identity, comm } => {
+            vec![identity.tid().to_string(), comm.to_owned(), pid.to_string(), if_several(host)]
         }
         Label::Text("") | Label::Lacking(State::Blocked) => vec!["(none)".to_owned()],
         Label::Text(text) | Label::Module(text) => vec![text.to_owned()],

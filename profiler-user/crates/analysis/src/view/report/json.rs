@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::groups::{cpu_times, key_name};
+use super::groups::cpu_times;
 use crate::profile::{FunctionId, Profile, State, Word};
 use crate::query::tree::Node;
 use crate::query::waits::wall_rows;
@@ -49,9 +49,11 @@ fn label(selection: &Selection, key: Key, label: Label) -> Value {
         }
         Label::File(Ok(file)) => json!({ "file": file }),
         Label::File(Err(module)) => json!({ "file": null, "module": known(module) }),
-        Label::Process { host, pid, command } => json!({ "host": host, "pid": pid, "command": command }),
-        Label::Thread { host, pid, tid, comm } => json!({ "host": host, "pid": pid, "tid": tid, "comm": comm }),
-        Label::Text(text) | Label::Module(text) => json!({ key_name(key): known(text) }),
+        Label::Process { host, pid, command } => json!({ "host": host, "pid": pid.0, "command": command }),
+        Label::Thread { host, pid, identity, comm } => {
+            json!({ "host": host, "pid": pid.0, "tid": identity.tid().0, "comm": comm })
+        }
+        Label::Text(text) | Label::Module(text) => json!({ key.name(): known(text) }),
         Label::Cpu(cpu) => {
             let [busy, idle, steal] = cpu_times(selection, cpu);
             json!({ "cpu": cpu, "busy_ns": busy, "idle_ns": idle, "steal_ns": steal })
@@ -63,7 +65,7 @@ fn label(selection: &Selection, key: Key, label: Label) -> Value {
             let function = function.map(|id| &profile[id].name);
             json!({ "waiter": waiter, "waker": kind.map(|kind| json!({ "kind": kind.word(), "comm": comm, "function": function })) })
         }
-        Label::Lacking(state) => json!({ key_name(key): null, "state": state.word() }),
+        Label::Lacking(state) => json!({ key.name(): null, "state": state.word() }),
     }
 }
 
@@ -80,7 +82,7 @@ pub fn groups(selection: &Selection, keys: &[Key], groups: &[Group], limit: usiz
     });
     envelope(
         selection,
-        json!({ "by": Vec::from_iter(keys.iter().copied().map(key_name)), "rows": Value::from_iter(rows) }),
+        json!({ "by": Vec::from_iter(keys.iter().copied().map(Key::name)), "rows": Value::from_iter(rows) }),
     )
 }
 

@@ -278,7 +278,7 @@ fn syscall_table(
         .column("ERRORS", Number, rows.iter().map(|row| count(row.2.errors)))
         .column("TIME", Number, rows.iter().map(|row| time(row.2.ns)))
         .column("MEAN", Number, rows.iter().map(|row| time(row.2.ns / row.2.count.max(1))))
-        .column("TID", Number, threads().map(|thread| thread.map(|it| it.tid.to_string()).unwrap_or_default()))
+        .column("TID", Number, threads().map(|thread| thread.map(|it| it.tid().to_string()).unwrap_or_default()))
         .column("THREAD", Text, threads().map(|thread| thread.map_or("", |it| &it.comm)))
         .write(width, out)?;
     if selection.facts.prorated {

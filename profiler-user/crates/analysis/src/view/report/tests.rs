@@ -1,6 +1,5 @@
 use std::io::{self, Write};
 
-use clap::ValueEnum;
 use spent_recording::{Cause, CpuTotals, Header, Loss, LossKind, Reason, SyscallTotals, Waker, WakerKind};
 use unicode_width::UnicodeWidthStr;
 
@@ -52,7 +51,7 @@ fn hostile_names_stay_text_and_within_the_screen() {
             text(|out| screen::syscalls(&selection, &LAYOUT, out)),
             text(|out| tree::write(&selection, &Shape::Whole, &nodes, &LAYOUT, out)),
         ];
-        for &key in Key::value_variants() {
+        for (key, _) in Key::NAMES {
             let groups = query::listed(&selection, &[key], false);
             views.push(text(|out| groups::write(&selection, (&[key], false), &groups, &LAYOUT, out)));
         }
