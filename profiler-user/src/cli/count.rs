@@ -10,8 +10,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use spent_analysis::profile::file_name;
-use spent_analysis::query::counts::Counts;
-use spent_analysis::view::counts;
+use spent_analysis::count::Counts;
+use spent_analysis::count::report::closing;
 use spent_analysis::view::text::{counted, time};
 use spent_capture::Launch;
 use spent_capture::count::{self, Choice, Cost, Glob, Observer, Progress, Settings, Subject};
@@ -148,7 +148,7 @@ fn closing_summary(path: &Path) -> Result<()> {
     let files = [path.to_owned()];
     let layout = report::layout(if path == Path::new(input::DEFAULT_FILE) { &[] } else { &files }, None, io::stderr());
     let mut text = anstream::StripStream::new(Vec::new());
-    counts::report::closing(&Counts::of(&input::open(&files)?)?, &layout, &mut text)?;
+    closing(&Counts::of(&input::open(&files)?)?, &layout, &mut text)?;
     Ok(io::stderr().write_all(&text.into_inner())?)
 }
 

@@ -3,7 +3,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::anyhow;
-use spent_analysis::export::{callgrind, firefox, folded, jsonl, lcov, pprof};
+use spent_analysis::count::lcov;
+use spent_analysis::export::{callgrind, firefox, folded, jsonl, pprof};
 use spent_analysis::query::States;
 use spent_analysis::view::quality;
 

@@ -5,10 +5,9 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use indexmap::IndexSet;
-use spent_analysis::query::counts::Counts;
+use spent_analysis::count::{self, Counts};
 use spent_analysis::query::tree::{Shape, find_function, tree};
 use spent_analysis::query::{self, Key, Select, Selection, Split, States, Threads};
-use spent_analysis::view::counts;
 use spent_analysis::view::report::{self, Layout, json, screen};
 
 use super::input::{self, Input};
@@ -141,9 +140,9 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         }
     } else if let Some(shape) = shape(&args, &selection)? {
         let nodes = match (layout.limit, args.json, &shape) {
-            (Some(_), _, _) | (_, true, _) => tree(&selection, &shape, json_rows, 0.0),
-            (None, false, Shape::Whole) => tree(&selection, &shape, 80, 0.01),
-            (None, false, _) => tree(&selection, &shape, 30, 0.005),
+            (Some(_), _, _) | (_, true, _) => tree(&selection.all(), &shape, json_rows, 0.0),
+            (None, false, Shape::Whole) => tree(&selection.all(), &shape, 80, 0.01),
+            (None, false, _) => tree(&selection.all(), &shape, 30, 0.005),
         };
         match args.json {
             true => print::json(&json::tree(&selection, &nodes))?,
@@ -163,8 +162,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
 
 fn report_counts(counts: &Counts, timed: Option<&Selection>, layout: &Layout, json: bool) -> Result<ExitCode> {
     match json {
-        true => print::json(&counts::report::json(counts, timed, layout.limit.unwrap_or(usize::MAX)))?,
-        false => print::text(|out| counts::report::write(counts, timed, layout, out))?,
+        true => print::json(&count::report::json(counts, timed, layout.limit.unwrap_or(usize::MAX)))?,
+        false => print::text(|out| count::report::write(counts, timed, layout, out))?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use spent_analysis::export::joined;
 use spent_analysis::profile::{Pid, Recordings, Source};
 use spent_analysis::query::{self, Select, Selection, Split, States, Threads};
 
-use super::history::{History, KEPT, Latest};
-use super::join::join;
+use super::history::{History, KEPT, Latest, Window};
 use super::lists::{self, Item, Listing, Tab};
 
 const SPANS: [u64; 6] = [1, 2, 5, 10, 30, KEPT.as_secs()];
@@ -46,6 +46,10 @@ pub struct App {
     pub notice: Option<String>,
     pub saved: Vec<PathBuf>,
     pub has_quit: bool,
+}
+
+fn sources<'a>(windows: impl Iterator<Item = &'a Window>) -> Result<Vec<Source>> {
+    windows.map(|window| Source::memory("a window", window.bytes.clone())).collect()
 }
 
 impl App {
@@ -86,8 +90,7 @@ impl App {
     }
 
     fn query(&self) -> Result<Selection> {
-        let sources = self.latest.within(self.span()).map(|window| Source::memory("a window", window.bytes.clone()));
-        let recordings = Recordings::new(sources.collect::<Result<_>>()?)?;
+        let recordings = Recordings::new(sources(self.latest.within(self.span()))?)?;
         let threads = if self.tab == Tab::Processes { Threads::Each } else { Threads::Together };
         let pids = self.only.iter().filter(|_| self.tab != Tab::Processes).map(|only| only.0).collect();
         let run = |states| {
@@ -152,7 +155,7 @@ impl App {
 
     fn save(&mut self) {
         let windows = &self.latest.windows;
-        let mut write = |file| join(windows.iter().map(|window| &*window.bytes), BufWriter::new(file));
+        let mut write = |file| joined::write(&sources(windows.iter())?, BufWriter::new(file));
         self.notice = Some(match (self.save)(&mut write) {
             Ok(path) => format!("Saved {}", self.saved.push_mut(path).display()),
             Err(error) => format!("Not saved: {error:#}"),

@@ -1,15 +1,14 @@
 //! What each tab lists, and the callers of a row.
 
-use spent_analysis::profile::{FunctionId, Pid, Reason, State, Word, file_name};
+use spent_analysis::profile::{FunctionId, Pid, Reason, State, Word};
 use spent_analysis::query::overview::{self, HotFunction};
 use spent_analysis::query::tree::{self, Shape};
 use spent_analysis::query::waits::{WallRow, wall_rows};
 use spent_analysis::query::{self, Group, Key, Label, Row, Selection, Unit};
-use spent_analysis::view::report::screen::what;
-use spent_analysis::view::report::tree::branches;
-use spent_analysis::view::report::{module_of, name_of, place, value_heading};
+use spent_analysis::view::report::tables::{self, ShownIn, activity_name};
+use spent_analysis::view::report::{name_of, value_heading};
 use spent_analysis::view::table::{Kind::*, Table};
-use spent_analysis::view::text::{fit_name, percent, safe, time, value};
+use spent_analysis::view::text::{percent, time, value};
 
 const MOST_ROWS: usize = 500;
 
@@ -44,59 +43,27 @@ pub fn list(selection: &Selection, tab: Tab) -> Listing {
 }
 
 fn functions(selection: &Selection) -> Listing {
-    let (profile, total) = (&selection.profile, selection.total().value);
+    let profile = &selection.profile;
     let mut rows = overview::hot_functions(selection);
     rows.truncate(MOST_ROWS);
-    let line = |hot: &HotFunction| hot.line.map(|(file, line)| place(&profile[file], line)).unwrap_or_default();
-    let mut table = Table::default();
-    table
-        .column("SELF", Number, rows.iter().map(|hot| percent(hot.own, total)))
-        .column("TOTAL", Number, rows.iter().map(|hot| percent(hot.total, total)))
-        .column(value_heading(selection), Number, rows.iter().map(|hot| value(hot.own, &selection.unit)))
-        .column("FUNCTION", Subject, rows.iter().map(|hot| profile.label(hot.function)))
-        .column("MODULE", Text, rows.iter().map(|hot| module_of(profile, hot.function)))
-        .column("HOTTEST LINE", Text, rows.iter().map(line))
-        .column("MOSTLY FROM", Name, rows.iter().map(|hot| name_of(profile, hot.from)));
     let item = |hot: &HotFunction| {
-        let function = &profile[hot.function];
-        (
-            Item::Function {
-                name: profile.label(hot.function).into_owned(),
-                module: profile[function.module].path.clone(),
-            },
-            Some(hot.function),
-        )
+        let name = profile.label(hot.function).into_owned();
+        let module = profile[profile[hot.function].module].path.clone();
+        (Item::Function { name, module }, Some(hot.function))
     };
-    Listing { table, items: rows.iter().map(item).collect() }
+    Listing { table: tables::functions(selection, &rows, ShownIn::Top), items: rows.iter().map(item).collect() }
 }
 
 fn waits(selection: &Selection) -> Listing {
-    let (profile, total) = (&selection.profile, selection.total().value);
-    let mut rows = wall_rows(selection);
-    rows.retain(|row| row.activity.state != State::Running);
-    rows.truncate(MOST_ROWS);
-    let state = |row: &WallRow| if row.activity.for_work.is_some() { "idle" } else { row.activity.state.word() };
-    let short =
-        |object: &str| if object.starts_with('/') && object.len() > 30 { file_name(object) } else { object }.to_owned();
-    let on = |row: &WallRow| match row.objects[..] {
-        [] => String::new(),
-        [only] => short(only),
-        [most, ..] => format!("{} +{}", short(most), row.objects.len() - 1),
-    };
-    let mut table = Table::default();
-    table
-        .column("WALL", Number, rows.iter().map(|row| percent(row.amount.value, total)))
-        .column("TIME", Number, rows.iter().map(|row| time(row.amount.value)))
-        .column("STATE", Text, rows.iter().map(state))
-        .column("WHAT", Text, rows.iter().map(what))
-        .column("ON", Text, rows.iter().map(on))
-        .column("LONGEST", Number, rows.iter().map(|row| time(row.amount.longest)))
-        .column("FROM", Subject, rows.iter().map(|row| name_of(profile, row.activity.from)));
+    let profile = &selection.profile;
+    let all = wall_rows(selection);
+    let rows = Vec::from_iter(all.iter().filter(|row| row.activity.state != State::Running).take(MOST_ROWS));
+    let table = tables::wall_time(selection, &rows, ShownIn::Top);
     let item = |row: &WallRow| {
         let activity = &row.activity;
         let item = Item::Wait {
             state: activity.state,
-            what: what(row),
+            what: activity_name(row),
             from: name_of(profile, activity.from).into_owned(),
             syscall: activity.syscall.to_owned(),
             reason: activity.reason,
@@ -104,7 +71,7 @@ fn waits(selection: &Selection) -> Listing {
         };
         (item, activity.from)
     };
-    Listing { table, items: rows.iter().map(item).collect() }
+    Listing { table, items: rows.into_iter().map(item).collect() }
 }
 
 fn processes(selection: &Selection) -> Listing {
@@ -156,31 +123,13 @@ fn belongs(selection: &Selection, row: &Row, item: &Item) -> bool {
 
 /// The callers of a row's function, or the whole call tree of a row that has none, in `rows` rows.
 pub fn callers(
-    selection: &mut Selection,
+    selection: &Selection,
     (item, function): &(Item, Option<FunctionId>),
     rows: usize,
     width: usize,
 ) -> Table {
-    /// Two columns of numbers, and a module.
-    const BESIDE_THE_TREE: usize = 36;
-    let own_rows = selection.rows.iter().filter(|row| belongs(selection, row, item)).copied().collect();
-    let all_rows = std::mem::replace(&mut selection.rows, own_rows);
     let shape = function.map_or(Shape::Whole, |function| Shape::Callers(vec![function]));
-    let nodes = tree::tree(selection, &shape, rows, 0.01);
-    selection.rows = all_rows;
-
+    let nodes = tree::tree(&selection.subset(|row| belongs(selection, row, item)), &shape, rows, 0.01);
     let whole = if let Item::Process { .. } = item { selection.total_in(State::Running) } else { selection.total() };
-    let (profile, total) = (&selection.profile, whole.value);
-    let names = nodes.iter().zip(branches(&nodes)).map(|(node, branch)| {
-        let room = width.saturating_sub(BESIDE_THE_TREE + branch.chars().count()).max(16);
-        format!("{branch}{}", fit_name(&safe(&profile.label(node.function)), room))
-    });
-    let heading = if function.is_some() { "FUNCTION AND ITS CALLERS" } else { "CALL TREE" };
-    let mut table = Table::default();
-    table
-        .column("TOTAL", Number, nodes.iter().map(|node| percent(node.total, total)))
-        .column(value_heading(selection), Number, nodes.iter().map(|node| value(node.total, &selection.unit)))
-        .column(heading, Subject, names)
-        .column("MODULE", Text, nodes.iter().map(|node| module_of(profile, node.function)));
-    table
+    tables::tree(selection, (&shape, &nodes), whole.value, Some(width), ShownIn::Top)
 }

@@ -4,7 +4,6 @@
 
 mod app;
 mod history;
-mod join;
 mod lists;
 mod screen;
 mod terminal;

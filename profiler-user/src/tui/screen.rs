@@ -104,7 +104,7 @@ fn draw_table(frame: &mut Frame, area: Rect, lines: &[String], first: usize, cur
 }
 
 fn draw_lists(frame: &mut Frame, area: Rect, app: &mut App) {
-    let (Some(selection), Some(item)) = (&mut app.selection, app.listing.items.get(app.cursor)) else {
+    let (Some(selection), Some(item)) = (&app.selection, app.listing.items.get(app.cursor)) else {
         return frame.render_widget(why_empty(app), area);
     };
     let (mut list, width) = (area, area.width.into());

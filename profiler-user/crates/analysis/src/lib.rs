@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 pub mod arch;
+pub mod count;
 pub mod export;
 pub mod profile;
 pub mod query;

@@ -1,16 +1,16 @@
 //! Turns a window into Pyroscope's requests: a pprof profile for each series, in parts if it is large.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
 use anyhow::Result;
 use flate2::read::GzDecoder;
+use indexmap::IndexSet;
 use prost::Message;
 use rustc_hash::FxHashMap;
 use spent_analysis::export::pprof;
-use spent_analysis::profile::{FrameKind, Profile, Recordings, Source, State, Word};
-use spent_analysis::query::{self, Row, Select, Selection, Split, States, Threads, Unit};
+use spent_analysis::profile::{FrameKind, Profile, Recordings, Source, State, UnixTime, Word};
+use spent_analysis::query::{self, Row, Select, Selection, Split, States, Subset, Threads, Unit};
 
 use super::labels::{LabelSet, Labels};
 
@@ -54,7 +54,8 @@ struct RawSample {
 /// The same window and labels always give the same requests, in the same order.
 pub fn requests(window: &Path, labels: &Labels) -> Result<Vec<Vec<u8>>> {
     let split = Split { threads: Threads::ByName, mixed_units: true, ..Split::default() };
-    Ok(requests_of(query::run(&Recordings::new(vec![Source::file(window)?])?, &Select::default(), split)?, labels)?)
+    let selection = query::run(&Recordings::new(vec![Source::file(window)?])?, &Select::default(), split)?;
+    Ok(requests_of(&selection, labels)?)
 }
 
 /// A process has no user frames either while it exits, but it has arguments or a cgroup of its own.
@@ -65,53 +66,62 @@ fn is_kernel_thread(profile: &Profile, row: &Row) -> bool {
         && profile.walk(row.stack).all(|frame| profile[frame].kind == FrameKind::Kernel)
 }
 
-fn requests_of(mut selection: Selection, labels: &Labels) -> io::Result<Vec<Vec<u8>>> {
-    let mut running_name = "process_cpu";
-    if let Unit::Events(event) = &mut selection.unit {
-        // The event is the sample's type, which the server wants to be fit for a query.
-        *event = event.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-        running_name = "perf_event";
-    }
-    let mut by_process = FxHashMap::<_, Vec<Row>>::default();
-    for row in std::mem::take(&mut selection.rows) {
-        let profile = &selection.profile;
-        let key = (profile[row.thread].process, row.state == State::Running, is_kernel_thread(profile, &row));
-        by_process.entry(key).or_default().push(row);
-    }
-    let mut series = BTreeMap::<LabelSet, Vec<Row>>::new();
-    for ((process, is_running, in_kernel), rows) in by_process {
-        let name = if is_running { running_name } else { "off_cpu" };
-        series.entry(labels.of(name, &selection.profile[process], in_kernel)).or_default().extend(rows);
-    }
+/// The rows of each series, in the order of their labels. Its rows are all running, or none is.
+fn series<'a>(selection: &'a Selection, labels: &Labels) -> Vec<(LabelSet, Subset<'a>)> {
+    let profile = &selection.profile;
+    let running_name = if selection.unit == Unit::Nanos { "process_cpu" } else { "perf_event" };
+    let mut label_sets = IndexSet::new();
+    // Labels are slow to make and to compare, so that is not done for each row.
+    let mut known = FxHashMap::default();
+    let by_label_set = selection.all().group_by(|row| {
+        let name = if row.state == State::Running { running_name } else { "off_cpu" };
+        let (process, is_kernel_thread) = (profile[row.thread].process, is_kernel_thread(profile, row));
+        let add = || label_sets.insert_full(labels.of(name, &profile[process], is_kernel_thread)).0;
+        *known.entry((name, process, is_kernel_thread)).or_insert_with(add)
+    });
+    let mut series = Vec::from_iter(label_sets.into_iter().zip(by_label_set.into_values()));
+    series.sort_by(|(one, _), (other, _)| one.cmp(other));
+    series
+}
 
-    let length = selection.span.end - selection.span.start;
-    let (origin, mut requests) = (selection.origin + length.saturating_sub(MAX_LEAD_NS), Vec::new());
-    for (labels, mut rows) in series {
-        rows.sort_by_key(|row| (row.stack, row.state));
-        let mut parts: Vec<_> = rows.chunks(MAX_SAMPLES).rev().collect();
-        selection.origin = origin;
-        while let Some(part) = parts.pop() {
-            selection.rows = part.to_vec();
-            let profile = profile_of(&selection)?;
-            if part.len() > 1 && io::copy(&mut GzDecoder::new(&profile[..]), &mut io::sink())? > MAX_UNCOMPRESSED_BYTES
-            {
-                let (first, second) = part.split_at(part.len() / 2);
-                parts.extend([second, first]);
+fn requests_of(selection: &Selection, labels: &Labels) -> io::Result<Vec<Vec<u8>>> {
+    let unit = match &selection.unit {
+        Unit::Nanos => Unit::Nanos,
+        // The event is the sample's type, which the server wants to be fit for a query.
+        Unit::Events(event) => Unit::Events(event.replace(|c: char| !c.is_ascii_alphanumeric(), "_")),
+    };
+    let span = &selection.span;
+    let first_start = selection.origin + span.end.saturating_sub(MAX_LEAD_NS).max(span.start);
+
+    let mut requests = Vec::new();
+    for (labels, rows) in series(selection, labels) {
+        let mut start = first_start;
+        let mut pending = rows.chunks(MAX_SAMPLES);
+        pending.reverse();
+        while let Some(part) = pending.pop() {
+            let profile = profile_of(&part, &unit, start)?;
+            if part.rows().len() > 1 && uncompressed_bytes(&profile)? > MAX_UNCOMPRESSED_BYTES {
+                pending.extend(part.halves().into_iter().rev());
             } else {
                 requests.push(request(&labels, profile));
-                selection.origin = selection.origin + BETWEEN_PARTS_NS;
+                start = start + BETWEEN_PARTS_NS;
             }
         }
     }
     Ok(requests)
 }
 
-/// The rows are all running, or none is. The server makes a series of each value of a sample's label.
-fn profile_of(selection: &Selection) -> io::Result<Vec<u8>> {
-    let states = if selection.has_waits() { States::OffCpu } else { States::Running };
-    let state = |row: &Row| (row.state != State::Running).then(|| ("state", row.state.word().into()));
+fn uncompressed_bytes(gzipped: &[u8]) -> io::Result<u64> {
+    io::copy(&mut GzDecoder::new(gzipped), &mut io::sink())
+}
+
+/// The server makes a series of each value of a sample's label, so a wait's state is the only one.
+fn profile_of(subset: &Subset, unit: &Unit, start: UnixTime) -> io::Result<Vec<u8>> {
+    let is_wait = |row: &Row| row.state != State::Running;
+    let states = if subset.rows().iter().any(|row| is_wait(row)) { States::OffCpu } else { States::Running };
+    let labels = |row: &Row| Vec::from_iter(is_wait(row).then(|| ("state", row.state.word().into())));
     let mut profile = Vec::new();
-    pprof::write_part(selection, states, |row| Some(Vec::from_iter(state(row))), &mut profile)?;
+    pprof::write_part(&pprof::Part { subset, states, unit, start }, labels, &mut profile)?;
     Ok(profile)
 }
 
@@ -152,11 +162,10 @@ mod tests {
     fn a_long_window_is_dated_near_its_end() {
         let date = |seconds: u64| {
             let mut fixture = Fixture::new(&header());
-            fixture.run(&["main"], 1);
-            let mut selection = query::run(&fixture.recordings(), &Select::default(), Split::default()).unwrap();
+            fixture.run(&["main"], 1).now = seconds * 1000 * MS;
+            let selection = query::run(&fixture.recordings(), &Select::default(), Split::default()).unwrap();
             let start = selection.origin.0;
-            selection.span = 0..seconds * 1000 * MS;
-            let requests = requests_of(selection, &Labels::new(Vec::new()).unwrap()).unwrap();
+            let requests = requests_of(&selection, &Labels::new(Vec::new()).unwrap()).unwrap();
             (Pprof::decode(&plain(&requests[0])[..]).unwrap().time_ns - start) / (1000 * MS)
         };
         assert_eq!([date(60), date(3600)], [0, 3480]);
@@ -169,7 +178,7 @@ mod tests {
             (0..functions).for_each(|number| _ = fixture.run(&["main", &format!("{number:f<name_bytes$}")], 1));
             let selection = query::run(&fixture.recordings(), &Select::default(), Split::default()).unwrap();
             let (mut total, mut times) = (0, Vec::new());
-            for request in requests_of(selection, &Labels::new(Vec::new()).unwrap()).unwrap() {
+            for request in requests_of(&selection, &Labels::new(Vec::new()).unwrap()).unwrap() {
                 let plain = plain(&request);
                 let pprof = Pprof::decode(&plain[..]).unwrap();
                 assert!(plain.len() as u64 <= MAX_UNCOMPRESSED_BYTES && pprof.samples.len() <= MAX_SAMPLES);

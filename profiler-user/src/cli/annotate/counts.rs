@@ -3,9 +3,8 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use spent_analysis::count::{Counts, Sheets, html, terminal};
 use spent_analysis::query::Selection;
-use spent_analysis::query::counts::Counts;
-use spent_analysis::view::counts::{Sheets, html, terminal};
 
 use super::sources::Sources;
 use super::{Args, code, write_pages};

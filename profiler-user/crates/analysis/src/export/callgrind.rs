@@ -46,7 +46,7 @@ impl Graph {
         let mut entries = vec![[Outermost::default(); 2]; profile.function_count()];
         // The callers of the current node, each with the line of its call.
         let mut path: Vec<(Callee, u32)> = Vec::new();
-        for node in stack_tree(selection, |_| true) {
+        for node in stack_tree(&selection.all()) {
             path.truncate(node.depth);
             let frame = &profile[node.frame];
             let (function, line) = (frame.function, graph.line(frame));

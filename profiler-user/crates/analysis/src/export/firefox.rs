@@ -162,7 +162,7 @@ impl Builder<'_> {
 
 pub fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
     let (profile, header) = (&selection.profile, &selection.facts.header);
-    let (period, is_time) = (selection.period(), selection.unit == Unit::Nanos);
+    let (period, is_time) = (selection.running().period(), selection.unit == Unit::Nanos);
     let interval = if is_time { period } else { selection.facts.duration() / selection.total().samples.max(1) };
     let mut fx = fx::Profile::new(
         header.command.first().unwrap_or(&header.target),

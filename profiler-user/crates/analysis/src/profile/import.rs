@@ -26,10 +26,24 @@ struct Site {
     marks: u8,
 }
 
+/// A frame's name, with the message whose strings it indexes.
+type NameIn<'a> = (&'a Names, &'a FrameName);
+
+/// For each frame of a recording, the last name that it was given.
+pub fn latest_names(definitions: &Definitions) -> Vec<Option<NameIn<'_>>> {
+    let mut names = vec![None; definitions.frames.len()];
+    for message in &definitions.names {
+        for name in &message.frames {
+            names[name.frame as usize] = Some((message, name));
+        }
+    }
+    names
+}
+
 /// By module and start: the files of a function's sampled lines, where the recording does not say which declares it.
 type Bodies<'a> = FxHashMap<(u32, u64), Vec<&'a str>>;
 
-fn bodies<'a>(from: &Definitions, names: &[Option<(&'a Names, &'a FrameName)>]) -> Bodies<'a> {
+fn bodies<'a>(from: &Definitions, names: &[Option<NameIn<'a>>]) -> Bodies<'a> {
     /// Far more than one function includes, and a bound for a recording that claims otherwise.
     const MAX_FILES: usize = 16;
     // A scope already tells a function from those of other files.
@@ -69,11 +83,13 @@ pub struct Import<'a> {
     pub host: HostId,
     no_kernel: bool,
     mark: &'a dyn Fn(&str) -> u8,
-    names: Vec<Option<(&'a Names, &'a FrameName)>>,
+    names: Vec<Option<NameIn<'a>>>,
     bodies: Bodies<'a>,
     /// What a process with no user counts as.
     unknown_user: Option<Credentials>,
     modules: Vec<ModuleId>,
+    /// By build, name and declaring file: a function and its marks. Most frames share theirs with many others.
+    declared: FxHashMap<(ModuleId, &'a str, &'a str), (FunctionId, u8)>,
     sites: Vec<Option<Site>>,
     expanded: Vec<FrameId>,
     stacks: Vec<Option<Imported>>,
@@ -91,18 +107,13 @@ impl<'a> Import<'a> {
         mark: &'a dyn Fn(&str) -> u8,
     ) -> Self {
         let modules: Vec<_> = from.modules.iter().map(|module| profile.add_module(module.clone())).collect();
-        let mut names = vec![None; from.frames.len()];
-        for message in &from.names {
-            for name in &message.frames {
-                names[name.frame as usize] = Some((message, name));
-            }
-            for note in &message.modules {
-                let module = modules[note.module as usize];
-                match note.remedy.as_str() {
-                    "" => profile.remedies.remove(&module),
-                    remedy => profile.remedies.insert(module, remedy.to_owned()),
-                };
-            }
+        let names = latest_names(from);
+        for note in from.names.iter().flat_map(|message| &message.modules) {
+            let module = modules[note.module as usize];
+            match note.remedy.as_str() {
+                "" => profile.remedies.remove(&module),
+                remedy => profile.remedies.insert(module, remedy.to_owned()),
+            };
         }
         // Beside processes whose user is known, one with none must not get the rights of whoever asks.
         let knows_users = from.processes.iter().any(|process| process.user.is_some());
@@ -120,6 +131,7 @@ impl<'a> Import<'a> {
             mark,
             names,
             modules,
+            declared: FxHashMap::default(),
             sites: vec![None; from.frames.len()],
             expanded: Vec::new(),
             stacks: vec![None; from.stacks.len() + recording::StackId::ROOTS as usize],
@@ -240,7 +252,7 @@ impl<'a> Import<'a> {
         if let Some(known) = &self.sites[id.index()] {
             return known.clone();
         }
-        let recorded = &self.from.frames[id.index()];
+        let recorded: &'a recording::Frame = &self.from.frames[id.index()];
         let module = self.modules[recorded.module as usize];
         let kind = match self.profile[module].kind() {
             ModuleKind::Kernel => FrameKind::Kernel,
@@ -260,14 +272,22 @@ impl<'a> Import<'a> {
             let (inline, file, start_file) = (depth > 0, text(at.file), text(at.start_file));
             let name = if inline || recorded.symbol.is_empty() { text(at.function) } else { &recorded.symbol };
             let body = || self.bodies.get(&(recorded.module, start)).filter(|_| !inline);
-            let origin = declaring_file(start_file, file, self.profile.module_name(module))
+            let declared_in = declaring_file(start_file, file, self.profile.module_name(module));
+            let origin = declared_in
                 .map(Origin::Declared)
                 .or_else(|| body().map(|files| Origin::Body(files)))
                 .unwrap_or(Origin::Unknown(file));
-            let function = self.profile.add_function(name, (module, FileOffset(start)), kind, origin);
-            marks |= (self.mark)(&self.profile[function].name);
+            let mut add_function = || {
+                let function = self.profile.add_function(name, (module, FileOffset(start)), kind, origin);
+                (function, (self.mark)(&self.profile[function].name))
+            };
+            let (function, function_marks) = match declared_in.filter(|_| !name.is_empty()) {
+                Some(file) => *self.declared.entry((module, name, file)).or_insert_with(add_function),
+                None => add_function(),
+            };
+            marks |= function_marks;
             let start_line = if start_file.is_empty() || start_file == file { at.start_line } else { 0 };
-            let file = (!file.is_empty()).then(|| FileId(intern(&mut self.profile.files, file.to_owned())));
+            let file = (!file.is_empty()).then(|| self.profile.add_file(file));
             let (offset, line) = (FileOffset(recorded.offset), at.line);
             let frame = Frame { function, kind, module, offset, offset_in_function, file, line, start_line, inline };
             self.expanded.push(FrameId(intern(&mut self.profile.frames, frame)));

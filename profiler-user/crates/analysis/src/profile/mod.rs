@@ -23,6 +23,7 @@ pub use functions::Function;
 use functions::Functions;
 pub use ids::*;
 pub use import::Import;
+pub(crate) use import::latest_names;
 use indexmap::IndexSet;
 pub use paths::file_name;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -256,7 +257,8 @@ impl Profile {
     }
 
     pub fn add_file(&mut self, path: &str) -> FileId {
-        FileId(intern(&mut self.files, path.to_owned()))
+        let known = self.files.get_index_of(path).map(|index| index as u32);
+        FileId(known.unwrap_or_else(|| intern(&mut self.files, path.to_owned())))
     }
 
     /// A module's path without its folders. It is empty for a marker.

@@ -2,7 +2,7 @@
 //!
 //! Only headers are held, so a folder of thousands of windows needs one descriptor at a time.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::fs::File;
 use std::io::{BufReader, Cursor, Read, Seek};
 use std::ops::Range;
@@ -17,6 +17,9 @@ use spent_recording::{Definitions, Header, Names, Nanos, Reader, UnixTime};
 pub trait Input: Read + Seek + Send {}
 
 impl<T: Read + Seek + Send> Input for T {}
+
+/// A recording whose definitions are read, and whose events are not.
+type Opened = (Reader<Box<dyn Input>>, Definitions);
 
 enum Place {
     File(PathBuf),
@@ -62,7 +65,7 @@ impl Source {
         format!("cannot read {}", self.label)
     }
 
-    fn load(&self) -> Result<(Reader<Box<dyn Input>>, Definitions)> {
+    pub(crate) fn load(&self) -> Result<Opened> {
         let mut reader = self.place.reader().with_context(|| self.cannot_read())?;
         let definitions = reader.definitions().with_context(|| self.cannot_read())?;
         let active = definitions.totals.iter().flat_map(|totals| &totals.active);
@@ -72,14 +75,6 @@ impl Source {
 
     fn is_first_seen_of_series(&self, seen: &mut FxHashSet<u64>) -> bool {
         self.header.series == 0 || seen.insert(self.header.series)
-    }
-
-    /// From its start to its end, pauses included.
-    pub fn length(&self) -> Result<Nanos> {
-        if self.length.get().is_none() {
-            self.load()?;
-        }
-        Ok(self.length.get().copied().unwrap_or(0))
     }
 }
 
@@ -93,13 +88,15 @@ pub struct Recordings {
     sources: Vec<Source>,
     namer: Option<Namer>,
     zone: Zone,
+    /// The only recording, if it was read for its length. A query opens it next, and need not read it again.
+    read_ahead: Cell<Option<Opened>>,
 }
 
 impl Recordings {
     pub fn new(mut sources: Vec<Source>) -> Result<Self> {
         ensure!(!sources.is_empty(), "there is no recording to read");
         sources.sort_by_key(Source::start);
-        Ok(Self { sources, namer: None, zone: || TimeZone::UTC })
+        Ok(Self { sources, namer: None, zone: || TimeZone::UTC, read_ahead: Cell::new(None) })
     }
 
     /// Sets what names the frames of a recording that was cut short before its names.
@@ -130,13 +127,22 @@ impl Recordings {
         source.start() - self.origin()
     }
 
-    pub fn open(&self, source: &Source) -> Result<(Reader<Box<dyn Input>>, Definitions)> {
-        let (reader, mut definitions) = source.load()?;
+    pub fn open(&self, source: &Source) -> Result<Opened> {
+        let (reader, mut definitions) = self.read_ahead.take().map_or_else(|| source.load(), Ok)?;
         if let Some(namer) = self.namer.as_ref().filter(|_| !definitions.is_finished() && definitions.names.is_empty())
         {
             definitions.names.push(namer(&definitions));
         }
         Ok((reader, definitions))
+    }
+
+    /// From its start to its end, pauses included.
+    fn length_of(&self, source: &Source) -> Result<Nanos> {
+        if source.length.get().is_none() {
+            let opened = source.load()?;
+            self.read_ahead.set((self.sources.len() == 1).then_some(opened));
+        }
+        Ok(source.length.get().copied().unwrap_or(0))
     }
 
     /// The recordings that overlap `times`.
@@ -149,7 +155,7 @@ impl Recordings {
             if start <= times.start && !source.is_first_seen_of_series(&mut begun) {
                 continue;
             }
-            if start >= times.start || start.saturating_add(source.length()?) > times.start {
+            if start >= times.start || start.saturating_add(self.length_of(source)?) > times.start {
                 touching.push(source);
             }
         }
@@ -161,6 +167,6 @@ impl Recordings {
     pub fn end_of(&self, sources: &[&Source]) -> Result<Nanos> {
         let mut seen = FxHashSet::default();
         let mut last_ones = sources.iter().rev().filter(|source| source.is_first_seen_of_series(&mut seen));
-        last_ones.try_fold(0, |end, source| Ok(self.start_of(source).saturating_add(source.length()?).max(end)))
+        last_ones.try_fold(0, |end, source| Ok(self.start_of(source).saturating_add(self.length_of(source)?).max(end)))
     }
 }

@@ -183,7 +183,7 @@ impl Lines {
             })
         };
         let mut path: Vec<Step> = Vec::new();
-        for node in stack_tree(selection, |_| true) {
+        for node in stack_tree(&selection.all()) {
             path.truncate(node.depth);
             let step = Step::new(&profile[node.frame], path.last(), only, &mut standing_of);
             let call_site = path.last().filter(|caller| caller.is_wanted).and_then(|caller| place_of(caller.frame));

@@ -1,9 +1,9 @@
 //! Selects and sums events as they stream from recordings, so memory follows the distinct stacks.
 //!
-//! [`run`] gives a [`Selection`]; the other modules group it, and views only lay out the result.
+//! [`run`] gives a [`Selection`], and a [`Subset`] is a part of its rows. The other modules group those, and views
+//! only lay out the result.
 
 mod clock;
-pub mod counts;
 pub mod diff;
 mod group;
 pub mod lines;
@@ -15,6 +15,7 @@ mod scan;
 mod select;
 mod selection;
 pub mod stack_tree;
+mod subset;
 mod sums;
 #[cfg(test)]
 mod tests;
@@ -28,4 +29,5 @@ pub use quality::{Mismatch, Quality};
 pub use scan::{describe, run};
 pub use select::{Select, Split, States, Threads, Time};
 pub use selection::{Amount, Row, Selection, Unit};
+pub use subset::Subset;
 pub use time::{EmptyRange, Moment};

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::roles::Roles;
 use super::stack_tree::function_totals;
-use super::{Row, Selection, States};
+use super::{Selection, States};
 use crate::profile::{Calls, FileId, FunctionId, Nanos, State, ThreadId};
 
 /// The entries by falling value.
@@ -40,9 +40,9 @@ pub fn hot_functions(selection: &Selection) -> Vec<HotFunction> {
     }
     let (profile, roles) = (&selection.profile, Roles::new(selection));
     let mut leaves = BTreeMap::<FunctionId, Sums>::new();
-    let is_running = |row: &Row| row.state == State::Running;
-    let totals = function_totals(selection, is_running);
-    for (stack, amount) in selection.stacks(is_running) {
+    let running = selection.running();
+    let totals = function_totals(&running);
+    for (stack, amount) in running.stacks() {
         let Some((callers, leaf)) = profile.split_leaf(stack) else { continue };
         let leaf = &profile[leaf];
         let sums = leaves.entry(leaf.function).or_default();
@@ -71,7 +71,7 @@ pub fn hot_functions(selection: &Selection) -> Vec<HotFunction> {
 pub fn kernel_work(selection: &Selection) -> Vec<(&str, u64)> {
     let roles = Roles::new(selection);
     let mut sums = FxHashMap::default();
-    for (stack, amount) in selection.stacks(|row| row.state == State::Running) {
+    for (stack, amount) in selection.running().stacks() {
         if let Some(work) = roles.kernel_work(stack) {
             *sums.entry(work).or_default() += amount.value;
         }

@@ -52,7 +52,7 @@ impl Quality {
         let mut unnamed = BTreeMap::<ModuleId, Unnamed>::new();
         let mut used = vec![false; profile.stack_count()];
         selection.absorbed.iter().for_each(|stack| used[stack.index()] = true);
-        for (stack, amount) in selection.stacks(|_| true) {
+        for (stack, amount) in selection.all().stacks() {
             used[stack.index()] = true;
             if let Some(cut) = profile.truncation(stack) {
                 *incomplete.entry(cut).or_default() += amount.samples;

@@ -113,26 +113,7 @@ impl Selection {
         self.rows.iter().filter(|row| row.state == state).map(|row| row.amount).sum()
     }
 
-    /// The value that one CPU sample stands for, on average if it varies. Never 0.
-    pub fn period(&self) -> u64 {
-        let running = self.total_in(State::Running);
-        let nominal =
-            self.facts.header.metric.as_ref().and_then(|metric| 1_000_000_000u64.checked_div(metric.frequency));
-        running.value.checked_div(running.samples).or(nominal).unwrap_or(self.facts.header.wait_interval_ns).max(1)
-    }
-
     pub fn has_waits(&self) -> bool {
         self.rows.iter().any(|row| row.state != State::Running)
-    }
-
-    /// The sum for each distinct stack among the rows that `keep` accepts, in the order of their IDs.
-    pub fn stacks(&self, keep: impl Fn(&Row) -> bool) -> Vec<(StackId, Amount)> {
-        let mut sums = FxHashMap::<StackId, Amount>::default();
-        for row in self.rows.iter().filter(|row| keep(row)) {
-            *sums.entry(row.stack).or_default() += row.amount;
-        }
-        let mut sums: Vec<_> = sums.into_iter().collect();
-        sums.sort_unstable_by_key(|&(stack, _)| stack);
-        sums
     }
 }

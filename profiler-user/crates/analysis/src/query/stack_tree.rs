@@ -1,10 +1,10 @@
 //! A selection's stacks as one tree, so that a pass takes a step for each node and not for each frame of each stack.
 
-use super::{Amount, Row, Selection};
+use super::{Amount, Subset};
 use crate::profile::{FrameId, StackId};
 
 /// Nodes are listed depth first, so a node's descendants are the run that follows it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct StackNode {
     pub frame: FrameId,
     pub position: usize,
@@ -34,12 +34,11 @@ impl Outermost {
     }
 }
 
-/// The tree of the rows that `keep` accepts.
-pub fn stack_tree(selection: &Selection, keep: impl Fn(&Row) -> bool) -> Vec<StackNode> {
-    let profile = &selection.profile;
+pub fn stack_tree(subset: &Subset) -> Vec<StackNode> {
+    let profile = &subset.selection.profile;
     let split = |stack: usize| profile.split_leaf(StackId(stack as u32));
     let mut own = vec![None; profile.stack_count()];
-    for row in selection.rows.iter().filter(|row| keep(row)) {
+    for row in subset.rows() {
         *own[row.stack.index()].get_or_insert(Amount::default()) += row.amount;
     }
 
@@ -56,7 +55,8 @@ pub fn stack_tree(selection: &Selection, keep: impl Fn(&Row) -> bool) -> Vec<Sta
 
     // For each stack, the position and the depth of its next child.
     let mut next_child = vec![(0, 0); own.len()];
-    let mut nodes = Vec::new();
+    let node_count = (0..subtrees.len()).filter(|&stack| subtrees[stack].0 > 0 && split(stack).is_some()).count();
+    let mut nodes = vec![StackNode::default(); node_count];
     let mut next_root = 0;
     for (stack, &(size, total)) in subtrees.iter().enumerate().filter(|(_, (size, _))| *size > 0) {
         let Some((callers, frame)) = split(stack) else {
@@ -67,19 +67,18 @@ pub fn stack_tree(selection: &Selection, keep: impl Fn(&Row) -> bool) -> Vec<Sta
         let (position, depth) = next_child[callers.index()];
         next_child[callers.index()].0 += size;
         next_child[stack] = (position + 1, depth + 1);
-        nodes.push(StackNode { frame, position, end: position + size, depth, own: own[stack], total });
+        nodes[position] = StackNode { frame, position, end: position + size, depth, own: own[stack], total };
     }
-    nodes.sort_unstable_by_key(|node| node.position);
     nodes
 }
 
 /// By `FunctionId`: the value of the stacks that have the function, if any has.
-pub fn function_totals(selection: &Selection, keep: impl Fn(&Row) -> bool) -> Vec<Option<u64>> {
-    let profile = &selection.profile;
+pub fn function_totals(subset: &Subset) -> Vec<Option<u64>> {
+    let profile = &subset.selection.profile;
     let mut totals = vec![None; profile.function_count()];
     let mut outermost = vec![Outermost::default(); totals.len()];
-    for node in stack_tree(selection, keep) {
-        let function = profile[node.frame].function.0 as usize;
+    for node in stack_tree(subset) {
+        let function = profile[node.frame].function.index();
         if outermost[function].accepts(&node) {
             *totals[function].get_or_insert(0) += node.total.value;
         }

@@ -25,7 +25,7 @@ fn folded(selection: &Selection) -> Vec<String> {
         let names: Vec<_> = profile.frames(stack).into_iter().map(|frame| profile.name(frame)).collect();
         format!("{} {}", names.join(";"), amount.value / MS)
     };
-    let mut lines: Vec<_> = selection.stacks(|_| true).into_iter().map(line).collect();
+    let mut lines: Vec<_> = selection.all().stacks().into_iter().map(line).collect();
     lines.sort();
     lines
 }
@@ -107,7 +107,7 @@ fn callers_and_callees_share_out_a_function_s_time() {
     let selection = select(&fixture.recordings(), Select::default());
     let found = || find_function(&selection, "f").unwrap();
     let listed = |shape, limit| {
-        let nodes = tree(&selection, &shape, limit, 0.0).into_iter();
+        let nodes = tree(&selection.all(), &shape, limit, 0.0).into_iter();
         nodes
             .map(|node| (node.depth, selection.profile[node.function].name.as_str(), node.total / MS))
             .collect::<Vec<_>>()
@@ -116,6 +116,19 @@ fn callers_and_callees_share_out_a_function_s_time() {
     assert_eq!(listed(Shape::Callers(found()), 4), [(0, "ns::f(int)", 9), (1, "a", 6), (2, "main", 6), (1, "b", 3)]);
     assert!(find_function(&selection, "n").unwrap_err().to_string().starts_with("2 functions match"));
     assert!(find_function(&selection, "absent").is_err());
+}
+
+#[test]
+fn a_subset_sums_its_own_rows_alone() {
+    let selection = select(&mixed(), Select::default());
+    let milliseconds = |subset: &Subset| Vec::from_iter(subset.stacks().iter().map(|(_, amount)| amount.value / MS));
+    let by_state = selection.all().group_by(|row| row.state);
+    assert_eq!(Vec::from_iter(by_state.values().map(milliseconds)), [vec![50, 20, 30], vec![100]]);
+    assert_eq!(Vec::from_iter(selection.running().chunks(2).iter().map(milliseconds)), [vec![50, 20], vec![30]]);
+
+    let save = Shape::Callers(find_function(&selection, "save").unwrap());
+    let totals = by_state.values().map(|subset| tree(subset, &save, 1, 0.0)[0].total / MS);
+    assert_eq!(Vec::from_iter(totals), [20, 100]);
 }
 
 #[test]

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BinaryHeap};
 use anyhow::{Result, bail};
 use rustc_hash::FxHashMap;
 
-use super::Selection;
 use super::stack_tree::function_totals;
+use super::{Selection, Subset};
 use crate::profile::FunctionId;
 
 /// The functions are those of one name, in any module.
@@ -33,7 +33,7 @@ pub struct Node {
 pub fn find_function(selection: &Selection, wanted: &str) -> Result<Vec<FunctionId>> {
     let mut names = BTreeMap::<&str, (u64, Vec<FunctionId>)>::new();
     let (profile, mut labelled) = (&selection.profile, Vec::new());
-    for (function, total) in profile.function_ids().zip(function_totals(selection, |_| true)) {
+    for (function, total) in profile.function_ids().zip(function_totals(&selection.all())) {
         let Some(total) = total else { continue };
         let entry = names.entry(&profile[function].name).or_default();
         entry.0 = entry.0.saturating_add(total);
@@ -72,12 +72,12 @@ pub fn find_function(selection: &Selection, wanted: &str) -> Result<Vec<Function
 
 /// The `limit` weightiest nodes that have at least `least_share` of the tree. A function that calls
 /// itself is one node, and of several places on a stack the innermost counts.
-pub fn tree(selection: &Selection, shape: &Shape, limit: usize, least_share: f64) -> Vec<Node> {
-    let profile = &selection.profile;
+pub fn tree(subset: &Subset, shape: &Shape, limit: usize, least_share: f64) -> Vec<Node> {
+    let profile = &subset.selection.profile;
     let mut nodes: Vec<Node> = Vec::new();
     let mut index = FxHashMap::<(Option<usize>, FunctionId), usize>::default();
     let (mut roots, mut path) = (Vec::new(), Vec::new());
-    for (stack, amount) in selection.stacks(|_| true) {
+    for (stack, amount) in subset.stacks() {
         path.clear();
         path.extend(profile.walk(stack).map(|frame| profile[frame].function));
         path.dedup();

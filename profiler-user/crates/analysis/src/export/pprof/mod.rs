@@ -11,8 +11,8 @@ use indexmap::{IndexMap, IndexSet};
 use prost::Message;
 use rustc_hash::FxBuildHasher;
 
-use crate::profile::{FileId, FrameId, FrameKind, FunctionId, ModuleId, Profile, StackId, State, Word, safe};
-use crate::query::{Amount, Row, Selection, Split, States, Threads, Time, Unit};
+use crate::profile::{FileId, FrameId, FrameKind, FunctionId, ModuleId, Profile, StackId, State, UnixTime, Word, safe};
+use crate::query::{Amount, Row, Selection, Split, States, Subset, Threads, Time, Unit};
 
 pub const SPLIT: Split = Split { threads: Threads::Each, cpus: false, time: Time::Whole, mixed_units: false };
 
@@ -121,30 +121,33 @@ fn all_labels<'a>(profile: &'a Profile, row: &Row) -> Labels<'a> {
     texts.into_iter().map(|(key, text)| (key, text.into())).chain(ids).collect()
 }
 
+/// Some rows, and what a profile of them alone says about itself.
+pub struct Part<'a> {
+    pub subset: &'a Subset<'a>,
+    /// With `unit`, it decides the value's type: `cpu`, `off_cpu` or `wall`, in nanoseconds, or else the event's name.
+    pub states: States,
+    pub unit: &'a Unit,
+    pub start: UnixTime,
+}
+
 pub fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
-    let labels = |row| Some(all_labels(&selection.profile, row));
-    write_rows(selection, selection.select.states, Naming::Distinct, labels, out)
+    let start = selection.origin + selection.span.start;
+    let whole = Part { subset: &selection.all(), states: selection.select.states, unit: &selection.unit, start };
+    encode(&whole, Naming::Distinct, |row| all_labels(&selection.profile, row), out)
 }
 
-/// Writes the rows in `states` to which `labels` gives labels. Rows with the same stack and labels become one sample.
-///
-/// The value's type is `cpu`, `off_cpu` or `wall`, in nanoseconds, or else the event's name.
-pub fn write_part<'a>(
-    selection: &'a Selection,
-    states: States,
-    labels: impl Fn(&'a Row) -> Option<Labels<'a>>,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    write_rows(selection, states, Naming::Plain, labels, out)
+/// Writes a profile that will be added to others. Rows with the same stack and labels become one sample.
+pub fn write_part<'a>(part: &Part<'a>, labels: impl Fn(&Row) -> Labels<'a>, out: &mut dyn Write) -> io::Result<()> {
+    encode(part, Naming::Plain, labels, out)
 }
 
-fn write_rows<'a>(
-    selection: &'a Selection,
-    states: States,
+fn encode<'a>(
+    &Part { subset, states, unit, start }: &Part<'a>,
     naming: Naming,
-    labels: impl Fn(&'a Row) -> Option<Labels<'a>>,
+    labels: impl Fn(&Row) -> Labels<'a>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
+    let selection = subset.selection;
     let (profile, header) = (&selection.profile, &selection.facts.header);
     let mut tables = Tables {
         profile,
@@ -155,8 +158,8 @@ fn write_rows<'a>(
     };
     let mut label_sets = IndexSet::<Vec<proto::Label>, FxBuildHasher>::default();
     let mut sums = IndexMap::<(StackId, usize), Amount, FxBuildHasher>::default();
-    for row in selection.rows.iter().filter(|row| states.has(row.state)) {
-        let Some(labels) = labels(row) else { continue };
+    for row in subset.rows() {
+        let labels = labels(row);
         let labels = labels.iter().filter(|(_, text)| !text.is_empty());
         let labels = labels.map(|(key, text)| proto::Label { key: tables.string(key), text: tables.string(text) });
         *sums.entry((row.stack, label_sets.insert_full(labels.collect()).0)).or_default() += row.amount;
@@ -168,7 +171,7 @@ fn write_rows<'a>(
         .modules
         .extend(native.map(|frame| frame.module).find(|&module| !profile.module_name(module).contains(".so")));
 
-    let value_type = match &selection.unit {
+    let value_type = match unit {
         _ if !states.has(State::Running) => tables.value_type("off_cpu", "nanoseconds"),
         Unit::Events(event) => tables.value_type(event, "count"),
         Unit::Nanos if states == States::All && header.off_cpu => tables.value_type("wall", "nanoseconds"),
@@ -182,10 +185,10 @@ fn write_rows<'a>(
     let mut message = proto::Profile {
         samples: sums.into_iter().map(sample).collect(),
         sample_types: vec![tables.value_type("samples", "count"), value_type],
-        time_nanos: (selection.origin + selection.span.start).0 as i64,
+        time_nanos: start.0 as i64,
         duration_nanos: selection.facts.duration() as i64,
         period_type: Some(value_type),
-        period: if states.has(State::Running) { selection.period() } else { header.wait_interval_ns } as i64,
+        period: if states.has(State::Running) { subset.period() } else { header.wait_interval_ns } as i64,
         comments: selection.notes.iter().map(|note| tables.string(note)).collect(),
         ..proto::Profile::default()
     };

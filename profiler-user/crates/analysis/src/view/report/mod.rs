@@ -4,6 +4,7 @@ mod frame;
 pub mod groups;
 pub mod json;
 pub mod screen;
+pub mod tables;
 #[cfg(test)]
 mod tests;
 pub mod tree;

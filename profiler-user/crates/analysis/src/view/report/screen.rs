@@ -5,8 +5,9 @@ use std::io::{self, Write};
 
 use spent_recording::Mode;
 
-use super::{Layout, frame, module_of, name_of, place, value_heading};
-use crate::profile::{FunctionId, Reason, State, Word, file_name};
+use super::tables::{self, ShownIn};
+use super::{Layout, frame, value_heading};
+use crate::profile::{FunctionId, State, Word};
 use crate::query::overview::{self, HotFunction, Teams};
 use crate::query::waits::{WallRow, wall_rows};
 use crate::query::{Selection, States, Unit};
@@ -55,7 +56,7 @@ pub fn write(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> io:
             15
         });
         writeln!(out)?;
-        function_table(selection, first(&functions, limit), width, out)?;
+        tables::functions(selection, first(&functions, limit), ShownIn::Report).write(Some(width), out)?;
         if let Some(rest) = functions.get(limit..).filter(|rest| !rest.is_empty() && !waits) {
             let part = percent(rest.iter().map(|hot| hot.own).sum(), selection.total().value);
             writeln!(out, "{part:>5} in {}", counted(rest.len() as u64, "more function"))?;
@@ -81,7 +82,8 @@ pub fn closing(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> i
     } else if let Some(why) = crate::view::quality::why_empty(selection) {
         paragraph("Empty:   ", &why, width, out)?;
     } else {
-        function_table(selection, first(&overview::hot_functions(selection), SIDE_ROWS), width, out)?;
+        let functions = overview::hot_functions(selection);
+        tables::functions(selection, first(&functions, SIDE_ROWS), ShownIn::Report).write(Some(width), out)?;
     }
     frame::quality(selection, layout, out)?;
     if selection.rows.is_empty() {
@@ -169,25 +171,6 @@ fn team_table(selection: &Selection, teams: &Teams, limit: usize, width: usize, 
     }
 }
 
-pub fn what(row: &WallRow) -> String {
-    let activity = &row.activity;
-    let reason = match (activity.reason, activity.syscall) {
-        (Some(Reason::Disk), "fsync" | "fdatasync" | "sync" | "syncfs" | "msync" | "sync_file_range") => "disk flush",
-        (Some(Reason::PageFault), _) => "page fault",
-        (Some(Reason::Other), "") => "in the kernel",
-        (None | Some(Reason::Other), _) => "",
-        (Some(reason), syscall) if syscall.contains(reason.word()) => "",
-        (Some(reason), _) => reason.word(),
-    };
-    match (activity.for_work, activity.state) {
-        (Some(label), _) => label.to_owned(),
-        (_, State::Running) => "on a CPU".to_owned(),
-        (_, State::Runnable) => "waiting for a CPU".to_owned(),
-        _ if reason.is_empty() || activity.syscall.is_empty() => format!("{}{reason}", activity.syscall),
-        _ => format!("{}: {reason}", activity.syscall),
-    }
-}
-
 fn wall_table(
     selection: &Selection,
     all: &[WallRow],
@@ -206,28 +189,7 @@ fn wall_table(
     shown_idle.truncate(limit.div_ceil(3));
     shown_idle.sort_by_key(|row| Reverse(row.amount.value));
     let rows: Vec<_> = first(&real[..notable], limit).iter().chain(shown_idle).collect();
-    let object = |row: &&WallRow| {
-        let short = |object: &str| match object.starts_with('/') && object.len() > 16 && object.rfind('/') > Some(1) {
-            true => format!("…/{}", file_name(object)),
-            false => object.to_owned(),
-        };
-        match row.objects[..] {
-            [] => String::new(),
-            [only] => short(only),
-            [most, ..] => format!("{} +{}", short(most), row.objects.len() - 1),
-        }
-    };
-    let state = |row: &&WallRow| if row.activity.for_work.is_some() { "idle" } else { row.activity.state.word() };
-    let longest = |row: &&WallRow| if row.amount.longest > 0 { time(row.amount.longest) } else { String::new() };
-    Table::default()
-        .column("WALL", Number, rows.iter().map(|row| percent(row.amount.value, total)))
-        .column("TIME", Number, rows.iter().map(|row| time(row.amount.value)))
-        .column("STATE", Text, rows.iter().map(state))
-        .column("WHAT", Text, rows.iter().map(|row| what(row)))
-        .column("ON", Text, rows.iter().map(object))
-        .column("LONGEST", Number, rows.iter().map(longest))
-        .column("FROM", Name, rows.iter().map(|row| name_of(&selection.profile, row.activity.from)))
-        .write(Some(width), out)?;
+    tables::wall_time(selection, &rows, ShownIn::Report).write(Some(width), out)?;
     let rest = total - rows.iter().map(|row| row.amount.value).sum::<u64>();
     let notes = [
         (share(rest, total) >= 0.0005).then(|| {
@@ -244,21 +206,6 @@ fn wall_table(
         paragraph("", &format!("The main wait is for a CPU: look for {causes}."), width, out)?;
     }
     Ok(())
-}
-
-fn function_table(selection: &Selection, rows: &[HotFunction], width: usize, out: &mut dyn Write) -> io::Result<()> {
-    let (profile, total) = (&selection.profile, selection.total_in(State::Running).value);
-    let line = |hot: &HotFunction| hot.line.map(|(file, line)| place(&profile[file], line)).unwrap_or_default();
-    let (own, heading) = if selection.has_waits() { ("OF CPU", "RUNNING IN") } else { ("SELF", "FUNCTION") };
-    Table::default()
-        .column(own, Number, rows.iter().map(|hot| percent(hot.own, total)))
-        .column("TOTAL", Number, rows.iter().map(|hot| percent(hot.total, total)))
-        .column(value_heading(selection), Number, rows.iter().map(|hot| value(hot.own, &selection.unit)))
-        .column(heading, Subject, rows.iter().map(|hot| profile.label(hot.function)))
-        .column("MODULE", Brief, rows.iter().map(|hot| module_of(profile, hot.function)))
-        .column("HOTTEST LINE", Text, rows.iter().map(line))
-        .column("MOSTLY FROM", Name, rows.iter().map(|hot| name_of(profile, hot.from)))
-        .write(Some(width), out)
 }
 
 /// Returns how many rows there are in all.

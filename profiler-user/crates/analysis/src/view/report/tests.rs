@@ -44,7 +44,7 @@ fn hostile() -> Fixture {
 fn hostile_names_stay_text_and_within_the_screen() {
     for states in [States::Running, States::All] {
         let selection = select(hostile(), states);
-        let nodes = query::tree::tree(&selection, &Shape::Whole, 9, 0.0);
+        let nodes = query::tree::tree(&selection.all(), &Shape::Whole, 9, 0.0);
         let mut views = vec![
             text(|out| screen::write(&selection, &LAYOUT, out)),
             text(|out| screen::closing(&selection, &LAYOUT, out)),
@@ -125,7 +125,8 @@ fn an_idle_thread_with_no_system_call_is_labelled() {
     let idle = || Cause { for_work: true, ..blocked(Reason::Other, "", "") };
     fixture.wait(&["k:ret_from_fork", "k:io_wq_worker", "k:schedule"], idle(), 20);
     fixture.wait(&["k:ret_from_fork", "k:kthread", "k:schedule"], idle(), 10);
-    let labels = Vec::from_iter(query::waits::wall_rows(&select(fixture, States::All)).iter().map(screen::what));
+    let labels =
+        Vec::from_iter(query::waits::wall_rows(&select(fixture, States::All)).iter().map(tables::activity_name));
     assert_eq!(labels, ["io_uring worker", "kernel thread"]);
 }
 

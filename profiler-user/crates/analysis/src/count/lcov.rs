@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::ops::RangeInclusive;
 
-use crate::query::counts::{Count, Counts, add};
+use super::{Count, Counts, add};
 
 #[derive(Default)]
 struct File {

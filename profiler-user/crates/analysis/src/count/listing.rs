@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{each, figure, notes, ratio};
+use super::text::{each, figure, notes, ratio};
+use super::{Count, Counts, Function, add};
 use crate::profile::{FileId, file_name};
 use crate::query::Selection;
-use crate::query::counts::{Count, Counts, Function, add};
 use crate::query::lines::{Cost, Lines};
 use crate::view::annotate::listing::{expand_tabs, figures};
 use crate::view::annotate::{Code, SourceFiles, changes};

@@ -1,23 +1,16 @@
-//! Execution counts: tables of calls and blocks, and source with its counts.
+//! The figures and notes that every view of counts has.
 
-pub mod html;
-pub mod report;
-mod sheets;
-pub mod terminal;
-
-pub use sheets::Sheets;
-
-use super::heading::{only, title};
-use super::text::{self, counted, time, value};
-use crate::query::counts::{Count, Counts};
+use super::{Count, Counts};
 use crate::query::{Selection, Unit};
+use crate::view::heading::{only, title};
+use crate::view::text::{self, counted, time, value};
 
-fn figure(count: Count) -> String {
+pub fn figure(count: Count) -> String {
     count.map_or("?".to_owned(), text::count)
 }
 
 /// `3`, `0.25`, `1,204`; empty if either is unknown or 0.
-fn ratio(count: Count, calls: Count) -> String {
+pub fn ratio(count: Count, calls: Count) -> String {
     let Some((count @ 1.., calls @ 1..)) = count.zip(calls) else { return String::new() };
     match count as f64 / calls as f64 {
         ratio if ratio >= 100.0 || count % calls == 0 => text::count(ratio.round() as u64),
@@ -27,7 +20,7 @@ fn ratio(count: Count, calls: Count) -> String {
 }
 
 /// The time, or the events, of each of `count` runs.
-fn each(amount: u64, count: Count, unit: &Unit) -> String {
+pub fn each(amount: u64, count: Count, unit: &Unit) -> String {
     match count.filter(|&count| count > 0 && amount > 0) {
         Some(count) if *unit == Unit::Nanos && amount < 10 * count => format!("{:.1} ns", amount as f64 / count as f64),
         Some(count) if *unit == Unit::Nanos => value(amount / count, unit),
@@ -37,19 +30,19 @@ fn each(amount: u64, count: Count, unit: &Unit) -> String {
 }
 
 /// `12 of 14`: how many of these ran.
-fn share_run(counts: impl Iterator<Item = Count>) -> String {
+pub fn share_run(counts: impl Iterator<Item = Count>) -> String {
     let known: Vec<u64> = counts.flatten().collect();
     let run = known.iter().filter(|&&count| count > 0).count();
     if known.is_empty() { String::new() } else { format!("{run} of {}", known.len()) }
 }
 
-fn facts(counts: &Counts) -> String {
+pub fn facts(counts: &Counts) -> String {
     let functions = counted(counts.functions.len() as u64, "function");
     format!("{functions} counted for {}", time(counts.selection.facts.duration()))
 }
 
 /// What the reader must know to trust the figures.
-fn notes(counts: &Counts, timed: Option<&Selection>) -> Vec<String> {
+pub fn notes(counts: &Counts, timed: Option<&Selection>) -> Vec<String> {
     let mut notes = Vec::from_iter(counts.selection.facts.warnings.iter().cloned());
     let blocks = || counts.functions.iter().flat_map(|function| function.blocks.values());
     let unknown = blocks().filter(|block| block.count.is_none()).count();

@@ -2,8 +2,8 @@
 
 use html_escape::encode_quoted_attribute as escaped;
 
-use super::sheets::{Sheet, Sheets};
-use super::{facts, figure, share_run};
+use super::listing::{Sheet, Sheets};
+use super::text::{facts, figure, share_run};
 use crate::view::annotate::html::{INDEX, link, page, page_name, warning};
 use crate::view::heading::title;
 use crate::view::report::place;

@@ -1,4 +1,13 @@
-//! Recordings of execution counts, added up by function. An absent count is unknown, which is not 0.
+//! The recordings of `spent count`: this file adds them up by function, and the others show or export that.
+//!
+//! An absent count is unknown, which is not 0.
+
+pub mod html;
+pub mod lcov;
+mod listing;
+pub mod report;
+pub mod terminal;
+mod text;
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -6,12 +15,13 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail, ensure};
 use indexmap::IndexMap;
+pub use listing::Sheets;
 use rustc_hash::{FxHashMap, FxHashSet};
 use spent_recording::{self as recording, FunctionCounts, Totals};
 
-use super::lines::{Place, Routine, is_standard_library};
-use super::{Select, Selection, Split, describe};
 use crate::profile::{FileOffset, Frame, FunctionId, Import, ModuleId, Profile, Recordings};
+use crate::query::lines::{Place, Routine, is_standard_library};
+use crate::query::{Select, Selection, Split, describe};
 
 pub type Count = Option<u64>;
 
@@ -153,7 +163,7 @@ impl Counts {
             namesakes.iter().copied().find(|&index| namesakes.len() == 1 || file_of(index) == profile.file(frame))
         };
         let mut times = vec![Time::default(); self.functions.len()];
-        for (stack, amount) in timed.stacks(|_| true) {
+        for (stack, amount) in timed.all().stacks() {
             let called = profile.walk(stack).map(|frame| &profile[frame]).filter(|frame| !frame.inline);
             let mut indexes: Vec<_> = called.map(index_of).collect();
             if let Some(&Some(leaf)) = indexes.first() {

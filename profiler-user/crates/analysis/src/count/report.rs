@@ -5,9 +5,9 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::{each, facts, figure, notes, ratio, share_run};
+use super::text::{each, facts, figure, notes, ratio, share_run};
+use super::{Counts, Function, Time};
 use crate::query::Selection;
-use crate::query::counts::{Counts, Function, Time};
 use crate::query::lines::Place;
 use crate::view::heading::title;
 use crate::view::report::{Layout, SCREEN_WIDTH, more_rows, next, place};

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use anstyle::{AnsiColor, Style};
 use unicode_width::UnicodeWidthStr;
 
-use super::sheets::{Sheet, Sheets};
-use super::{facts, figure};
+use super::listing::{Sheet, Sheets};
+use super::text::{facts, figure};
 use crate::view::heading::title;
 use crate::view::report::more_rows;
 use crate::view::table::BOLD;
