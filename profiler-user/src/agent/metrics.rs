@@ -70,7 +70,7 @@ impl Metrics {
             counts.window_bytes += bytes;
             counts.last_window_seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
             counts.waits += quality.waits;
-            quality.incomplete.iter().for_each(|(&cut, more)| *counts.incomplete.entry(cut).or_default() += more);
+            quality.truncated.iter().for_each(|(&cut, more)| *counts.incomplete.entry(cut).or_default() += more);
             selection.facts.losses.iter().for_each(|(&kind, more)| *counts.losses.entry(kind).or_default() += more);
         });
         Ok(())

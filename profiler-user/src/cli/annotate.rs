@@ -1,5 +1,5 @@
-mod code;
 mod counts;
+mod disassembly;
 mod pages;
 pub(super) mod sources;
 
@@ -72,8 +72,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     for (file, module) in contents.sources(&lines) {
         sources.load(&selection.profile[file], module);
     }
-    let code = if args.asm { code::of(&contents.routines, &selection, &mut sources) } else { Vec::new() };
-    let annotation = Annotation { selection: &selection, lines: &lines, contents, sources: &sources.files, code };
+    let disassemblies =
+        if args.asm { disassembly::of(&contents.routines, &selection, &mut sources) } else { Vec::new() };
+    let annotation =
+        Annotation { selection: &selection, lines: &lines, contents, sources: &sources.files, disassemblies };
 
     let Some(folder) = &args.output else {
         print::text(|out| terminal::write(&annotation, out))?;

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
-use spent_analysis::profile::file_name;
 use spent_analysis::count::Counts;
 use spent_analysis::count::report::closing;
+use spent_analysis::profile::file_name;
 use spent_analysis::view::text::{counted, time};
 use spent_capture::Launch;
 use spent_capture::count::{self, Choice, Cost, Glob, Observer, Progress, Settings, Subject};

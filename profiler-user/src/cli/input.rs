@@ -47,7 +47,7 @@ impl Input {
     }
 }
 
-/// Runs a query, and says on standard error if a recording was cut short or nothing matches.
+/// Runs a query, and says on standard error if a recording is unfinished or nothing matches.
 pub fn load(recordings: &Recordings, select: &Select, split: Split) -> Result<Selection> {
     let selection = query::run(recordings, select, split)?;
     let notes = quality::unfinished(&selection).into_iter().chain(selection.notes.iter().cloned());
@@ -104,8 +104,9 @@ pub fn open(paths: &[PathBuf]) -> Result<Recordings> {
             found.add_file(path)?;
         }
     }
-    let name = |cut: &Definitions| Namer::new(Options::default()).name(&cut.modules, &cut.frames, &[]);
-    Ok(Recordings::new(found.sources)?.naming_with(name).in_zone(TimeZone::system))
+    let symbolize =
+        |unfinished: &Definitions| Namer::new(Options::default()).name(&unfinished.modules, &unfinished.frames, &[]);
+    Ok(Recordings::new(found.sources)?.symbolizing_with(symbolize).in_zone(TimeZone::system))
 }
 
 #[derive(Default)]

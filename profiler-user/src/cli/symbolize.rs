@@ -40,7 +40,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return Err(wrong_call(anyhow!("{} is a folder; name one recording at a time", path.display())));
     }
     let mut namer = Namer::new(args.debug.options()?);
-    let recordings = input::open(given.as_slice())?.naming_with(|_| Names::default());
+    let recordings = input::open(given.as_slice())?.symbolizing_with(|_| Names::default());
     let (reader, mut definitions) = recordings.open(&recordings.sources()[0])?;
     let output = args.output.unwrap_or_else(|| path.clone());
     let is_in_place = !output::is_stdout(&output) && is_same_file(&path, &output);

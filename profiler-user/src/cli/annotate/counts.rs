@@ -3,11 +3,11 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use spent_analysis::count::{Counts, Sheets, html, terminal};
+use spent_analysis::count::{Annotation, Counts, html, terminal};
 use spent_analysis::query::Selection;
 
 use super::sources::Sources;
-use super::{Args, code, write_pages};
+use super::{Args, disassembly, write_pages};
 use crate::cli::print;
 
 /// How many functions the terminal gets without `--limit`.
@@ -26,10 +26,10 @@ pub fn run(args: &Args, counts: &Counts, timed: Option<&Selection>) -> Result<Ex
         });
     }
     let routines = functions.iter().filter(|_| args.asm).flat_map(|function| function.routines.iter().copied());
-    let code = code::of(&Vec::from_iter(routines), &counts.selection, &mut sources);
-    let sheets = Sheets::new(counts, timed, functions, &sources.files, code);
+    let disassemblies = disassembly::of(&Vec::from_iter(routines), &counts.selection, &mut sources);
+    let annotation = Annotation::new(counts, timed, functions, &sources.files, disassemblies);
     match &args.output {
-        Some(folder) => write_pages(folder, html::pages(&sheets), &sheets.notes()),
-        None => print::text(|out| terminal::write(&sheets, found, out)).map(|()| ExitCode::SUCCESS),
+        Some(folder) => write_pages(folder, html::pages(&annotation), &annotation.notes()),
+        None => print::text(|out| terminal::write(&annotation, found, out)).map(|()| ExitCode::SUCCESS),
     }
 }

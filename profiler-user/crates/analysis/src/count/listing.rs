@@ -8,24 +8,25 @@ use crate::profile::{FileId, file_name};
 use crate::query::Selection;
 use crate::query::lines::{Cost, Lines};
 use crate::view::annotate::listing::{expand_tabs, figures};
-use crate::view::annotate::{Code, SourceFiles, changes};
+use crate::view::annotate::{Disassembly, SourceFiles, changes};
 use crate::view::text::safe;
 
 const HEADINGS: [&str; 5] = ["COUNT", "PER CALL", "SELF", "TOTAL", "EACH"];
 /// How many lines with no code are kept on each side of one with a count.
 const CONTEXT: u32 = 2;
 
-pub struct Sheets<'a> {
+/// What `spent annotate` shows of a count, with the time of `timed` beside it.
+pub struct Annotation<'a> {
     pub(super) counts: &'a Counts,
     pub(super) functions: Vec<&'a Function>,
-    pub(super) code: Vec<Code>,
+    pub(super) disassemblies: Vec<Disassembly>,
     timed: Option<&'a Selection>,
     costs: BTreeMap<(&'a str, u32), Cost>,
     sources: &'a SourceFiles,
 }
 
 /// Its text is safe for a terminal.
-pub(super) struct Sheet {
+pub(super) struct Listing {
     pub title: String,
     pub subtitle: String,
     pub warning: Option<String>,
@@ -50,19 +51,19 @@ fn count_figures(count: Count, calls: Count) -> Vec<String> {
     vec![if count == Some(0) { "never".to_owned() } else { figure(count) }, ratio(count, calls)]
 }
 
-impl<'a> Sheets<'a> {
+impl<'a> Annotation<'a> {
     pub fn new(
         counts: &'a Counts,
         timed: Option<&'a Selection>,
         functions: Vec<&'a Function>,
         sources: &'a SourceFiles,
-        code: Vec<Code>,
+        disassemblies: Vec<Disassembly>,
     ) -> Self {
         let costs = timed.into_iter().flat_map(|timed| {
             let lines = Lines::of(timed, None, |_| true).lines.into_iter();
             lines.map(move |((file, number), line)| ((&timed.profile[file], number), line.cost))
         });
-        Self { counts, functions, code, timed, costs: costs.collect(), sources }
+        Self { counts, functions, disassemblies, timed, costs: costs.collect(), sources }
     }
 
     pub fn notes(&self) -> Vec<String> {
@@ -87,7 +88,7 @@ impl<'a> Sheets<'a> {
     }
 
     /// Unless it is to be `whole`, only the counted lines and those around them.
-    pub(super) fn source(&self, file: FileId, lines: &LineCounts, whole: bool) -> Sheet {
+    pub(super) fn source(&self, file: FileId, lines: &LineCounts, whole: bool) -> Listing {
         let path = &self.counts.selection.profile[file];
         let found = self.sources.get(path).map(Result::as_ref);
         let source = found.and_then(Result::ok);
@@ -113,7 +114,7 @@ impl<'a> Sheets<'a> {
             let text = expand_tabs(source.and_then(|source| source.line(number)).unwrap_or(""));
             rows.push(Row { count: counted.map(|it| it.0), figures: cells, label: number.to_string(), text });
         }
-        Sheet {
+        Listing {
             title: safe(file_name(path)).into_owned(),
             subtitle: safe(path).into_owned(),
             warning: found.and_then(Result::err).map(|why| format!("No source: {}.", safe(why))),
@@ -122,7 +123,7 @@ impl<'a> Sheets<'a> {
         }
     }
 
-    pub(super) fn instructions(&self, function: &Function, Code { routine, body }: &Code) -> Sheet {
+    pub(super) fn instructions(&self, function: &Function, Disassembly { routine, body }: &Disassembly) -> Listing {
         let (mut rows, mut last) = (Vec::new(), None);
         for one in body.as_deref().unwrap_or_default() {
             if let Some((path, line)) = one.place.as_ref().filter(|&place| last.replace(place) != Some(place)) {
@@ -138,7 +139,7 @@ impl<'a> Sheets<'a> {
                 text: format!("  {}  {}", one.instruction.text, safe(one.target_name.as_deref().unwrap_or(""))),
             });
         }
-        Sheet {
+        Listing {
             title: safe(&self.counts.label(function)).into_owned(),
             subtitle: safe(self.counts.module_name(function)).into_owned(),
             warning: body.as_ref().err().map(|why| format!("It cannot be disassembled: {}.", safe(why))),
@@ -147,8 +148,8 @@ impl<'a> Sheets<'a> {
         }
     }
 
-    pub(super) fn code_of(&self, function: &Function) -> Vec<Sheet> {
-        let own = self.code.iter().filter(|code| function.routines.contains(&code.routine));
-        own.map(|code| self.instructions(function, code)).collect()
+    pub(super) fn disassemblies_of(&self, function: &Function) -> Vec<Listing> {
+        let own = self.disassemblies.iter().filter(|disassembly| function.routines.contains(&disassembly.routine));
+        own.map(|disassembly| self.instructions(function, disassembly)).collect()
     }
 }

@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail, ensure};
 use indexmap::IndexMap;
-pub use listing::Sheets;
+pub use listing::Annotation;
 use rustc_hash::{FxHashMap, FxHashSet};
 use spent_recording::{self as recording, FunctionCounts, Totals};
 

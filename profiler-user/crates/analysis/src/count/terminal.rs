@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anstyle::{AnsiColor, Style};
 use unicode_width::UnicodeWidthStr;
 
-use super::listing::{Sheet, Sheets};
+use super::listing::{Annotation, Listing};
 use super::text::{facts, figure};
 use crate::view::heading::title;
 use crate::view::report::more_rows;
@@ -17,27 +17,29 @@ const FAINT: Style = Style::new().dimmed();
 const WARNING: Style = AnsiColor::Yellow.on_default();
 
 /// `found` is how many functions there were before the limit.
-pub fn write(sheets: &Sheets, found: usize, out: &mut dyn Write) -> io::Result<()> {
-    let counts = sheets.counts;
+pub fn write(annotation: &Annotation, found: usize, out: &mut dyn Write) -> io::Result<()> {
+    let counts = annotation.counts;
     writeln!(out, "{BOLD}{}{BOLD:#}   {}", fit(&title(&counts.selection), 50), facts(counts))?;
-    for &function in &sheets.functions {
+    for &function in &annotation.functions {
         let plural = if function.calls == Some(1) { "" } else { "s" };
         let name = safe(&counts.label(function)).into_owned();
         writeln!(out, "\n{BOLD}{}{BOLD:#}   {} call{plural}", fit_name(&name, 70), figure(function.calls))?;
-        let mut own = sheets.code_of(function);
+        let mut own = annotation.disassemblies_of(function);
         if own.is_empty() {
-            own.extend(sheets.by_file(&[function]).iter().map(|(&file, lines)| sheets.source(file, lines, false)));
+            own.extend(
+                annotation.by_file(&[function]).iter().map(|(&file, lines)| annotation.source(file, lines, false)),
+            );
         }
         if own.is_empty() {
             writeln!(out, "{WARNING}It has no source lines. --asm shows the instructions.{WARNING:#}")?;
         }
-        own.iter().try_for_each(|sheet| write_sheet(sheet, out))?;
+        own.iter().try_for_each(|listing| write_listing(listing, out))?;
     }
-    more_rows(found, sheets.functions.len(), out)?;
-    sheets.notes().iter().try_for_each(|note| writeln!(out, "{WARNING}Warning: {note}{WARNING:#}"))
+    more_rows(found, annotation.functions.len(), out)?;
+    annotation.notes().iter().try_for_each(|note| writeln!(out, "{WARNING}Warning: {note}{WARNING:#}"))
 }
 
-fn write_sheet(Sheet { subtitle, warning, headings, rows, .. }: &Sheet, out: &mut dyn Write) -> io::Result<()> {
+fn write_listing(Listing { subtitle, warning, headings, rows, .. }: &Listing, out: &mut dyn Write) -> io::Result<()> {
     warning.iter().try_for_each(|warning| writeln!(out, "{WARNING}{warning}{WARNING:#}"))?;
     let widest = |column: usize| rows.iter().filter_map(|row| row.figures.get(column)).map(|cell| cell.width()).max();
     let widths = Vec::from_iter((0..headings.len()).map(|it| widest(it).unwrap_or(0).max(headings[it].len())));

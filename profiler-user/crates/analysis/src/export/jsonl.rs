@@ -25,7 +25,8 @@ struct Line<'a> {
     ns: Option<u64>,
     longest_ns: Option<u64>,
     complete: bool,
-    cut: Option<&'static str>,
+    #[serde(rename = "cut")]
+    truncation: Option<&'static str>,
     stack: Vec<Frame<'a>>,
     reason: Option<&'static str>,
     syscall: Option<&'a str>,
@@ -81,7 +82,7 @@ pub fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
     let mut text = Vec::new();
     for row in &selection.rows {
         let (thread, process, cause) = (&profile[row.thread], profile.process_of(row.thread), &profile[row.cause]);
-        let (waits, cut) = (row.state != State::Running, profile.truncation(row.stack));
+        let (waits, truncation) = (row.state != State::Running, profile.truncation(row.stack));
         let line = Line {
             pid: process.pid.0,
             tid: thread.tid().0,
@@ -96,8 +97,8 @@ pub fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
             unit: if waits { "ns" } else { &selection.weight_unit },
             ns: (waits || selection.unit == Unit::Nanos).then_some(row.amount.value),
             longest_ns: waits.then_some(row.amount.longest),
-            complete: cut.is_none(),
-            cut: cut.map(Word::word),
+            complete: truncation.is_none(),
+            truncation: truncation.map(Word::word),
             stack: frames(profile, row.stack),
             reason: cause.reason.map(Word::word),
             syscall: known(&cause.syscall),

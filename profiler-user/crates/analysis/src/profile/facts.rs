@@ -51,7 +51,7 @@ pub struct Facts {
     /// The distinct events and rates.
     pub metrics: Vec<Metric>,
     pub options: IndexSet<Options>,
-    /// The labels of the recordings that were cut short.
+    /// The labels of the recordings that lack their end: the recorder was killed, or is still writing.
     pub unfinished: Vec<String>,
     /// For each recording of which a part could not be read, its label and why.
     pub damage: Vec<String>,

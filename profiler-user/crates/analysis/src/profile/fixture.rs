@@ -66,9 +66,9 @@ impl Fixture {
     /// Frames from the root: `k:name` is the kernel's, `0x14` has no name and is in the function at the multiple of 16 below it,
     /// `outer|inner` is an inlined call, `name@file` is declared in that file, and a first `!` makes the stack too deep.
     pub fn stack(&mut self, frames: &[&str]) -> StackId {
-        let cut = (frames.first() == Some(&"!")).then_some(Cut::TooDeep);
-        let frames = &frames[usize::from(cut.is_some())..];
-        frames.iter().fold(StackId::root(cut), |callers, text| {
+        let truncation = (frames.first() == Some(&"!")).then_some(Cut::TooDeep);
+        let frames = &frames[usize::from(truncation.is_some())..];
+        frames.iter().fold(StackId::root(truncation), |callers, text| {
             let frame = self.frame(text);
             self.writer.stack(callers, frame)
         })

@@ -81,12 +81,12 @@ impl Source {
 /// Gives the time zone in which clock times are read and shown. Looking one up reads files, so it is done on demand.
 pub type Zone = fn() -> TimeZone;
 
-type Namer = Box<dyn Fn(&Definitions) -> Names>;
+type Symbolize = Box<dyn Fn(&Definitions) -> Names>;
 
 /// Recordings on one time line, which begins when the earliest did.
 pub struct Recordings {
     sources: Vec<Source>,
-    namer: Option<Namer>,
+    symbolize: Option<Symbolize>,
     zone: Zone,
     /// The only recording, if it was read for its length. A query opens it next, and need not read it again.
     read_ahead: Cell<Option<Opened>>,
@@ -96,12 +96,12 @@ impl Recordings {
     pub fn new(mut sources: Vec<Source>) -> Result<Self> {
         ensure!(!sources.is_empty(), "there is no recording to read");
         sources.sort_by_key(Source::start);
-        Ok(Self { sources, namer: None, zone: || TimeZone::UTC, read_ahead: Cell::new(None) })
+        Ok(Self { sources, symbolize: None, zone: || TimeZone::UTC, read_ahead: Cell::new(None) })
     }
 
-    /// Sets what names the frames of a recording that was cut short before its names.
-    pub fn naming_with(self, namer: impl Fn(&Definitions) -> Names + 'static) -> Self {
-        Self { namer: Some(Box::new(namer)), ..self }
+    /// Sets what symbolizes an unfinished recording that has no names yet.
+    pub fn symbolizing_with(self, symbolize: impl Fn(&Definitions) -> Names + 'static) -> Self {
+        Self { symbolize: Some(Box::new(symbolize)), ..self }
     }
 
     /// Without this, the zone is UTC.
@@ -129,9 +129,10 @@ impl Recordings {
 
     pub fn open(&self, source: &Source) -> Result<Opened> {
         let (reader, mut definitions) = self.read_ahead.take().map_or_else(|| source.load(), Ok)?;
-        if let Some(namer) = self.namer.as_ref().filter(|_| !definitions.is_finished() && definitions.names.is_empty())
+        if let Some(symbolize) =
+            self.symbolize.as_ref().filter(|_| !definitions.is_finished() && definitions.names.is_empty())
         {
-            definitions.names.push(namer(&definitions));
+            definitions.names.push(symbolize(&definitions));
         }
         Ok((reader, definitions))
     }

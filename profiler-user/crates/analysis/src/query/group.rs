@@ -174,12 +174,12 @@ fn row_label<'a>(profile: &'a Profile, roles: &Roles<'a>, key: Key, row: &Row) -
 
 /// Numbers the distinct lists of labels.
 #[derive(Default)]
-struct Lists<'a> {
+struct LabelLists<'a> {
     lists: IndexSet<Vec<Label<'a>>, FxBuildHasher>,
     scratch: Vec<Label<'a>>,
 }
 
-impl<'a> Lists<'a> {
+impl<'a> LabelLists<'a> {
     fn intern(&mut self, labels: impl Iterator<Item = Label<'a>>) -> u32 {
         self.scratch.clear();
         self.scratch.extend(labels);
@@ -192,14 +192,14 @@ pub fn group<'a>(selection: &'a Selection, keys: &[Key]) -> Vec<Group<'a>> {
     let (profile, roles) = (&selection.profile, Roles::new(selection));
     let (frame_keys, row_keys): (Vec<Key>, Vec<Key>) = keys.iter().partition(|key| key.is_of_frames());
 
-    let mut of_rows = Lists::default();
+    let mut of_rows = LabelLists::default();
     let mut stacks = FxHashMap::<(u32, StackId, State), Amount>::default();
     for row in &selection.rows {
         let list = of_rows.intern(row_keys.iter().map(|&key| row_label(profile, &roles, key, row)));
         *stacks.entry((list, row.stack, row.state)).or_default() += row.amount;
     }
 
-    let mut of_frames = Lists::default();
+    let mut of_frames = LabelLists::default();
     let mut frame_lists = vec![None; profile.frame_count()];
     // Beside each group is the last stack that reached it, so that recursion counts once.
     let mut groups = FxHashMap::<(u32, u32), (Group, Option<usize>)>::default();

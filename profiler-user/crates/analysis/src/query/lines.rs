@@ -117,11 +117,11 @@ fn hottest<'a, Key: Copy + Ord>(costs: impl Iterator<Item = (Key, &'a Cost)>) ->
 
 /// How much the reader could do about a file.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Standing {
+enum Relevance {
     StandardLibrary,
     Own,
     /// The program's own, and on this machine.
-    AtHand,
+    OwnWithSource,
 }
 
 /// A frame, and what holds for the stack that ends in it.
@@ -131,8 +131,8 @@ struct Step<'a> {
     /// The frame in which it is inlined, or itself.
     host: &'a Frame,
     is_wanted: bool,
-    /// The innermost line of the best standing.
-    nearest: Option<(Standing, &'a Frame)>,
+    /// The innermost line of the best relevance.
+    nearest: Option<(Relevance, &'a Frame)>,
     /// The innermost line of the program's own in `host`. What the standard library inlines is its self time.
     user: Option<&'a Frame>,
 }
@@ -142,22 +142,23 @@ impl<'a> Step<'a> {
         frame: &'a Frame,
         caller: Option<&Self>,
         only: Option<&[FunctionId]>,
-        standing_of: impl FnOnce(FileId) -> Standing,
+        relevance_of: impl FnOnce(FileId) -> Relevance,
     ) -> Self {
         let inliner = caller.filter(|_| frame.inline);
         let is_wanted =
             only.is_none_or(|only| only.contains(&frame.function)) || inliner.is_some_and(|it| it.is_wanted);
-        let standing = place_of(frame).filter(|_| is_wanted).map(|(file, _)| standing_of(file));
+        let relevance = place_of(frame).filter(|_| is_wanted).map(|(file, _)| relevance_of(file));
         // Far up the stack, a line that the reader lacks is only libc's call to `main`.
         let leaves_behind = only.is_none() && !frame.inline && frame.kind != FrameKind::Kernel;
-        let outer = caller.and_then(|it| it.nearest).filter(|&(best, _)| best == Standing::AtHand || !leaves_behind);
-        let own = standing.filter(|&standing| outer.is_none_or(|(best, _)| standing >= best));
+        let outer =
+            caller.and_then(|it| it.nearest).filter(|&(best, _)| best == Relevance::OwnWithSource || !leaves_behind);
+        let own = relevance.filter(|&relevance| outer.is_none_or(|(best, _)| relevance >= best));
         Self {
             frame,
             host: inliner.map_or(frame, |it| it.host),
             is_wanted,
-            nearest: own.map(|standing| (standing, frame)).or(outer),
-            user: if standing >= Some(Standing::Own) { Some(frame) } else { inliner.and_then(|it| it.user) },
+            nearest: own.map(|relevance| (relevance, frame)).or(outer),
+            user: if relevance >= Some(Relevance::Own) { Some(frame) } else { inliner.and_then(|it| it.user) },
         }
     }
 }
@@ -174,18 +175,18 @@ impl Lines {
     pub fn of(selection: &Selection, only: Option<&[FunctionId]>, has_source: impl Fn(&str) -> bool) -> Self {
         let profile = &selection.profile;
         let mut lines = Self { total: selection.total().value, ..Self::default() };
-        let mut standings = FxHashMap::<FileId, Standing>::default();
-        let mut standing_of = |file: FileId| {
-            *standings.entry(file).or_insert_with(|| match &profile[file] {
-                path if is_standard_library(path) => Standing::StandardLibrary,
-                path if has_source(path) => Standing::AtHand,
-                _ => Standing::Own,
+        let mut relevances = FxHashMap::<FileId, Relevance>::default();
+        let mut relevance_of = |file: FileId| {
+            *relevances.entry(file).or_insert_with(|| match &profile[file] {
+                path if is_standard_library(path) => Relevance::StandardLibrary,
+                path if has_source(path) => Relevance::OwnWithSource,
+                _ => Relevance::Own,
             })
         };
         let mut path: Vec<Step> = Vec::new();
         for node in stack_tree(&selection.all()) {
             path.truncate(node.depth);
-            let step = Step::new(&profile[node.frame], path.last(), only, &mut standing_of);
+            let step = Step::new(&profile[node.frame], path.last(), only, &mut relevance_of);
             let call_site = path.last().filter(|caller| caller.is_wanted).and_then(|caller| place_of(caller.frame));
             if let Some((line, callee)) =
                 call_site.and_then(|at| lines.lines.get_mut(&at)).zip(as_callee(profile, step.frame))

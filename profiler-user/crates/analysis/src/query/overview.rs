@@ -81,7 +81,7 @@ pub fn kernel_work(selection: &Selection) -> Vec<(&str, u64)> {
 
 /// The threads of one name, or of one command.
 #[derive(Default)]
-pub struct Team<'a> {
+pub struct ThreadSet<'a> {
     pub name: &'a str,
     pub threads: usize,
     pub processes: usize,
@@ -92,16 +92,16 @@ pub struct Team<'a> {
     pub mean_life: Option<Nanos>,
 }
 
-pub struct Teams<'a> {
+pub struct ThreadSets<'a> {
     /// By command when there are several, else by the threads' names.
     pub by_command: bool,
     /// From the ledger, and not from the rows.
     pub exact: bool,
     /// Those that ran most come first.
-    pub teams: Vec<Team<'a>>,
+    pub sets: Vec<ThreadSet<'a>>,
 }
 
-pub fn teams(selection: &Selection) -> Teams<'_> {
+pub fn thread_sets(selection: &Selection) -> ThreadSets<'_> {
     let (profile, facts, select) = (&selection.profile, &selection.facts, &selection.select);
     let exact = !facts.ledger.is_empty() && !facts.prorated && !select.splits_threads() && selection.has_waits();
     let exact = exact && select.states != States::Running;
@@ -114,16 +114,16 @@ pub fn teams(selection: &Selection) -> Teams<'_> {
     let commands: FxHashSet<_> = threads.iter().map(|thread| &profile.process_of(thread.0).command).collect();
     let by_command = processes.len() > 1 && (commands.len() > 1 || !selection.has_waits());
 
-    let mut teams = BTreeMap::<&str, Team>::new();
+    let mut sets = BTreeMap::<&str, ThreadSet>::new();
     let (mut seen_threads, mut seen_processes) = (FxHashSet::default(), FxHashSet::default());
     for (id, states, wall) in threads {
         let (thread, process) = (&profile[id], profile.process_of(id));
         let name = if by_command { &process.command } else { &thread.comm };
-        let team = teams.entry(name).or_insert(Team { name, ..Team::default() });
-        team.threads += usize::from(seen_threads.insert((name, thread.identity)));
-        team.processes += usize::from(seen_processes.insert((name, &process.host, process.pid)));
-        team.states = [0, 1, 2].map(|state| team.states[state].saturating_add(states[state]));
-        team.wall = team.wall.saturating_add(wall);
+        let set = sets.entry(name).or_insert(ThreadSet { name, ..ThreadSet::default() });
+        set.threads += usize::from(seen_threads.insert((name, thread.identity)));
+        set.processes += usize::from(seen_processes.insert((name, &process.host, process.pid)));
+        set.states = [0, 1, 2].map(|state| set.states[state].saturating_add(states[state]));
+        set.wall = set.wall.saturating_add(wall);
     }
     if by_command {
         let mut lives = FxHashMap::<&str, (Nanos, FxHashSet<_>)>::default();
@@ -135,15 +135,15 @@ pub fn teams(selection: &Selection) -> Teams<'_> {
                 pids.insert((&process.host, process.pid));
             }
         }
-        for (team, (sum, pids)) in teams.values_mut().filter_map(|team| lives.get(team.name).map(|life| (team, life))) {
-            team.threads = team.threads.saturating_sub(team.processes) + pids.len();
-            team.processes = pids.len();
-            team.mean_life = Some(sum / pids.len() as u64);
+        for (set, (sum, pids)) in sets.values_mut().filter_map(|set| lives.get(set.name).map(|life| (set, life))) {
+            set.threads = set.threads.saturating_sub(set.processes) + pids.len();
+            set.processes = pids.len();
+            set.mean_life = Some(sum / pids.len() as u64);
         }
     }
-    let mut teams: Vec<_> = teams.into_values().collect();
-    teams.sort_by_key(|team| Reverse((team.states[State::Running as usize], team.wall)));
-    Teams { by_command, exact, teams }
+    let mut sets: Vec<_> = sets.into_values().collect();
+    sets.sort_by_key(|set| Reverse((set.states[State::Running as usize], set.wall)));
+    ThreadSets { by_command, exact, sets }
 }
 
 /// Exact system-call totals by falling time: for each thread, or for all together.

@@ -29,8 +29,8 @@ pub struct Mismatch {
 pub struct Quality {
     pub samples: u64,
     pub waits: u64,
-    /// Samples and waits, by why their stack is incomplete.
-    pub incomplete: BTreeMap<Cut, u64>,
+    /// Samples and waits, by why their stack is truncated.
+    pub truncated: BTreeMap<Cut, u64>,
     pub unnamed: BTreeMap<ModuleId, Unnamed>,
     /// Functions whose names could not be demangled.
     pub mangled: u64,
@@ -48,14 +48,14 @@ pub struct Quality {
 impl Quality {
     pub fn of(selection: &Selection) -> Self {
         let profile = &selection.profile;
-        let mut incomplete = BTreeMap::new();
+        let mut truncated = BTreeMap::new();
         let mut unnamed = BTreeMap::<ModuleId, Unnamed>::new();
         let mut used = vec![false; profile.stack_count()];
         selection.absorbed.iter().for_each(|stack| used[stack.index()] = true);
         for (stack, amount) in selection.all().stacks() {
             used[stack.index()] = true;
-            if let Some(cut) = profile.truncation(stack) {
-                *incomplete.entry(cut).or_default() += amount.samples;
+            if let Some(cause) = profile.truncation(stack) {
+                *truncated.entry(cause).or_default() += amount.samples;
             }
             if let Some(leaf) = profile.walk(stack).next().filter(|&leaf| !profile[profile[leaf].function].named) {
                 let sum = &mut unnamed.entry(profile[leaf].module).or_default().own_value;
@@ -91,7 +91,7 @@ impl Quality {
         Self {
             samples: running.samples,
             waits: total.samples - running.samples,
-            incomplete,
+            truncated,
             unnamed,
             mangled: mangled.len() as u64,
             without_lines: lineless.into_keys().collect(),
@@ -108,7 +108,7 @@ impl Quality {
     }
 
     pub fn complete_share(&self) -> f64 {
-        1.0 - self.incomplete.values().sum::<u64>() as f64 / (self.samples + self.waits).max(1) as f64
+        1.0 - self.truncated.values().sum::<u64>() as f64 / (self.samples + self.waits).max(1) as f64
     }
 }
 

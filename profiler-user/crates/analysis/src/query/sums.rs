@@ -81,7 +81,7 @@ impl Sums {
         }
     }
 
-    /// The stack that stands for all with the same leaf function, and the same cause if they are cut.
+    /// The stack that stands for all with the same leaf function, and the same cause if they are truncated.
     pub fn leaf_stack(&mut self, profile: &Profile, stack: StackId) -> StackId {
         let leaf = profile.walk(stack).next().map(|frame| profile[frame].function);
         let first = *self.leaves.entry((profile.truncation(stack), leaf)).or_insert(stack);

@@ -93,7 +93,7 @@ fn recursion_counts_once_and_a_stripped_function_is_one_row() {
         [("walk", 5, 5), ("app+0x100", 3, 3), ("main", 0, 7), ("visit", 0, 5), ("[truncated]", 0, 1)]
     );
     let quality = Quality::of(&selection);
-    assert_eq!(Vec::from_iter(quality.incomplete), [(Cut::TooDeep, 1)]);
+    assert_eq!(Vec::from_iter(quality.truncated), [(Cut::TooDeep, 1)]);
     assert_eq!(Vec::from_iter(quality.unnamed.values().map(|it| (it.frames, it.functions))), [(2, 1)]);
 }
 
@@ -197,7 +197,7 @@ fn a_reused_tid_is_another_thread() {
     let selection = sharing_a_tid(&[("app", "worker", 5), ("app", "worker", 6)]);
     assert_eq!((selection.thread_count(), calls_by_thread(&selection)), (2, vec![1, 1]));
     assert_eq!(group(&selection, &[Key::Thread]).len(), 2);
-    assert_eq!(overview::teams(&selection).teams[0].threads, 2);
+    assert_eq!(overview::thread_sets(&selection).sets[0].threads, 2);
 }
 
 #[test]
@@ -316,7 +316,7 @@ fn coarser_rows_give_the_same_sums_and_quality() {
         let select = Select { leaves_only, ..Select::default() };
         let selection = run(&recordings, &select, Split { threads, ..Split::default() }).unwrap();
         let quality = Quality::of(&selection);
-        (selection.rows.len(), (selection.total(), quality.incomplete, quality.unnamed.len(), selection.by_thread))
+        (selection.rows.len(), (selection.total(), quality.truncated, quality.unnamed.len(), selection.by_thread))
     };
     let (fine, coarse) = (figures(false, Threads::Each), figures(true, Threads::Together));
     assert_eq!((fine.0, coarse.0), (5, 3));
@@ -327,12 +327,12 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn no_way_of_cutting_time_loses_any(cut in 1..200 * MS, slices in 1..50u32) {
+    fn no_way_of_splitting_time_loses_any(boundary in 1..200 * MS, slices in 1..50u32) {
         let recordings = mixed();
-        let parts = [between(0, cut), between(cut, 200 * MS)].map(|part| select(&recordings, part).total().value);
+        let parts = [between(0, boundary), between(boundary, 200 * MS)].map(|part| select(&recordings, part).total().value);
         prop_assert_eq!(parts[0] + parts[1], 200 * MS);
 
-        let sliced = run(&recordings, &between(cut, 200 * MS), Split { time: Time::Slices(slices), ..Split::default() }).unwrap();
+        let sliced = run(&recordings, &between(boundary, 200 * MS), Split { time: Time::Slices(slices), ..Split::default() }).unwrap();
         let groups = listed(&sliced, &[Key::Time], false);
         prop_assert!(groups.len() <= slices as usize);
         prop_assert_eq!(groups.iter().map(|group| group.own.value).sum::<u64>(), parts[1]);

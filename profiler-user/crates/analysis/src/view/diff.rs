@@ -74,7 +74,7 @@ pub fn obstacles(comparison: &Comparison) -> Vec<String> {
         Obstacle::CommandFailed(side, status) => {
             format!("{}'s command exited with {status}, so it may have left work undone", name(side))
         }
-        Obstacle::CutShort(side) => format!("{} was cut short, so its end is missing; record it again", name(side)),
+        Obstacle::Unfinished(side) => format!("{} was cut short, so its end is missing; record it again", name(side)),
         Obstacle::Damaged(side) => format!("{} is damaged, so a part is missing; record it again", name(side)),
         Obstacle::Lost(side, share) => {
             format!(

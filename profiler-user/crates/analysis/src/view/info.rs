@@ -97,7 +97,7 @@ pub fn quality_json(selection: &Selection, quality: &Quality) -> Value {
         "waits": quality.waits,
         "lost_samples": facts.losses.get(&LossKind::Samples).unwrap_or(&0),
         "losses": BTreeMap::from_iter(facts.losses.iter().map(|(kind, number)| (kind.word(), number))),
-        "incomplete_stacks": BTreeMap::from_iter(quality.incomplete.iter().map(|(cut, number)| (cut.word(), number))),
+        "incomplete_stacks": BTreeMap::from_iter(quality.truncated.iter().map(|(cause, number)| (cause.word(), number))),
         "unnamed_frames": unnamed,
         "mangled_functions": quality.mangled,
         "remedies": remedies,

@@ -16,7 +16,7 @@ pub fn summary(selection: &Selection, quality: &Quality) -> String {
     if selection.rows.is_empty() {
         return lost;
     }
-    // Rounding down keeps 100% for a profile with no cut stack at all.
+    // Rounding down keeps 100% for a profile with no truncated stack at all.
     let complete = (quality.complete_share() * 1000.0).floor() / 10.0;
     let points = |margin: f64| match margin * 100.0 {
         points @ ..0.95 => format!("±{:.1} points", points.max(0.1)),
@@ -59,8 +59,8 @@ pub fn losses(selection: &Selection) -> Vec<String> {
     selection.facts.losses.iter().map(|(&kind, &number)| loss(kind, number)).collect()
 }
 
-fn cause(cut: Cut, max_stack: u32) -> &'static str {
-    match cut {
+fn why_truncated(cause: Cut, max_stack: u32) -> &'static str {
+    match cause {
         Cut::TooDeep if max_stack >= MAX_STACK => "deeper than the most that --max-stack allows",
         Cut::TooDeep => "deeper than the limit: record with a higher --max-stack",
         Cut::NoUnwindData => "in code with no unwind data: build it with frame pointers",
@@ -112,17 +112,17 @@ pub fn faults(selection: &Selection, quality: &Quality) -> Vec<String> {
     faults
 }
 
-/// The faults that leave the totals right: cut stacks, missing lines and unnamed functions.
+/// The faults that leave the totals right: truncated stacks, missing lines and unnamed functions.
 pub fn lesser_faults(selection: &Selection, quality: &Quality) -> Vec<String> {
     let (profile, mut faults) = (&selection.profile, Vec::new());
-    let mut cuts: Vec<_> = quality.incomplete.iter().collect();
-    cuts.sort_by_key(|&(_, &number)| Reverse(number));
-    faults.extend(cuts.into_iter().map(|(&cut, &number)| {
+    let mut truncated: Vec<_> = quality.truncated.iter().collect();
+    truncated.sort_by_key(|&(_, &number)| Reverse(number));
+    faults.extend(truncated.into_iter().map(|(&cause, &number)| {
         format!(
             "{} ({}) cut {}",
             counted(number, "stack"),
             percent(number, quality.samples + quality.waits),
-            cause(cut, selection.facts.header.max_stack)
+            why_truncated(cause, selection.facts.header.max_stack)
         )
     }));
 

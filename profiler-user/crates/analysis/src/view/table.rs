@@ -16,14 +16,14 @@ const WIDEST_PADDING: usize = 60;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
-    /// Right-aligned, and never cut.
+    /// Right-aligned, and never shortened.
     Number,
     Text,
-    /// Its start tells enough, so it is cut at the end, and before the others.
+    /// Its start tells enough, so it is shortened at the end, and before the others.
     Brief,
     /// A function: its parameters and type arguments go first.
     Name,
-    /// Like `Name`, but cut last.
+    /// Like `Name`, but shortened last.
     Subject,
 }
 
@@ -34,8 +34,8 @@ fn harm_of_narrowing((kind, cells): &(Kind, Vec<String>), width: usize) -> f64 {
         Kind::Subject => 12.0,
         _ => 5.0,
     };
-    let cut = cells.iter().take(50).enumerate().filter(|(_, cell)| cell.width() >= width);
-    worth * cut.map(|(row, _)| 1.0 / (row + 2) as f64).sum::<f64>() / (width * width) as f64
+    let shortened = cells.iter().take(50).enumerate().filter(|(_, cell)| cell.width() >= width);
+    worth * shortened.map(|(row, _)| 1.0 / (row + 2) as f64).sum::<f64>() / (width * width) as f64
 }
 
 #[derive(Default)]
@@ -74,7 +74,7 @@ impl Table {
         widths
     }
 
-    /// With no `width`, nothing is cut.
+    /// With no `width`, nothing is shortened.
     pub fn write(&self, width: Option<usize>, out: &mut dyn Write) -> io::Result<()> {
         let widths = self.widths(width);
         for row in 0..self.columns.first().map_or(0, |(_, cells)| cells.len()) {

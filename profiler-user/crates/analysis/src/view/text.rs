@@ -14,7 +14,7 @@ fn bytes_within(chars: impl Iterator<Item = char>, mut columns: usize) -> usize 
     chars.take_while(fits).map(char::len_utf8).sum()
 }
 
-/// Cuts the middle out of text that is wider than `columns`: both ends of a name or a path tell something.
+/// Drops the middle of text that is wider than `columns`: both ends of a name or a path tell something.
 pub fn fit(text: &str, columns: usize) -> Cow<'_, str> {
     if text.width() <= columns {
         return text.into();

@@ -17,7 +17,7 @@ const MAX_LENGTH_DIFFERENCE: f64 = 0.05;
 pub enum Obstacle {
     /// With the exit status.
     CommandFailed(usize, i32),
-    CutShort(usize),
+    Unfinished(usize),
     Damaged(usize),
     /// With the share of its samples or waits.
     Lost(usize, f64),
@@ -69,8 +69,8 @@ impl Comparison {
         for (index, side) in sides.into_iter().enumerate() {
             if is_whole_runs(side) {
                 obstacles.extend(side.facts.failure.map(|status| Obstacle::CommandFailed(index, status)));
-                let is_cut = !side.facts.unfinished.is_empty() && !self.is_normalized;
-                obstacles.extend(is_cut.then_some(Obstacle::CutShort(index)));
+                let is_unfinished = !side.facts.unfinished.is_empty() && !self.is_normalized;
+                obstacles.extend(is_unfinished.then_some(Obstacle::Unfinished(index)));
             }
             obstacles.extend((!side.facts.damage.is_empty()).then_some(Obstacle::Damaged(index)));
             obstacles.extend(lost_share(side).map(|share| Obstacle::Lost(index, share)));

@@ -2,8 +2,8 @@
 
 use html_escape::encode_quoted_attribute as escaped;
 
-use super::Annotation;
 use super::listing::{HEADINGS, Kind, Listing, figures};
+use super::{Annotation, Disassembly};
 use crate::profile::file_name;
 use crate::query::lines::{Cost, Place};
 use crate::view::flame::THEME;
@@ -24,10 +24,10 @@ pub fn pages<'a>(annotation: &'a Annotation) -> impl Iterator<Item = (String, St
     let files = annotation.contents.files.iter().enumerate();
     let files =
         files.map(move |(rank, &file)| (page_name("source", rank), listing(&annotation.file_listing(file), total)));
-    let code = annotation.code.iter().enumerate();
-    let code =
-        code.map(move |(rank, code)| (page_name("code", rank), listing(&annotation.code_listing(code, true), total)));
-    files.chain(code).chain([(INDEX.to_owned(), index(annotation))])
+    let disassemblies = annotation.disassemblies.iter().enumerate().map(move |(rank, disassembly)| {
+        (page_name("code", rank), listing(&annotation.disassembly_listing(disassembly, true), total))
+    });
+    files.chain(disassemblies).chain([(INDEX.to_owned(), index(annotation))])
 }
 
 /// A traced process chose the paths, so they have no part in it.
@@ -118,9 +118,9 @@ fn index(annotation: &Annotation) -> String {
         let name = link(Some(page_name("source", rank)), &safe(file_name(path)));
         row(&lines.files[&file], &[name, faint(&format!("{path}{absence}"))])
     });
-    let code = annotation.code.iter().enumerate().map(|(rank, code)| {
-        let name = link(Some(page_name("code", rank)), &annotation.function_name(code.routine.function));
-        row(&lines.routines[&code.routine], &[name, faint(profile.module_name(code.routine.module))])
+    let disassemblies = annotation.disassemblies.iter().enumerate().map(|(rank, Disassembly { routine, .. })| {
+        let name = link(Some(page_name("code", rank)), &annotation.function_name(routine.function));
+        row(&lines.routines[routine], &[name, faint(profile.module_name(routine.module))])
     });
     let left_out = match lines.files.len() - contents.files.len() {
         0 => String::new(),
@@ -131,7 +131,7 @@ fn index(annotation: &Annotation) -> String {
         table("lines", "Hottest lines", &["Line", "Function", "Source"], hottest.collect()),
         table("functions", "Functions", &["Function", "Module"], functions.collect()),
         table("files", "Files", &["File", "Path"], files.collect()),
-        table("code", "Disassembly", &["Function", "Module"], code.collect()),
+        table("code", "Disassembly", &["Function", "Module"], disassemblies.collect()),
         format!("<p class=\"faint\">{}.{left_out}</p>\n", escaped(&annotation.quality())),
     ];
     let (samples, amount) = (counted(selection.total().samples, "sample"), value(lines.total, &selection.unit));

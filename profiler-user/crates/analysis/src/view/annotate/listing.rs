@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use unicode_width::UnicodeWidthStr;
 
-use super::{Annotation, Code, IS_NEWER};
+use super::{Annotation, Disassembly, IS_NEWER};
 use crate::profile::{FileId, FunctionId, file_name};
 use crate::query::lines::{Cost, Place};
 use crate::view::text::{percent, safe};
@@ -161,7 +161,7 @@ impl Annotation<'_> {
     }
 
     /// Unless it is to be `whole`, only the instructions near those that have time.
-    pub(super) fn code_listing(&self, Code { routine, body }: &Code, whole: bool) -> Listing {
+    pub(super) fn disassembly_listing(&self, Disassembly { routine, body }: &Disassembly, whole: bool) -> Listing {
         let instructions = body.as_deref().unwrap_or_default();
         let costs: Vec<Cost> =
             (instructions.iter()).map(|one| self.lines.instruction(routine.module, one.offsets.clone())).collect();

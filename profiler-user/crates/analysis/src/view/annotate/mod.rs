@@ -39,7 +39,7 @@ impl SourceText {
 }
 
 /// An instruction, and where it came from.
-pub struct Located {
+pub struct LocatedInstruction {
     pub instruction: Instruction,
     pub offsets: Range<FileOffset>,
     pub place: Option<(String, u32)>,
@@ -48,10 +48,10 @@ pub struct Located {
     pub target_name: Option<String>,
 }
 
-pub struct Code {
+pub struct Disassembly {
     pub routine: Routine,
     /// The instructions, or why there are none.
-    pub body: Result<Vec<Located>, String>,
+    pub body: Result<Vec<LocatedInstruction>, String>,
 }
 
 /// What will be shown, each the hottest first. It is chosen before any file is read or fetched.
@@ -121,7 +121,7 @@ pub struct Annotation<'a> {
     pub contents: Contents,
     pub sources: &'a SourceFiles,
     /// Empty without `--asm`.
-    pub code: Vec<Code>,
+    pub disassemblies: Vec<Disassembly>,
 }
 
 const IS_NEWER: &str = "is newer than the build, and may have changed since";

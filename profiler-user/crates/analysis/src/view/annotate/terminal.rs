@@ -13,7 +13,7 @@ use crate::view::report::SCREEN_WIDTH;
 use crate::view::table::{self, BOLD, Table};
 use crate::view::text::{counted, fit, fit_name, fit_start, percent, value};
 
-/// Longer lines of source are cut.
+/// Longer lines of source are shortened.
 const LISTING_WIDTH: usize = 140;
 const FAINT: Style = Style::new().dimmed();
 const WARNING: Style = AnsiColor::Yellow.on_default();
@@ -23,21 +23,22 @@ fn gutter(cells: &[impl AsRef<str>]) -> String {
 }
 
 pub fn write(annotation: &Annotation, out: &mut dyn Write) -> io::Result<()> {
-    let Annotation { selection, lines, contents, code, .. } = annotation;
+    let Annotation { selection, lines, contents, disassemblies, .. } = annotation;
     let (amount, samples) = (value(lines.total, &selection.unit), counted(selection.total().samples, "sample"));
     let facts = format!("{}   {samples}   shares are of {amount}", sampling(&selection.facts));
     writeln!(out, "{BOLD}{}{BOLD:#}   {facts}", fit(&title(selection), 36))?;
     only(selection).iter().try_for_each(|only| writeln!(out, "{only}"))?;
     write_hottest(annotation, out)?;
 
-    let mut listings: Vec<_> = code.iter().map(|code| annotation.code_listing(code, false)).collect();
-    if code.iter().all(|code| code.body.is_err()) {
+    let mut listings: Vec<_> =
+        disassemblies.iter().map(|disassembly| annotation.disassembly_listing(disassembly, false)).collect();
+    if disassemblies.iter().all(|disassembly| disassembly.body.is_err()) {
         listings.extend(contents.functions.iter().flat_map(|&id| annotation.function_listings(id)));
     }
     listings.iter().try_for_each(|listing| write_listing(listing, lines.total, out))?;
 
     writeln!(out, "\n{}", annotation.quality())?;
-    if lines.lines.is_empty() && code.is_empty() {
+    if lines.lines.is_empty() && disassemblies.is_empty() {
         writeln!(out, "{WARNING}None of this time has a source line. --asm shows the instructions.{WARNING:#}")?;
     }
     annotation.notes().iter().try_for_each(|note| writeln!(out, "{WARNING}Warning: {note}{WARNING:#}"))

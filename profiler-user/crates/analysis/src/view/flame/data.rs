@@ -125,12 +125,12 @@ impl Data {
             clock_ms: (selection.facts.recordings > 1).then_some(selection.origin.0 / 1_000_000),
             ..Time::default()
         };
-        let mut adder = Adder::new(&mut tables, selection, None, source);
+        let mut importer = Importer::new(&mut tables, selection, None, source);
         let mut known = FxHashMap::default();
         for row in &selection.rows {
             let key = (row.stack, row.thread, row.cause);
-            let index = *known.entry(key).or_insert_with(|| adder.row(row, row.state as u8, 0));
-            let weight = &mut adder.tables.data.rows.weight[index as usize];
+            let index = *known.entry(key).or_insert_with(|| importer.row(row, row.state as u8, 0));
+            let weight = &mut importer.tables.data.rows.weight[index as usize];
             *weight = weight.saturating_add(row.amount.value);
             time.row.push(index);
             time.bucket.push((row.time - time.start_ns) / time.bucket_ns);
@@ -159,10 +159,11 @@ impl Data {
         let mut variance = Vec::new();
         for (channel, side) in (0..).zip(&comparison.sides) {
             let mut no_source = |_: &Frame| None;
-            let mut adder = Adder::new(&mut tables, &side.selection, Some((&side.names, &modules)), &mut no_source);
+            let mut importer =
+                Importer::new(&mut tables, &side.selection, Some((&side.names, &modules)), &mut no_source);
             for row in &side.selection.rows {
                 let estimate = side.estimate(row);
-                adder.row(row, channel, estimate.weight.round() as u64);
+                importer.row(row, channel, estimate.weight.round() as u64);
                 variance.push(estimate.variance);
             }
         }
@@ -227,7 +228,7 @@ impl Tables {
 type Renaming<'a> = (&'a [Name], &'a FxHashMap<&'a Name, &'a str>);
 
 /// Translates one selection's IDs into the page's, each on first use.
-struct Adder<'a> {
+struct Importer<'a> {
     tables: &'a mut Tables,
     selection: &'a Selection,
     renaming: Option<Renaming<'a>>,
@@ -239,7 +240,7 @@ struct Adder<'a> {
     causes: FxHashMap<CauseId, u32>,
 }
 
-impl<'a> Adder<'a> {
+impl<'a> Importer<'a> {
     fn new(
         tables: &'a mut Tables,
         selection: &'a Selection,

@@ -183,7 +183,7 @@ pub fn next(commands: &[(&str, String)], layout: &Layout, out: &mut dyn Write) -
     if separator.is_empty() { Ok(()) } else { writeln!(out, "{line}") }
 }
 
-/// Says that a table was cut to its limit.
+/// Says that a table has more rows than its limit.
 pub fn more_rows(all: usize, shown: usize, out: &mut dyn Write) -> io::Result<()> {
     match all.saturating_sub(shown) {
         0 => Ok(()),

@@ -112,7 +112,7 @@ pub fn screen(selection: &Selection, limit: usize) -> Value {
                 "ns": row.amount.value, "share": share(row.amount.value, whole), "longest_ns": row.amount.longest,
             })
         });
-    // The kernel's exact totals cannot be cut to a part of a thread's time.
+    // The kernel's exact totals cannot be narrowed to a part of a thread's time.
     let takes_whole_threads = !selection.facts.prorated && !selection.select.splits_threads();
     let body = json!({
         "running": selection.total_in(State::Running).value,

@@ -8,13 +8,13 @@ use spent_recording::Mode;
 use super::tables::{self, ShownIn};
 use super::{Layout, frame, value_heading};
 use crate::profile::{FunctionId, State, Word};
-use crate::query::overview::{self, HotFunction, Teams};
+use crate::query::overview::{self, HotFunction, ThreadSets};
 use crate::query::waits::{WallRow, wall_rows};
 use crate::query::{Selection, States, Unit};
 use crate::view::table::{Kind::*, Table, paragraph};
 use crate::view::text::{count, counted, percent, share, time, value};
 
-const TEAM_ROWS: usize = 5;
+const THREAD_ROWS: usize = 5;
 /// The rows of a table that is not the screen's main one.
 const SIDE_ROWS: usize = 5;
 
@@ -24,7 +24,7 @@ fn first<T>(rows: &[T], limit: usize) -> &[T] {
 
 pub fn write(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> io::Result<()> {
     let (width, waits) = (layout.screen_width(), selection.has_waits());
-    let (functions, teams) = (overview::hot_functions(selection), overview::teams(selection));
+    let (functions, threads) = (overview::hot_functions(selection), overview::thread_sets(selection));
     frame::title(selection, layout, out)?;
     if !functions.is_empty() {
         let running = selection.total_in(State::Running).value;
@@ -37,10 +37,17 @@ pub fn write(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> io:
         frame::strip(selection, layout, out)?;
     }
 
-    let shows_teams = if waits { teams.exact || selection.select.states == States::All } else { teams.by_command };
-    if shows_teams {
+    let shows_threads =
+        if waits { threads.exact || selection.select.states == States::All } else { threads.by_command };
+    if shows_threads {
         writeln!(out)?;
-        team_table(selection, &teams, layout.limit.map_or(TEAM_ROWS, |limit| limit.max(TEAM_ROWS)), width, out)?;
+        thread_table(
+            selection,
+            &threads,
+            layout.limit.map_or(THREAD_ROWS, |limit| limit.max(THREAD_ROWS)),
+            width,
+            out,
+        )?;
     }
     let rows = if waits { wall_rows(selection) } else { Vec::new() };
     if waits {
@@ -50,7 +57,7 @@ pub fn write(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> io:
     if !functions.is_empty() {
         let limit = layout.limit.unwrap_or(if waits {
             SIDE_ROWS
-        } else if shows_teams {
+        } else if shows_threads {
             12
         } else {
             15
@@ -142,32 +149,38 @@ fn kernel_work(selection: &Selection, width: usize, out: &mut dyn Write) -> io::
     if line.is_empty() { Ok(()) } else { paragraph("In the kernel: ", &line, width, out) }
 }
 
-fn team_table(selection: &Selection, teams: &Teams, limit: usize, width: usize, out: &mut dyn Write) -> io::Result<()> {
-    let (rows, total) = (first(&teams.teams, limit), selection.total().value);
+fn thread_table(
+    selection: &Selection,
+    threads: &ThreadSets,
+    limit: usize,
+    width: usize,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let (rows, total) = (first(&threads.sets, limit), selection.total().value);
     let several = |number: usize| if number > 0 { count(number as u64) } else { String::new() };
     let mut table = Table::default();
-    table.column(if teams.by_command { "COMMAND" } else { "THREAD" }, Text, rows.iter().map(|team| team.name));
-    if teams.by_command {
-        table.column("PROCESSES", Number, rows.iter().map(|team| several(team.processes)));
-        table.column("MEAN LIFE", Number, rows.iter().map(|team| team.mean_life.map(time).unwrap_or_default()));
+    table.column(if threads.by_command { "COMMAND" } else { "THREAD" }, Text, rows.iter().map(|set| set.name));
+    if threads.by_command {
+        table.column("PROCESSES", Number, rows.iter().map(|set| several(set.processes)));
+        table.column("MEAN LIFE", Number, rows.iter().map(|set| set.mean_life.map(time).unwrap_or_default()));
     }
-    if rows.iter().any(|team| team.threads > if teams.by_command { team.processes } else { 1 }) {
-        table.column("THREADS", Number, rows.iter().map(|team| several(team.threads)));
+    if rows.iter().any(|set| set.threads > if threads.by_command { set.processes } else { 1 }) {
+        table.column("THREADS", Number, rows.iter().map(|set| several(set.threads)));
     }
     if selection.has_waits() {
-        table.column("WALL", Number, rows.iter().map(|team| time(team.wall)));
+        table.column("WALL", Number, rows.iter().map(|set| time(set.wall)));
         for state in [State::Running, State::Runnable, State::Blocked] {
-            let cells = rows.iter().map(|team| percent(team.states[state as usize], team.wall));
+            let cells = rows.iter().map(|set| percent(set.states[state as usize], set.wall));
             table.column(&state.word().to_uppercase(), Number, cells);
         }
     } else {
-        table.column("SHARE", Number, rows.iter().map(|team| percent(team.wall, total)));
-        table.column(value_heading(selection), Number, rows.iter().map(|team| value(team.wall, &selection.unit)));
+        table.column("SHARE", Number, rows.iter().map(|set| percent(set.wall, total)));
+        table.column(value_heading(selection), Number, rows.iter().map(|set| value(set.wall, &selection.unit)));
     }
     table.write(Some(width), out)?;
-    match teams.teams.len() - rows.len() {
+    match threads.sets.len() - rows.len() {
         0 => Ok(()),
-        more => writeln!(out, "… and {more} more (--by {})", if teams.by_command { "command" } else { "comm" }),
+        more => writeln!(out, "… and {more} more (--by {})", if threads.by_command { "command" } else { "comm" }),
     }
 }
 

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use spent_analysis::profile::ModuleId;
 use spent_analysis::query::Selection;
 use spent_analysis::query::lines::{Routine, is_standard_library};
-use spent_analysis::view::annotate::{Code, Located};
+use spent_analysis::view::annotate::{Disassembly, LocatedInstruction};
 use spent_recording::{Address, FileOffset, Frame, ModuleKind};
 use spent_symbols::Namer;
 use spent_symbols::binary::SymbolTable;
@@ -14,10 +14,11 @@ use super::sources::Sources;
 
 const MAX_FUNCTION_BYTES: u64 = 4 << 20;
 
-pub fn of(routines: &[Routine], selection: &Selection, sources: &mut Sources) -> Vec<Code> {
-    let mut code: Vec<_> = routines.iter().map(|&routine| Code { routine, body: Ok(Vec::new()) }).collect();
-    let mut by_module = IndexMap::<ModuleId, Vec<&mut Code>>::new();
-    for one in &mut code {
+pub fn of(routines: &[Routine], selection: &Selection, sources: &mut Sources) -> Vec<Disassembly> {
+    let mut disassemblies: Vec<_> =
+        routines.iter().map(|&routine| Disassembly { routine, body: Ok(Vec::new()) }).collect();
+    let mut by_module = IndexMap::<ModuleId, Vec<&mut Disassembly>>::new();
+    for one in &mut disassemblies {
         by_module.entry(one.routine.module).or_default().push(one);
     }
     for (module, mut group) in by_module {
@@ -29,7 +30,7 @@ pub fn of(routines: &[Routine], selection: &Selection, sources: &mut Sources) ->
         let instructions = group.iter_mut().filter_map(|one| one.body.as_mut().ok()).flatten();
         locate(instructions.collect(), module, selection, sources);
     }
-    code
+    disassemblies
 }
 
 fn decode(
@@ -37,7 +38,7 @@ fn decode(
     selection: &Selection,
     sources: &mut Sources,
     symbols: &SymbolTable,
-) -> Result<Vec<Located>> {
+) -> Result<Vec<LocatedInstruction>> {
     let module = &selection.profile[routine.module];
     if module.kind() != ModuleKind::File {
         bail!("its code is in no file");
@@ -62,7 +63,7 @@ fn decode(
         let segment = module.code_segments.iter().find(|it| address >= it.address && address - it.address < it.size);
         segment.map_or_else(|| binary.offset_of(address), |it| it.offset.checked_add(address - it.address))
     };
-    let located = instructions.into_iter().map(|instruction| Located {
+    let located = instructions.into_iter().map(|instruction| LocatedInstruction {
         offsets: offset_of(instruction.addresses.start)..offset_of(instruction.addresses.end),
         target_offset: instruction
             .target
@@ -77,7 +78,12 @@ fn decode(
 }
 
 /// Names a module's instructions and their targets in one go, as its debug information is slow to open.
-fn locate(mut instructions: Vec<&mut Located>, module: ModuleId, selection: &Selection, sources: &mut Sources) {
+fn locate(
+    mut instructions: Vec<&mut LocatedInstruction>,
+    module: ModuleId,
+    selection: &Selection,
+    sources: &mut Sources,
+) {
     let offsets =
         instructions.iter().flat_map(|one| [one.offsets.start, one.target_offset.unwrap_or(one.offsets.start)]);
     let frames: Vec<_> = offsets.map(|offset| Frame { offset: offset.0, ..Frame::default() }).collect();
