@@ -1,6 +1,8 @@
 use std::io::{self, Write};
 
-use spent_recording::{Cause, CpuTotals, Header, Loss, LossKind, Reason, SyscallTotals, Waker, WakerKind};
+use spent_recording::{
+    Cause, CpuTotals, Header, Loss, LossKind, Reason, SyscallTotals, ThreadTotals, Waker, WakerKind,
+};
 use unicode_width::UnicodeWidthStr;
 
 use super::*;
@@ -106,6 +108,45 @@ fn the_quality_line_names_each_fault_and_the_sampling_error() {
         [summary, "lower -F", "skipped 20%", "higher --max-stack", "1 unnamed function in app", "--callers app+0x20"]
     {
         assert!(view.contains(part), "{part} is not in\n{view}");
+    }
+}
+
+/// The first screen on one line, so that a sentence is found wherever it wraps.
+fn unwrapped_screen(fixture: Fixture) -> String {
+    let screen = text(|out| screen::write(&select(fixture, States::All), &LAYOUT, out));
+    Vec::from_iter(screen.split_whitespace()).join(" ")
+}
+
+#[test]
+fn the_quality_line_warns_when_the_stacks_and_the_ledger_disagree() {
+    // The ledger has 1 s of running and 2 s of blocking. The stacks have the milliseconds that are given here.
+    let screen = |running, blocked_for| {
+        let mut fixture = Fixture::new(&Header { all_cpus: true, ..header() });
+        let thread = fixture.switch_to_born("app", 10, 11, "worker", 5).0;
+        let (running_ns, blocked_ns, wall_ns) = (1000 * MS, 2000 * MS, 3000 * MS);
+        fixture.totals.threads.push(ThreadTotals { thread, birth: 5, running_ns, blocked_ns, wall_ns, runnable_ns: 0 });
+        fixture.run(&["main"], running).wait(&["main"], blocked(Reason::Sleep, "nanosleep", ""), blocked_for);
+        unwrapped_screen(fixture)
+    };
+    for (view, warning) in [
+        (screen(500, 2000), "the threads were running for 1.00 s, but their stacks add up to 500 ms"),
+        (screen(1000, 3000), "the threads were blocked for 2.00 s, but their stacks add up to 3.00 s"),
+    ] {
+        assert!(view.contains(warning) && view.matches("shares may be off").count() == 1, "{view}");
+    }
+    // 1,000 samples vary by √1000, which is 32, so 50 too few are chance.
+    let view = screen(950, 2000);
+    assert!(!view.contains("shares may be off"), "{view}");
+}
+
+#[test]
+fn a_higher_max_stack_is_advised_only_while_there_is_one() {
+    for (max_stack, is_highest) in [(8191, false), (8192, true)] {
+        let mut fixture = Fixture::new(&Header { max_stack, ..header() });
+        fixture.run(&["main"], 9).run(&["!", "deep"], 1);
+        let view = unwrapped_screen(fixture);
+        assert_eq!(view.contains("record with a higher --max-stack"), !is_highest, "{view}");
+        assert_eq!(view.contains("deeper than the most that --max-stack allows"), is_highest, "{view}");
     }
 }
 
