@@ -17,14 +17,14 @@ use crate::agent::{self, Options, Retention};
 /// A prime, so that it keeps step with no timer.
 const DEFAULT_FREQUENCY: u64 = 19;
 
-/// Keep profiling into a folder, a window at a time, and push to Pyroscope
+/// Profile continuously into a folder, and optionally push to Pyroscope
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   sudo spent agent --dir /var/lib/spent                   the whole system, until it is stopped
   sudo spent report /var/lib/spent --from 03:10 --to 03:15
   sudo spent agent --dir /var/lib/spent --push https://pyroscope.example.com --label env=prod")]
 pub struct Args {
-    /// The folder for the windows; only the agent's own files in it are ever deleted
+    /// The folder for the recordings, one for each window of time; the agent deletes only its own files
     #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
     dir: PathBuf,
     /// The length of a window, in whole seconds up to an hour
@@ -33,7 +33,7 @@ pub struct Args {
     /// Delete windows that are older than this, such as 12h or 7d
     #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = age_limit)]
     keep: Duration,
-    /// Delete the oldest windows once all take more than this, such as 500M or 2GiB
+    /// Delete the oldest windows when their total size exceeds this, such as 500M or 2GiB
     #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = size_limit)]
     max_size: u64,
     /// Serve Prometheus metrics at this address, such as 127.0.0.1:9464

@@ -24,19 +24,19 @@ use super::wrong_call;
 pub struct Args {
     #[command(flatten)]
     input: Input,
-    /// Show this function and the code inlined in it; a part of its name will do
+    /// Show this function and the code inlined into it; part of its name is enough
     #[arg(short, long)]
     function: Option<String>,
-    /// Show the instructions, between their source lines
+    /// Show the disassembly, interleaved with the source lines
     #[arg(long)]
     asm: bool,
     /// Write HTML pages with an index to this folder
     #[arg(short, long, value_name = "HTML_DIR", value_hint = clap::ValueHint::DirPath)]
     output: Option<PathBuf>,
-    /// The most functions to list; 0 is all [default: 5; in HTML 100, and as many files]
+    /// List at most this many functions; 0 lists all [default: 5; in HTML, 100 functions and 100 files]
     #[arg(short = 'n', long, value_name = "COUNT")]
     limit: Option<usize>,
-    /// Show the counted functions, with the counts from this recording of `spent count` beside the time
+    /// Show execution counts beside the times, for the functions in this `spent count` recording
     #[arg(long, value_name = "FILE")]
     counts: Option<PathBuf>,
     #[command(flatten)]

@@ -4,10 +4,10 @@ use spent_capture::process::Argv;
 
 #[derive(clap::Args)]
 pub struct ArgvFlags {
-    /// Keep all the arguments of processes [default: only those that name a file]
+    /// Record all command-line arguments [default: only those that name a file]
     #[arg(long, conflicts_with = "no_argv")]
     argv: bool,
-    /// Keep no arguments of processes
+    /// Record no command-line arguments
     #[arg(long)]
     no_argv: bool,
 }

@@ -30,41 +30,41 @@ pub struct CaptureFlags {
     /// Samples a second on each CPU [default: 999 for a command, PID or thread, else 99; 19 for agent]
     #[arg(short = 'F', long, visible_alias = "freq", value_name = "HZ", value_parser = parse::frequency)]
     frequency: Option<u64>,
-    /// Take a sample every so many events, and not at a frequency
+    /// Take one sample every PERIOD events, instead of at a frequency
     #[arg(short = 'c', long, visible_alias = "count", conflicts_with = "frequency", value_parser = value_parser!(u64).range(1..1 << 63))]
     period: Option<u64>,
     /// What to sample; see `spent events` [default: cycles, or cpu-clock where there is no PMU]
     #[arg(short, long)]
     event: Option<String>,
-    /// Also record waiting: for a lock, the disk, the network, a CPU
+    /// Also record the time spent waiting, as for a lock, the disk, the network or a CPU
     #[arg(long)]
     off_cpu: bool,
     /// Count every system call; slows the system calls of the whole machine a little
     #[arg(long)]
     syscalls: bool,
-    /// Drop kernel frames; their time stays, with the user function that entered the kernel
+    /// Drop kernel frames, and charge their time to the user function that entered the kernel
     #[arg(long)]
     no_kernel: bool,
     /// Keep only the samples that were taken in this mode
     #[arg(long)]
     mode: Option<ModeFlag>,
-    /// The most user frames in a stack
+    /// Truncate stacks that have more than this many user frames
     #[arg(long, value_name = "N", default_value_t = 1024, value_parser = value_parser!(u32).range(1..=i64::from(MAX_USER_FRAMES)))]
     max_stack: u32,
     /// Start paused; SIGUSR1 resumes, and SIGUSR2 pauses
     #[arg(long)]
     paused: bool,
-    /// Under sudo, run COMMAND as root and not as you
+    /// Under sudo, run COMMAND as root instead of as you
     #[arg(long)]
     as_root: bool,
     #[command(flatten)]
     argv: ArgvFlags,
-    /// Accepted as in perf; stacks are always on
+    /// Ignored, for compatibility with perf: stacks are always recorded
     #[arg(short = 'g', hide = true)]
     call_graphs: bool,
     #[command(flatten)]
     debug: DebugFlags,
-    /// The command to run and record; with another target it only sets how long to record
+    /// The command to run and record; with another target, it only sets how long to record
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
     #[command(flatten)]

@@ -57,12 +57,12 @@ pub struct Args {
     no_children: bool,
     #[command(flatten)]
     argv: ArgvFlags,
-    /// Under sudo, run COMMAND as root and not as you
+    /// Under sudo, run COMMAND as root instead of as you
     #[arg(long)]
     as_root: bool,
     #[command(flatten)]
     debug: DebugFlags,
-    /// The command to run, and count in with its descendants
+    /// The command to run; its descendants are counted too
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
 }

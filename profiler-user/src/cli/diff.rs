@@ -18,31 +18,31 @@ const REGRESSION: u8 = 3;
   spent diff old.spent new.spent --fail-above 5
   spent diff /var/lib/spent --before 13:00..13:10 --after 14:00..14:10 -o diff.html")]
 pub struct Args {
-    /// A recording, or a folder of them
+    /// The baseline: a recording, or a folder of them
     #[arg(value_name = "BEFORE")]
     first: Option<PathBuf>,
-    /// Another; with --before and --after it defaults to BEFORE
+    /// The recording or folder to compare with it; with --before and --after, the default is BEFORE
     #[arg(value_name = "AFTER")]
     second: Option<PathBuf>,
-    /// Take only this time from BEFORE; each end is written as for --from
+    /// Use only this time range of BEFORE; write each end as for --from
     #[arg(long, value_name = "FROM..TO", value_parser = range, conflicts_with_all = ["from", "to"])]
     before: Option<TimeRange>,
-    /// Take only this time from AFTER
+    /// Use only this time range of AFTER
     #[arg(long, value_name = "FROM..TO", value_parser = range, conflicts_with_all = ["from", "to"])]
     after: Option<TimeRange>,
-    /// Scale BEFORE to AFTER's length, for a steady load that was recorded for different times
+    /// Scale BEFORE to AFTER's duration, for a steady load that was recorded for different durations
     #[arg(long)]
     normalize: bool,
-    /// Also write a flame page, red where the time grew and blue where it shrank
+    /// Also write a differential flame graph: red where the time grew and blue where it shrank
     #[arg(short, long, value_name = "OUT.html")]
     output: Option<PathBuf>,
     /// Print every function as JSON
     #[arg(long)]
     json: bool,
-    /// Exit 3 if the total, or a function's self time, grew by more than this share of BEFORE's total and the noise
+    /// Exit 3 if the total or a function's self time grew by more than PERCENT of BEFORE's total, and beyond the noise
     #[arg(long, value_name = "PERCENT", value_parser = percentage, allow_negative_numbers = true)]
     fail_above: Option<f64>,
-    /// The most rows to print; 0 is all
+    /// Show at most this many rows; 0 shows all
     #[arg(short = 'n', long, value_name = "ROWS", default_value_t = 20)]
     limit: usize,
     #[command(flatten)]

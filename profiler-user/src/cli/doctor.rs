@@ -19,7 +19,7 @@ const OK: (&str, Style) = ("ok", AnsiColor::Green.on_default());
 const NOTE: (&str, Style) = ("note", AnsiColor::Yellow.on_default());
 const FAIL: (&str, Style) = ("FAIL", AnsiColor::Red.on_default().bold());
 
-/// Check what this machine offers a profiler, and say how to mend what it lacks
+/// Check that this machine can record, and say how to fix what is missing
 ///
 /// Run it as you would run `spent record`, with sudo if you use it. It exits 1 if recording cannot work.
 #[derive(clap::Args)]

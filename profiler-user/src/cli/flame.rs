@@ -11,12 +11,12 @@ use super::input::{self, Input};
 use super::print;
 use super::select::SelectArgs;
 
-/// Draw a flame graph: a page to explore, or an SVG
+/// Draw a flame graph: an interactive HTML page, or an SVG
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     input: Input,
-    /// Where to write; a name that ends in .svg gets a still picture, and - is standard output
+    /// Where to write; a name that ends in .svg gives an SVG, and - is standard output
     #[arg(short, long, value_name = "OUT", default_value = "flame.html")]
     output: PathBuf,
     /// Put the text of the sampled source lines in the page

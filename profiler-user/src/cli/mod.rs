@@ -13,7 +13,7 @@ use spent_sys::launch::{self, Fate, Started};
 /// Shows where the time was spent: on a CPU, waiting for one, or blocked.
 #[command(after_help = "Start with:\n  sudo spent record -- COMMAND\n  spent report")]
 pub struct Cli {
-    /// Print diagnostics, the eBPF programs' too; twice for more
+    /// Print diagnostics, including those of the eBPF programs; give it twice for more
     #[arg(short, long, global = true, action = ArgAction::Count)]
     verbose: u8,
     #[command(subcommand)]

@@ -29,7 +29,7 @@ const TIME_SLICES: usize = 30;
 pub struct Args {
     #[command(flatten)]
     input: Input,
-    /// Sum by these keys
+    /// Group by these keys
     #[arg(
         long,
         visible_alias = "sort",
@@ -43,7 +43,7 @@ pub struct Args {
     /// With --by, order by total time, which includes callees
     #[arg(long, requires = "by", conflicts_with_all = ["callers", "callees", "tree", "syscalls", "counts"])]
     inclusive: bool,
-    /// Show the paths that lead to this function
+    /// Show the call paths that lead to this function
     #[arg(long, value_name = "FUNCTION")]
     callers: Option<String>,
     /// Show what this function calls
@@ -55,7 +55,7 @@ pub struct Args {
     /// Show each thread's exact system-call totals, from `record --syscalls`
     #[arg(long)]
     syscalls: bool,
-    /// Show the time per call, with the calls from this recording of `spent count`
+    /// Show the time per call, using the call counts in this `spent count` recording
     #[arg(long, value_name = "FILE")]
     counts: Option<PathBuf>,
     /// Show at most this many rows; 0 shows all
@@ -64,7 +64,7 @@ pub struct Args {
     /// Print JSON, with all rows unless --limit is given
     #[arg(long)]
     json: bool,
-    /// Accepted for perf's sake: stacks are always on
+    /// Ignored, for compatibility with perf: stacks are always recorded
     #[arg(short = 'g', hide = true)]
     call_graph: bool,
     #[command(flatten)]

@@ -17,7 +17,7 @@ use super::{input, print, wrong_call};
 
 const MAX_REMEDIES: usize = 8;
 
-/// Name a recording's frames again, with better debug files
+/// Symbolize a recording again, to add missing function names and source lines
 #[derive(clap::Args)]
 #[command(after_help = "Names that it cannot better are kept. It asks the servers in DEBUGINFOD_URLS, if that is set.")]
 pub struct Args {
@@ -26,7 +26,7 @@ pub struct Args {
     /// The same as FILE
     #[arg(short, long, value_name = "FILE", conflicts_with = "file")]
     input: Option<PathBuf>,
-    /// Where to write it; a recording that is there is kept as OUT.old [default: add the names to FILE]
+    /// Write a copy here; an existing recording is kept as OUT.old [default: add the names to FILE]
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
     #[command(flatten)]

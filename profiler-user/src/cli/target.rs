@@ -21,7 +21,7 @@ pub struct TargetFlags {
     /// The whole system; the default with no COMMAND
     #[arg(short, long, visible_alias = "all-cpus")]
     all: bool,
-    /// These processes, with the descendants that they have and those that they start
+    /// These processes, and their existing and future descendants
     #[arg(short, long, value_name = "PID[,PID]", value_parser = id_list, num_args = 1..)]
     pid: Vec<IdList>,
     /// Leave out the descendants of -p or of COMMAND
@@ -30,13 +30,13 @@ pub struct TargetFlags {
     /// These threads
     #[arg(short, long, value_name = "TID[,TID]", value_parser = id_list, num_args = 1..)]
     tid: Vec<IdList>,
-    /// Threads with this name, and all threads of processes with it
+    /// Threads with this name, and all threads of processes with this name
     #[arg(long, value_name = "NAME")]
     comm: Option<OsString>,
     /// Tasks with this effective user, by name or number
     #[arg(short, long, visible_alias = "uid")]
     user: Option<String>,
-    /// A cgroup v2 and all below it, as a folder or as /proc/PID/cgroup gives it
+    /// A cgroup v2 and those below it; give its folder, or its path in /proc/PID/cgroup
     #[arg(short = 'G', long)]
     cgroup: Option<PathBuf>,
     /// Only these CPUs, such as 0-3,8

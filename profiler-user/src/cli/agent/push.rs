@@ -14,10 +14,10 @@ pub struct PushFlags {
     /// Send each window to the Pyroscope server at this address
     #[arg(long, value_name = "URL")]
     push: Option<String>,
-    /// Put this label on every profile; may be repeated, and an empty VALUE removes one of the agent's own
+    /// Add this label to every profile; an empty VALUE removes the agent's own label; may be repeated
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = push::label, requires = "push")]
     labels: Vec<(String, String)>,
-    /// The tenant, for a server that has several
+    /// The tenant ID, for a multi-tenant server
     #[arg(long, value_name = "ID", value_parser = push::tenant, requires = "push")]
     tenant: Option<String>,
     /// A file that holds USER:PASSWORD [default: the value of $SPENT_BASIC_AUTH]
@@ -26,7 +26,7 @@ pub struct PushFlags {
     /// A file that holds a bearer token [default: the value of $SPENT_BEARER_TOKEN]
     #[arg(long, value_name = "FILE", requires = "push", conflicts_with = "basic_auth_file")]
     bearer_token_file: Option<PathBuf>,
-    /// Trust the authorities in this PEM file, and not the system's
+    /// Trust the certificate authorities in this PEM file, instead of the system's
     #[arg(long, value_name = "FILE", requires = "push")]
     ca_file: Option<PathBuf>,
 }

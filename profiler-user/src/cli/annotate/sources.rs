@@ -23,7 +23,7 @@ const NOT_FOUND: &str = "it is not on this machine; say where it is with --sourc
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
 pub struct SourceFlags {
-    /// Look under NEW for the source files that were built under OLD; may be repeated
+    /// Replace the prefix OLD with NEW in the paths of source files; may be repeated
     #[arg(long = "source-map", value_name = "OLD=NEW")]
     maps: Vec<SourceMap>,
     #[command(flatten)]
