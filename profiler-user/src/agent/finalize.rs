@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, Result, bail};
 use spent_capture::UnnamedWindow;
 use spent_recording::{Reader, write_names};
-use spent_symbols::Namer;
+use spent_symbols::Symbolizer;
 use spent_sys::task;
 
 use super::folder::Folder;
@@ -37,7 +37,7 @@ pub struct FinalizerThread {
 
 pub struct Finalizer {
     pub folder: Arc<Folder>,
-    pub namer: Namer,
+    pub symbolizer: Symbolizer,
     pub metrics: Arc<Metrics>,
     /// Absent when nothing is pushed.
     pub push_notifier: Option<Notifier>,
@@ -83,7 +83,7 @@ impl Finalizer {
         let (name, needs_repair, mut is_damaged) = match job {
             Job::Closed(writer, window) => {
                 let name = writer.name().to_owned();
-                let written = window.finish(&mut self.namer).and_then(|()| self.sync(&writer));
+                let written = window.finish(&mut self.symbolizer).and_then(|()| self.sync(&writer));
                 if let Err(error) = &written {
                     log_line(format_args!("cannot write all of window {name}: {error}; the agent carries on"));
                 }
@@ -148,7 +148,7 @@ impl Finalizer {
         file.set_len(io::copy(&mut reader.into_whole_chunks()?, &mut io::sink())?)?;
         if !definitions.is_finished() {
             let mut writer = self.folder.writer(name).appending_to(file);
-            write_names(&mut writer, self.namer.name(&definitions.modules, &definitions.frames, &[]))?;
+            write_names(&mut writer, self.symbolizer.symbolize(&definitions.modules, &definitions.frames, &[]))?;
             // Without these names it still opens, and each view then symbolizes it from disk.
             let _ = writer.sync();
         }

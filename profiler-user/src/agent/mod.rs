@@ -27,7 +27,7 @@ use push::{Destination, PushThread};
 pub use retention::Retention;
 use spent_analysis::view::text::{counted, safe};
 use spent_capture::{self as capture, Consumer, Next, Progress, Settings, UnnamedWindow};
-use spent_symbols::Namer;
+use spent_symbols::Symbolizer;
 use spent_sys::launch::Fate;
 use writer::WindowWriter;
 
@@ -98,8 +98,8 @@ pub fn run(mut settings: Settings, options: Options) -> Result<Option<Fate>> {
     }
     let push_thread = options.push.map(|destination| PushThread::start(destination, folder.clone(), metrics.clone()));
     let (push_thread, push_notifier) = push_thread.transpose()?.unzip();
-    let namer = Namer::new(settings.naming.clone()).one_file_at_a_time();
-    let finalizer = Finalizer { folder: folder.clone(), namer, metrics: metrics.clone(), push_notifier };
+    let symbolizer = Symbolizer::new(settings.naming.clone()).one_file_at_a_time();
+    let finalizer = Finalizer { folder: folder.clone(), symbolizer, metrics: metrics.clone(), push_notifier };
     let finalizer = FinalizerThread::start(finalizer, unfinished)?;
 
     let what = if settings.target.follows_command { "the command" } else { &settings.target.description };

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 use spent_symbols::binary::Binary;
-use spent_symbols::{self as symbols, Options};
+use spent_symbols::{self as symbols, DebugSearch};
 use spent_sys::event::Event;
 use spent_sys::files::{Root, open_regular};
 use spent_sys::machine::{self, Fault, Finding};
@@ -94,14 +94,14 @@ fn own_libc() -> Option<Binary> {
 
 fn libc_lines() -> Finding {
     let Some(libc) = own_libc() else { return Ok("not checked, as spent has loaded no libc".to_owned()) };
-    match symbols::missing_debug_file(&libc, &Options::default()) {
+    match symbols::missing_debug_file(&libc, &DebugSearch::default()) {
         None => Ok("its debug file is installed".to_owned()),
         Some(remedy) => Err(Fault::new("with no debug file, libc's frames lack lines, and some lack names", remedy)),
     }
 }
 
 fn kernel_lines() -> Finding {
-    match symbols::missing_kernel_debug_file(&Options::default()) {
+    match symbols::missing_kernel_debug_file(&DebugSearch::default()) {
         None => Ok("its debug file is installed".to_owned()),
         Some(remedy) => Err(Fault::new("with no debug file, the kernel's frames lack lines", remedy)),
     }

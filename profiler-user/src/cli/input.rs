@@ -13,7 +13,7 @@ use spent_analysis::profile::{Recordings, Source};
 use spent_analysis::query::{self, Select, Selection, Split};
 use spent_analysis::view::quality;
 use spent_recording::{Definitions, LossKind, UnixTime};
-use spent_symbols::{Namer, Options};
+use spent_symbols::{DebugSearch, Symbolizer};
 
 use super::print::warn;
 use super::select::SelectArgs;
@@ -104,8 +104,9 @@ pub fn open(paths: &[PathBuf]) -> Result<Recordings> {
             found.add_file(path)?;
         }
     }
-    let symbolize =
-        |unfinished: &Definitions| Namer::new(Options::default()).name(&unfinished.modules, &unfinished.frames, &[]);
+    let symbolize = |unfinished: &Definitions| {
+        Symbolizer::new(DebugSearch::default()).symbolize(&unfinished.modules, &unfinished.frames, &[])
+    };
     Ok(Recordings::new(found.sources)?.symbolizing_with(symbolize).in_zone(TimeZone::system))
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use spent_symbols::Options;
+use spent_symbols::DebugSearch;
 use spent_symbols::binary::Debuginfod;
 
 #[derive(clap::Args)]
@@ -15,16 +15,16 @@ pub struct DebugFlags {
 }
 
 impl DebugFlags {
-    pub fn options(&self) -> Result<Options> {
+    pub fn options(&self) -> Result<DebugSearch> {
         let directories = self.debug_dirs.iter().map(|given| {
             let directory = given.canonicalize().with_context(|| format!("cannot use --debug-dir {given:?}"))?;
             ensure!(directory.is_dir(), "--debug-dir {given:?} is a file; give the directory that holds it");
             Ok(directory)
         });
-        Ok(Options {
+        Ok(DebugSearch {
             directories: directories.collect::<Result<_>>().map_err(super::wrong_call)?,
             debuginfod: Debuginfod::from_environment()?.map(Arc::new),
-            ..Options::default()
+            ..DebugSearch::default()
         })
     }
 }

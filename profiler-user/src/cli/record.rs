@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use spent_capture::{self as capture, Consumer, Next, Progress};
-use spent_symbols::Namer;
+use spent_symbols::Symbolizer;
 
 use super::capture::CaptureFlags;
 use super::output::NewRecording;
@@ -72,7 +72,7 @@ fn record(args: Args) -> Result<ExitCode> {
     let ending = capture::run(&settings, Box::new(output), &mut recording, std::future::pending());
     recording.progress.finish_and_clear();
     let ending = ending?;
-    let named = ending.last_window.finish(&mut Namer::new(settings.naming));
+    let named = ending.last_window.finish(&mut Symbolizer::new(settings.naming));
     named.context("cannot write the names to the recording (it still opens, and is then named from disk)")?;
     if recording.file.is_file() {
         // The recording is whole by now, and COMMAND's status matters more than a summary.

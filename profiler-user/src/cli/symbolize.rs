@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use spent_analysis::view::text::{count, safe};
 use spent_recording::{Header, Module, Names, Reader, write_names};
-use spent_symbols::{Improvement, LateNames, Namer, improve};
+use spent_symbols::{Improvement, LateNames, Symbolizer, improve};
 
 use super::naming::DebugFlags;
 use super::output::{self, NewRecording};
@@ -39,7 +39,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if path.is_dir() {
         return Err(wrong_call(anyhow!("{} is a folder; name one recording at a time", path.display())));
     }
-    let mut namer = Namer::new(args.debug.options()?);
+    let mut symbolizer = Symbolizer::new(args.debug.options()?);
     let recordings = input::open(given.as_slice())?.symbolizing_with(|_| Names::default());
     let (reader, mut definitions) = recordings.open(&recordings.sources()[0])?;
     let output = args.output.unwrap_or_else(|| path.clone());
@@ -51,7 +51,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let late_names = LateNames::for_recording(&definitions);
     late_names.fill_in(&mut definitions.frames);
-    let mut names = namer.name_again(&definitions);
+    let mut names = symbolizer.symbolize_again(&definitions);
     late_names.correct(&mut names);
     let improvement = improve(&definitions, names);
     let summary = summary(&improvement, &definitions.modules, definitions.frames.len());

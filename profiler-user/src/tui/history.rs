@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use spent_capture::UnnamedWindow;
-use spent_symbols::Namer;
+use spent_symbols::Symbolizer;
 use spent_sys::task;
 
 use super::Buffer;
@@ -98,12 +98,12 @@ pub struct Naming {
 }
 
 impl Naming {
-    pub fn start(mut namer: Namer, history: Arc<History>) -> Result<Self> {
+    pub fn start(mut symbolizer: Symbolizer, history: Arc<History>) -> Result<Self> {
         history.state().rested_at = Some(Instant::now());
         let ((jobs, inbox), shared) = (mpsc::channel::<(UnnamedWindow, Buffer, Instant)>(), history.clone());
         let thread = thread::Builder::new().name("spent-names".to_owned()).spawn(move || {
             for (window, buffer, ended) in inbox {
-                let is_whole = window.finish(&mut namer).is_ok();
+                let is_whole = window.finish(&mut symbolizer).is_ok();
                 let bytes = buffer.with(std::mem::take).into();
                 task::release_free_memory();
                 let mut state = shared.state();

@@ -19,7 +19,7 @@ use app::App;
 pub use app::Save;
 use history::{History, Naming};
 use spent_capture::{self as capture, Consumer, Next, Progress, Settings, UnnamedWindow};
-use spent_symbols::Namer;
+use spent_symbols::Symbolizer;
 use spent_sys::launch::Fate;
 use terminal::{Signals, Terminal};
 use tokio::sync::oneshot;
@@ -108,7 +108,7 @@ pub fn run(settings: &Settings, save: Save, out: &mut dyn Write) -> Result<Optio
     let title = command.map(|command| command.words[0].to_string_lossy().into_owned()).next();
     let app = App::new(title.unwrap_or_else(|| settings.target.description.clone()), settings.off_cpu, save);
     let mut live = Live {
-        naming: Naming::start(Namer::new(settings.naming.clone()).one_file_at_a_time(), history.clone())?,
+        naming: Naming::start(Symbolizer::new(settings.naming.clone()).one_file_at_a_time(), history.clone())?,
         history,
         open: Buffer::default(),
         closing: Buffer::default(),

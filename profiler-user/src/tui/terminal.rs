@@ -52,7 +52,7 @@ impl Terminal {
     pub fn take_over() -> io::Result<Self> {
         let terminal = ratatui::try_init().inspect_err(|_| drop(ratatui::try_restore()))?;
         // A parser's panic that is contained ends nothing, so it must not reach ratatui's hook.
-        spent_symbols::binary::hide_contained_panics();
+        spent_symbols::binary::hide_caught_panics();
         Ok(Self(terminal))
     }
 

@@ -75,7 +75,7 @@ pub struct Settings {
     pub max_stack: u32,
     pub paused: bool,
     pub argv: Argv,
-    pub naming: symbols::Options,
+    pub naming: symbols::DebugSearch,
     /// For the header; 0 unless there will be many windows.
     pub series: u64,
     /// Written to every window.

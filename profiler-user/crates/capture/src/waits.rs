@@ -59,7 +59,7 @@ pub struct Waits {
     written_until: FxHashMap<u64, u64>,
     /// By file and link-time address.
     lock_names: FxHashMap<(u32, u64), Option<String>>,
-    naming: symbols::Options,
+    naming: symbols::DebugSearch,
 }
 
 impl Place {
@@ -83,7 +83,7 @@ impl Place {
 }
 
 impl Waits {
-    pub fn new(naming: symbols::Options) -> Self {
+    pub fn new(naming: symbols::DebugSearch) -> Self {
         let (wakers, open, written_until, lock_names) = Default::default();
         Self { wakers, open, written_until, lock_names, naming }
     }

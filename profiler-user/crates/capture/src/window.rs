@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use spent_recording::{Frame, FrameId, Header, Module, ModuleId, Nanos, ProcessId, ThreadId, Totals, Writer};
 use spent_symbols::binary::Binary;
-use spent_symbols::{LateNames, Namer};
+use spent_symbols::{LateNames, Symbolizer};
 use spent_sys::task;
 
 use crate::process::ProcessKey;
@@ -98,11 +98,11 @@ impl Window {
 
 impl UnnamedWindow {
     /// Appends the names, which finishes the recording.
-    pub fn finish(self, namer: &mut Namer) -> io::Result<()> {
+    pub fn finish(self, symbolizer: &mut Symbolizer) -> io::Result<()> {
         let (modules, mut frames): (_, Vec<Frame>) = self.writer.modules_and_frames();
         self.late_names.fill_in(&mut frames);
         task::never_keep_large_blocks();
-        let mut names = namer.name(&modules, &frames, &self.binaries);
+        let mut names = symbolizer.symbolize(&modules, &frames, &self.binaries);
         self.late_names.correct(&mut names);
         for note in names.modules.iter_mut().filter(|note| self.lacked_descriptors.contains(&ModuleId(note.module))) {
             RAISE_FILE_LIMIT.clone_into(&mut note.remedy);

@@ -4,15 +4,15 @@ use std::cell::{LazyCell, RefCell};
 use std::path::Path;
 
 use rustc_hash::FxHashMap;
-use spent_recording::{Module, ModuleKind};
+use spent_recording::{FileOffset, Module, ModuleKind};
 use spent_sys::files::Root;
 
 use super::remedy::Lack;
-use super::{Answer, Options, Outcome, RawPlace, Spelling, code_segment, demangle, dwarf, namesakes};
-use crate::binary::{Binary, GoTable, Stubs, Symbol, SymbolTable, Wanted, contain};
+use super::{Answer, DebugSearch, Outcome, RawPlace, Spelling, code_segment, demangle, dwarf, namesakes};
+use crate::binary::{Binary, GoTable, Stubs, Symbol, SymbolTable, Wanted, catch_panic};
 
 /// Another copy of the file that ran, for when the one that was held is gone or was written to.
-fn find_again(module: &Module, held: Option<&Binary>, options: &Options) -> Option<Binary> {
+fn find_again(module: &Module, held: Option<&Binary>, options: &DebugSearch) -> Option<Binary> {
     let reopened = match module.kind() {
         ModuleKind::Vdso => options.checked(Binary::vdso()),
         _ => held.and_then(|held| {
@@ -24,7 +24,7 @@ fn find_again(module: &Module, held: Option<&Binary>, options: &Options) -> Opti
         .or_else(|| options.binary(Path::new(&module.path), &module.build_id, (module.modified_ns, module.fingerprint)))
 }
 
-pub fn name(module: &Module, held: Option<&Binary>, offsets: &[u64], options: &Options) -> Outcome {
+pub fn name(module: &Module, held: Option<&Binary>, offsets: &[u64], options: &DebugSearch) -> Outcome {
     let path = Path::new(&module.path);
     let unnamed = |lack| Outcome { answers: vec![Answer::default(); offsets.len()], lack: Some(lack) };
     let intact = held.filter(|binary| !binary.is_overwritten());
@@ -33,12 +33,12 @@ pub fn name(module: &Module, held: Option<&Binary>, offsets: &[u64], options: &O
     if binary.is_some_and(|binary| !binary.is_elf()) {
         return unnamed(Lack::Elf);
     }
-    let go = contain(|| GoTable::of(binary?)).flatten();
+    let go = catch_panic(|| GoTable::of(binary?)).flatten();
     let wanted = Wanted { path, build_id: &module.build_id, binary: binary.or(held) };
     let debug_file = if binary.is_some_and(Binary::has_dwarf) { None } else { options.debug_file(&wanted) };
     let addresses: Vec<_> = match (binary, &debug_file) {
         (Some(binary), _) => {
-            offsets.iter().map(|&at| module.address_of(at).or_else(|| binary.address_of(at))).collect()
+            offsets.iter().map(|&at| module.address_of(at).or_else(|| binary.address_of(FileOffset(at)))).collect()
         }
         (None, Some(_)) if !module.code_segments.is_empty() => {
             offsets.iter().map(|&at| module.address_of(at)).collect()
@@ -55,7 +55,7 @@ pub fn name(module: &Module, held: Option<&Binary>, offsets: &[u64], options: &O
     let mut spelling = Spelling::default();
     let mut answers: Vec<_> = addresses
         .iter()
-        .map(|&address| contain(|| go_answer(go.as_ref()?, binary?, address?, &mut spelling))?)
+        .map(|&address| catch_panic(|| go_answer(go.as_ref()?, binary?, address?, &mut spelling))?)
         .collect();
     let rest = addresses.iter().zip(&mut answers).filter(|(_, answer)| answer.is_none());
     let (addresses, slots): (Vec<u64>, Vec<_>) = rest.filter_map(|(address, slot)| Some(((*address)?, slot))).unzip();

@@ -9,7 +9,7 @@ use spent_sys::files::Root;
 
 use super::file::with_function;
 use super::remedy::Lack;
-use super::{Answer, Options, Outcome, Spelling, dwarf};
+use super::{Answer, DebugSearch, Outcome, Spelling, dwarf};
 use crate::binary::{Binary, Symbol, SymbolTable, Wanted};
 
 /// Where a module of this kernel is installed, by `modules.dep`.
@@ -41,7 +41,7 @@ fn paths(name: &str) -> (Vec<String>, String) {
 }
 
 /// BPF programs and trampolines have no file, and so lack none.
-pub fn find_debug_file(module: &Module, options: &Options) -> Result<Binary, Option<Lack>> {
+pub fn find_debug_file(module: &Module, options: &DebugSearch) -> Result<Binary, Option<Lack>> {
     if module.build_id.is_empty() {
         return Err(None);
     }
@@ -66,7 +66,7 @@ fn addresses(file: &Binary, frames: &[&Frame]) -> Vec<Option<u64>> {
     frames.iter().map(address).collect()
 }
 
-pub fn name(module: &Module, frames: &[&Frame], options: &Options) -> Outcome {
+pub fn name(module: &Module, frames: &[&Frame], options: &DebugSearch) -> Outcome {
     if frames.iter().all(|frame| frame.symbol.is_empty()) {
         return Outcome { answers: vec![Answer::default(); frames.len()], lack: Some(Lack::KernelSymbols) };
     }

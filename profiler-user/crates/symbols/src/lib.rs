@@ -14,27 +14,27 @@ mod jit;
 mod kallsyms;
 mod kernel;
 mod memory;
-mod namer;
 mod namesakes;
 mod placement;
 mod remedy;
+mod symbolizer;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use demangle::readable;
+pub use demangle::demangle;
 pub use improve::{Improvement, improve};
 pub use jit::{Author, JitSymbols, LateNames};
 pub use jit::{CodeMap, parse_jitdump, parse_perf_map};
 pub use kallsyms::{KernelSymbols, full_kernel_name, kernel_hides_symbols};
-pub use namer::Namer;
 pub use remedy::{missing_debug_file, missing_kernel_debug_file};
 use rustc_hash::FxHashMap;
 use spent_recording::{CodeSegment, Module, ModuleKind};
+pub use symbolizer::Symbolizer;
 
 use crate::binary::Binary;
-pub use crate::binary::DebugSearch as Options;
+pub use crate::binary::DebugSearch;
 
 /// A function, and a line in it. What is unknown is empty or 0.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -76,7 +76,7 @@ impl Spelling {
     fn places(&mut self, raw: Vec<RawPlace>) -> Vec<Place> {
         let without_dots = |path: &String| PathBuf::from_iter(Path::new(path).components()).to_string_lossy().into();
         let places = raw.into_iter().map(|RawPlace { function, file, line, start_file, start_line }| Place {
-            function: self.functions.entry(function).or_insert_with_key(|raw| demangle::readable(raw).into()).clone(),
+            function: self.functions.entry(function).or_insert_with_key(|raw| demangle(raw).into()).clone(),
             file: self.files.entry(file).or_insert_with_key(without_dots).clone(),
             line,
             start_file: self.files.entry(start_file).or_insert_with_key(without_dots).clone(),
@@ -108,12 +108,12 @@ pub fn module_of(binary: &Binary) -> Module {
 }
 
 /// The variable at a link-time address, as `name` or `name+0x8`.
-pub fn variable_at(binary: &Binary, address: u64, options: &Options) -> Option<String> {
+pub fn variable_at(binary: &Binary, address: u64, options: &DebugSearch) -> Option<String> {
     if binary.is_overwritten() {
         return None;
     }
     let symbol = binary.variables(options).at(address)?;
-    let name = demangle::readable(symbol.name);
+    let name = demangle(symbol.name);
     Some(match address - symbol.start {
         0 => name,
         offset => format!("{name}+{offset:#x}"),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 use spent_recording::is_mangled;
 
-use super::demangle::{readable, without_clone_suffix};
+use super::demangle::{demangle, without_clone_suffix};
 use crate::binary::{Symbol, SymbolTable};
 
 const MAX_LISTED: usize = 3;
@@ -27,9 +27,9 @@ pub fn folded_name(functions: &SymbolTable, best: &Symbol) -> Option<String> {
     let twins = functions
         .aliases_at(best.start)
         .filter(|symbol| symbol.name != best.name && symbol.is_sized && symbol.end == best.end && !symbol.is_retired());
-    let mut names = BTreeSet::from_iter(twins.filter(|twin| !is_alias(twin, best)).map(|twin| readable(twin.name)));
+    let mut names = BTreeSet::from_iter(twins.filter(|twin| !is_alias(twin, best)).map(|twin| demangle(twin.name)));
     if !names.is_empty() {
-        names.insert(readable(best.name));
+        names.insert(demangle(best.name));
     }
     let others = match names.len() {
         0 | 1 => return None,

@@ -8,14 +8,14 @@ use std::path::Path;
 
 use spent_recording::{CodeSegment, Definitions, Module, ModuleKind};
 
-use super::Options;
+use super::DebugSearch;
 use crate::binary::{SymbolTable, Wanted};
 
 const PAGE: u64 = 4096;
 const MAX_MOVED_PAGES: u64 = 64;
 
 /// The modules of a recording, each with its code segments if those can be told.
-pub fn placed_modules(definitions: &Definitions, options: &Options) -> Vec<Module> {
+pub fn placed_modules(definitions: &Definitions, options: &DebugSearch) -> Vec<Module> {
     let mut starts = vec![BTreeSet::new(); definitions.modules.len()];
     for name in definitions.names.iter().flat_map(|names| &names.frames) {
         let frame = &definitions.frames[name.frame as usize];
@@ -23,14 +23,14 @@ pub fn placed_modules(definitions: &Definitions, options: &Options) -> Vec<Modul
     }
     let placed = definitions.modules.iter().zip(starts).map(|(module, starts)| {
         let is_unplaced = module.kind() == ModuleKind::File && module.code_segments.is_empty() && starts.len() > 1;
-        let found = is_unplaced.then(|| crate::binary::contain(|| place(module, &starts, options)));
+        let found = is_unplaced.then(|| crate::binary::catch_panic(|| place(module, &starts, options)));
         found.flatten().flatten().unwrap_or_else(|| module.clone())
     });
     placed.collect()
 }
 
 /// The one layout in which most of these offsets are the starts of functions.
-fn place(module: &Module, starts: &BTreeSet<u64>, options: &Options) -> Option<Module> {
+fn place(module: &Module, starts: &BTreeSet<u64>, options: &DebugSearch) -> Option<Module> {
     let path = Path::new(&module.path);
     let binary = options.binary(path, &module.build_id, (module.modified_ns, module.fingerprint));
     if binary.as_ref().is_some_and(|binary| !binary.has_fixed_addresses()) {

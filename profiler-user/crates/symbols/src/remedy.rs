@@ -3,7 +3,7 @@
 use spent_recording::{Module, ModuleKind};
 use spent_sys::files::Root;
 
-use super::{Options, kallsyms, kernel};
+use super::{DebugSearch, kallsyms, kernel};
 use crate::binary::{Binary, debug_packages};
 
 pub enum Lack {
@@ -60,7 +60,7 @@ pub fn is_for_this_run(remedy: &str) -> bool {
 }
 
 /// The remedy for each lack. The packages of one root are all found in one search.
-pub fn for_lacks(lacks: &[(&Module, &Lack)], options: &Options) -> Vec<String> {
+pub fn for_lacks(lacks: &[(&Module, &Lack)], options: &DebugSearch) -> Vec<String> {
     let mut by_root: Vec<(&Root, Vec<usize>, Vec<_>)> = Vec::new();
     for (index, (module, lack)) in lacks.iter().enumerate() {
         let Lack::DebugFile { root, packaged_path } = lack else { continue };
@@ -108,7 +108,7 @@ fn general(module: &Module, lack: &Lack) -> &'static str {
 }
 
 /// How to get a binary's debug file, unless it is on this machine.
-pub fn missing_debug_file(binary: &Binary, options: &Options) -> Option<String> {
+pub fn missing_debug_file(binary: &Binary, options: &DebugSearch) -> Option<String> {
     if binary.has_dwarf() || options.local_debug_file(&binary.into()).is_some_and(|file| file.has_dwarf()) {
         return None;
     }
@@ -118,8 +118,8 @@ pub fn missing_debug_file(binary: &Binary, options: &Options) -> Option<String> 
 }
 
 /// How to get the running kernel's debug file, unless it is on this machine.
-pub fn missing_kernel_debug_file(options: &Options) -> Option<String> {
-    let (module, local) = (kallsyms::module("kernel"), Options { debuginfod: None, ..options.clone() });
+pub fn missing_kernel_debug_file(options: &DebugSearch) -> Option<String> {
+    let (module, local) = (kallsyms::module("kernel"), DebugSearch { debuginfod: None, ..options.clone() });
     let lack = kernel::find_debug_file(&module, &local).err()??;
     for_lacks(&[(&module, &lack)], options).pop()
 }

@@ -7,7 +7,7 @@ use spent_analysis::query::Selection;
 use spent_analysis::query::lines::{Routine, is_standard_library};
 use spent_analysis::view::annotate::{Disassembly, LocatedInstruction};
 use spent_recording::{Address, FileOffset, Frame, ModuleKind};
-use spent_symbols::Namer;
+use spent_symbols::Symbolizer;
 use spent_symbols::binary::SymbolTable;
 
 use super::sources::Sources;
@@ -49,7 +49,7 @@ fn decode(
     })?;
     let extent = routine.start.and_then(|offset| {
         // A copy with the same build ID may have its code at other offsets, as after patchelf.
-        let start = module.address_of(offset.0).or_else(|| binary.address_of(offset.0))?;
+        let start = module.address_of(offset.0).or_else(|| binary.address_of(offset))?;
         let end = symbols.at(start).map(|symbol| symbol.end).or_else(|| Some(binary.cfi().entry_at(start)?.end()))?;
         Some((offset, Address(start)..Address(end)))
     });
@@ -61,7 +61,7 @@ fn decode(
     let offset_of = |address: Address| FileOffset(offset.0.saturating_add(address - addresses.start));
     let recorded_offset = |Address(address)| {
         let segment = module.code_segments.iter().find(|it| address >= it.address && address - it.address < it.size);
-        segment.map_or_else(|| binary.offset_of(address), |it| it.offset.checked_add(address - it.address))
+        segment.map_or_else(|| Some(binary.offset_of(address)?.0), |it| it.offset.checked_add(address - it.address))
     };
     let located = instructions.into_iter().map(|instruction| LocatedInstruction {
         offsets: offset_of(instruction.addresses.start)..offset_of(instruction.addresses.end),
@@ -87,7 +87,8 @@ fn locate(
     let offsets =
         instructions.iter().flat_map(|one| [one.offsets.start, one.target_offset.unwrap_or(one.offsets.start)]);
     let frames: Vec<_> = offsets.map(|offset| Frame { offset: offset.0, ..Frame::default() }).collect();
-    let names = Namer::new(sources.search.clone()).name(&[selection.profile[module].clone()], &frames, &[None]);
+    let names =
+        Symbolizer::new(sources.search.clone()).symbolize(&[selection.profile[module].clone()], &frames, &[None]);
     let text = |index: u32| names.strings[index as usize].as_str();
     for name in &names.frames {
         let (one, is_target) = (&mut instructions[name.frame as usize / 2], name.frame % 2 == 1);

@@ -5,8 +5,8 @@ use std::ops::Range;
 use object::LittleEndian;
 use object::elf::{STT_GNU_IFUNC, Sym64};
 use rustc_hash::FxHashSet;
-use spent_symbols::binary::{Binary, DebugSearch, Symbol, SymbolTable, contain};
-use spent_symbols::readable;
+use spent_symbols::binary::{Binary, DebugSearch, Symbol, SymbolTable, catch_panic};
+use spent_symbols::demangle;
 
 use super::glob::Glob;
 use crate::count::blocks::{Declarations, is_cold_part};
@@ -63,7 +63,7 @@ impl<'a> Catalog<'a> {
     /// Absent without DWARF.
     pub fn declarations(&self, search: &DebugSearch) -> Option<Declarations> {
         let file = self.debug_file.iter().chain([self.binary]).find(|file| file.has_dwarf())?;
-        contain(|| Declarations::of(file, search.supplement(file).as_ref()))
+        catch_panic(|| Declarations::of(file, search.supplement(file).as_ref()))
     }
 
     /// A label with no size may be data, unless the CFI has a function there.
@@ -76,7 +76,7 @@ impl<'a> Catalog<'a> {
     pub fn matches(&self, globs: &[Glob], has_matched: &mut [bool]) -> Vec<Match> {
         let mut matches: Vec<Match> = Vec::new();
         for symbol in self.functions.iter().filter(|it| !is_cold_part(it.name) && !self.resolvers.contains(&it.start)) {
-            let name = readable(symbol.name);
+            let name = demangle(symbol.name);
             let fits = |glob: &Glob| glob.matches_function(symbol.name, &name);
             let Some(addresses) = globs.iter().any(fits).then(|| self.extent(&symbol)).flatten() else { continue };
             globs.iter().zip(&mut *has_matched).for_each(|(glob, has_matched)| *has_matched |= fits(glob));

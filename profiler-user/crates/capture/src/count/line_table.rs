@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use spent_recording::{Frame, LineCount};
-use spent_symbols::Namer;
+use spent_symbols::Symbolizer;
 use spent_symbols::binary::source::Source;
 
 use super::labels;
@@ -20,12 +20,13 @@ pub struct LineTable {
 }
 
 impl LineTable {
-    pub fn of(plan: &Plan, namer: &mut Namer) -> Self {
+    pub fn of(plan: &Plan, symbolizer: &mut Symbolizer) -> Self {
         let blocks = plan.functions.iter().flat_map(|function| &function.flow).flat_map(|flow| &flow.blocks);
         let addresses: Vec<u64> = blocks.flat_map(|block| &block.instructions).copied().collect();
-        let frame = |&address| Frame { offset: plan.binary.offset_of(address).unwrap_or(0), ..Frame::default() };
+        let frame =
+            |&address| Frame { offset: plan.binary.offset_of(address).unwrap_or_default().0, ..Frame::default() };
         let frames: Vec<_> = addresses.iter().map(frame).collect();
-        let names = namer.name(std::slice::from_ref(&plan.module), &frames, &[Some(plan.binary.clone())]);
+        let names = symbolizer.symbolize(std::slice::from_ref(&plan.module), &frames, &[Some(plan.binary.clone())]);
 
         let (mut chains, mut last) = (FxHashMap::<_, Vec<_>>::default(), Vec::new());
         for name in names.frames {

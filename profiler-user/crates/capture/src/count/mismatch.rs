@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use spent_symbols::binary::{Binary, DebugSearch};
-use spent_symbols::readable;
+use spent_symbols::demangle;
 
 use super::choice::Catalog;
 use super::glob::Glob;
@@ -32,7 +32,7 @@ pub fn explain(glob: &Glob, searched: &[Arc<Binary>], search: &DebugSearch) -> S
     for binary in searched {
         let (catalog, file) = (Catalog::of(binary, search), file_name(binary));
         for symbol in catalog.functions.iter() {
-            let name = readable(symbol.name);
+            let name = demangle(symbol.name);
             if catalog.resolvers.contains(&symbol.start) && glob.matches_function(symbol.name, &name) {
                 return format!(
                     "{name} in {file} only picks one of several versions when it is loaded; \
@@ -44,7 +44,7 @@ pub fn explain(glob: &Glob, searched: &[Arc<Binary>], search: &DebugSearch) -> S
             }
         }
         let inlined = catalog.declarations(search).unwrap_or_default().inlined;
-        let inlined = inlined.keys().map(|symbol| (symbol, readable(symbol)));
+        let inlined = inlined.keys().map(|symbol| (symbol, demangle(symbol)));
         let inlined: BTreeSet<_> =
             inlined.filter(|(symbol, name)| glob.matches_function(symbol, name)).map(|it| it.1).collect();
         if !inlined.is_empty() {

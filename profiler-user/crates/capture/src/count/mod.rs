@@ -47,7 +47,7 @@ pub struct Settings {
     /// Count every block, and not only the calls.
     pub lines: bool,
     pub duration: Option<Duration>,
-    pub naming: symbols::Options,
+    pub naming: symbols::DebugSearch,
 }
 
 pub enum Progress {

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
-use spent_recording::{Credentials, Module};
-use spent_symbols::binary::{Binary, contain};
-use spent_symbols::{module_of, readable};
+use spent_recording::{Credentials, FileOffset, Module};
+use spent_symbols::binary::{Binary, catch_panic};
+use spent_symbols::{demangle, module_of};
 
 use super::choice::{Catalog, Match};
 use super::mismatch::{file_name, some_of};
@@ -82,7 +82,7 @@ impl Plan {
         let is_wanted = |(symbol, name): &(&String, String)| {
             settings.choice.functions.iter().any(|glob| glob.matches_function(symbol, name))
         };
-        let inlined = declarations.inlined.keys().map(|symbol| (symbol, readable(symbol))).filter(is_wanted);
+        let inlined = declarations.inlined.keys().map(|symbol| (symbol, demangle(symbol))).filter(is_wanted);
         let inlined: BTreeSet<_> = inlined.map(|(_, name)| name).collect();
         if !inlined.is_empty() {
             plan.warnings
@@ -93,14 +93,14 @@ impl Plan {
 
     fn add(&mut self, code: &Code, Match { symbol, name, addresses }: Match, lines: bool, used: usize) {
         let entry = addresses.start;
-        let flow = contain(|| code.flow(addresses)).unwrap_or_else(|| Err(anyhow!("its code cannot be decoded")));
+        let flow = catch_panic(|| code.flow(addresses)).unwrap_or_else(|| Err(anyhow!("its code cannot be decoded")));
         let flow = flow.map_err(|why| self.warnings.push(format!("{name} has no count: {why}"))).ok();
         let mut slots = Vec::new();
         if let Some(flow) = &flow {
             slots.resize(flow.blocks.len(), None);
             for block in if lines { (0..flow.blocks.len()).collect() } else { flow.blocks_for_calls() } {
                 let Some(site) = flow.blocks[block].site else { continue };
-                let Some(offset) = self.binary.offset_of(site.address) else { continue };
+                let Some(FileOffset(offset)) = self.binary.offset_of(site.address) else { continue };
                 let slot = (used + self.probes.len() + 1) as u32;
                 self.probes.push((Probe { offset, slot, condition: site.condition }, site));
                 slots[block] = Some(slot);

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result};
 use rustc_hash::FxHashSet;
 use spent_recording::*;
-use spent_symbols::Namer;
+use spent_symbols::Symbolizer;
 use spent_sys::machine;
 
 use super::line_table::LineTable;
@@ -37,7 +37,7 @@ pub struct Recorder<'a, W> {
     settings: &'a Settings,
     observer: &'a dyn Observer,
     writer: Writer<W>,
-    namer: Namer,
+    symbolizer: Symbolizer,
     /// Time 0 of the recording.
     origin: Instant,
     /// By plan, with `--lines`.
@@ -85,7 +85,7 @@ impl<'a, W: Write> Recorder<'a, W> {
             settings,
             observer,
             writer: Writer::new(output, &header(settings)).context(CANNOT_WRITE)?,
-            namer: Namer::new(settings.naming.clone()),
+            symbolizer: Symbolizer::new(settings.naming.clone()),
             origin: Instant::now(),
             line_tables: Vec::new(),
             flushed: None,
@@ -122,7 +122,7 @@ impl<'a, W: Write> Recorder<'a, W> {
         }
         self.write(last, Totals { counts, exit_status: exit_status.map(i32::from), ..Totals::default() })?;
         let (modules, frames) = self.writer.modules_and_frames();
-        self.writer.finish(self.namer.name(&modules, &frames, &binaries)).map(drop).context(CANNOT_WRITE)
+        self.writer.finish(self.symbolizer.symbolize(&modules, &frames, &binaries)).map(drop).context(CANNOT_WRITE)
     }
 
     /// Adds to `totals` what is new since the last flush.
@@ -144,10 +144,11 @@ impl<'a, W: Write> Recorder<'a, W> {
         let mut rows = Vec::new();
         for (index, plan) in now.plans.iter().enumerate() {
             if self.settings.lines && index == self.line_tables.len() {
-                self.line_tables.push(LineTable::of(plan, &mut self.namer));
+                self.line_tables.push(LineTable::of(plan, &mut self.symbolizer));
             }
             let module = self.writer.module(plan.module.clone());
-            let mut frame_at = |address| self.writer.frame(module, plan.binary.offset_of(address).unwrap_or(0), "").0;
+            let mut frame_at =
+                |address| self.writer.frame(module, plan.binary.offset_of(address).unwrap_or_default().0, "").0;
             for function in plan.functions.iter().filter(|function| is_wanted(function)) {
                 rows.push(row(plan, function, &now.hits_of(function), self.line_tables.get(index), &mut frame_at));
             }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use spent_recording::FileOffset;
 use spent_sys::procfs::MappedRange;
 use spent_sys::task;
 
@@ -70,7 +71,7 @@ pub fn holes_in_files(all: &[MappedRange]) -> Vec<(Range<u64>, &MappedRange)> {
 pub fn original_in(hole: Range<u64>, code: Code, base: u64) -> Option<Mapping> {
     let Code::File(file) = &code else { return None };
     let binary = file.binary.as_ref()?;
-    let (bias, page) = (base.wrapping_sub(binary.address_of(0)?), rustix::param::page_size() as u64);
+    let (bias, page) = (base.wrapping_sub(binary.address_of(FileOffset(0))?), rustix::param::page_size() as u64);
     binary.code_segments().find_map(|(offsets, linked_at)| {
         let start = bias.wrapping_add(linked_at);
         let end = start.checked_add(offsets.end - offsets.start)?.checked_next_multiple_of(page)?;

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use spent_ebpf::arch::Rule;
 use spent_ebpf::tables::{PAGE_SHIFT, Row};
-use spent_symbols::binary::{Binary, Cfi, DebugSearch, GoTable, Wanted, contain};
+use spent_symbols::binary::{Binary, Cfi, DebugSearch, GoTable, Wanted, catch_panic};
 
 use crate::arch::gaps::{self, Code, MARGIN};
 use crate::arch::{cfi, go};
@@ -32,11 +32,11 @@ pub struct Sources {
 
 impl Sources {
     pub fn of(binary: &Binary, search: &DebugSearch) -> Self {
-        let go = contain(|| GoTable::of(binary)).flatten();
+        let go = catch_panic(|| GoTable::of(binary)).flatten();
         let functions = go.iter().flat_map(|table| table.functions_in(0..u64::MAX)).take(MAX_GO_RUNTIME_FUNCTIONS);
         let in_runtime = functions.filter(|function| go::is_runtime(function.name()));
         let offsets = in_runtime.filter_map(|function| binary.offset_of(function.start));
-        let pages = BTreeSet::from_iter(offsets.map(|offset| (offset >> PAGE_SHIFT) as u32));
+        let pages = BTreeSet::from_iter(offsets.map(|offset| (offset.0 >> PAGE_SHIFT) as u32));
         let urgent_pages = pages.into_iter().take(MAX_URGENT_PAGES).collect();
         Self { go, search: search.clone(), fuller_cfi: OnceCell::new(), urgent_pages }
     }
@@ -72,7 +72,7 @@ pub fn compile_page(binary: &Binary, sources: &mut Sources, page: u32) -> Vec<Ro
         let Some(end) = start.checked_add(offsets.end.saturating_sub(offsets.start)).filter(|&end| end > start) else {
             continue;
         };
-        let rules = contain(|| rules(binary, sources, segment_address, start..end));
+        let rules = catch_panic(|| rules(binary, sources, segment_address, start..end));
         let rules = rules.unwrap_or_else(|| vec![(start, Rule::COMPLEX)]);
         for (address, rule) in rules.into_iter().filter(|rule| rule.0 < end) {
             add(&mut rows, Row { offset: (offsets.start + address.saturating_sub(start)) as u32, rule });

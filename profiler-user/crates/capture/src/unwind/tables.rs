@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use rustc_hash::FxHashMap;
 use spent_ebpf::arch::Rule;
 use spent_ebpf::tables::{PAGE_SHIFT, Row};
+use spent_recording::FileOffset;
 use spent_symbols::binary::{Binary, Cfi, CfiEntry, DebugSearch};
 
 use super::{Sources, compile_page};
@@ -63,7 +64,8 @@ impl Tables {
         let binary = file.binary.as_ref()?;
         let sources = self.files.get(&file.id).map(|table| &table.sources);
         // Go's DWARF knows nothing of its switches of stack.
-        let address = binary.address_of(offset).filter(|&at| sources.is_none_or(|sources| !sources.is_go(at)))?;
+        let address =
+            binary.address_of(FileOffset(offset)).filter(|&at| sources.is_none_or(|sources| !sources.is_go(at)))?;
         let cfi = sources.map_or_else(|| binary.cfi(), |sources| sources.cfi(binary));
         Some((cfi, cfi.entry_at(address)?, address))
     }

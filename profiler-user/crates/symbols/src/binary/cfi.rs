@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use gimli::{BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, LittleEndian, UnwindSection};
 
-use super::{Binary, Section, contain};
+use super::{Binary, Section, catch_panic};
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -71,7 +71,7 @@ impl Cfi {
     /// The binary's `.eh_frame`, with a `.debug_frame` that may be its debug file's.
     pub fn with_debug_frame(binary: &Binary, debug_frame: Option<Section>) -> Self {
         let eh_frame = binary.section(".eh_frame").or_else(|| eh_frame_by_header(binary));
-        contain(|| Self::new(eh_frame, debug_frame)).unwrap_or_default()
+        catch_panic(|| Self::new(eh_frame, debug_frame)).unwrap_or_default()
     }
 
     pub fn new(eh_frame: Option<Section>, debug_frame: Option<Section>) -> Self {

@@ -1,6 +1,8 @@
 //! An ELF file, held open since a process mapped it.
 //!
 //! It is read and not mapped: its owner may truncate it, and a mapping would then kill the profiler.
+//!
+//! Every address in this crate is a link-time address, as the file's own tables give it, and is a plain `u64`.
 
 use std::fs::File;
 use std::io;
@@ -10,12 +12,13 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use object::{CompressedFileRange, CompressionFormat};
+use spent_recording::FileOffset;
 use spent_sys::files::Root;
 use spent_sys::procfs;
 
 use super::layout::{Layout, SectionHeader};
 use super::stamp::Stamp;
-use super::{Cfi, SymbolTable, contain};
+use super::{Cfi, SymbolTable, catch_panic};
 
 /// So much may be read at once from any file.
 const ALWAYS_READ_BYTES: u64 = 256 << 20;
@@ -34,6 +37,12 @@ pub struct Binary {
     cfi: OnceLock<Cfi>,
     pub(super) variables: OnceLock<SymbolTable>,
 }
+
+// Workers share binaries.
+const _: () = {
+    const fn is_send_and_sync<T: Send + Sync>() {}
+    is_send_and_sync::<Binary>();
+};
 
 pub struct Section {
     pub address: u64,
@@ -104,7 +113,7 @@ impl Binary {
     }
 
     /// The link-time address of a file offset. Segments may share offsets; code wins.
-    pub fn address_of(&self, offset: u64) -> Option<u64> {
+    pub fn address_of(&self, FileOffset(offset): FileOffset) -> Option<u64> {
         let holders = self.layout().segments.iter().filter(|segment| segment.offsets.contains(&offset));
         let segment = holders.max_by_key(|segment| segment.executable)?;
         Some(segment.address.wrapping_add(offset - segment.offsets.start))
@@ -125,8 +134,8 @@ impl Binary {
         segments.collect()
     }
 
-    pub fn offset_of(&self, address: u64) -> Option<u64> {
-        self.offsets_from(address).map(|offsets| offsets.start)
+    pub fn offset_of(&self, address: u64) -> Option<FileOffset> {
+        self.offsets_from(address).map(|offsets| FileOffset(offsets.start))
     }
 
     /// The file offsets from a link-time address to the end of its segment.
@@ -228,7 +237,7 @@ impl Binary {
     fn layout(&self) -> &Layout {
         self.layout.get_or_init(|| {
             self.stamp.remember_contents(&self.file);
-            let Some(layout) = contain(|| Layout::read(&self.file, self.stamp.size())) else {
+            let Some(layout) = catch_panic(|| Layout::read(&self.file, self.stamp.size())) else {
                 return Layout::default();
             };
             // The build ID would be that of another program than the one that was mapped.

@@ -1,13 +1,13 @@
 //! Files of machine code: their identity, their layout, and the debug files that go with them.
 
 mod cfi;
-mod contain;
 mod debug_files;
 mod debuginfod;
 mod elf;
 mod gopclntab;
 mod layout;
 mod packages;
+mod panics;
 mod relocations;
 pub mod source;
 mod stamp;
@@ -15,13 +15,13 @@ mod stubs;
 mod symtab;
 
 pub use cfi::{Cfi, CfiEntry};
-pub use contain::{contain, hide_contained_panics};
 pub use debug_files::{DebugSearch, Wanted};
 pub use debuginfod::Debuginfod;
 pub use elf::{Binary, Section};
 pub use gopclntab::{GoFunction, GoTable};
 pub use layout::SectionHeader;
 pub use packages::debug_packages;
+pub use panics::{catch_panic, hide_caught_panics};
 pub use relocations::relocated;
 pub use stubs::Stubs;
 pub use symtab::{Symbol, SymbolTable};

@@ -7,7 +7,7 @@ use object::LittleEndian;
 use object::elf::{self, Sym32, Sym64};
 use object::read::elf::Sym;
 
-use super::{Binary, DebugSearch, contain};
+use super::{Binary, DebugSearch, catch_panic};
 
 /// The most that `.gnu_debugdata` may unpack to.
 const MAX_MINI_DEBUG_BYTES: u64 = 256 << 20;
@@ -123,7 +123,7 @@ impl SymbolTable {
     }
 
     fn of<'a>(files: impl IntoIterator<Item = &'a Binary>, wanted: fn(&RawSymbol, bool) -> bool) -> Self {
-        contain(|| Self::read(files, wanted)).unwrap_or_default()
+        catch_panic(|| Self::read(files, wanted)).unwrap_or_default()
     }
 
     fn read<'a>(files: impl IntoIterator<Item = &'a Binary>, wanted: fn(&RawSymbol, bool) -> bool) -> Self {

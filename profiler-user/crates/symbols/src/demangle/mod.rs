@@ -7,7 +7,7 @@ use std::fmt::{self, Write};
 
 use cpp_demangle::{DemangleOptions, ParseOptions};
 
-use crate::binary::contain;
+use crate::binary::catch_panic;
 
 /// Longer names are truncated. Nested templates can grow exponentially from a short symbol.
 const MAX_NAME_BYTES: usize = 4096;
@@ -82,7 +82,7 @@ fn ocaml(symbol: &str) -> Option<String> {
     name.contains('.').then_some(name)
 }
 
-fn demangled(symbol: &str) -> Option<String> {
+fn by_language(symbol: &str) -> Option<String> {
     rust(symbol).or_else(|| {
         let name = match symbol.get(..2)? {
             "_Z" => cpp(symbol).or_else(|| cpp(&constraints::rewrite(symbol)?)),
@@ -93,13 +93,13 @@ fn demangled(symbol: &str) -> Option<String> {
     })
 }
 
-pub fn readable(symbol: &str) -> String {
+pub fn demangle(symbol: &str) -> String {
     if let Some(target) = symbol.strip_suffix("@plt").filter(|target| !target.contains('@')) {
-        return readable(target) + "@plt";
+        return demangle(target) + "@plt";
     }
     // glibc calls its own functions through aliases with this prefix.
     let symbol = without_clone_suffix(symbol.strip_prefix("__GI_").unwrap_or(symbol));
-    contain(|| demangled(symbol)).flatten().unwrap_or_else(|| truncated(symbol, symbol))
+    catch_panic(|| by_language(symbol)).flatten().unwrap_or_else(|| truncated(symbol, symbol))
 }
 
 #[cfg(test)]
@@ -119,7 +119,7 @@ mod tests {
             ("_RNvCs1234_7mycrate3foo", "mycrate::foo"),
             ("_Znot mangled", "_Znot mangled"),
         ] {
-            assert_eq!(readable(symbol), name);
+            assert_eq!(demangle(symbol), name);
         }
     }
 
@@ -136,7 +136,7 @@ mod tests {
             ("_Z3allITpTkSt8integralJilEEvv", "all<int, long>()"),
             ("_ZN5TkApp3runITk5SmalliEEvv", "TkApp::run<int>()"),
         ] {
-            assert_eq!(readable(symbol), name);
+            assert_eq!(demangle(symbol), name);
         }
     }
 
@@ -155,16 +155,16 @@ mod tests {
             ("camlParser$$3e$3e$3d_91", "Parser.>>=_91"),
             ("caml_alloc", "caml_alloc"),
         ] {
-            assert_eq!(readable(symbol), name);
+            assert_eq!(demangle(symbol), name);
         }
     }
 
     #[test]
     fn huge_names_are_truncated_and_stay_apart() {
         let long = "x".repeat(2 * MAX_NAME_BYTES);
-        let cpp = |last: &str| readable(&format!("_ZN{}{long}1{last}Ev", long.len()));
-        let rust = |last: &str, hash: u64| readable(&format!("_ZN{}{long}1{last}17h{hash:016x}E", long.len()));
-        let plain = |last: &str| readable(&("名".repeat(100_000) + last));
+        let cpp = |last: &str| demangle(&format!("_ZN{}{long}1{last}Ev", long.len()));
+        let rust = |last: &str, hash: u64| demangle(&format!("_ZN{}{long}1{last}17h{hash:016x}E", long.len()));
+        let plain = |last: &str| demangle(&("名".repeat(100_000) + last));
         for [one, other] in [[cpp("a"), cpp("b")], [rust("a", 1), rust("b", 1)], [plain("a"), plain("b")]] {
             assert!(one != other && one.len() <= MAX_NAME_BYTES + "....#12345678".len());
         }

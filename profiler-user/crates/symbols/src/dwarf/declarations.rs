@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::functions::{Holder, Scope, scopes};
 use super::units::{Entry, Position, Unit, Units};
 use super::{Call, Found};
-use crate::demangle::readable;
+use crate::demangle::demangle;
 
 /// An inlined call leads to its function, and that to its declaration. Link-time optimization adds a step or two.
 pub const MAX_LINKS: usize = 8;
@@ -109,7 +109,7 @@ impl<'u, 'a> Declarations<'u, 'a> {
             let lineage = self.lineage(position);
             let tag = lineage.first().map(|(_, entry)| entry.tag());
             if tag == Some(gimli::DW_TAG_subprogram) {
-                parts.push(readable(&self.declaration(position, true, depth + 1).name));
+                parts.push(demangle(&self.declaration(position, true, depth + 1).name));
                 break;
             }
             let is_lambda = parts.len() == 1 && parts[0].starts_with("operator()");

@@ -25,8 +25,8 @@ use self::excerpt::Excerpt;
 use self::section::Buffers;
 use self::units::Units;
 use super::remedy::Lack;
-use super::{Options, RawPlace};
-use crate::binary::{Binary, contain};
+use super::{DebugSearch, RawPlace};
+use crate::binary::{Binary, catch_panic};
 
 pub struct Lines {
     /// For each address, its function and then each function inlined in it.
@@ -50,14 +50,14 @@ struct Found {
 }
 
 /// Looks link-time addresses up in `file`, which has the DWARF of the binary at `path`.
-pub fn lines(file: &Binary, path: &Path, addresses: &[u64], options: &Options) -> Lines {
-    contain(|| look_up(file, path, addresses, options)).flatten().unwrap_or_else(|| Lines {
+pub fn lines(file: &Binary, path: &Path, addresses: &[u64], options: &DebugSearch) -> Lines {
+    catch_panic(|| look_up(file, path, addresses, options)).flatten().unwrap_or_else(|| Lines {
         chains: addresses.iter().map(|_| Vec::new()).collect(),
         lack: Some(Lack::ReadableDwarf),
     })
 }
 
-fn look_up(file: &Binary, path: &Path, addresses: &[u64], options: &Options) -> Option<Lines> {
+fn look_up(file: &Binary, path: &Path, addresses: &[u64], options: &DebugSearch) -> Option<Lines> {
     let mut sorted = addresses.to_vec();
     sorted.sort_unstable();
     sorted.dedup();
@@ -88,7 +88,7 @@ fn look_up(file: &Binary, path: &Path, addresses: &[u64], options: &Options) -> 
         opened.inspect_err(|error| log::debug!("blazesym cannot read {:?}: {error}", file.path)).ok()
     });
     let chains = addresses.iter().map(|&address| {
-        let symbolized = contain(|| symbolize(resolver.as_ref()?, address)).flatten();
+        let symbolized = catch_panic(|| symbolize(resolver.as_ref()?, address)).flatten();
         if symbolized.is_none() {
             lack.get_or_insert(Lack::ReadableDwarf);
         }

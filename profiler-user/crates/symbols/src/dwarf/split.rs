@@ -8,20 +8,20 @@ use gimli::{Dwarf, DwarfPackage, SectionId};
 
 use super::section::{Buffers, Bytes, keep};
 use super::units::{Unit, Units};
-use crate::Options;
+use crate::DebugSearch;
 use crate::binary::Binary;
 
 pub struct SplitUnits<'a> {
     file: &'a Binary,
     path: &'a Path,
-    options: &'a Options,
+    options: &'a DebugSearch,
     buffers: &'a Buffers,
     packages: OnceCell<Vec<DwarfPackage<Bytes<'a>>>>,
     pub is_any_missing: bool,
 }
 
 impl<'a> SplitUnits<'a> {
-    pub fn new(file: &'a Binary, path: &'a Path, options: &'a Options, buffers: &'a Buffers) -> Self {
+    pub fn new(file: &'a Binary, path: &'a Path, options: &'a DebugSearch, buffers: &'a Buffers) -> Self {
         Self { file, path, options, buffers, packages: OnceCell::new(), is_any_missing: false }
     }
 

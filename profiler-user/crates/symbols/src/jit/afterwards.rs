@@ -80,12 +80,12 @@ impl LateNames {
         self.0.extend(name.map(|name| (frame, name.to_owned())));
     }
 
-    /// Lets the namer see that these frames need no remedy.
+    /// Lets the symbolizer see that these frames need no remedy.
     pub fn fill_in(&self, frames: &mut [Frame]) {
         self.0.iter().for_each(|(frame, name)| frames[frame.index()].symbol.clone_from(name));
     }
 
-    /// Corrects what the namer made of them: their offsets are addresses, and not within a function.
+    /// Corrects what the symbolizer made of them: their offsets are addresses, and not within a function.
     pub fn correct(self, names: &mut Names) {
         let late: FxHashSet<u32> = self.0.iter().map(|(frame, _)| frame.0).collect();
         names

@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use rustix::fs::{SeekFrom, seek};
 
 use super::CodeMap;
-use crate::binary::contain;
+use crate::binary::catch_panic;
 
 /// The most that is read at one time; of a jitdump, without the machine code, which is skipped.
 const MAX_BACKLOG_BYTES: u64 = 256 << 20;
@@ -66,7 +66,7 @@ impl<F: Format> Followed<F> {
 
     /// `now` is on the monotonic clock.
     pub fn refresh(&mut self, now: u64) {
-        if !self.is_abandoned && contain(|| self.read_news()) != Some(true) {
+        if !self.is_abandoned && catch_panic(|| self.read_news()) != Some(true) {
             // What was not read may give any address a new name.
             (self.format, self.has_gap, self.is_abandoned) = (F::default(), true, true);
         }

@@ -12,14 +12,14 @@ use spent_recording::{Definitions, Frame, FrameName, Location, Module, ModuleKin
 
 use super::memory::Memory;
 use super::remedy::{self, Lack};
-use super::{Answer, Options, Outcome, Place, file, kernel, placement};
-use crate::binary::{Binary, contain};
+use super::{Answer, DebugSearch, Outcome, Place, file, kernel, placement};
+use crate::binary::{Binary, catch_panic};
 
 /// Each thread holds one file's DWARF in memory.
 const MAX_THREADS: usize = 4;
 
-pub struct Namer {
-    options: Options,
+pub struct Symbolizer {
+    options: DebugSearch,
     memory: Memory,
     max_threads: usize,
 }
@@ -32,9 +32,9 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
-    fn run(&self, options: &Options) -> Outcome {
+    fn run(&self, options: &DebugSearch) -> Outcome {
         let started = Instant::now();
-        let options = &Options { lacked_descriptors: Arc::default(), ..options.clone() };
+        let options = &DebugSearch { lacked_descriptors: Arc::default(), ..options.clone() };
         let name = || match self.module.kind() {
             ModuleKind::Kernel => kernel::name(self.module, &self.frames, options),
             _ => file::name(
@@ -45,7 +45,7 @@ impl Job<'_> {
             ),
         };
         // One damaged file that trips a parser must not cost the whole recording its names.
-        let mut outcome = contain(name).unwrap_or_else(|| Outcome {
+        let mut outcome = catch_panic(name).unwrap_or_else(|| Outcome {
             answers: self.frames.iter().map(|frame| by_symbol(frame)).collect(),
             lack: Some(Lack::ReadableDwarf),
         });
@@ -57,7 +57,7 @@ impl Job<'_> {
     }
 }
 
-fn run_all(jobs: &[Job], options: &Options, max_threads: usize) -> Vec<Outcome> {
+fn run_all(jobs: &[Job], options: &DebugSearch, max_threads: usize) -> Vec<Outcome> {
     let next = AtomicUsize::new(0);
     let work = || {
         let indexes = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
@@ -90,8 +90,8 @@ fn has_file(module: &Module) -> bool {
     matches!(module.kind(), ModuleKind::File | ModuleKind::Vdso | ModuleKind::Kernel)
 }
 
-impl Namer {
-    pub fn new(options: Options) -> Self {
+impl Symbolizer {
+    pub fn new(options: DebugSearch) -> Self {
         Self { options, memory: Memory::default(), max_threads: MAX_THREADS }
     }
 
@@ -101,12 +101,12 @@ impl Namer {
     }
 
     /// Names a finished recording, with the help of what its first naming found.
-    pub fn name_again(&mut self, definitions: &Definitions) -> Names {
-        self.name(&placement::placed_modules(definitions, &self.options), &definitions.frames, &[])
+    pub fn symbolize_again(&mut self, definitions: &Definitions) -> Names {
+        self.symbolize(&placement::placed_modules(definitions, &self.options), &definitions.frames, &[])
     }
 
     /// `binaries` is indexed by module. The files that it lacks are sought by path and build ID.
-    pub fn name(&mut self, modules: &[Module], frames: &[Frame], binaries: &[Option<Arc<Binary>>]) -> Names {
+    pub fn symbolize(&mut self, modules: &[Module], frames: &[Frame], binaries: &[Option<Arc<Binary>>]) -> Names {
         let mut by_module = vec![Vec::new(); modules.len()];
         for (id, frame) in (0u32..).zip(frames) {
             by_module.get_mut(frame.module as usize).into_iter().for_each(|own| own.push((id, frame)));

@@ -10,9 +10,9 @@ thread_local! {
 
 /// Runs `parse`, and returns `None` if it panics. The panic goes to the debug log, not to the screen.
 /// The caller must not trust anything that `parse` was changing.
-pub fn contain<T>(parse: impl FnOnce() -> T) -> Option<T> {
+pub fn catch_panic<T>(parse: impl FnOnce() -> T) -> Option<T> {
     static HOOK: Once = Once::new();
-    HOOK.call_once(hide_contained_panics);
+    HOOK.call_once(hide_caught_panics);
     let was_contained = IS_CONTAINED.replace(true);
     let result = panic::catch_unwind(AssertUnwindSafe(parse));
     IS_CONTAINED.set(was_contained);
@@ -20,7 +20,7 @@ pub fn contain<T>(parse: impl FnOnce() -> T) -> Option<T> {
 }
 
 /// Keeps contained panics from the current panic hook. Call it after installing a hook.
-pub fn hide_contained_panics() {
+pub fn hide_caught_panics() {
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| match IS_CONTAINED.get() && !cfg!(fuzzing) {
         true => log::debug!("a parser {panic}"),
@@ -34,8 +34,8 @@ mod tests {
 
     #[test]
     fn a_panic_spoils_only_the_innermost_call() {
-        let parse = |bytes: &[u8]| contain(|| bytes[1]);
-        assert_eq!(contain(|| [parse(&[7]), parse(&[7, 8])]), Some([None, Some(8)]));
+        let parse = |bytes: &[u8]| catch_panic(|| bytes[1]);
+        assert_eq!(catch_panic(|| [parse(&[7]), parse(&[7, 8])]), Some([None, Some(8)]));
         assert!(!IS_CONTAINED.get());
     }
 }
