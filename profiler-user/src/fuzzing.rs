@@ -60,7 +60,7 @@ pub fn gopclntab(bytes: &[u8]) -> Option<usize> {
     let functions = table.functions_in(0..u64::MAX).take(64).inspect(|function| {
         black_box((function.name(), function.is_top_frame(), function.switches_stacks()));
         let last = function.stack_depths().last().map_or(function.start, |(addresses, _)| addresses.start);
-        black_box((table.function_at(last).is_some(), function.places(last, read)));
+        black_box((table.function_at(last).is_some(), function.locations(last, read)));
     });
     Some(functions.count())
 }

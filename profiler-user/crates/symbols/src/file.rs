@@ -1,4 +1,4 @@
-//! Names the addresses of one ELF file.
+//! Symbolizes the addresses of one ELF file.
 
 use std::cell::{LazyCell, RefCell};
 use std::path::Path;
@@ -7,35 +7,36 @@ use rustc_hash::FxHashMap;
 use spent_recording::{FileOffset, Module, ModuleKind};
 use spent_sys::files::Root;
 
-use super::remedy::Lack;
-use super::{Answer, DebugSearch, Outcome, RawPlace, Spelling, code_segment, demangle, dwarf, namesakes};
+use super::remedy::Problem;
+use super::{DebugSearch, Interner, ModuleResult, RawLocation, Symbolized, code_segment, demangle, dwarf, namesakes};
 use crate::binary::{Binary, GoTable, Stubs, Symbol, SymbolTable, Wanted, catch_panic};
 
 /// Another copy of the file that ran, for when the one that was held is gone or was written to.
-fn find_again(module: &Module, held: Option<&Binary>, options: &DebugSearch) -> Option<Binary> {
+fn find_again(module: &Module, held: Option<&Binary>, search: &DebugSearch) -> Option<Binary> {
     let reopened = match module.kind() {
-        ModuleKind::Vdso => options.checked(Binary::vdso()),
+        ModuleKind::Vdso => search.checked(Binary::vdso()),
         _ => held.and_then(|held| {
-            Binary::new(options.checked(held.file.try_clone())?, held.path.clone(), held.root.clone()).ok()
+            Binary::new(search.checked(held.file.try_clone())?, held.path.clone(), held.root.clone()).ok()
         }),
     };
     reopened
         .filter(|binary| !module.build_id.is_empty() && binary.build_id() == module.build_id)
-        .or_else(|| options.binary(Path::new(&module.path), &module.build_id, (module.modified_ns, module.fingerprint)))
+        .or_else(|| search.binary(Path::new(&module.path), &module.build_id, (module.modified_ns, module.fingerprint)))
 }
 
-pub fn name(module: &Module, held: Option<&Binary>, offsets: &[u64], options: &DebugSearch) -> Outcome {
+pub fn symbolize(module: &Module, held: Option<&Binary>, offsets: &[u64], search: &DebugSearch) -> ModuleResult {
     let path = Path::new(&module.path);
-    let unnamed = |lack| Outcome { answers: vec![Answer::default(); offsets.len()], lack: Some(lack) };
+    let unnamed =
+        |problem| ModuleResult { results: vec![Symbolized::default(); offsets.len()], problem: Some(problem) };
     let intact = held.filter(|binary| !binary.is_overwritten());
-    let found = if intact.is_some() { None } else { find_again(module, held, options) };
+    let found = if intact.is_some() { None } else { find_again(module, held, search) };
     let binary = intact.or(found.as_ref());
     if binary.is_some_and(|binary| !binary.is_elf()) {
-        return unnamed(Lack::Elf);
+        return unnamed(Problem::NotElf);
     }
     let go = catch_panic(|| GoTable::of(binary?)).flatten();
     let wanted = Wanted { path, build_id: &module.build_id, binary: binary.or(held) };
-    let debug_file = if binary.is_some_and(Binary::has_dwarf) { None } else { options.debug_file(&wanted) };
+    let debug_file = if binary.is_some_and(Binary::has_dwarf) { None } else { search.debug_file(&wanted) };
     let addresses: Vec<_> = match (binary, &debug_file) {
         (Some(binary), _) => {
             offsets.iter().map(|&at| module.address_of(at).or_else(|| binary.address_of(FileOffset(at)))).collect()
@@ -49,26 +50,26 @@ pub fn name(module: &Module, held: Option<&Binary>, offsets: &[u64], options: &D
             let as_linked = Module { code_segments, ..Module::default() };
             offsets.iter().map(|&offset| as_linked.address_of(offset)).collect()
         }
-        (None, _) => return unnamed(if held.is_some() { Lack::Original } else { Lack::File }),
+        (None, _) => return unnamed(if held.is_some() { Problem::FileOverwritten } else { Problem::FileMissing }),
     };
 
-    let mut spelling = Spelling::default();
-    let mut answers: Vec<_> = addresses
+    let mut interner = Interner::default();
+    let mut results: Vec<_> = addresses
         .iter()
-        .map(|&address| catch_panic(|| go_answer(go.as_ref()?, binary?, address?, &mut spelling))?)
+        .map(|&address| catch_panic(|| symbolize_go(go.as_ref()?, binary?, address?, &mut interner))?)
         .collect();
-    let rest = addresses.iter().zip(&mut answers).filter(|(_, answer)| answer.is_none());
+    let rest = addresses.iter().zip(&mut results).filter(|(_, result)| result.is_none());
     let (addresses, slots): (Vec<u64>, Vec<_>) = rest.filter_map(|(address, slot)| Some(((*address)?, slot))).unzip();
 
-    let mut lack = None;
+    let mut problem = None;
     if !addresses.is_empty() {
         let mut chains = Vec::new();
         match debug_file.iter().chain(binary).find(|file| file.has_dwarf()) {
-            Some(file) => dwarf::Lines { chains, lack } = dwarf::lines(file, path, &addresses, options),
+            Some(file) => dwarf::Lines { chains, problem } = dwarf::lines(file, path, &addresses, search),
             None if module.kind() == ModuleKind::Vdso => {}
             None => {
-                let root = binary.map(|binary| binary.root.clone()).or_else(|| options.checked(Root::own()));
-                lack = root.map(|root| Lack::DebugFile { root, packaged_path: module.path.clone() });
+                let root = binary.map(|binary| binary.root.clone()).or_else(|| search.checked(Root::own()));
+                problem = root.map(|root| Problem::DebugFileMissing { root, packaged_path: module.path.clone() });
             }
         }
         let functions = SymbolTable::functions(binary.into_iter().chain(&debug_file));
@@ -80,27 +81,31 @@ pub fn name(module: &Module, held: Option<&Binary>, offsets: &[u64], options: &D
             addresses.iter().map(|&address| code.complete(address, chains.next().unwrap_or_default(), || &stubs));
         let mut named = Vec::from_iter(named);
         tell_namesakes_apart(&mut named, &functions, path);
-        for ((address, slot), (places, start)) in addresses.into_iter().zip(slots).zip(named) {
-            *slot = Some(Answer { places: spelling.places(places), offset_in_function: start.map(|at| address - at) });
+        for ((address, slot), (locations, start)) in addresses.into_iter().zip(slots).zip(named) {
+            *slot = Some(Symbolized {
+                locations: interner.locations(locations),
+                offset_in_function: start.map(|at| address - at),
+            });
         }
     }
     if binary.is_some_and(Binary::is_overwritten) {
-        return unnamed(Lack::Original);
+        return unnamed(Problem::FileOverwritten);
     }
     if debug_file.as_ref().is_some_and(Binary::is_overwritten) {
-        return unnamed(Lack::SteadyDebugFile);
+        return unnamed(Problem::DebugFileOverwritten);
     }
-    Outcome { answers: answers.into_iter().map(Option::unwrap_or_default).collect(), lack }
+    ModuleResult { results: results.into_iter().map(Option::unwrap_or_default).collect(), problem }
 }
 
 /// Where DWARF does not say in which file a function is declared, the symbol table may.
 /// The binary itself stands for the file of a function that is not static.
-fn tell_namesakes_apart(named: &mut [(Vec<RawPlace>, Option<u64>)], functions: &SymbolTable, path: &Path) {
+fn tell_namesakes_apart(named: &mut [(Vec<RawLocation>, Option<u64>)], functions: &SymbolTable, path: &Path) {
     let with_start = named.iter_mut().filter_map(|(chain, start)| Some((chain.first_mut()?, (*start)?)));
-    let (places, starts): (Vec<_>, Vec<_>) = with_start.filter(|(place, _)| place.start_file.is_empty()).unzip();
+    let (locations, starts): (Vec<_>, Vec<_>) =
+        with_start.filter(|(location, _)| location.start_file.is_empty()).unzip();
     let files = namesakes::source_files(functions, &starts);
-    for (place, start) in places.into_iter().zip(starts) {
-        place.start_file = match files.get(&start) {
+    for (location, start) in locations.into_iter().zip(starts) {
+        location.start_file = match files.get(&start) {
             Some(&"") => path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
             Some(&file) => file.to_owned(),
             None => continue,
@@ -108,17 +113,20 @@ fn tell_namesakes_apart(named: &mut [(Vec<RawPlace>, Option<u64>)], functions: &
     }
 }
 
-fn go_answer(table: &GoTable, binary: &Binary, address: u64, spelling: &mut Spelling) -> Option<Answer> {
+fn symbolize_go(table: &GoTable, binary: &Binary, address: u64, interner: &mut Interner) -> Option<Symbolized> {
     let function = table.function_at(address)?;
-    let places = function.places(address, |address, length| binary.read_at_address(address, length));
-    let places = places.into_iter().map(|place| RawPlace {
-        function: String::from_utf8_lossy(place.function).into_owned(),
-        file: String::from_utf8_lossy(place.file).into_owned(),
-        line: place.line,
-        start_line: place.start_line,
+    let locations = function.locations(address, |address, length| binary.read_at_address(address, length));
+    let locations = locations.into_iter().map(|location| RawLocation {
+        function: String::from_utf8_lossy(location.function).into_owned(),
+        file: String::from_utf8_lossy(location.file).into_owned(),
+        line: location.line,
+        start_line: location.start_line,
         start_file: String::new(),
     });
-    Some(Answer { places: spelling.places(places.collect()), offset_in_function: Some(address - function.start) })
+    Some(Symbolized {
+        locations: interner.locations(locations.collect()),
+        offset_in_function: Some(address - function.start),
+    })
 }
 
 /// What a file says about its functions without DWARF.
@@ -155,7 +163,7 @@ impl Code<'_> {
         let preferred = aliases().find(|alias| match self.is_vdso {
             // libc has functions with the plain names.
             true => alias.name.starts_with("__vdso_"),
-            false => alias.obscurity == best.obscurity && demangle::without_clone_suffix(alias.name) == in_dwarf,
+            false => alias.rank == best.rank && demangle::without_clone_suffix(alias.name) == in_dwarf,
         });
         preferred.or(Some(best))
     }
@@ -164,13 +172,13 @@ impl Code<'_> {
     fn complete<'a>(
         &self,
         address: u64,
-        chain: Vec<RawPlace>,
+        chain: Vec<RawLocation>,
         stubs: impl Fn() -> &'a Stubs,
-    ) -> (Vec<RawPlace>, Option<u64>) {
+    ) -> (Vec<RawLocation>, Option<u64>) {
         let is_in_plt = self.binary.is_some_and(|binary| Stubs::is_in_plt(binary, address));
         let mut chain = if is_in_plt { Vec::new() } else { chain };
         let stub = (is_in_plt || (self.is_vdso && chain.is_empty())).then(|| stubs().at(address)).flatten();
-        let in_dwarf = chain.first().map_or("", |place| &place.function);
+        let in_dwarf = chain.first().map_or("", |location| &location.function);
         if let Some((start, name)) = stub {
             return (with_function(chain, name), Some(start));
         }
@@ -192,9 +200,9 @@ impl Code<'_> {
 }
 
 /// Names the outermost function of a chain, and ends the chain before an inlined call with no name.
-pub fn with_function(mut chain: Vec<RawPlace>, name: &str) -> Vec<RawPlace> {
-    let named = 1 + chain.iter().skip(1).take_while(|place| !place.function.is_empty()).count();
-    chain.resize_with(named, RawPlace::default);
+pub fn with_function(mut chain: Vec<RawLocation>, name: &str) -> Vec<RawLocation> {
+    let named = 1 + chain.iter().skip(1).take_while(|location| !location.function.is_empty()).count();
+    chain.resize_with(named, RawLocation::default);
     name.clone_into(&mut chain[0].function);
     chain
 }

@@ -1,4 +1,4 @@
-//! Picks, from a second naming of a recording, what is better than the first.
+//! Picks, from the names of a second run of the symbolizer, those that are better than the recording's.
 
 use rustc_hash::FxHashMap;
 use spent_recording::{Definitions, FrameName, Names};
@@ -22,14 +22,17 @@ pub struct Improvement {
 }
 
 /// Greater is better: a name, a line, a longer inline chain, a known start.
-fn worth(name: &FrameName) -> (bool, bool, usize, bool) {
+fn quality(name: &FrameName) -> (bool, bool, usize, bool) {
     let has_line = name.locations.iter().any(|location| location.line != 0);
     (!name.locations.is_empty(), has_line, name.locations.len(), name.offset_in_function.is_some())
 }
 
 fn coverage(names: &[Option<&FrameName>]) -> Coverage {
-    let worths = || names.iter().flatten().map(|name| worth(name));
-    Coverage { named: worths().filter(|worth| worth.0).count(), with_lines: worths().filter(|worth| worth.1).count() }
+    let qualities = || names.iter().flatten().map(|name| quality(name));
+    Coverage {
+        named: qualities().filter(|quality| quality.0).count(),
+        with_lines: qualities().filter(|quality| quality.1).count(),
+    }
 }
 
 pub fn improve(definitions: &Definitions, mut new: Names) -> Improvement {
@@ -44,12 +47,13 @@ pub fn improve(definitions: &Definitions, mut new: Names) -> Improvement {
     let mut agreement = vec![0i64; definitions.modules.len()];
     for name in &new.frames {
         let old = best[name.frame as usize].and_then(|old| old.offset_in_function);
-        if let Some((old, new)) = old.zip(name.offset_in_function).filter(|_| worth(name).1) {
+        if let Some((old, new)) = old.zip(name.offset_in_function).filter(|_| quality(name).1) {
             agreement[module_of(name) as usize] += if old == new { 1 } else { -1 };
         }
     }
     new.frames.retain(|name| {
-        agreement[module_of(name) as usize] >= 0 && best[name.frame as usize].is_none_or(|old| worth(name) > worth(old))
+        agreement[module_of(name) as usize] >= 0
+            && best[name.frame as usize].is_none_or(|old| quality(name) > quality(old))
     });
 
     let mut is_improved = vec![false; definitions.modules.len()];
@@ -59,11 +63,11 @@ pub fn improve(definitions: &Definitions, mut new: Names) -> Improvement {
     }
     let mut without_lines = vec![0; definitions.modules.len()];
     for (frame, name) in definitions.frames.iter().zip(&best) {
-        without_lines[frame.module as usize] += usize::from(!name.is_some_and(|name| worth(name).1));
+        without_lines[frame.module as usize] += usize::from(!name.is_some_and(|name| quality(name).1));
     }
     let after = coverage(&best);
 
-    // The first naming saw the file where it ran, and so knew best what it lacks.
+    // The first run saw the file where it ran, so its remedy is the better one.
     new.modules.retain(|note| is_improved[note.module as usize] || remedy::is_for_this_run(&note.remedy));
     let notes = definitions.names.iter().flat_map(|names| &names.modules).chain(&new.modules);
     let latest: FxHashMap<_, _> = notes.map(|note| (note.module, &note.remedy)).collect();

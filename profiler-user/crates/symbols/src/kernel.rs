@@ -8,8 +8,8 @@ use spent_recording::{Frame, Module};
 use spent_sys::files::Root;
 
 use super::file::with_function;
-use super::remedy::Lack;
-use super::{Answer, DebugSearch, Outcome, Spelling, dwarf};
+use super::remedy::Problem;
+use super::{DebugSearch, Interner, ModuleResult, Symbolized, dwarf};
 use crate::binary::{Binary, Symbol, SymbolTable, Wanted};
 
 /// Where a module of this kernel is installed, by `modules.dep`.
@@ -40,16 +40,16 @@ fn paths(name: &str) -> (Vec<String>, String) {
     (uncompressed.into_iter().chain(by_name).collect(), installed)
 }
 
-/// BPF programs and trampolines have no file, and so lack none.
-pub fn find_debug_file(module: &Module, options: &DebugSearch) -> Result<Binary, Option<Lack>> {
+/// BPF programs and trampolines have no file, which is no problem.
+pub fn find_debug_file(module: &Module, search: &DebugSearch) -> Result<Binary, Option<Problem>> {
     if module.build_id.is_empty() {
         return Err(None);
     }
     let (paths, packaged_path) = paths(module.path.trim_matches(['[', ']']));
     let wanted = || paths.iter().map(|path| Wanted { path: Path::new(path), build_id: &module.build_id, binary: None });
-    let local = wanted().filter_map(|wanted| options.local_debug_file(&wanted)).find(Binary::has_dwarf);
-    let found = local.or_else(|| options.debug_file(&wanted().next()?)).filter(Binary::has_dwarf);
-    found.ok_or_else(|| options.checked(Root::own()).map(|root| Lack::DebugFile { root, packaged_path }))
+    let local = wanted().filter_map(|wanted| search.local_debug_file(&wanted)).find(Binary::has_dwarf);
+    let found = local.or_else(|| search.debug_file(&wanted().next()?)).filter(Binary::has_dwarf);
+    found.ok_or_else(|| search.checked(Root::own()).map(|root| Problem::DebugFileMissing { root, packaged_path }))
 }
 
 /// Each frame's link-time address, unless several functions of its name could hold it.
@@ -66,27 +66,31 @@ fn addresses(file: &Binary, frames: &[&Frame]) -> Vec<Option<u64>> {
     frames.iter().map(address).collect()
 }
 
-pub fn name(module: &Module, frames: &[&Frame], options: &DebugSearch) -> Outcome {
+pub fn symbolize(module: &Module, frames: &[&Frame], search: &DebugSearch) -> ModuleResult {
     if frames.iter().all(|frame| frame.symbol.is_empty()) {
-        return Outcome { answers: vec![Answer::default(); frames.len()], lack: Some(Lack::KernelSymbols) };
+        return ModuleResult {
+            results: vec![Symbolized::default(); frames.len()],
+            problem: Some(Problem::KernelSymbolsHidden),
+        };
     }
     let mut chains: Vec<_> = frames.iter().map(|_| Vec::new()).collect();
-    let lack = match find_debug_file(module, options) {
+    let problem = match find_debug_file(module, search) {
         Ok(file) => {
             let known = addresses(&file, frames).into_iter().zip(&mut chains);
             let (addresses, slots): (Vec<_>, Vec<_>) = known.filter_map(|(at, slot)| Some((at?, slot))).unzip();
-            let lines = dwarf::lines(&file, &file.path, &addresses, options);
+            let lines = dwarf::lines(&file, &file.path, &addresses, search);
             slots.into_iter().zip(lines.chains).for_each(|(slot, chain)| *slot = chain);
-            lines.lack
+            lines.problem
         }
-        Err(lack) => lack,
+        Err(problem) => problem,
     };
-    let mut spelling = Spelling::default();
-    let answers = frames.iter().zip(chains).map(|(frame, chain)| match &*frame.symbol {
-        "" => Answer::default(),
-        symbol => {
-            Answer { places: spelling.places(with_function(chain, symbol)), offset_in_function: Some(frame.offset) }
-        }
+    let mut interner = Interner::default();
+    let results = frames.iter().zip(chains).map(|(frame, chain)| match &*frame.symbol {
+        "" => Symbolized::default(),
+        symbol => Symbolized {
+            locations: interner.locations(with_function(chain, symbol)),
+            offset_in_function: Some(frame.offset),
+        },
     });
-    Outcome { answers: answers.collect(), lack }
+    ModuleResult { results: results.collect(), problem }
 }

@@ -1,11 +1,12 @@
 //! Turns addresses into functions, source lines and inline chains.
 //!
 //! Kernel and JIT symbols exist only while the code does, so they are resolved during capture.
-//! Files are named afterwards, each distinct address once.
+//! Files are symbolized afterwards, each distinct address once.
 
 #![forbid(unsafe_code)]
 
 pub mod binary;
+mod cache;
 mod demangle;
 mod dwarf;
 mod file;
@@ -13,7 +14,6 @@ mod improve;
 mod jit;
 mod kallsyms;
 mod kernel;
-mod memory;
 mod namesakes;
 mod placement;
 mod remedy;
@@ -38,7 +38,7 @@ pub use crate::binary::DebugSearch;
 
 /// A function, and a line in it. What is unknown is empty or 0.
 #[derive(Clone, Debug, Default, PartialEq)]
-struct Place {
+struct Location {
     function: Arc<str>,
     file: Arc<str>,
     line: u32,
@@ -49,15 +49,15 @@ struct Place {
 
 /// What is known of one address.
 #[derive(Clone, Debug, Default)]
-struct Answer {
+struct Symbolized {
     /// The function, then each function inlined in it.
-    places: Vec<Place>,
+    locations: Vec<Location>,
     offset_in_function: Option<u64>,
 }
 
-/// A function as a symbol table or DWARF spells it, and a line in it.
+/// A [`Location`] as a symbol table or DWARF gives it, with its function still mangled.
 #[derive(Default)]
-struct RawPlace {
+struct RawLocation {
     function: String,
     file: String,
     line: u32,
@@ -65,31 +65,31 @@ struct RawPlace {
     start_line: u32,
 }
 
-/// Makes places readable, and shares their strings.
+/// Demangles each function and normalizes each path once, and shares the strings.
 #[derive(Default)]
-struct Spelling {
+struct Interner {
     functions: FxHashMap<String, Arc<str>>,
     files: FxHashMap<String, Arc<str>>,
 }
 
-impl Spelling {
-    fn places(&mut self, raw: Vec<RawPlace>) -> Vec<Place> {
+impl Interner {
+    fn locations(&mut self, raw: Vec<RawLocation>) -> Vec<Location> {
         let without_dots = |path: &String| PathBuf::from_iter(Path::new(path).components()).to_string_lossy().into();
-        let places = raw.into_iter().map(|RawPlace { function, file, line, start_file, start_line }| Place {
+        let locations = raw.into_iter().map(|RawLocation { function, file, line, start_file, start_line }| Location {
             function: self.functions.entry(function).or_insert_with_key(|raw| demangle(raw).into()).clone(),
             file: self.files.entry(file).or_insert_with_key(without_dots).clone(),
             line,
             start_file: self.files.entry(start_file).or_insert_with_key(without_dots).clone(),
             start_line,
         });
-        places.collect()
+        locations.collect()
     }
 }
 
-/// The answers for some addresses of one module, and what stood in the way of better ones.
-struct Outcome {
-    answers: Vec<Answer>,
-    lack: Option<remedy::Lack>,
+/// The result for each of some addresses of one module, and the problem that spoiled them, if any.
+struct ModuleResult {
+    results: Vec<Symbolized>,
+    problem: Option<remedy::Problem>,
 }
 
 fn code_segment((offsets, address): (Range<u64>, u64)) -> CodeSegment {
@@ -108,11 +108,11 @@ pub fn module_of(binary: &Binary) -> Module {
 }
 
 /// The variable at a link-time address, as `name` or `name+0x8`.
-pub fn variable_at(binary: &Binary, address: u64, options: &DebugSearch) -> Option<String> {
+pub fn variable_at(binary: &Binary, address: u64, search: &DebugSearch) -> Option<String> {
     if binary.is_overwritten() {
         return None;
     }
-    let symbol = binary.variables(options).at(address)?;
+    let symbol = binary.variables(search).at(address)?;
     let name = demangle(symbol.name);
     Some(match address - symbol.start {
         0 => name,

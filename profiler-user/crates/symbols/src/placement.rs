@@ -15,7 +15,7 @@ const PAGE: u64 = 4096;
 const MAX_MOVED_PAGES: u64 = 64;
 
 /// The modules of a recording, each with its code segments if those can be told.
-pub fn placed_modules(definitions: &Definitions, options: &DebugSearch) -> Vec<Module> {
+pub fn placed_modules(definitions: &Definitions, search: &DebugSearch) -> Vec<Module> {
     let mut starts = vec![BTreeSet::new(); definitions.modules.len()];
     for name in definitions.names.iter().flat_map(|names| &names.frames) {
         let frame = &definitions.frames[name.frame as usize];
@@ -23,22 +23,22 @@ pub fn placed_modules(definitions: &Definitions, options: &DebugSearch) -> Vec<M
     }
     let placed = definitions.modules.iter().zip(starts).map(|(module, starts)| {
         let is_unplaced = module.kind() == ModuleKind::File && module.code_segments.is_empty() && starts.len() > 1;
-        let found = is_unplaced.then(|| crate::binary::catch_panic(|| place(module, &starts, options)));
+        let found = is_unplaced.then(|| crate::binary::catch_panic(|| place(module, &starts, search)));
         found.flatten().flatten().unwrap_or_else(|| module.clone())
     });
     placed.collect()
 }
 
 /// The one layout in which most of these offsets are the starts of functions.
-fn place(module: &Module, starts: &BTreeSet<u64>, options: &DebugSearch) -> Option<Module> {
+fn place(module: &Module, starts: &BTreeSet<u64>, search: &DebugSearch) -> Option<Module> {
     let path = Path::new(&module.path);
-    let binary = options.binary(path, &module.build_id, (module.modified_ns, module.fingerprint));
+    let binary = search.binary(path, &module.build_id, (module.modified_ns, module.fingerprint));
     if binary.as_ref().is_some_and(|binary| !binary.has_fixed_addresses()) {
         return None;
     }
     let wanted = Wanted { path, build_id: &module.build_id, binary: binary.as_ref() };
     let has_symbols = binary.as_ref().is_some_and(|binary| binary.has_section(".symtab"));
-    let debug_file = if has_symbols { None } else { options.debug_file(&wanted) };
+    let debug_file = if has_symbols { None } else { search.debug_file(&wanted) };
     let segments = match &binary {
         Some(binary) => Vec::from_iter(binary.code_segments()),
         None => debug_file.as_ref().filter(|file| file.has_fixed_addresses())?.original_code_segments(),

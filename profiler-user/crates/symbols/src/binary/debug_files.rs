@@ -25,7 +25,7 @@ pub struct DebugSearch {
     pub directories: Vec<PathBuf>,
     pub debuginfod: Option<Arc<Debuginfod>>,
     /// Set when a file could not be opened for want of a descriptor, and so may not be missing.
-    pub lacked_descriptors: Arc<AtomicBool>,
+    pub ran_out_of_descriptors: Arc<AtomicBool>,
 }
 
 /// What is known of the binary whose files are sought.
@@ -42,7 +42,7 @@ impl<'a> From<&'a Binary> for Wanted<'a> {
     }
 }
 
-pub(super) fn is_lack_of_descriptors(error: &io::Error) -> bool {
+pub(super) fn is_out_of_descriptors(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
@@ -69,9 +69,9 @@ fn debug_link(binary: &Binary) -> Option<(PathBuf, u32)> {
 }
 
 impl DebugSearch {
-    /// The value, if there is one. A lack of descriptors is noted.
+    /// The value, if there is one. It notes if descriptors ran out.
     pub fn checked<T>(&self, result: io::Result<T>) -> Option<T> {
-        self.lacked_descriptors.fetch_or(result.as_ref().is_err_and(is_lack_of_descriptors), Ordering::Relaxed);
+        self.ran_out_of_descriptors.fetch_or(result.as_ref().is_err_and(is_out_of_descriptors), Ordering::Relaxed);
         result.ok()
     }
 

@@ -43,7 +43,7 @@ pub struct GoFunction<'a> {
 }
 
 /// A function, and a line in it. What is unknown is empty or 0.
-pub struct GoPlace<'a> {
+pub struct GoLocation<'a> {
     pub function: &'a [u8],
     pub file: &'a [u8],
     pub line: u32,
@@ -205,18 +205,18 @@ impl<'a> GoFunction<'a> {
         self.runs(field).find(|(addresses, _)| addresses.contains(&address))?.1.try_into().ok()
     }
 
-    fn place(&self, function: &'a [u8], start_line: Option<u32>, address: u64) -> GoPlace<'a> {
+    fn location(&self, function: &'a [u8], start_line: Option<u32>, address: u64) -> GoLocation<'a> {
         let table = self.table;
         let file = self.value_at(20, address).and_then(|file| {
             u32_at(&table.bytes, table.units + (u32_at(self.record, 32)? as usize + file as usize) * 4)
         });
         let (line, start_line) =
             (self.value_at(24, address).unwrap_or(0), start_line.filter(|_| table.is_1_20).unwrap_or(0));
-        GoPlace { function, file: table.string(table.files, file), line, start_line }
+        GoLocation { function, file: table.string(table.files, file), line, start_line }
     }
 
     /// The innermost function inlined at an address, and an address that stands for its call.
-    fn inlined_at(&self, address: u64, read: &impl Fn(u64, u64) -> Option<Vec<u8>>) -> Option<(GoPlace<'a>, u64)> {
+    fn inlined_at(&self, address: u64, read: &impl Fn(u64, u64) -> Option<Vec<u8>>) -> Option<(GoLocation<'a>, u64)> {
         let fixed = self.fixed_bytes();
         let (tables, data) = (u32_at(self.record, 28)? as usize, usize::from(*self.record.get(fixed - 1)?));
         if tables <= INLINE_INDEX_TABLE || data <= INLINE_TREE_DATA {
@@ -228,20 +228,20 @@ impl<'a> GoFunction<'a> {
         let call = read(self.table.function_data?.checked_add(u64::from(tree) + u64::from(index) * size)?, size)?;
         let call_address = self.start.checked_add(u32_at(&call, name + 4)?.into())?;
         let function = self.table.string(self.table.names, u32_at(&call, name));
-        Some((self.place(function, u32_at(&call, 12), address), call_address))
+        Some((self.location(function, u32_at(&call, 12), address), call_address))
     }
 
     /// The function, then each function inlined in it. `read` gives bytes at a link-time address.
-    pub fn places(&self, mut address: u64, read: impl Fn(u64, u64) -> Option<Vec<u8>>) -> Vec<GoPlace<'a>> {
-        let mut places = Vec::new();
-        while places.len() < MAX_INLINE_DEPTH
-            && let Some((place, call_address)) = self.inlined_at(address, &read)
+    pub fn locations(&self, mut address: u64, read: impl Fn(u64, u64) -> Option<Vec<u8>>) -> Vec<GoLocation<'a>> {
+        let mut locations = Vec::new();
+        while locations.len() < MAX_INLINE_DEPTH
+            && let Some((location, call_address)) = self.inlined_at(address, &read)
         {
-            places.push(place);
+            locations.push(location);
             address = call_address;
         }
-        places.push(self.place(self.name(), u32_at(self.record, 36), address));
-        places.reverse();
-        places
+        locations.push(self.location(self.name(), u32_at(self.record, 36), address));
+        locations.reverse();
+        locations
     }
 }

@@ -5,7 +5,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
 
 thread_local! {
-    static IS_CONTAINED: Cell<bool> = const { Cell::new(false) };
+    static IS_CATCHING: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Runs `parse`, and returns `None` if it panics. The panic goes to the debug log, not to the screen.
@@ -13,16 +13,16 @@ thread_local! {
 pub fn catch_panic<T>(parse: impl FnOnce() -> T) -> Option<T> {
     static HOOK: Once = Once::new();
     HOOK.call_once(hide_caught_panics);
-    let was_contained = IS_CONTAINED.replace(true);
+    let was_catching = IS_CATCHING.replace(true);
     let result = panic::catch_unwind(AssertUnwindSafe(parse));
-    IS_CONTAINED.set(was_contained);
+    IS_CATCHING.set(was_catching);
     result.ok()
 }
 
-/// Keeps contained panics from the current panic hook. Call it after installing a hook.
+/// Keeps caught panics from the current panic hook. Call it after installing a hook.
 pub fn hide_caught_panics() {
     let report = panic::take_hook();
-    panic::set_hook(Box::new(move |panic| match IS_CONTAINED.get() && !cfg!(fuzzing) {
+    panic::set_hook(Box::new(move |panic| match IS_CATCHING.get() && !cfg!(fuzzing) {
         true => log::debug!("a parser {panic}"),
         false => report(panic),
     }));
@@ -36,6 +36,6 @@ mod tests {
     fn a_panic_spoils_only_the_innermost_call() {
         let parse = |bytes: &[u8]| catch_panic(|| bytes[1]);
         assert_eq!(catch_panic(|| [parse(&[7]), parse(&[7, 8])]), Some([None, Some(8)]));
-        assert!(!IS_CONTAINED.get());
+        assert!(!IS_CATCHING.get());
     }
 }

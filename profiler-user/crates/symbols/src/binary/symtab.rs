@@ -14,7 +14,7 @@ const MAX_MINI_DEBUG_BYTES: u64 = 256 << 20;
 const MAX_FILE_NAME_BYTES: usize = 256;
 /// How many symbols back the one that encloses an address may be.
 const MAX_NESTING: usize = 32;
-/// The bit of a symbol's obscurity for a version that only old programs link to.
+/// The bit of a symbol's rank for a version that only old programs link to.
 const RETIRED: u8 = 1 << 4;
 
 #[derive(Default)]
@@ -32,7 +32,7 @@ struct Entry {
     size: u32,
     name_start: u32,
     name_length: u32,
-    obscurity: u8,
+    rank: u8,
     is_sized: bool,
     is_weak: bool,
     is_local_label: bool,
@@ -53,7 +53,7 @@ pub struct Symbol<'a> {
     pub end: u64,
     pub is_sized: bool,
     /// Orders aliases: the lowest is the name that people know.
-    pub obscurity: u8,
+    pub rank: u8,
     pub is_weak: bool,
     /// Of a static symbol, as the compiler was given it; else empty.
     pub source_file: &'a str,
@@ -61,7 +61,7 @@ pub struct Symbol<'a> {
 
 impl Symbol<'_> {
     pub fn is_retired(&self) -> bool {
-        self.obscurity & RETIRED != 0
+        self.rank & RETIRED != 0
     }
 }
 
@@ -185,7 +185,7 @@ impl SymbolTable {
                 size: size.try_into().unwrap_or(u32::MAX),
                 name_start: self.names.len() as u32,
                 name_length: name.len() as u32,
-                obscurity: u8::from(is_label) << 6
+                rank: u8::from(is_label) << 6
                     | u8::from(symbol.is_local) << 5
                     | if is_retired { RETIRED } else { 0 }
                     | underscores,
@@ -199,7 +199,7 @@ impl SymbolTable {
 
     fn sort(&mut self) {
         self.entries.sort_unstable_by_key(|entry| {
-            (entry.start, !entry.is_sized, entry.obscurity, entry.name_length, entry.name_start)
+            (entry.start, !entry.is_sized, entry.rank, entry.name_length, entry.name_start)
         });
         // A label inside a function is no function of its own.
         let mut covered_until = 0;
@@ -247,7 +247,7 @@ impl SymbolTable {
             start: entry.start,
             end: entry.start.saturating_add(entry.size.into()),
             is_sized: entry.is_sized,
-            obscurity: entry.obscurity,
+            rank: entry.rank,
         }
     }
 

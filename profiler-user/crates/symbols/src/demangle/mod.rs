@@ -59,9 +59,9 @@ fn rust(symbol: &str) -> Option<String> {
 
 fn cpp(symbol: &str) -> Option<String> {
     let parsed = cpp_demangle::Symbol::new_with_options(symbol, &ParseOptions::default().recursion_limit(MAX_NESTING));
-    let options = DemangleOptions::new().no_return_type().recursion_limit(MAX_NESTING);
+    let search = DemangleOptions::new().no_return_type().recursion_limit(MAX_NESTING);
     let mut name = Limited::default();
-    let is_whole = parsed.ok()?.structured_demangle(&mut name, &options).is_ok();
+    let is_whole = parsed.ok()?.structured_demangle(&mut name, &search).is_ok();
     (is_whole || name.0.len() > MAX_NAME_BYTES).then_some(name.0)
 }
 

@@ -14,7 +14,7 @@ use super::units::{MAIN, Position, Unit, Units};
 const MAX_DEPTH: usize = 512;
 
 /// The entries that hold one address.
-pub struct Holder {
+pub struct InlineChain {
     pub is_cpp: bool,
     pub hidden_directory: Option<Rc<str>>,
     /// The function, then each call inlined in it.
@@ -240,15 +240,15 @@ fn hidden_directory<'a>(units: &mut Units<'a>, unit: &Unit<'a>) -> Option<Rc<str
     units.string(unit, directory).filter(|_| is_hidden).map(Rc::from)
 }
 
-/// The holder of each of the sorted addresses. What blazesym will need of them goes into `excerpt`.
+/// The chain of each of the sorted addresses. What blazesym will need of them goes into `excerpt`.
 pub fn find<'a>(
     units: &mut Units<'a>,
     split: &mut SplitUnits<'a>,
     excerpt: &mut Excerpt<'a>,
     addresses: &[u64],
-) -> Vec<Option<Holder>> {
+) -> Vec<Option<InlineChain>> {
     let wanted = Wanted { addresses, code_start: units.code_start };
-    let mut holders = Vec::from_iter(addresses.iter().map(|_| None));
+    let mut found = Vec::from_iter(addresses.iter().map(|_| None));
     let mut is_taken = vec![false; addresses.len()];
     for (offset, indexes) in by_unit(units, wanted) {
         let mut indexes = indexes.distinct();
@@ -256,7 +256,7 @@ pub fn find<'a>(
         let Some(unit) = units.holding(Position { file: MAIN, offset }) else { continue };
         let hidden_directory = hidden_directory(units, &unit);
         let mut hold = |index: usize, is_cpp, entries| {
-            holders[index] = Some(Holder { is_cpp, hidden_directory: hidden_directory.clone(), entries });
+            found[index] = Some(InlineChain { is_cpp, hidden_directory: hidden_directory.clone(), entries });
         };
         // Assembly has lines but no functions.
         for &index in &indexes {
@@ -281,5 +281,5 @@ pub fn find<'a>(
             }
         }
     }
-    holders
+    found
 }

@@ -14,15 +14,15 @@ use crate::binary::Binary;
 pub struct SplitUnits<'a> {
     file: &'a Binary,
     path: &'a Path,
-    options: &'a DebugSearch,
+    search: &'a DebugSearch,
     buffers: &'a Buffers,
     packages: OnceCell<Vec<DwarfPackage<Bytes<'a>>>>,
     pub is_any_missing: bool,
 }
 
 impl<'a> SplitUnits<'a> {
-    pub fn new(file: &'a Binary, path: &'a Path, options: &'a DebugSearch, buffers: &'a Buffers) -> Self {
-        Self { file, path, options, buffers, packages: OnceCell::new(), is_any_missing: false }
+    pub fn new(file: &'a Binary, path: &'a Path, search: &'a DebugSearch, buffers: &'a Buffers) -> Self {
+        Self { file, path, search, buffers, packages: OnceCell::new(), is_any_missing: false }
     }
 
     /// The unit that has the entries of `unit`: itself, unless it is a skeleton.
@@ -42,7 +42,7 @@ impl<'a> SplitUnits<'a> {
 
     fn in_package(&self, units: &mut Units<'a>, skeleton: &Rc<Unit<'a>>) -> Option<Rc<Unit<'a>>> {
         let packages = self.packages.get_or_init(|| {
-            let files = self.options.dwarf_packages(self.path, self.file);
+            let files = self.search.dwarf_packages(self.path, self.file);
             files.flat_map(|file| DwarfPackage::load(|id| self.section(&file, id), Bytes::default())).collect()
         });
         let id = skeleton.parsed.dwo_id?;
@@ -52,7 +52,7 @@ impl<'a> SplitUnits<'a> {
     fn in_object(&self, units: &mut Units<'a>, skeleton: &Rc<Unit<'a>>) -> Option<Rc<Unit<'a>>> {
         let parts = [gimli::DW_AT_comp_dir, gimli::DW_AT_dwo_name, gimli::DW_AT_GNU_dwo_name];
         let written = PathBuf::from_iter(parts.into_iter().filter_map(|name| units.root_string(skeleton, name)));
-        self.options.dwarf_objects(&written, self.path, self.file).find_map(|file| {
+        self.search.dwarf_objects(&written, self.path, self.file).find_map(|file| {
             let mut dwarf = Dwarf::load(|id| self.section(&file, id)).ok()?;
             dwarf.make_dwo(&skeleton.dwarf);
             units.add_split(dwarf, skeleton)

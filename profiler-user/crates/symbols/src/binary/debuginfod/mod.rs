@@ -18,7 +18,7 @@ use tempfile::NamedTempFile;
 
 use self::server::Server;
 use super::Binary;
-use super::debug_files::is_lack_of_descriptors;
+use super::debug_files::is_out_of_descriptors;
 
 /// elfutils' default.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(90);
@@ -148,7 +148,7 @@ impl Debuginfod {
             match self.fetch_from(server, build_id, artifact, &cached, &bar) {
                 Ok(Some(path)) => return Ok(Some(path)),
                 Ok(None) => is_surely_missing &= !server.is_enforcing,
-                Err(error) if error.downcast_ref().is_some_and(is_lack_of_descriptors) => {
+                Err(error) if error.downcast_ref().is_some_and(is_out_of_descriptors) => {
                     return Err(io::Error::from_raw_os_error(libc::EMFILE));
                 }
                 Err(error) => {
