@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod arch;
 pub mod binary;
 mod cache;
 mod demangle;

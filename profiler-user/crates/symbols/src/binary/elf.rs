@@ -19,6 +19,7 @@ use spent_sys::procfs;
 use super::layout::{Layout, SectionHeader};
 use super::stamp::Stamp;
 use super::{Cfi, SymbolTable, catch_panic};
+use crate::arch::Arch;
 
 /// So much may be read at once from any file.
 const ALWAYS_READ_BYTES: u64 = 256 << 20;
@@ -183,6 +184,10 @@ impl Binary {
     /// Whether it is a program that is not position-independent.
     pub fn has_fixed_addresses(&self) -> bool {
         self.layout().has_fixed_addresses
+    }
+
+    pub(crate) fn arch(&self) -> Arch {
+        self.layout().arch
     }
 
     pub fn is_64(&self) -> bool {

@@ -10,6 +10,8 @@ use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{ElfFile, FileHeader, ProgramHeader, SectionHeader as _};
 use object::{CompressedFileRange, Endianness, Object, ObjectSection, ReadCache, ReadRef};
 
+use crate::arch::Arch;
+
 /// The most that is read at once of the headers, symbols and notes.
 const MAX_HEADER_BYTES: u64 = 256 << 20;
 
@@ -39,6 +41,7 @@ pub struct Layout {
     pub entry: u64,
     pub segments: Vec<Segment>,
     pub sections: Vec<SectionHeader>,
+    pub arch: Arch,
     pub is_64: bool,
     pub has_fixed_addresses: bool,
     pub is_relocatable: bool,
@@ -96,6 +99,7 @@ impl Layout {
             entry: header.e_entry(endian).into(),
             segments: segments.collect(),
             sections: whole.as_ref().map(sections).unwrap_or_default(),
+            arch: Arch::of_elf(header.e_machine(endian)),
             is_64: header.is_type_64(),
             has_fixed_addresses: header.e_type(endian) == elf::ET_EXEC,
             is_relocatable: header.e_type(endian) == elf::ET_REL,

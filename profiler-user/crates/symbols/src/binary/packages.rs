@@ -31,7 +31,7 @@ fn is_package_name(name: &str) -> bool {
 }
 
 /// Most of Debian's debug packages are named by rule; the older ones are not.
-fn debian_debug_package(package: &str) -> String {
+fn debian_debug_package(package: &str, architecture: &str) -> String {
     let first_words = |count| Vec::from_iter(package.split('-').take(count)).join("-");
     if package == "libc6" {
         format!("{package}-dbg")
@@ -40,7 +40,7 @@ fn debian_debug_package(package: &str) -> String {
     {
         // Debian's kernels are named for an architecture, and Ubuntu's for a use.
         let release = release.trim_end_matches("-unsigned");
-        format!("linux-image-{release}-{}", if release.ends_with("amd64") { "dbg" } else { "dbgsym" })
+        format!("linux-image-{release}-{}", if release.ends_with(architecture) { "dbg" } else { "dbgsym" })
     } else if package.trim_start_matches("lib").starts_with("python3.") {
         first_words(1) + "-dbg"
     } else if package.starts_with("openjdk-") {
@@ -76,12 +76,13 @@ fn search_dpkg(root: &Root, sought: &mut Sought, remedies: &mut [Option<String>]
         if !package.starts_with("linux-") && sought.keys().all(is_kernels) {
             continue;
         }
+        let architecture = field(record, "Architecture: ").unwrap_or("all");
         let list = read(root, &format!("/var/lib/dpkg/info/{package}.list"))
-            .or_else(|| read(root, &format!("/var/lib/dpkg/info/{package}:{}.list", field(record, "Architecture: ")?)))
+            .or_else(|| read(root, &format!("/var/lib/dpkg/info/{package}:{architecture}.list")))
             .unwrap_or_default();
         bytes_read += list.len();
         for index in list.lines().filter_map(|path| sought.remove(unmerged(path))).flatten() {
-            remedies[index] = Some(format!("install {}", debian_debug_package(package)));
+            remedies[index] = Some(format!("install {}", debian_debug_package(package, architecture)));
         }
     }
     Some(())
@@ -142,9 +143,14 @@ mod tests {
     fn debian_names_its_debug_packages_by_rule_with_exceptions() {
         let packages = ["redis-tools", "libc6", "python3.11-minimal", "openjdk-17-jre-headless"];
         let expected = ["redis-tools-dbgsym", "libc6-dbg", "python3.11-dbg", "openjdk-17-dbg"];
-        assert_eq!(packages.map(debian_debug_package), expected);
-        assert_eq!(debian_debug_package("linux-image-6.1.0-9-amd64"), "linux-image-6.1.0-9-amd64-dbg");
-        assert_eq!(debian_debug_package("linux-modules-6.8.0-9-generic"), "linux-image-6.8.0-9-generic-dbgsym");
+        assert_eq!(packages.map(|package| debian_debug_package(package, "amd64")), expected);
+        for (package, architecture, expected) in [
+            ("linux-image-6.1.0-9-amd64", "amd64", "linux-image-6.1.0-9-amd64-dbg"),
+            ("linux-image-6.1.0-9-arm64", "arm64", "linux-image-6.1.0-9-arm64-dbg"),
+            ("linux-modules-6.8.0-9-generic", "amd64", "linux-image-6.8.0-9-generic-dbgsym"),
+        ] {
+            assert_eq!(debian_debug_package(package, architecture), expected);
+        }
     }
 
     #[test]

@@ -1,14 +1,15 @@
 //! The relocations that decide what a table says: in Go's data, and in a kernel module's DWARF.
 
 use object::LittleEndian;
-use object::elf::{self, Rela64};
+use object::elf::Rela64;
 
 use super::Binary;
 use super::symtab::raw_symbols;
+use crate::arch::RelocationKind;
 
 pub(super) struct Relocation {
     pub place: u64,
-    pub kind: u32,
+    pub kind: RelocationKind,
     pub symbol: usize,
     pub addend: u64,
 }
@@ -19,7 +20,7 @@ pub(super) fn relocations(binary: &Binary, section: &str) -> Vec<Relocation> {
     let entries = object::pod::slice_from_all_bytes::<Rela64<LittleEndian>>(&section.data).unwrap_or_default();
     let entries = entries.iter().map(|entry| Relocation {
         place: entry.r_offset.get(LittleEndian),
-        kind: entry.r_type(LittleEndian, false),
+        kind: binary.arch().relocation_kind(entry.r_type(LittleEndian, false)),
         symbol: entry.r_sym(LittleEndian, false) as usize,
         addend: entry.r_addend.get(LittleEndian) as u64,
     });
@@ -39,15 +40,13 @@ pub fn relocated(binary: &Binary, name: &str) -> Option<Vec<u8>> {
         let symbols = raw_symbols(binary, ".symtab");
         for relocation in relocations(binary, &format!(".rela{name}")) {
             let value = symbols.get(relocation.symbol)?.address.wrapping_add(relocation.addend).to_le_bytes();
-            match relocation.kind {
-                elf::R_X86_64_64 => patch(&mut section.data, relocation.place, &value),
-                elf::R_X86_64_32 => patch(&mut section.data, relocation.place, &value[..4]),
-                _ => {}
+            if let RelocationKind::Absolute(bytes) = relocation.kind {
+                patch(&mut section.data, relocation.place, &value[..bytes]);
             }
         }
     } else if section.address != 0 {
         for relocation in [".rela.dyn", ".rela"].iter().flat_map(|table| relocations(binary, table)) {
-            if relocation.kind == elf::R_X86_64_RELATIVE {
+            if relocation.kind == RelocationKind::Relative {
                 let offset = relocation.place.wrapping_sub(section.address);
                 patch(&mut section.data, offset, &relocation.addend.to_le_bytes());
             }

@@ -1,14 +1,13 @@
-//! Names for x86-64 code that has no symbol but leads to one: PLT stubs, and the vDSO's bodies.
+//! Names for code that has no symbol but leads to one: PLT stubs, and the vDSO's bodies.
 
 use std::ops::Range;
 
-use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind};
-use object::elf;
 use rustc_hash::FxHashMap;
 
 use super::relocations::{Relocation, relocations};
 use super::symtab::{raw_symbols, string_at};
 use super::{Binary, SymbolTable};
+use crate::arch::{PltTarget, RelocationKind};
 
 const PLT_SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
 
@@ -26,43 +25,31 @@ impl Stubs {
         PLT_SECTIONS.iter().filter_map(|name| binary.section_header(name)).any(|plt| plt.addresses.contains(&address))
     }
 
-    /// Linkers lay the PLT out in many ways, but each stub ends in a jump, and either jumps through
-    /// its slot in the GOT or pushes the index of its relocation.
     pub fn of_plt(binary: &Binary, functions: &SymbolTable) -> Self {
         let (lazy, eager) = (relocations(binary, ".rela.plt"), relocations(binary, ".rela.dyn"));
         let by_slot: FxHashMap<u64, &Relocation> = lazy
             .iter()
             .chain(&eager)
-            .filter(|relocation| relocation.kind != elf::R_X86_64_RELATIVE)
+            .filter(|relocation| relocation.kind != RelocationKind::Relative)
             .map(|relocation| (relocation.place, relocation))
             .collect();
         let symbols = raw_symbols(binary, ".dynsym");
         let strings = binary.section(".dynstr").map(|section| section.data).unwrap_or_default();
         let name_of = |relocation: &Relocation| {
             let name = match relocation.kind {
-                elf::R_X86_64_IRELATIVE => functions.at(relocation.addend)?.name.as_bytes(),
+                RelocationKind::Ifunc => functions.at(relocation.addend)?.name.as_bytes(),
                 _ => string_at(&strings, symbols.get(relocation.symbol)?.name as usize)?,
             };
             (!name.is_empty()).then(|| format!("{}@plt", String::from_utf8_lossy(&name[..name.len().min(4096)])))
         };
         let mut stubs = Vec::new();
         for plt in PLT_SECTIONS.iter().filter_map(|name| binary.section(name)) {
-            let (mut start, mut pushed) = (None, None);
-            for instruction in Decoder::with_ip(64, &plt.data, plt.address, DecoderOptions::NONE) {
-                match instruction.mnemonic() {
-                    Mnemonic::Nop | Mnemonic::Int3 => continue,
-                    Mnemonic::Push => pushed = instruction.try_immediate(0).ok(),
-                    _ => {}
-                }
-                let first = *start.get_or_insert(instruction.ip());
-                if instruction.mnemonic() == Mnemonic::Jmp {
-                    let relocation = match instruction.is_ip_rel_memory_operand() {
-                        true => by_slot.get(&instruction.ip_rel_memory_address()).copied(),
-                        false => pushed.and_then(|index| lazy.get(index as usize)),
-                    };
-                    stubs.extend(relocation.and_then(name_of).map(|name| (first..instruction.next_ip(), name)));
-                    (start, pushed) = (None, None);
-                }
+            for stub in binary.arch().plt_stubs(&plt.data, plt.address) {
+                let relocation = match stub.target {
+                    PltTarget::Slot(slot) => by_slot.get(&slot).copied(),
+                    PltTarget::Relocation(index) => lazy.get(index),
+                };
+                stubs.extend(relocation.and_then(name_of).map(|name| (stub.addresses, name)));
             }
         }
         stubs.sort_by_key(|stub| stub.0.start);
@@ -73,9 +60,7 @@ impl Stubs {
     pub fn of_vdso(binary: &Binary, functions: &SymbolTable) -> Self {
         let bodies = functions.iter().filter(|symbol| symbol.name.starts_with("__vdso_")).filter_map(|symbol| {
             let code = binary.read_at_address(symbol.start, symbol.end - symbol.start)?;
-            let mut instructions = Decoder::with_ip(64, &code, symbol.start, DecoderOptions::NONE).into_iter();
-            let jump = instructions.find(|instruction| instruction.mnemonic() == Mnemonic::Jmp)?;
-            let target = (jump.op0_kind() == OpKind::NearBranch64).then(|| jump.near_branch_target())?;
+            let target = binary.arch().first_jump_target(&code, symbol.start)?;
             let body = binary.cfi().entry_at(target).filter(|body| body.start == target)?;
             functions.at(target).is_none().then(|| (target..body.end(), symbol.name.to_owned()))
         });
