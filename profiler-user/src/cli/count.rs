@@ -14,7 +14,7 @@ use spent_analysis::count::report::closing;
 use spent_analysis::profile::file_name;
 use spent_analysis::view::text::{counted, time};
 use spent_capture::Launch;
-use spent_capture::count::{self, Choice, Cost, Glob, Observer, Progress, Settings, Subject};
+use spent_capture::count::{self, Cost, Filter, Glob, Observer, Progress, Settings, Target};
 use spent_sys::launch::Invoker;
 use spent_sys::{machine, procfs};
 
@@ -124,24 +124,24 @@ fn count(args: Args) -> Result<ExitCode> {
     let line = ProgressBar::no_length().with_style(ProgressStyle::with_template("{wide_msg}")?);
     let display = Display { file: Mutex::new(file), line, has_command: pids.is_empty() };
     let settings = Settings {
-        subject: if pids.is_empty() { Subject::Command(command) } else { Subject::Processes(pids) },
+        target: if pids.is_empty() { Target::Command(command) } else { Target::Processes(pids) },
         children: !args.no_children,
         argv: args.argv.kept(),
-        choice: Choice { functions: args.function, modules: args.module },
+        filter: Filter { functions: args.function, modules: args.module },
         lines: args.lines,
         duration: args.duration,
         naming,
     };
-    let ending = count::run(&settings, output, &display);
+    let outcome = count::run(&settings, output, &display);
     display.line.finish_and_clear();
-    let ending = ending?;
+    let outcome = outcome?;
 
     let file = display.file.into_inner().expect("no holder panics");
     if file.is_file() {
         closing_summary(&file.path).unwrap_or_else(|error| print::warn(&format!("{error:#}")));
     }
-    print::warn(&describe(&ending.cost));
-    super::exit_as(ending.command)
+    print::warn(&describe(&outcome.cost));
+    super::exit_as(outcome.command)
 }
 
 fn closing_summary(path: &Path) -> Result<()> {
@@ -174,8 +174,8 @@ fn describe(cost: &Cost) -> String {
         };
         text += &format!(": an estimated slow-down of {slow_down}");
     }
-    if cost.strangers > 0 {
-        text += &format!("; {} in other processes slowed those, uncounted", counted(cost.strangers, "hit"));
+    if cost.hits_outside_target > 0 {
+        text += &format!("; {} in other processes slowed those, uncounted", counted(cost.hits_outside_target, "hit"));
     }
     text
 }

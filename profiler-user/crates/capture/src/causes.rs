@@ -2,17 +2,14 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use spent_ebpf::records::{COMPAT_SYSCALL, Object, WaitDetails};
+use spent_ebpf::records::{Object, WaitDetails};
 use spent_recording::{Cause, Reason, State, WakerKind};
 use spent_sys::side_band::until_nul;
-use syscalls::Sysno;
+
+use crate::arch::kernel::{self, INTERRUPT_ENTRIES, PAGE_FAULT_ENTRIES};
 
 pub fn syscall_name(number: u64) -> String {
-    match Sysno::new(number as usize) {
-        Some(known) => known.name().to_owned(),
-        None if number & COMPAT_SYSCALL != 0 => format!("32-bit syscall {}", number as u32),
-        None => format!("syscall {}", number as i32),
-    }
+    kernel::syscall_name(number).map_or_else(|| kernel::unnamed_syscall(number), str::to_owned)
 }
 
 fn any_starts_with(functions: &[String], prefixes: &[&str]) -> bool {
@@ -28,11 +25,10 @@ pub fn hook_frames(functions: &[String]) -> usize {
 
 /// From the waker's kernel functions, leaf first. The innermost context is the one that woke.
 pub fn waker_kind(functions: &[String]) -> (WakerKind, usize) {
-    const INTERRUPTS: &[&str] = &["asm_sysvec_", "asm_common_interrupt", "asm_fred_entrypoint", "xen_pv_evtchn"];
     const SOFTIRQS: &[&str] = &["__do_softirq", "handle_softirqs"];
     const TIMERS: &[&str] = &["hrtimer_wakeup", "__hrtimer_run_queues", "call_timer_fn", "process_timeout"];
     let find = |prefixes| functions.chunks(1).position(|function| any_starts_with(function, prefixes));
-    let (interrupt, softirq) = (find(INTERRUPTS), find(SOFTIRQS));
+    let (interrupt, softirq) = (find(INTERRUPT_ENTRIES), find(SOFTIRQS));
     // An interrupt's own frames end at its entry; those beyond are of whatever it interrupted.
     let own_frames = interrupt.or(softirq).map_or(functions.len(), |last| last + 1);
     let kind = match (interrupt, softirq) {
@@ -55,8 +51,15 @@ pub fn waker_kind(functions: &[String]) -> (WakerKind, usize) {
     (kind, if kind == WakerKind::Task { functions.len() } else { own_frames })
 }
 
-/// A blocked wait's cause, but for its waker. `name_lock` names a futex by its address.
-pub fn blocked(details: &WaitDetails, functions: &[String], name_lock: impl FnOnce(u64) -> String) -> Cause {
+/// The address of the futex that a wait is for, which is the only one that [`blocked`] may ask to have named.
+/// It does not ask if the stack shows that the thread was stopped, or took a page fault.
+pub fn lock_address(details: &WaitDetails) -> Option<u64> {
+    let syscall = kernel::syscall_name(u64::try_from(details.syscall).ok()?)?;
+    matches!(syscall, "futex" | "futex_wait").then_some(details.arguments[0])
+}
+
+/// A blocked wait's cause, but for its waker. `lock_name` names a futex by its address.
+pub fn blocked(details: &WaitDetails, functions: &[String], lock_name: impl FnOnce(u64) -> String) -> Cause {
     if let Some(holder) = holder(functions) {
         // Its registers still tell of the system call that it has left, or has yet to make.
         let (state, reason) = (State::Blocked.into(), Reason::Stopped.into());
@@ -73,9 +76,9 @@ pub fn blocked(details: &WaitDetails, functions: &[String], name_lock: impl FnOn
         "" => any_starts_with(functions, &["kthread", "ret_from_fork"]),
         _ => object.descriptors > 1,
     };
-    let object = match syscall.as_str() {
-        "futex" | "futex_wait" if reason == Reason::Lock => name_lock(details.arguments[0]),
-        _ if reason == Reason::PageFault => String::new(),
+    let object = match (reason, lock_address(details)) {
+        (Reason::Lock, Some(address)) => lock_name(address),
+        (Reason::PageFault, _) => String::new(),
         _ => describe(object),
     };
     Cause { state: State::Blocked.into(), reason: reason.into(), syscall, object, waker: None, for_work }
@@ -95,7 +98,6 @@ fn holder(functions: &[String]) -> Option<&'static str> {
 }
 
 fn reason(syscall: &str, object: &Object, functions: &[String]) -> Reason {
-    const FAULT: &[&str] = &["handle_mm_fault", "do_user_addr_fault", "exc_page_fault", "asm_exc_page_fault"];
     const DISK: &[&str] = &[
         "io_schedule",
         "jbd2_",
@@ -114,7 +116,7 @@ fn reason(syscall: &str, object: &Object, functions: &[String]) -> Reason {
     let through = |prefixes| any_starts_with(functions, prefixes);
     let file_type = u32::from(object.mode) & libc::S_IFMT;
     match syscall {
-        _ if through(FAULT) => Reason::PageFault,
+        _ if through(&["handle_mm_fault"]) || through(PAGE_FAULT_ENTRIES) => Reason::PageFault,
         "futex" | "futex_wait" | "futex_waitv" | "flock" | "fcntl" | "semop" | "semtimedop" => Reason::Lock,
         "nanosleep" | "clock_nanosleep" | "pause" | "rt_sigsuspend" | "rt_sigtimedwait" => Reason::Sleep,
         "poll" | "ppoll" | "select" | "pselect6" if object.descriptors == 0 => Reason::Sleep,
@@ -162,7 +164,34 @@ fn describe(object: &Object) -> String {
 
 #[cfg(test)]
 mod tests {
+    use spent_ebpf::records::COMPAT_SYSCALL;
+
     use super::*;
+
+    fn wait_in(syscall: i64) -> WaitDetails {
+        let mut details: WaitDetails = bytemuck::Zeroable::zeroed();
+        details.syscall = syscall;
+        details.arguments[0] = 0x1000;
+        details
+    }
+
+    #[test]
+    fn only_a_wait_for_a_futex_has_a_lock_address() {
+        assert_eq!(lock_address(&wait_in(libc::SYS_futex)), Some(0x1000));
+        let same_number_in_32_bit_abi = libc::SYS_futex | COMPAT_SYSCALL as i64;
+        for syscall in [libc::SYS_flock, libc::SYS_futex_waitv, libc::SYS_read, same_number_in_32_bit_abi, -1] {
+            assert_eq!(lock_address(&wait_in(syscall)), None, "{syscall}");
+        }
+    }
+
+    #[test]
+    fn a_futex_is_named_unless_the_thread_waits_for_something_else() {
+        let details = wait_in(libc::SYS_futex);
+        let object = |function: &str| blocked(&details, &[function.to_owned()], |at| format!("{at:#x}")).object;
+        assert_eq!(object("futex_wait_queue"), "0x1000");
+        assert_eq!(object("handle_mm_fault"), "");
+        assert_eq!(object("ptrace_stop"), "debugger");
+    }
 
     #[test]
     fn the_innermost_context_is_the_waker() {

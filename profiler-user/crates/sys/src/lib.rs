@@ -1,5 +1,6 @@
 //! The operating system: perf events, /proc, privileges, and files that others control.
 
+pub mod arch;
 pub mod event;
 pub mod family;
 pub mod files;

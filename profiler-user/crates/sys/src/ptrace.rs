@@ -2,16 +2,11 @@
 //!
 //! The tasks belong to the thread that seized them. When that ends, in whatever way, they run on.
 
-use std::io::{self, Read, Write};
-use std::os::unix::net::UnixStream;
+use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, Command, ExitStatus};
-use std::time::Duration;
+use std::process::ExitStatus;
 
-use super::launch;
-
-/// How long a child waits to be seized, should this process die in between.
-const PATIENCE: Duration = Duration::from_secs(10);
+use crate::arch;
 
 pub enum Event {
     /// A new task, before its first instruction; or one that was continued.
@@ -58,46 +53,6 @@ pub fn seize(tid: u32) -> io::Result<()> {
     request(libc::PTRACE_SEIZE as _, tid, starts | others)
 }
 
-/// The two sides of seizing a child before its exec.
-pub struct Handshake(UnixStream);
-
-impl Handshake {
-    /// Also returns what the forked child must call, with its PID.
-    pub fn new() -> io::Result<(Self, impl Fn(u32) + Send + Sync + 'static)> {
-        let (ours, childs) = UnixStream::pair()?;
-        childs.set_read_timeout(Some(PATIENCE))?;
-        let wait =
-            move |pid: u32| drop((&childs).write_all(&pid.to_ne_bytes()).and_then(|()| (&childs).read(&mut [0])));
-        Ok((Self(ours), wait))
-    }
-
-    /// The outer error says that it could not be seized, and the inner that it could not be run.
-    pub fn spawn(mut self, mut command: Command, duration: Option<Duration>) -> io::Result<io::Result<Child>> {
-        std::thread::scope(|scope| {
-            // This returns only after the exec.
-            let spawning = scope.spawn(move || launch::spawn(&mut command, duration));
-            let mut pid = [0; 4];
-            if self.0.read_exact(&mut pid).is_ok() {
-                let pid = u32::from_ne_bytes(pid);
-                // SAFETY: the child is ours, and has not begun to run its program.
-                seize(pid).inspect_err(|_| _ = unsafe { libc::kill(pid as i32, libc::SIGKILL) })?;
-                self.0.write_all(&[0])?;
-            }
-            Ok(spawning.join().expect("spawning does not panic"))
-        })
-    }
-}
-
-/// All zeros if the task was killed meanwhile.
-fn registers(tid: u32) -> libc::user_regs_struct {
-    // SAFETY: the struct holds only integers, and is the one that the request fills.
-    unsafe {
-        let mut registers: libc::user_regs_struct = std::mem::zeroed();
-        libc::ptrace(libc::PTRACE_GETREGS, tid, 0usize, &raw mut registers);
-        registers
-    }
-}
-
 fn executed(tid: u32) -> Event {
     let mut former_tid = libc::c_ulong::from(tid);
     // SAFETY: the request writes one unsigned long.
@@ -106,11 +61,10 @@ fn executed(tid: u32) -> Event {
 }
 
 fn system_call(tid: u32) -> Event {
-    let registers = registers(tid);
-    // On the way in, the result reads as an error.
-    let has_mapped = registers.orig_rax as i64 == libc::SYS_mmap && (registers.rax as i64) > 0;
-    let has_mapped_code = has_mapped && registers.rdx as i32 & libc::PROT_EXEC != 0;
-    Event::SystemCall { address: registers.rip, has_mapped_code }
+    let call = arch::system_call_of(tid);
+    let has_mapped = call.number == libc::SYS_mmap && call.result > 0;
+    let protection = call.arguments[2] as i32;
+    Event::SystemCall { address: call.return_address, has_mapped_code: has_mapped && protection & libc::PROT_EXEC != 0 }
 }
 
 /// The next task that has stopped or ended, if there is one. Each raises SIGCHLD.
@@ -129,7 +83,7 @@ pub fn next_stop() -> Option<Stop> {
         libc::PTRACE_EVENT_STOP => Stop { is_suspended: true, ..stop(Event::Other) },
         libc::PTRACE_EVENT_EXEC => stop(executed(tid)),
         libc::PTRACE_EVENT_EXIT => {
-            stop(Event::Exiting { is_thread_exit: registers(tid).orig_rax as i64 == libc::SYS_exit })
+            stop(Event::Exiting { is_thread_exit: arch::system_call_of(tid).number == libc::SYS_exit })
         }
         _ => stop(Event::Other),
     })

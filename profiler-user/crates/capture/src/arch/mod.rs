@@ -1,7 +1,59 @@
-//! All that differs by the CPU's architecture. Every other module goes through this one.
+//! All that this crate knows of the CPU. No other module decodes an instruction or names a register.
+//!
+//! Each architecture has a folder with the modules below. The types in this file are common to all of them.
+//! The unwind rules and the step that follows them are shared with the kernel, so they are in `spent_ebpf::arch`.
+//!
+//! | For | Module | What it provides |
+//! |---|---|---|
+//! | unwinding | [`cfi`] | compact rules from DWARF's call frame information |
+//! | | [`evaluate`] | one step with the full CFI, where no compact rule fits |
+//! | | [`go`] | rules from the Go runtime's table |
+//! | | [`gaps`] | rules for code that has no CFI, from its instructions |
+//! | | [`generated`] | the rule for a JIT compiler's code |
+//! | | [`calls`], [`exits`] | evidence for or against a step that was guessed |
+//! | counting | [`instruction`] | a decoder, and each instruction's [`ControlFlow`] |
+//! | | [`jump_tables`] | the targets of a function's indirect jumps |
+//! | | [`probes`] | the breakpoint, each block's [`ProbeSite`], and signs of a process that probes would break |
+//! | waits | [`kernel`] | the names of system calls, and of the kernel's entry points |
 
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 
 #[cfg(target_arch = "x86_64")]
-pub use x86_64::*;
+use x86_64 as native;
+
+pub use self::native::{calls, cfi, evaluate, exits, gaps, generated, go, instruction, jump_tables, kernel, probes};
+
+/// Where execution goes after an instruction.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ControlFlow {
+    /// To the next instruction.
+    Next,
+    Jump {
+        target: u64,
+    },
+    /// To the target or to the next instruction. A probe on it can tell which.
+    Branch {
+        target: u64,
+    },
+    /// To the next instruction, and later to the target if the hardware transaction that it starts is aborted.
+    Transaction {
+        target: u64,
+    },
+    /// A call or a system call: to the next instruction, if it returns.
+    Call,
+    /// A return, an indirect jump or a trap: the instruction does not say where.
+    Unknown,
+}
+
+/// An instruction that is safe to probe.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ProbeSite {
+    /// As linked.
+    pub address: u64,
+    pub length: u8,
+    /// For a conditional branch, its condition, as [`spent_ebpf::probes::Cookie`] takes it.
+    pub condition: Option<u8>,
+    /// The kernel emulates the instruction, which is cheaper than single-stepping a copy of it.
+    pub is_emulated: bool,
+}

@@ -1,6 +1,6 @@
-//! Uprobes that count. Each lives as long as a descriptor of ours, so none can outlast this process.
+//! The program that counts, and its uprobes. Each lives as long as a descriptor of ours,
+//! so none can outlast this process.
 
-mod cost;
 mod syscalls;
 
 use std::collections::HashSet;
@@ -8,31 +8,13 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::maps::{IterableMap, Map, MapData, PerCpuArray};
 use aya_obj::generated::bpf_insn;
-use spent_ebpf::probes::{Cookie, STRANGERS, Tally};
+use spent_ebpf::probes::Tally;
 
 use super::Programs;
-
-/// The most probes of one run.
-const MAX_PROBES: usize = 20_000;
-/// Without `uprobe_multi`, the kernel takes tens of milliseconds to remove each.
-const MAX_SINGLE_PROBES: usize = 1000;
-/// The most probes of one link, so that there is progress to show.
-const BATCH: usize = 2048;
-/// What the kernel says of an instruction that it cannot probe. The last is its own `ENOTSUPP`.
-const REFUSALS: [i32; 3] = [libc::ENOEXEC, libc::EOPNOTSUPP, 524];
-
-#[derive(Clone, Copy)]
-pub struct Probe {
-    /// In the file.
-    pub offset: u64,
-    /// Where it counts, from 1 up to [`Probes::limit`].
-    pub slot: u32,
-    pub condition: Option<u8>,
-}
 
 /// Some attached probes. Dropping it removes them, which waits for the kernel.
 pub struct Link {
@@ -40,14 +22,7 @@ pub struct Link {
     _descriptors: Vec<OwnedFd>,
 }
 
-#[derive(Default)]
-pub struct Attached {
-    pub links: Vec<Link>,
-    /// The slots of the probes that the kernel would not take.
-    pub refused: Vec<u32>,
-}
-
-pub struct Probes {
+pub struct ProbeProgram {
     program: OwnedFd,
     hits: PerCpuArray<MapData, Tally>,
     has_multi: bool,
@@ -69,10 +44,10 @@ fn link_program(loaded: &Ebpf, hits: &MapData) -> Result<Vec<bpf_insn>> {
     Ok(object.functions[&program.function_key()].instructions.clone())
 }
 
-impl Probes {
-    /// They count while the clock of `programs` runs.
-    pub fn load(programs: &mut Programs) -> Result<Self> {
-        let hits = PerCpuArray::create(MAX_PROBES as u32 + 1, 0).context("cannot make the probes' counters")?;
+impl ProbeProgram {
+    /// It counts while the clock of `programs` runs.
+    pub fn load(programs: &mut Programs, slots: u32) -> Result<Self> {
+        let hits = PerCpuArray::create(slots, 0).context("cannot make the probes' counters")?;
         let instructions = link_program(programs.object(), hits.map())?;
         let multi = syscalls::load(&instructions, true).ok().filter(|program| syscalls::has_multi(program.as_fd()));
         let has_multi = multi.is_some();
@@ -82,48 +57,21 @@ impl Probes {
         Ok(Self { program, hits, has_multi })
     }
 
-    pub fn limit(&self) -> usize {
-        if self.has_multi { MAX_PROBES } else { MAX_SINGLE_PROBES }
+    /// Whether one link can hold many probes.
+    pub fn has_multi(&self) -> bool {
+        self.has_multi
     }
 
-    /// With no `pid`, the probes trap every process that maps the file, and count the followed ones.
-    /// `progress` gets the number that are done.
-    pub fn attach(
-        &self,
-        file: &File,
-        probes: &[Probe],
-        pid: Option<u32>,
-        progress: &mut dyn FnMut(usize),
-    ) -> Result<Attached> {
-        let (mut attached, mut done) = (Attached::default(), 0);
-        let mut batches: Vec<&[Probe]> = probes.chunks(if self.has_multi { BATCH } else { 1 }).collect();
-        while let Some(batch) = batches.pop() {
-            match self.link(file, batch, pid) {
-                Ok(link) => attached.links.push(link),
-                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => break,
-                Err(error) if !error.raw_os_error().is_some_and(|code| REFUSALS.contains(&code)) => {
-                    return Err(explain(error));
-                }
-                Err(_) if batch.len() == 1 => attached.refused.push(batch[0].slot),
-                Err(_) => {
-                    batches.extend(batch.chunks(batch.len().div_ceil(2)));
-                    continue;
-                }
+    /// Attaches a probe at each offset, with its cookie. Unless it [has `uprobe_multi`](Self::has_multi), give it one.
+    pub fn link(&self, file: &File, offsets: &[u64], cookies: &[u64], pid: Option<u32>) -> io::Result<Link> {
+        let descriptors = match (self.has_multi, offsets, cookies) {
+            (true, ..) => vec![syscalls::link_many(self.program.as_fd(), file, offsets, cookies, pid)?],
+            (false, &[offset], &[cookie]) => {
+                syscalls::link_one(self.program.as_fd(), file, offset, cookie, pid)?.into()
             }
-            done += batch.len();
-            progress(done);
-        }
-        Ok(attached)
-    }
-
-    fn link(&self, file: &File, batch: &[Probe], pid: Option<u32>) -> io::Result<Link> {
-        let (offsets, cookies): (Vec<u64>, Vec<u64>) =
-            batch.iter().map(|probe| (probe.offset, Cookie::new(probe.slot, probe.condition, pid).0)).unzip();
-        let descriptors = match self.has_multi {
-            true => vec![syscalls::link_many(self.program.as_fd(), file, &offsets, &cookies, pid)?],
-            false => syscalls::link_one(self.program.as_fd(), file, offsets[0], cookies[0], pid)?.into(),
+            (false, ..) => return Err(io::ErrorKind::InvalidInput.into()),
         };
-        Ok(Link { probes: batch.len(), _descriptors: descriptors })
+        Ok(Link { probes: offsets.len(), _descriptors: descriptors })
     }
 
     /// Summed over the CPUs.
@@ -131,19 +79,4 @@ impl Probes {
         let by_cpu = self.hits.get(&slot, 0).context("cannot read the probes' counters")?;
         Ok(by_cpu.iter().fold([0, 0], |sum, cpu| [sum[0] + cpu[0], sum[1] + cpu[1]]))
     }
-
-    /// The hits of processes that are not followed.
-    pub fn strangers(&self) -> Result<u64> {
-        Ok(self.tally(STRANGERS)?[0])
-    }
-}
-
-fn explain(error: io::Error) -> anyhow::Error {
-    let remedy = match error.raw_os_error() {
-        Some(libc::EPERM | libc::EACCES) => "uprobes need CAP_SYS_ADMIN, so use sudo",
-        Some(libc::EMFILE) => "raise the limit on open files, or choose fewer functions",
-        Some(libc::ENOENT) => "boot a kernel built with CONFIG_UPROBE_EVENTS=y",
-        _ => "its file system may not support them, so try a copy on a local disk",
-    };
-    anyhow!("{error}; {remedy}")
 }

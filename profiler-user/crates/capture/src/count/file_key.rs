@@ -1,6 +1,7 @@
 //! Tells mapped files apart as uprobes do: by their inode, whatever their path.
 
 use rustix::fs::{AtFlags, CWD, StatxFlags, statfs, statx};
+use spent_recording::Tid;
 use spent_sys::procfs::MappedRange;
 
 const BTRFS_MAGIC: i64 = 0x9123_683e;
@@ -16,7 +17,7 @@ pub struct FileKey {
 }
 
 impl FileKey {
-    pub fn of(tid: u32, range: &MappedRange) -> Self {
+    pub fn of(tid: Tid, range: &MappedRange) -> Self {
         let link = format!("/proc/{tid}/map_files/{:x}-{:x}", range.addresses.start, range.addresses.end);
         let status = statx(CWD, &link, AtFlags::empty(), StatxFlags::BTIME).ok();
         let is_on_btrfs = statfs(&link).is_ok_and(|file_system| file_system.f_type == BTRFS_MAGIC);

@@ -7,9 +7,9 @@ use spent_recording::{Frame, LineCount};
 use spent_symbols::Symbolizer;
 use spent_symbols::binary::source::Source;
 
+use super::blocks::{Counts, FlowGraph};
 use super::labels;
 use super::plan::{Function, Plan};
-use crate::count::blocks::{Counts, Flow};
 
 /// The source lines of a file's counted instructions.
 pub struct LineTable {
@@ -45,7 +45,7 @@ impl LineTable {
         Self { strings: names.strings, chains, sources }
     }
 
-    pub fn counts(&self, function: &Function, flow: &Flow, counts: &Counts) -> Vec<LineCount> {
+    pub fn counts(&self, function: &Function, flow: &FlowGraph, counts: &Counts) -> Vec<LineCount> {
         let chain_at = |address| self.chains.get(&address).map_or(&[][..], Vec::as_slice);
         // Each inlined copy of a line is counted by itself, and the copies add up.
         let copies_at = |address| {

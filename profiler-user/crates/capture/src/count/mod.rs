@@ -4,27 +4,44 @@
 //! its code can run. A uprobe traps every process that maps its file, unless it is tied to one. So a
 //! file that other processes use, such as libc, gets a set of probes for each process of the target;
 //! any other gets one set, and the eBPF program tells the target's hits from the rest.
+//!
+//! | Step | Files |
+//! |---|---|
+//! | Stop the target whenever it may have new code | `tracer`, `handshake`, `stop_time` |
+//! | Find the wanted functions in its files | `search`, `mapped_files`, `file_key`, `filter`, `glob`, `no_match` |
+//! | Decide where their probes go | `plan`, `blocks`, `hazards` |
+//! | Attach and remove the probes | `session`, `probes`, `links`, `mapped_code` |
+//! | Turn hits into counts, and write those | `recorder`, `line_table`, `labels`, `hit_cost` |
+//!
+//! `run` drives these steps. The unsafe calls are in `bpf::probes` and `spent_sys::ptrace`, and all that depends on
+//! the CPU is in `arch`.
 
 mod blocks;
-mod choice;
 mod file_key;
-mod follower;
+mod filter;
 mod glob;
+mod handshake;
 mod hazards;
-mod holds;
-mod in_memory;
+mod hit_cost;
 mod labels;
 mod line_table;
-mod mismatch;
+mod links;
+mod mapped_code;
+mod mapped_files;
+mod no_match;
 mod plan;
+mod probes;
 mod recorder;
 mod run;
+mod search;
 mod session;
+mod stop_time;
+mod tracer;
 
 use std::time::Duration;
 
 use anyhow::Result;
-pub use choice::Choice;
+pub use filter::Filter;
 pub use run::run;
 use spent_symbols as symbols;
 use spent_sys::launch::Fate;
@@ -33,17 +50,17 @@ pub use self::glob::Glob;
 use super::Launch;
 use crate::process::Argv;
 
-pub enum Subject {
+pub enum Target {
     Command(Launch),
     Processes(Vec<u32>),
 }
 
 pub struct Settings {
-    pub subject: Subject,
+    pub target: Target,
     /// Count in its descendants too.
     pub children: bool,
     pub argv: Argv,
-    pub choice: Choice,
+    pub filter: Filter,
     /// Count every block, and not only the calls.
     pub lines: bool,
     pub duration: Option<Duration>,
@@ -78,10 +95,10 @@ pub struct Cost {
     pub held: Duration,
     pub elapsed: Duration,
     /// The hits of other processes, which were slowed and not counted.
-    pub strangers: u64,
+    pub hits_outside_target: u64,
 }
 
-pub struct Ending {
+pub struct Outcome {
     pub cost: Cost,
     pub command: Option<Fate>,
 }

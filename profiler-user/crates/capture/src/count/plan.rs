@@ -4,15 +4,16 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
-use spent_recording::{Credentials, FileOffset, Module};
+use spent_recording::{Credentials, Module};
 use spent_symbols::binary::{Binary, catch_panic};
 use spent_symbols::{demangle, module_of};
 
-use super::choice::{Catalog, Match};
-use super::mismatch::{file_name, some_of};
+use super::blocks::{FlowGraph, GraphBuilder};
+use super::filter::{FileSymbols, Match};
+use super::no_match::{file_name, some_of};
+use super::probes::Probe;
 use super::{Settings, hazards};
-use crate::bpf::probes::Probe;
-use crate::count::blocks::{Code, Flow, Site};
+use crate::arch::ProbeSite;
 
 pub struct Function {
     pub entry: u64,
@@ -24,9 +25,21 @@ pub struct Function {
     pub is_unoptimised: bool,
     pub name: String,
     /// Absent if its code cannot be followed.
-    pub flow: Option<Flow>,
-    /// For each block.
+    pub flow: Option<FlowGraph>,
+    /// For each block, the slot of its probe, if it has one.
     pub slots: Vec<Option<u32>>,
+}
+
+pub struct PlannedProbe {
+    pub probe: Probe,
+    pub site: ProbeSite,
+}
+
+/// How many counters the earlier plans have taken, and how many a run may have.
+#[derive(Clone, Copy)]
+pub struct Slots {
+    pub used: usize,
+    pub limit: usize,
 }
 
 pub struct Plan {
@@ -36,19 +49,20 @@ pub struct Plan {
     /// Who first ran it. Its source files are read with their rights.
     pub user: Option<Credentials>,
     pub functions: Vec<Function>,
-    pub probes: Vec<(Probe, Site)>,
+    pub probes: Vec<PlannedProbe>,
     pub warnings: Vec<String>,
 }
 
 impl Plan {
-    /// Its slots follow the `used` ones, of which there may be `limit` in all.
     pub fn new(
-        (binary, catalog): (&Arc<Binary>, &Catalog),
+        binary: &Arc<Binary>,
+        symbols: &FileSymbols,
         matches: Vec<Match>,
-        (settings, user): (&Settings, Option<Credentials>),
-        (used, limit): (usize, usize),
+        settings: &Settings,
+        user: Option<Credentials>,
+        Slots { used, limit }: Slots,
     ) -> Result<Self> {
-        hazards::check_functions(catalog, &matches)?;
+        hazards::check_functions(symbols, &matches)?;
         let (file, count) = (file_name(binary), matches.len());
         let mut plan = Self {
             binary: binary.clone(),
@@ -58,9 +72,9 @@ impl Plan {
             probes: Vec::new(),
             warnings: Vec::new(),
         };
-        let code = Code::new(binary, &catalog.functions);
+        let graphs = GraphBuilder::new(binary, &symbols.functions);
         for found in matches {
-            plan.add(&code, found, settings.lines, used);
+            plan.add(&graphs, found, settings.lines, used);
             if used + plan.probes.len() > limit {
                 let fewer = if settings.lines { ", or leave out --lines" } else { "" };
                 bail!(
@@ -70,7 +84,7 @@ impl Plan {
             }
         }
 
-        let Some(declarations) = catalog.declarations(&settings.naming) else {
+        let Some(declarations) = symbols.declarations(&settings.naming) else {
             let remedy = "build it with -g, or install its debug package";
             plan.warnings.extend(settings.lines.then(|| format!("{file} has blocks but no source lines: {remedy}")));
             return Ok(plan);
@@ -80,7 +94,7 @@ impl Plan {
             function.is_unoptimised = declarations.unoptimised.contains(&function.entry);
         }
         let is_wanted = |(symbol, name): &(&String, String)| {
-            settings.choice.functions.iter().any(|glob| glob.matches_function(symbol, name))
+            settings.filter.functions.iter().any(|glob| glob.matches_function(symbol, name))
         };
         let inlined = declarations.inlined.keys().map(|symbol| (symbol, demangle(symbol))).filter(is_wanted);
         let inlined: BTreeSet<_> = inlined.map(|(_, name)| name).collect();
@@ -91,18 +105,23 @@ impl Plan {
         Ok(plan)
     }
 
-    fn add(&mut self, code: &Code, Match { symbol, name, addresses }: Match, lines: bool, used: usize) {
+    pub fn slots(&self) -> impl Iterator<Item = u32> {
+        self.probes.iter().map(|planned| planned.probe.slot)
+    }
+
+    fn add(&mut self, graphs: &GraphBuilder, Match { symbol, name, addresses }: Match, lines: bool, used: usize) {
         let entry = addresses.start;
-        let flow = catch_panic(|| code.flow(addresses)).unwrap_or_else(|| Err(anyhow!("its code cannot be decoded")));
+        let flow = catch_panic(|| graphs.build(addresses)).unwrap_or_else(|| Err(anyhow!("its code cannot be decoded")));
         let flow = flow.map_err(|why| self.warnings.push(format!("{name} has no count: {why}"))).ok();
         let mut slots = Vec::new();
         if let Some(flow) = &flow {
             slots.resize(flow.blocks.len(), None);
             for block in if lines { (0..flow.blocks.len()).collect() } else { flow.blocks_for_calls() } {
                 let Some(site) = flow.blocks[block].site else { continue };
-                let Some(FileOffset(offset)) = self.binary.offset_of(site.address) else { continue };
+                let Some(offset) = self.binary.offset_of(site.address) else { continue };
                 let slot = (used + self.probes.len() + 1) as u32;
-                self.probes.push((Probe { offset, slot, condition: site.condition }, site));
+                let probe = Probe { offset, slot, condition: site.condition };
+                self.probes.push(PlannedProbe { probe, site });
                 slots[block] = Some(slot);
             }
         }

@@ -11,10 +11,10 @@ use spent_recording::*;
 use spent_symbols::Symbolizer;
 use spent_sys::machine;
 
+use super::blocks::Hits;
 use super::line_table::LineTable;
 use super::plan::{Function, Plan};
-use super::{Observer, Settings, Subject};
-use crate::count::blocks::Hits;
+use super::{Observer, Settings, Target};
 
 const CANNOT_WRITE: &str = "cannot write the recording";
 /// Each flush repeats counts. So every one written delays the later flushes by this much, and a recording grows only
@@ -48,9 +48,9 @@ pub struct Recorder<'a, W> {
 }
 
 fn header(settings: &Settings) -> Header {
-    let (command, target) = match &settings.subject {
-        Subject::Command(command) => (settings.argv.of_command(&command.words), String::new()),
-        Subject::Processes(pids) => {
+    let (command, target) = match &settings.target {
+        Target::Command(command) => (settings.argv.of_command(&command.words), String::new()),
+        Target::Processes(pids) => {
             (Vec::new(), format!("pid {}", pids.iter().map(u32::to_string).collect::<Vec<_>>().join(",")))
         }
     };

@@ -11,10 +11,12 @@ use spent_sys::launch::{self, Fate, StopSignals};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
-use super::follower::{Follower, followed};
+use super::hit_cost::HitCost;
+use super::links;
 use super::recorder::{Recorder, Snapshot};
-use super::session::{Session, remove};
-use super::{Cost, Ending, Observer, Progress, Settings, Subject};
+use super::session::Session;
+use super::tracer::{Tracer, live_processes};
+use super::{Cost, Observer, Outcome, Progress, Settings, Target};
 
 const TICK: Duration = Duration::from_millis(100);
 const CHECKPOINT: Duration = Duration::from_secs(1);
@@ -35,59 +37,59 @@ enum Stop {
 
 /// Counts until the duration is over, the target ends or a signal asks, and writes the recording.
 /// If it fails, COMMAND has either done nothing or is left running.
-pub fn run(settings: &Settings, output: impl Write, observer: &dyn Observer) -> Result<Ending> {
+pub fn run(settings: &Settings, output: impl Write, observer: &dyn Observer) -> Result<Outcome> {
     launch::raise_file_limit();
     let mut session = Session::new(settings, observer)?;
     let mut recorder = Recorder::new(output, settings, observer)?;
-    let mut follower = Follower::default();
+    let mut tracer = Tracer::default();
     let (sender, snapshots) = mpsc::sync_channel(1);
     let (counted, flushed) = thread::scope(|scope| {
         // The end of this thread lets go of every task at once, without stopping any.
-        let tracer = scope.spawn(|| hold_and_count(&mut session, &mut follower, sender));
+        let tracing = scope.spawn(|| trace_and_count(&mut session, &mut tracer, sender));
         let flushed = snapshots.into_iter().try_for_each(|snapshot| recorder.flush(snapshot));
-        (tracer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), flushed)
+        (tracing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), flushed)
     });
-    if let Some(child) = follower.child.as_mut().filter(|_| follower.was_called_off) {
+    if let Some(child) = tracer.child.as_mut().filter(|_| tracer.was_cancelled) {
         child.wait()?;
     }
     flushed?;
     let counted = counted?;
-    let cost = conclude(session, &follower, &counted, recorder);
+    let cost = finish(session, &tracer, &counted, recorder);
     let stop = match cost {
         Ok(_) => counted.stop.context("counting stopped early, and the recording has the counts until then")?,
         Err(_) => counted.stop?,
     };
-    let command = match follower.exit_status {
+    let command = match tracer.exit_status {
         Some(status) => Some(Fate::Exited(status)),
-        None => follower.child.map(|child| Fate::terminate(child, stop == Stop::Interrupted)).transpose()?,
+        None => tracer.child.map(|child| Fate::terminate(child, stop == Stop::Interrupted)).transpose()?,
     };
-    Ok(Ending { cost: cost?, command })
+    Ok(Outcome { cost: cost?, command })
 }
 
-fn hold_and_count(session: &mut Session, follower: &mut Follower, snapshots: SyncSender<Snapshot>) -> Result<Counted> {
+fn trace_and_count(session: &mut Session, tracer: &mut Tracer, snapshots: SyncSender<Snapshot>) -> Result<Counted> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let counted = runtime.block_on(async {
         let signals = (StopSignals::catch()?, signal(SignalKind::child())?);
-        match &session.settings.subject {
-            Subject::Command(command) => follower.launch(command, session)?,
-            Subject::Processes(pids) => {
-                follower.join(pids, session)?;
+        match &session.settings.target {
+            Target::Command(command) => tracer.launch(command, session)?,
+            Target::Processes(pids) => {
+                tracer.attach(pids, session)?;
                 ensure_any_match(session)?;
             }
         }
         session.set_counting(true);
         let began = Instant::now();
-        let stop = count(session, follower, signals, began, snapshots).await;
+        let stop = count(session, tracer, signals, began, snapshots).await;
         session.set_counting(false);
         Ok::<_, Error>(Counted { began, ended: Instant::now(), stop })
     });
     launch::stop_catching_interrupts();
     if !counted.as_ref().is_ok_and(|counted| counted.stop.is_ok()) {
         // A process that is not safe to probe may still be held, and so is a COMMAND that has done nothing yet.
-        if session.can_be_called_off() {
-            follower.call_off()?;
+        if session.can_be_cancelled() {
+            tracer.cancel()?;
         }
-        remove(session.take_links(), session.observer);
+        links::remove(session.links.take_all(), session.observer);
     }
     counted
 }
@@ -99,7 +101,7 @@ fn ensure_any_match(session: &Session) -> Result<()> {
 
 async fn count(
     session: &mut Session<'_>,
-    follower: &mut Follower,
+    tracer: &mut Tracer,
     (mut stop_signals, mut task_stops): (StopSignals, tokio::signal::unix::Signal),
     began: Instant,
     snapshots: SyncSender<Snapshot>,
@@ -110,7 +112,7 @@ async fn count(
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let (mut announced, mut next_checkpoint, mut has_warned) = (0, CHECKPOINT, false);
     loop {
-        let is_behind = follower.serve(session)?;
+        let is_behind = tracer.handle_stops(session)?;
         if announced == 0 && session.has_begun() {
             checkpoint(session, began, &snapshots)?;
         }
@@ -118,20 +120,20 @@ async fn count(
             observer.counting(&plan.binary.path.to_string_lossy(), plan.functions.len(), plan.probes.len());
             announced += 1;
         }
-        if follower.exit_status.is_some() {
+        if tracer.exit_status.is_some() {
             return Ok(Stop::Done);
         }
         tokio::select! {
             () = tokio::task::yield_now(), if is_behind => {}
             _ = task_stops.recv() => {}
             _ = ticks.tick() => {
-                if follower.child.is_none() && followed(session).is_empty() {
+                if tracer.child.is_none() && live_processes(session).is_empty() {
                     return Ok(Stop::Done);
                 }
                 if began.elapsed() >= next_checkpoint {
                     next_checkpoint = began.elapsed() + CHECKPOINT;
                     if !std::mem::replace(&mut has_warned, true) {
-                        session.mismatches().iter().for_each(|why| observer.note(&format!("so far, {why}")));
+                        for why in session.search.explain_unmatched_globs() { observer.note(&format!("so far, {why}")); }
                     }
                     checkpoint(session, began, &snapshots)?;
                 }
@@ -145,7 +147,7 @@ async fn count(
 /// Shows the progress, and hands the counts to the writer unless that is still busy.
 fn checkpoint(session: &Session, began: Instant, snapshots: &SyncSender<Snapshot>) -> Result<()> {
     let (snapshot, hits) = session.snapshot(began..Instant::now())?;
-    session.observer.progress(Progress::Counting { elapsed: began.elapsed(), hits: hits.iter().sum() });
+    session.observer.progress(Progress::Counting { elapsed: began.elapsed(), hits: hits.all() });
     if session.has_begun()
         && let Err(TrySendError::Disconnected(_)) = snapshots.try_send(snapshot)
     {
@@ -154,34 +156,30 @@ fn checkpoint(session: &Session, began: Instant, snapshots: &SyncSender<Snapshot
     Ok(())
 }
 
-fn conclude(
-    mut session: Session,
-    follower: &Follower,
-    counted: &Counted,
-    recorder: Recorder<impl Write>,
-) -> Result<Cost> {
+/// Makes the last checks, removes the probes and finishes the recording.
+fn finish(mut session: Session, tracer: &Tracer, counted: &Counted, recorder: Recorder<impl Write>) -> Result<Cost> {
     ensure_any_match(&session)?;
     match &counted.stop {
-        Ok(_) => follower.check_survivors(&mut session),
+        Ok(_) => tracer.check_survivors(&mut session),
         Err(why) => _ = session.warnings.insert(format!("counting stopped early: {why:#}")),
     }
     session.check_for_overwritten_files();
-    let mismatches = session.mismatches();
-    session.warnings.extend(mismatches);
-    let (last, [emulated, stepped]) = session.snapshot(counted.began..counted.ended)?;
+    session.warnings.extend(session.search.explain_unmatched_globs());
+    let (last, hits) = session.snapshot(counted.began..counted.ended)?;
 
-    let mut links = session.take_links();
-    let per_hit = session.probes.measure_cost(&mut links).inspect_err(|error| log::debug!("no cost: {error:#}")).ok();
+    let mut links = session.links.take_all();
+    let per_hit =
+        HitCost::measure(&session.probes, &mut links).inspect_err(|error| log::debug!("no cost: {error:#}")).ok();
     let observer = session.observer;
     thread::scope(|scope| {
-        scope.spawn(move || remove(links, observer));
-        recorder.finish(last, follower.exit_status)
+        scope.spawn(move || links::remove(links, observer));
+        recorder.finish(last, tracer.exit_status)
     })?;
     Ok(Cost {
-        hits: emulated + stepped,
-        time: per_hit.map(|cost| cost.emulated.mul_f64(emulated as f64) + cost.stepped.mul_f64(stepped as f64)),
-        held: follower.holds.total(),
+        hits: hits.all(),
+        time: per_hit.map(|cost| cost.time_of(hits)),
+        held: tracer.stop_time.total(),
         elapsed: counted.ended - counted.began,
-        strangers: session.probes.strangers()?,
+        hits_outside_target: session.probes.hits_outside_target()?,
     })
 }

@@ -74,7 +74,9 @@ impl Guesses {
         let start = process.mappings.find(address).map_or(0, |mapping| mapping.addresses.start);
         *self.generated_rules.entry(start).or_insert_with(|| {
             let guess = if process.comm.starts_with("python") { Rule::ALIGNING_STUB } else { Rule::FRAME_POINTER };
-            generated_code_rule(tid, address).unwrap_or(guess)
+            let mut code = [0; 64];
+            let is_read = spent_sys::task::read_memory(tid, address & !63, &mut code);
+            if is_read { generated_code_rule(&code) } else { guess }
         })
     }
 

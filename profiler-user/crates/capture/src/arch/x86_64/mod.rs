@@ -1,4 +1,4 @@
-//! The parts of unwinding that know x86-64's registers and instructions.
+//! x86-64. The parent module says what each part provides.
 
 pub mod calls;
 pub mod cfi;
@@ -7,3 +7,7 @@ pub mod exits;
 pub mod gaps;
 pub mod generated;
 pub mod go;
+pub mod instruction;
+pub mod jump_tables;
+pub mod kernel;
+pub mod probes;

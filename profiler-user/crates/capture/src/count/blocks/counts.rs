@@ -1,6 +1,6 @@
 //! From what the probes saw to the count of every block and edge: what enters a block equals its count.
 
-use super::{EdgeKind, Flow};
+use super::{EdgeKind, FlowGraph};
 
 /// What one probe counted.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -23,7 +23,7 @@ impl Counts {
     }
 }
 
-impl Flow {
+impl FlowGraph {
     /// The blocks whose probes tell the number of calls.
     pub fn blocks_for_calls(&self) -> Vec<usize> {
         let mut blocks: Vec<usize> =

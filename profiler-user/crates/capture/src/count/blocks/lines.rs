@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Counts, Flow};
+use super::{Counts, FlowGraph};
 
 /// An edge between two blocks of one line, and its count.
 struct Step {
@@ -11,7 +11,7 @@ struct Step {
     count: u64,
 }
 
-impl Flow {
+impl FlowGraph {
     /// `lines_at` gives the lines of the instruction at an address: several, if it was inlined.
     pub fn line_counts<Line: Ord, Lines: IntoIterator<Item = Line>>(
         &self,

@@ -6,24 +6,26 @@
 
 mod counts;
 mod declarations;
-mod disputed;
-mod jump_tables;
+mod gcov_differences;
+mod graph_builder;
 mod landing_pads;
 mod lines;
-mod safe_sites;
 mod split;
 
-#[cfg(test)]
+// The tests are written in machine code.
+#[cfg(all(test, target_arch = "x86_64"))]
 mod tests;
 
 use std::ops::Range;
 
 pub use counts::{Counts, Hits};
 pub use declarations::Declarations;
-pub use split::{Code, is_cold_part};
+pub use graph_builder::{GraphBuilder, is_cold_part};
+
+use crate::arch::ProbeSite;
 
 /// The control flow of one function. Addresses are as linked.
-pub struct Flow {
+pub struct FlowGraph {
     /// The entry comes first.
     pub blocks: Vec<Block>,
     /// The first stands for the function's calls.
@@ -35,18 +37,7 @@ pub struct Block {
     /// Where each instruction starts.
     pub instructions: Vec<u64>,
     /// Absent if no instruction of it is safe to probe.
-    pub site: Option<Site>,
-}
-
-/// An instruction that is safe to probe.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Site {
-    pub address: u64,
-    pub length: u8,
-    /// For a conditional branch, the low four bits of its opcode.
-    pub condition: Option<u8>,
-    /// The kernel does its work for it, and need not single-step a copy.
-    pub is_emulated: bool,
+    pub site: Option<ProbeSite>,
 }
 
 #[derive(Clone, Copy)]

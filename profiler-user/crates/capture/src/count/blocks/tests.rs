@@ -1,10 +1,11 @@
-use super::split::{Entrances, cut, decode};
+use super::split::{IndirectEntries, split};
 use super::*;
+use crate::arch::instruction::decode;
 
 const START: u64 = 0x1000;
 
-fn flow(bytes: &[u8]) -> Flow {
-    cut(&decode(bytes, START), START, &Entrances::default()).unwrap()
+fn flow(bytes: &[u8]) -> FlowGraph {
+    split(&decode(bytes, START), START, &IndirectEntries::default()).unwrap()
 }
 
 fn hits(all: u64, taken: u64) -> Option<Hits> {
@@ -12,31 +13,9 @@ fn hits(all: u64, taken: u64) -> Option<Hits> {
 }
 
 #[test]
-fn what_the_kernel_may_get_wrong_carries_no_probe() {
-    let risky: [(&str, &[u8]); 9] = [
-        ("vmovdqu [rdi], ymm0", &[0xc5, 0xfe, 0x7f, 0x07]),
-        ("vpcmpeqb ymm0, ymm0, ymm1", &[0xc5, 0xfd, 0x74, 0xc1]),
-        ("lock add [rdi], eax", &[0xf0, 0x01, 0x07]),
-        ("rep movsb", &[0xf3, 0xa4]),
-        ("mov ss, eax", &[0x8e, 0xd0]),
-        ("endbr64", &[0xf3, 0x0f, 0x1e, 0xfa]),
-        ("a nop of five bytes", &[0x0f, 0x1f, 0x44, 0x00, 0x00]),
-        ("xchg r8, rax", &[0x49, 0x90]),
-        ("syscall", &[0x0f, 0x05]),
-    ];
-    for (name, bytes) in risky {
-        assert_eq!(flow(bytes).blocks[0].site, None, "{name}");
-        let before_return = flow(&[bytes, &[0xc3]].concat());
-        let sites: Vec<_> = before_return.blocks.iter().filter_map(|block| Some(block.site?.address)).collect();
-        assert_eq!(sites, [START + bytes.len() as u64], "{name}");
-    }
-}
-
-#[test]
 fn a_loop_at_the_entry_adds_no_calls_and_its_turns_count_for_its_line() {
     // dec eax; jne START; ret
     let flow = flow(&[0xff, 0xc8, 0x75, 0xfc, 0xc3]);
-    assert_eq!(flow.blocks[0].site.unwrap().condition, Some(5));
     assert_eq!(flow.blocks_for_calls(), [0]);
     let counts = flow.solve(&[hits(30, 27), None]);
     assert_eq!((counts.calls(), &counts.blocks[..]), (Some(3), &[Some(30), Some(3)][..]));
@@ -64,5 +43,5 @@ fn bytes_that_no_path_reaches_carry_no_probe() {
 fn a_jump_into_an_instruction_is_refused() {
     // je past the prefix; lock add [rdi], eax; ret
     let code = decode(&[0x74, 0x01, 0xf0, 0x01, 0x07, 0xc3], START);
-    assert!(cut(&code, START, &Entrances::default()).is_err());
+    assert!(split(&code, START, &IndirectEntries::default()).is_err());
 }

@@ -3,9 +3,9 @@
 //! gcov counts the compiler's own blocks, in which neighbouring statements are merged. The machine code shows where
 //! that can have happened, but not always whether it did.
 
-use super::{Counts, EdgeKind, Flow};
+use super::{Counts, EdgeKind, FlowGraph};
 
-impl Flow {
+impl FlowGraph {
     /// Whether the body starts with a label or a loop that was jumped back to. gcov then counts those jumps for the
     /// line that names the function.
     pub fn opens_with_loop<Line: Ord>(&self, counts: &Counts, line_at: impl Fn(u64) -> Option<Line>) -> bool {

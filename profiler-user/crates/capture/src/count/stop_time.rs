@@ -2,23 +2,25 @@
 
 use std::time::{Duration, Instant};
 
+use spent_recording::Tid;
+
 /// Enough round trips for a steady median.
 const MAX_ROUND_TRIPS: usize = 1024;
 
 #[derive(Default)]
-pub struct Holds {
+pub struct StopTime {
     stops: u64,
     /// From seeing each stop to resuming its task.
     handling: Duration,
     /// A stop also costs the time to wake the tracer and then the task, which shows only between two stops that have
     /// next to no work between them. Most system calls are that short.
     round_trips: Vec<Duration>,
-    last_system_call: Option<(u32, Instant)>,
+    last_system_call: Option<(Tid, Instant)>,
 }
 
-impl Holds {
+impl StopTime {
     /// Call it as soon as the task has been resumed.
-    pub fn add(&mut self, tid: u32, seen: Instant, is_system_call: bool) {
+    pub fn add(&mut self, tid: Tid, seen: Instant, is_system_call: bool) {
         let resumed = Instant::now();
         self.stops += 1;
         self.handling += resumed - seen;

@@ -8,16 +8,16 @@ use rustc_hash::FxHashSet;
 use spent_symbols::binary::{Binary, DebugSearch, Symbol, SymbolTable, catch_panic};
 use spent_symbols::demangle;
 
+use super::blocks::{Declarations, is_cold_part};
 use super::glob::Glob;
-use crate::count::blocks::{Declarations, is_cold_part};
 
-pub struct Choice {
+pub struct Filter {
     pub functions: Vec<Glob>,
     /// The files to look in, by name or path; empty for all.
     pub modules: Vec<Glob>,
 }
 
-impl Choice {
+impl Filter {
     pub(super) fn includes(&self, binary: &Binary) -> bool {
         self.modules.is_empty() || self.modules.iter().any(|glob| glob.matches_file(&binary.path))
     }
@@ -31,7 +31,7 @@ pub(super) struct Match {
 }
 
 /// What a file and its debug file say of their functions.
-pub(super) struct Catalog<'a> {
+pub(super) struct FileSymbols<'a> {
     pub binary: &'a Binary,
     debug_file: Option<Binary>,
     pub functions: SymbolTable,
@@ -39,7 +39,7 @@ pub(super) struct Catalog<'a> {
     pub resolvers: FxHashSet<u64>,
 }
 
-impl<'a> Catalog<'a> {
+impl<'a> FileSymbols<'a> {
     pub fn of(binary: &'a Binary, search: &DebugSearch) -> Self {
         let debug_file = match (binary.has_dwarf(), binary.has_section(".symtab")) {
             (true, _) => None,
@@ -49,8 +49,8 @@ impl<'a> Catalog<'a> {
         let files = || [binary].into_iter().chain(&debug_file);
         let mut resolvers = FxHashSet::default();
         for table in files().flat_map(|file| [".symtab", ".dynsym"].map(|name| file.section(name))).flatten() {
-            let symbols = object::pod::slice_from_all_bytes::<Sym64<LittleEndian>>(&table.data).unwrap_or_default();
-            let indirect = symbols.iter().filter(|symbol| symbol.st_type() == STT_GNU_IFUNC);
+            let entries = object::pod::slice_from_all_bytes::<Sym64<LittleEndian>>(&table.data).unwrap_or_default();
+            let indirect = entries.iter().filter(|symbol| symbol.st_type() == STT_GNU_IFUNC);
             resolvers.extend(indirect.map(|symbol| symbol.st_value.get(LittleEndian)));
         }
         Self { binary, functions: SymbolTable::functions(files()), debug_file, resolvers }

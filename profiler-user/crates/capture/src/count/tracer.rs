@@ -6,12 +6,14 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use rustc_hash::{FxHashMap, FxHashSet};
+use spent_recording::{Pid, Tid};
 use spent_sys::procfs::MappedRange;
-use spent_sys::ptrace::{self, Event, Handshake};
+use spent_sys::ptrace::{self, Event};
 use spent_sys::{family, launch, procfs};
 
-use super::holds::Holds;
+use super::handshake::Handshake;
 use super::session::Session;
+use super::stop_time::StopTime;
 use super::{Glob, hazards};
 use crate::Launch;
 
@@ -33,37 +35,43 @@ struct Loading {
 }
 
 #[derive(Default)]
-pub struct Follower {
-    loading: FxHashMap<u32, Loading>,
-    /// Processes under Valgrind or the like, which map programs by themselves and must get no probes.
-    hazardous: FxHashSet<u32>,
+pub struct Tracer {
+    /// By main thread.
+    loading: FxHashMap<Tid, Loading>,
+    /// The main threads of processes under Valgrind or the like, which map programs by themselves and must get no probes.
+    hazardous: FxHashSet<Tid>,
     /// Processes that live on after their main thread.
-    leaderless: FxHashSet<u32>,
+    leaderless: FxHashSet<Pid>,
     start_up_stops_left: u32,
     /// Any number of libraries that are still to be loaded may match.
     expects_plugins: bool,
-    pub holds: Holds,
+    pub stop_time: StopTime,
     pub child: Option<Child>,
     /// COMMAND was killed before it had done anything.
-    pub was_called_off: bool,
+    pub was_cancelled: bool,
     /// Set once COMMAND has ended, and been waited for.
     pub exit_status: Option<u8>,
 }
 
 /// The live processes of the target.
-pub fn followed(session: &Session) -> Vec<u32> {
-    let is_alive = |pid| procfs::status(pid).is_some_and(|status| !status.is_zombie || procfs::tids(pid).len() > 1);
-    procfs::pids().into_iter().filter(|&pid| session.is_target(pid) && is_alive(pid)).collect()
+pub fn live_processes(session: &Session) -> Vec<Pid> {
+    procfs::pids().into_iter().map(Pid).filter(|&pid| session.is_target(pid) && is_alive(pid)).collect()
 }
 
-/// A main thread that has exited shows no mappings.
-fn last_thread(pid: u32) -> u32 {
-    procfs::tids(pid).pop().unwrap_or(pid)
+/// A process shows as a zombie once its main thread has exited, even if other threads live on.
+fn is_alive(pid: Pid) -> bool {
+    procfs::status(pid.0).is_some_and(|status| !status.is_zombie || procfs::tids(pid.0).len() > 1)
 }
 
-impl Follower {
+/// A thread through which to read the process. The main thread shows no mappings once it has exited.
+fn last_thread(pid: Pid) -> Tid {
+    procfs::tids(pid.0).pop().map_or(pid.main_thread(), Tid)
+}
+
+impl Tracer {
     pub fn launch(&mut self, command: &Launch, session: &Session) -> Result<()> {
-        let (follow, (handshake, wait_for_tracer)) = (session.control().follow_from_exec(), Handshake::new()?);
+        let follow = session.control().follow_from_exec();
+        let (handshake, wait_for_tracer) = Handshake::new()?;
         let mut prepared = launch::command(&command.words, command.user, move |pid| {
             follow(pid);
             wait_for_tracer(pid);
@@ -77,26 +85,26 @@ impl Follower {
         let child = child.with_context(|| format!("cannot run {:?}; check its name and the PATH", command.words[0]))?;
         self.child = Some(child);
         self.start_up_stops_left = START_UP_STOPS;
-        self.expects_plugins = session.settings.choice.modules.iter().any(Glob::has_wildcard);
+        self.expects_plugins = session.settings.filter.modules.iter().any(Glob::has_wildcard);
         Ok(())
     }
 
     /// Ends a COMMAND that is held before its own code has had any effect.
-    pub fn call_off(&mut self) -> io::Result<()> {
-        self.was_called_off = true;
+    pub fn cancel(&mut self) -> io::Result<()> {
+        self.was_cancelled = true;
         self.child.as_mut().map_or(Ok(()), Child::kill)
     }
 
     /// Takes running processes, with the descendants that they have and will have.
-    pub fn join(&mut self, pids: &[u32], session: &mut Session) -> Result<()> {
+    pub fn attach(&mut self, pids: &[u32], session: &mut Session) -> Result<()> {
         let mut new = pids.to_vec();
         // One that is not yet followed may fork meanwhile.
         while !new.is_empty() {
             new.iter().for_each(|&pid| session.control().follow_process(pid));
             new = if session.settings.children { family::descendants(pids) } else { Vec::new() };
-            new.retain(|&pid| !session.is_target(pid));
+            new.retain(|&pid| !session.is_target(Pid(pid)));
         }
-        followed(session).into_iter().try_for_each(hazards::check_untraced)?;
+        live_processes(session).into_iter().map(Pid::main_thread).try_for_each(hazards::check_untraced)?;
         probe_all(session)?;
         if session.has_shared_file() {
             seize_all(session)?;
@@ -107,50 +115,52 @@ impl Follower {
     }
 
     /// Lets the stopped tasks go on. Returns whether there may be more.
-    pub fn serve(&mut self, session: &mut Session) -> Result<bool> {
+    pub fn handle_stops(&mut self, session: &mut Session) -> Result<bool> {
         for _ in 0..STOPS_PER_ROUND {
             let Some(stop) = ptrace::next_stop() else { return Ok(false) };
-            let (tid, seen) = (stop.tid, Instant::now());
+            let (tid, seen) = (Tid(stop.tid), Instant::now());
             let is_system_call = matches!(stop.event, Event::SystemCall { .. });
             self.handle(tid, &stop.event, session)?;
             stop.resume(self.is_watched(tid, session));
-            self.holds.add(tid, seen, is_system_call);
+            self.stop_time.add(tid, seen, is_system_call);
         }
         Ok(true)
     }
 
     /// Whether a thread's next system call may map code that matters.
-    fn is_watched(&self, tid: u32, session: &Session) -> bool {
-        let may_load_more = self.start_up_stops_left > 0 || self.expects_plugins || session.has_unmatched_glob();
+    fn is_watched(&self, tid: Tid, session: &Session) -> bool {
+        let may_load_more = self.start_up_stops_left > 0 || self.expects_plugins || session.search.has_unmatched_glob();
         let is_target = || session.settings.children || session.is_target(pid_of(tid));
         self.loading.contains_key(&tid) || self.hazardous.contains(&tid) || may_load_more && is_target()
     }
 
-    fn handle(&mut self, tid: u32, event: &Event, session: &mut Session) -> Result<()> {
+    fn handle(&mut self, tid: Tid, event: &Event, session: &mut Session) -> Result<()> {
         match *event {
             Event::Ended(status) => {
                 session.is_starting = false;
                 self.loading.remove(&tid);
                 self.hazardous.remove(&tid);
-                self.leaderless.remove(&tid);
-                session.forget_process(tid);
-                if self.child.as_ref().is_some_and(|child| child.id() == tid) {
+                // A process has ended when its main thread is reported to have. No PID equals another thread's ID.
+                self.leaderless.remove(&Pid(tid.0));
+                session.forget_process(Pid(tid.0));
+                if self.child.as_ref().is_some_and(|child| child.id() == tid.0) {
                     self.exit_status = Some(launch::shell_status(status));
                 }
             }
             _ if !session.settings.children && !session.is_target(pid_of(tid)) => {}
-            Event::Started if pid_of(tid) == tid => session.probe_process(tid, tid)?,
-            Event::Executed { former_tid } => self.executed(tid, former_tid, session)?,
+            Event::Started if pid_of(tid).main_thread() == tid => session.probe_process(Pid(tid.0), tid)?,
+            Event::Executed { former_tid } => self.executed(Pid(tid.0), Tid(former_tid), session)?,
             Event::SystemCall { address, has_mapped_code } => {
                 self.system_call(tid, address, has_mapped_code, session)?;
             }
             Event::Exiting { is_thread_exit } => {
                 let pid = pid_of(tid);
-                if pid == tid && is_thread_exit {
+                let is_main_thread = tid == pid.main_thread();
+                if is_main_thread && is_thread_exit {
                     self.leaderless.insert(pid);
                 }
-                if pid == tid || self.leaderless.contains(&pid) {
-                    self.check_counts_are_whole(pid, tid, session);
+                if is_main_thread || self.leaderless.contains(&pid) {
+                    self.check_counts(pid, tid, session);
                 }
             }
             _ => {}
@@ -158,27 +168,31 @@ impl Follower {
         Ok(())
     }
 
-    fn executed(&mut self, pid: u32, former_tid: u32, session: &mut Session) -> Result<()> {
+    fn executed(&mut self, pid: Pid, former_tid: Tid, session: &mut Session) -> Result<()> {
+        let tid = pid.main_thread();
         if self.leaderless.remove(&pid) {
             session.assume_lost_probes(pid);
         }
-        if former_tid != pid {
-            // They are tied to the old main thread. They would not enter the new program, but would count twice
-            // beside new ones.
+        if former_tid != tid {
+            // The process's own probes are tied to the old main thread. The kernel would not put them into the new
+            // program, yet they would count each hit of the new probes a second time.
             session.remove_own_probes(pid);
             self.loading.remove(&former_tid);
         }
-        let mappings = procfs::executable_mappings(pid);
+        let mappings = procfs::executable_mappings(tid.0);
         let files: FxHashSet<_> = mappings.iter().filter(|range| range.inode != 0).map(|range| &range.path).collect();
-        let stops_left = if files.len() > 1 { MAX_LOADER_STOPS } else { 0 };
-        self.loading.insert(pid, Loading { loader: None, stops_left });
-        self.hazardous.remove(&pid);
-        self.hazardous.extend(hazards::check_process(pid, &mappings).is_err().then_some(pid));
-        session.probe_process(pid, pid)
+        let has_loader = files.len() > 1;
+        self.loading.insert(tid, Loading { loader: None, stops_left: if has_loader { MAX_LOADER_STOPS } else { 0 } });
+        if hazards::check_process(tid, &mappings).is_err() {
+            self.hazardous.insert(tid);
+        } else {
+            self.hazardous.remove(&tid);
+        }
+        session.probe_process(pid, tid)
     }
 
-    fn system_call(&mut self, tid: u32, address: u64, has_mapped_code: bool, session: &mut Session) -> Result<()> {
-        if self.loading.get_mut(&tid).is_some_and(|loading| !loading.goes_on(tid, address)) {
+    fn system_call(&mut self, tid: Tid, address: u64, has_mapped_code: bool, session: &mut Session) -> Result<()> {
+        if self.loading.get_mut(&tid).is_some_and(|loading| !loading.continues(tid, address)) {
             self.loading.remove(&tid);
         }
         let loading = self.loading.get(&tid);
@@ -193,7 +207,7 @@ impl Follower {
         Ok(())
     }
 
-    fn check_counts_are_whole(&self, pid: u32, tid: u32, session: &mut Session) {
+    fn check_counts(&self, pid: Pid, tid: Tid, session: &mut Session) {
         session.check_for_missed_files(pid, tid);
         if self.leaderless.contains(&pid) {
             session.check_for_lost_probes(pid, tid);
@@ -202,15 +216,15 @@ impl Follower {
 
     /// Does for the processes that live on what is done for the others as they exit.
     pub fn check_survivors(&self, session: &mut Session) {
-        followed(session).into_iter().for_each(|pid| self.check_counts_are_whole(pid, last_thread(pid), session));
+        live_processes(session).into_iter().for_each(|pid| self.check_counts(pid, last_thread(pid), session));
     }
 }
 
 impl Loading {
     /// Whether a system call from this address is still the loader's.
-    fn goes_on(&mut self, tid: u32, address: u64) -> bool {
+    fn continues(&mut self, tid: Tid, address: u64) -> bool {
         let has_address = |range: &MappedRange| range.addresses.contains(&address);
-        self.loader = self.loader.take().or_else(|| procfs::executable_mappings(tid).into_iter().find(has_address));
+        self.loader = self.loader.take().or_else(|| procfs::executable_mappings(tid.0).into_iter().find(has_address));
         self.stops_left = self.stops_left.saturating_sub(1);
         self.stops_left > 0 && self.loader.as_ref().is_some_and(has_address)
     }
@@ -222,27 +236,27 @@ impl Loading {
     }
 }
 
-fn pid_of(tid: u32) -> u32 {
-    procfs::status(tid).map_or(tid, |status| status.pid)
+fn pid_of(tid: Tid) -> Pid {
+    Pid(procfs::status(tid.0).map_or(tid.0, |status| status.pid))
 }
 
 fn probe_all(session: &mut Session) -> Result<()> {
-    followed(session).into_iter().try_for_each(|pid| session.probe_process(pid, last_thread(pid)))
+    live_processes(session).into_iter().try_for_each(|pid| session.probe_process(pid, last_thread(pid)))
 }
 
 fn seize_all(session: &Session) -> Result<()> {
     let mut seen = FxHashSet::default();
     loop {
-        let threads = followed(session).into_iter().flat_map(procfs::tids);
-        let new: Vec<u32> = threads.filter(|&tid| seen.insert(tid)).collect();
+        let threads = live_processes(session).into_iter().flat_map(|pid| procfs::tids(pid.0)).map(Tid);
+        let new: Vec<Tid> = threads.filter(|&tid| seen.insert(tid)).collect();
         if new.is_empty() {
             return Ok(());
         }
         for tid in new {
             // It may have ended, or have been started by a thread that is already ours.
             let is_free =
-                || procfs::status(tid).is_some_and(|it| !it.is_zombie) && hazards::check_untraced(tid).is_ok();
-            if let Err(error) = ptrace::seize(tid)
+                || procfs::status(tid.0).is_some_and(|it| !it.is_zombie) && hazards::check_untraced(tid).is_ok();
+            if let Err(error) = ptrace::seize(tid.0)
                 && is_free()
             {
                 bail!("cannot follow the children of thread {tid} ({CANNOT_TRACE}): {error}");

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use spent_symbols::binary::{Binary, DebugSearch};
 use spent_symbols::demangle;
 
-use super::choice::Catalog;
+use super::filter::FileSymbols;
 use super::glob::Glob;
 
 const EXAMPLES: usize = 4;
@@ -30,10 +30,10 @@ pub fn explain(glob: &Glob, searched: &[Arc<Binary>], search: &DebugSearch) -> S
     let longest_word = text.split(['*', '?']).max_by_key(|word| word.len()).unwrap_or_default().to_lowercase();
     let (mut similar, mut stripped) = (BTreeSet::new(), Vec::new());
     for binary in searched {
-        let (catalog, file) = (Catalog::of(binary, search), file_name(binary));
-        for symbol in catalog.functions.iter() {
+        let (symbols, file) = (FileSymbols::of(binary, search), file_name(binary));
+        for symbol in symbols.functions.iter() {
             let name = demangle(symbol.name);
-            if catalog.resolvers.contains(&symbol.start) && glob.matches_function(symbol.name, &name) {
+            if symbols.resolvers.contains(&symbol.start) && glob.matches_function(symbol.name, &name) {
                 return format!(
                     "{name} in {file} only picks one of several versions when it is loaded; \
                     count those, as with -f '__{name}_*', which needs the file's debug symbols"
@@ -43,7 +43,7 @@ pub fn explain(glob: &Glob, searched: &[Arc<Binary>], search: &DebugSearch) -> S
                 similar.insert((name.len(), name));
             }
         }
-        let inlined = catalog.declarations(search).unwrap_or_default().inlined;
+        let inlined = symbols.declarations(search).unwrap_or_default().inlined;
         let inlined = inlined.keys().map(|symbol| (symbol, demangle(symbol)));
         let inlined: BTreeSet<_> =
             inlined.filter(|(symbol, name)| glob.matches_function(symbol, name)).map(|it| it.1).collect();
@@ -54,7 +54,7 @@ pub fn explain(glob: &Glob, searched: &[Arc<Binary>], search: &DebugSearch) -> S
                 some_of(inlined)
             );
         }
-        stripped.extend(catalog.is_stripped().then_some(file));
+        stripped.extend(symbols.is_stripped().then_some(file));
     }
 
     let mut message = format!("no function in {} matches {text:?}", some_of(searched.iter().map(|it| file_name(it))));
