@@ -6,7 +6,8 @@
 //! | For | Module | What it provides |
 //! |---|---|---|
 //! | unwinding | [`cfi`] | compact rules from DWARF's call frame information |
-//! | | [`evaluate`] | one step with the full CFI, where no compact rule fits |
+//! | | [`evaluate`] | one step with all known registers, by a compact rule or by the full CFI |
+//! | | [`frames`] | the layout of a frame |
 //! | | [`go`] | rules from the Go runtime's table |
 //! | | [`gaps`] | rules for code that has no CFI, from its instructions |
 //! | | [`generated`] | the rule for a JIT compiler's code |
@@ -22,7 +23,9 @@ mod x86_64;
 #[cfg(target_arch = "x86_64")]
 use x86_64 as native;
 
-pub use self::native::{calls, cfi, evaluate, exits, gaps, generated, go, instruction, jump_tables, kernel, probes};
+pub use self::native::{
+    calls, cfi, evaluate, exits, frames, gaps, generated, go, instruction, jump_tables, kernel, probes,
+};
 
 /// Where execution goes after an instruction.
 #[derive(Clone, Copy, Debug, PartialEq)]

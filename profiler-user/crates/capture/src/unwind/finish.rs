@@ -1,6 +1,6 @@
 //! Walks a stack in user space, with the same step as the kernel, and the full CFI where that is not enough.
 
-use spent_ebpf::arch::{self, Cursor, Rule, SIGNAL_FAULT_ADDRESS, Step};
+use spent_ebpf::arch::{self, Cursor, Rule, Step};
 use spent_ebpf::records::{Leaf, Unfinished, UserFrame};
 use spent_recording::Cut;
 
@@ -8,6 +8,7 @@ use super::guesses::{Guess, Verdict};
 use super::stack::StackTop;
 use super::{GENERATED, Guesses, Stack, Tables, Text};
 use crate::arch::evaluate::{self, Failure, Frame};
+use crate::arch::frames::{caller_sp, fault_address};
 use crate::process::{Code, Mapping};
 
 const NO_EVIDENCE: Failure = Failure::Cut(Cut::NoUnwindData);
@@ -133,7 +134,7 @@ impl Walker<'_> {
 
     /// Walks the top of the stack up to the frame that the frame pointer led to, and adds the frames between.
     fn check_leaf(&mut self, leaf: &Leaf, return_address: u64, frames: &mut Vec<u64>) -> Option<bool> {
-        let (top, joint) = (StackTop { leaf: Some(leaf), return_address }, leaf.cursor.fp.wrapping_add(16));
+        let (top, joint) = (StackTop { leaf: Some(leaf), return_address }, caller_sp(&leaf.cursor));
         let mut climb = Climb { until_sp: Some(joint), ..Climb::new(Frame::at(leaf.cursor), &top, 0) };
         let mut found = Vec::new();
         if self.climb(&mut climb, &mut found).is_err() || climb.frame.cursor.sp != joint {
@@ -182,8 +183,7 @@ impl Walker<'_> {
                     caller
                 }
             };
-            let signal_frame = (rule == Rule::SIGNAL).then_some(cursor.sp);
-            climb.fault_address = signal_frame.and_then(|sp| climb.stack.word(sp.wrapping_add(SIGNAL_FAULT_ADDRESS)));
+            climb.fault_address = if rule == Rule::SIGNAL { fault_address(&cursor, climb.stack) } else { None };
             (climb.frame, climb.was_guess) = (caller, rule.is_guess());
         }
         Ok(())
@@ -220,41 +220,13 @@ impl Walker<'_> {
     /// The caller, or `None` from the outermost frame.
     fn step(&self, climb: &Climb<impl Stack>, rule: Rule, mapping: Option<&Mapping>) -> Result<Option<Frame>, Failure> {
         let Climb { frame, stack, all_registers, .. } = climb;
-        let mut cursor = frame.cursor;
-        let is_go = rule.leads_to_goroutine();
+        let cursor = frame.cursor;
         if (rule == Rule::COMPLEX || *all_registers && rule != Rule::OUTERMOST)
             && let Some(mapping @ Mapping { code: Code::File(file), .. }) = mapping
             && let Some((cfi, entry, address)) = self.tables.cfi_at(file, mapping.file_offset(cursor.address()))
         {
             return evaluate::step(cfi, entry, address, frame, *stack);
         }
-        let read = |address| stack.word(address);
-        let outcome = match rule.other_register() {
-            _ if is_go => arch::step_to_goroutine(&mut cursor, rule, climb.thread_pointer, read)
-                .map_or(Step::Unreadable, |()| Step::Caller),
-            _ if rule == Rule::CLONE => arch::step(&mut cursor, frame.rule_after_clone()?, read),
-            Some((register, from_bx)) if from_bx != rule => {
-                cursor = frame.cursor_with_base(register)?;
-                let outcome = arch::step(&mut cursor, from_bx, read);
-                cursor.bx_at = 0;
-                outcome
-            }
-            _ => arch::step(&mut cursor, rule, read),
-        };
-        match outcome {
-            Step::Caller => {
-                let mut caller = Frame::at(cursor);
-                if *all_registers {
-                    caller.read_bx(*stack);
-                }
-                Ok(Some(caller))
-            }
-            Step::Outermost => Ok(None),
-            Step::NoReturnAddress => Err(Failure::NoReturnAddress),
-            Step::Unreadable => Err(Failure::Unreadable),
-            Step::NeedsRegisters if rule == Rule::COMPLEX => Err(NO_EVIDENCE),
-            Step::NeedsRegisters => Err(Failure::UnknownRegister),
-            Step::Implausible => Err(Failure::Cut(Cut::BadUnwindData)),
-        }
+        frame.step_by_rule(rule, *stack, climb.thread_pointer, *all_registers)
     }
 }

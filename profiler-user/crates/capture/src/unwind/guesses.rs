@@ -11,7 +11,8 @@ use spent_ebpf::arch::{Cursor, Rule};
 use super::{Stack, Tables, Text};
 use crate::arch::calls::{self, Before};
 use crate::arch::exits::{self, Ahead, Exit};
-use crate::arch::generated::generated_code_rule;
+use crate::arch::frames;
+use crate::arch::generated::{PYTHON_TRAMPOLINE_RULE, WINDOW, generated_code_rule};
 use crate::process::{Code, Process};
 
 /// Stands for the file of generated code.
@@ -73,9 +74,9 @@ impl Guesses {
     pub fn generated_rule(&mut self, process: &Process, tid: u32, address: u64) -> Rule {
         let start = process.mappings.find(address).map_or(0, |mapping| mapping.addresses.start);
         *self.generated_rules.entry(start).or_insert_with(|| {
-            let guess = if process.comm.starts_with("python") { Rule::ALIGNING_STUB } else { Rule::FRAME_POINTER };
-            let mut code = [0; 64];
-            let is_read = spent_sys::task::read_memory(tid, address & !63, &mut code);
+            let guess = if process.comm.starts_with("python") { PYTHON_TRAMPOLINE_RULE } else { Rule::FRAME_POINTER };
+            let mut code = [0; WINDOW];
+            let is_read = spent_sys::task::read_memory(tid, address - address % WINDOW as u64, &mut code);
             if is_read { generated_code_rule(&code) } else { guess }
         })
     }
@@ -167,15 +168,11 @@ impl Guesses {
     /// `None` if there is no evidence for any step.
     pub fn judge(&mut self, guess: Guess, text: &mut Text, tables: &Tables, stack: &impl Stack) -> Option<Verdict> {
         let Guess { file, cursor, sp_is_exact } = guess;
-        let size = cursor.guessed_size();
         let site = self.site(text, cursor.pc);
         let Ahead { exit, only_jumps, subroutine_bytes } = site.ahead;
-        let is_guessed_frame = |rule| {
-            rule == Rule::FRAMED || size.is_some_and(|size| rule == Rule::from_sp(size as i64, 16).with_bx(None))
-        };
         let own_frame =
             |leaves_sp_at_cfa| Some(Verdict { rule: Rule::FRAME_POINTER, leaves_sp_at_cfa, is_doubtful: false });
-        if let Some(exit) = exit.filter(|exit| is_guessed_frame(exit.rule)) {
+        if let Some(exit) = exit.filter(|exit| frames::agrees_with_frame_pointer(&cursor, exit.rule)) {
             self.note(file, 1);
             return own_frame(exit.leaves_sp_at_cfa);
         }
@@ -193,13 +190,16 @@ impl Guesses {
             let Exit { rule, leaves_sp_at_cfa, passes_call } = exit;
             return Some(Verdict { rule, leaves_sp_at_cfa, is_doubtful: passes_call });
         }
-        let top = stack.word(cursor.sp).filter(|_| is_leaf && only_jumps);
-        if top.is_some_and(|top| self.may_be_own_return_address(text, tables, top)) {
-            return Some(Verdict { rule: Rule::LEAF.with_bx(None), leaves_sp_at_cfa: true, is_doubtful: false });
+        if is_leaf
+            && only_jumps
+            && let Some((return_address, rule)) = frames::without_frame(&cursor, stack)
+            && self.may_be_own_return_address(text, tables, return_address)
+        {
+            return Some(Verdict { rule, leaves_sp_at_cfa: true, is_doubtful: false });
         }
 
         // If the frame pointer skips a caller, then that one's return address lies below it.
-        let words = size?.checked_sub(16 + subroutine_bytes)? as usize / 8;
+        let words = frames::own_bytes(&cursor)?.checked_sub(subroutine_bytes)? as usize / 8;
         let bottom = cursor.sp + subroutine_bytes;
         let known = (0..words.min(MAX_SEARCHED_WORDS)).map_while(|index| stack.word(bottom + 8 * index as u64));
         let clean_words = known.clone().take_while(|&word| !self.may_be_return_address(text, word)).count();

@@ -8,14 +8,12 @@ use spent_ebpf::arch::Rule;
 use spent_ebpf::tables::{PAGE_SHIFT, Row};
 use spent_symbols::binary::{Binary, Cfi, DebugSearch, GoTable, Wanted, catch_panic};
 
-use crate::arch::gaps::{self, Code, MARGIN};
+use crate::arch::gaps::{self, Code, MARGIN, USUAL_PADDING};
 use crate::arch::{cfi, go};
 
 /// Go's runtime comes first in a program, and has about 2,000 functions in 30 pages.
 const MAX_GO_RUNTIME_FUNCTIONS: usize = 8192;
 const MAX_URGENT_PAGES: usize = 64;
-/// The most that lies between two functions that are aligned as compilers do by default.
-const USUAL_PADDING: u64 = 15;
 
 /// Rules by link-time address, in rising order. Each holds up to the next.
 pub type Rules = Vec<(u64, Rule)>;

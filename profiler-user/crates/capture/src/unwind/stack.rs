@@ -6,6 +6,8 @@ use spent_ebpf::records::{Leaf, MEMORY_PAGE, Unfinished};
 use spent_recording::Cut;
 use spent_sys::task;
 
+use crate::arch::frames::{SAVED_FP, SAVED_RETURN_ADDRESS};
+
 pub trait Stack {
     fn word(&self, address: u64) -> Option<u64>;
     /// Why the last word that was missing was so.
@@ -90,8 +92,8 @@ impl Stack for StackTop<'_> {
         let Leaf { cursor, stack, .. } = self.leaf?;
         match address.wrapping_sub(cursor.fp) {
             // The kernel has gone on from the saved frame pointer, so its value no longer matters.
-            0 => Some(0),
-            8 => Some(self.return_address),
+            SAVED_FP => Some(0),
+            SAVED_RETURN_ADDRESS => Some(self.return_address),
             _ => stack.get(address.wrapping_sub(cursor.sp) as usize / 8).copied(),
         }
     }

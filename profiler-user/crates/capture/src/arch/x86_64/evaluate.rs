@@ -1,7 +1,7 @@
-//! One step with the full CFI: every register, and DWARF expressions.
+//! One step with every register that is known: by a compact rule, or by the full CFI and its DWARF expressions.
 
 use gimli::{CfaRule, EvaluationResult, Register, RegisterRule, UnwindContext, UnwindSection, Value, X86_64};
-use spent_ebpf::arch::{Cursor, Registers, Rule};
+use spent_ebpf::arch::{self, Cursor, Registers, Rule, Step};
 use spent_recording::Cut;
 use spent_symbols::binary::{Cfi, CfiEntry};
 
@@ -64,13 +64,53 @@ impl Frame {
         }
     }
 
+    /// The caller, or `None` from the outermost frame.
+    /// With `all_registers`, the caller also gets those that the cursor only knows where to find.
+    pub fn step_by_rule(
+        &self,
+        rule: Rule,
+        stack: &impl Stack,
+        thread_pointer: u64,
+        all_registers: bool,
+    ) -> Result<Option<Self>, Failure> {
+        let mut cursor = self.cursor;
+        let read = |address| stack.word(address);
+        let outcome = match rule.other_register() {
+            _ if rule.leads_to_goroutine() => arch::step_to_goroutine(&mut cursor, rule, thread_pointer, read)
+                .map_or(Step::Unreadable, |()| Step::Caller),
+            _ if rule == Rule::CLONE => arch::step(&mut cursor, self.rule_after_clone()?, read),
+            Some((register, from_bx)) if from_bx != rule => {
+                cursor = self.cursor_with_base(register)?;
+                let outcome = arch::step(&mut cursor, from_bx, read);
+                cursor.bx_at = 0;
+                outcome
+            }
+            _ => arch::step(&mut cursor, rule, read),
+        };
+        match outcome {
+            Step::Caller => {
+                let mut caller = Self::at(cursor);
+                if all_registers {
+                    caller.read_bx(stack);
+                }
+                Ok(Some(caller))
+            }
+            Step::Outermost => Ok(None),
+            Step::NoReturnAddress => Err(Failure::NoReturnAddress),
+            Step::Unreadable => Err(Failure::Unreadable),
+            Step::NeedsRegisters if rule == Rule::COMPLEX => Err(Failure::Cut(Cut::NoUnwindData)),
+            Step::NeedsRegisters => Err(Failure::UnknownRegister),
+            Step::Implausible => Err(BAD),
+        }
+    }
+
     /// The cursor, with this register in the place of rbx.
-    pub fn cursor_with_base(&self, register: u16) -> Result<Cursor, Failure> {
+    fn cursor_with_base(&self, register: u16) -> Result<Cursor, Failure> {
         Ok(Cursor { bx: self.get(Register(register))?, bx_at: Cursor::BX_IS_HERE, ..self.cursor })
     }
 
     /// Makes rbx known to the CFI's expressions after a compact step.
-    pub fn read_bx(&mut self, stack: &impl Stack) {
+    fn read_bx(&mut self, stack: &impl Stack) {
         self.others[usize::from(X86_64::RBX.0)] = match self.cursor.bx_at {
             0 => None,
             Cursor::BX_IS_HERE => Some(self.cursor.bx),
@@ -79,7 +119,7 @@ impl Frame {
     }
 
     /// The new thread gets 0 from the call, and has no caller.
-    pub fn rule_after_clone(&self) -> Result<Rule, Failure> {
+    fn rule_after_clone(&self) -> Result<Rule, Failure> {
         Ok(if self.get(X86_64::RAX)? == 0 { Rule::OUTERMOST } else { Rule::LEAF })
     }
 }

@@ -2,11 +2,17 @@
 
 use spent_ebpf::arch::Rule;
 
-/// `sub rsp, 8; call rcx; add rsp, 8; ret`: Python's `-X perf` trampolines set no frame pointer.
+/// How many bytes [`generated_code_rule`] looks at.
+pub const WINDOW: usize = 64;
+
+/// The rule for Python's `-X perf` trampolines, which set no frame pointer.
+pub const PYTHON_TRAMPOLINE_RULE: Rule = Rule::ALIGNING_STUB;
+/// `sub rsp, 8; call rcx; add rsp, 8; ret`
 const PYTHON_TRAMPOLINE: &[u8] = b"\x48\x83\xec\x08\xff\xd1\x48\x83\xc4\x08\xc3";
 
-/// The rule for an address in generated code. `code` is read from that address, rounded down to a multiple of 64.
-pub fn generated_code_rule(code: &[u8; 64]) -> Rule {
+/// The rule for an address in generated code. `code` is read from that address, rounded down to a multiple of
+/// [`WINDOW`].
+pub fn generated_code_rule(code: &[u8; WINDOW]) -> Rule {
     let is_python = code.windows(PYTHON_TRAMPOLINE.len()).any(|bytes| bytes == PYTHON_TRAMPOLINE);
-    if is_python { Rule::ALIGNING_STUB } else { Rule::FRAME_POINTER }
+    if is_python { PYTHON_TRAMPOLINE_RULE } else { Rule::FRAME_POINTER }
 }

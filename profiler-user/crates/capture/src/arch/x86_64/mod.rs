@@ -4,6 +4,7 @@ pub mod calls;
 pub mod cfi;
 pub mod evaluate;
 pub mod exits;
+pub mod frames;
 pub mod gaps;
 pub mod generated;
 pub mod go;

@@ -23,6 +23,8 @@ use crate::unwind::page::{Rules, overlay};
 
 /// How much code is read on each side of a page, to find the ends of the functions that cross into it.
 pub const MARGIN: u64 = 32 << 10;
+/// The most that lies between two functions that are aligned as compilers do by default.
+pub const USUAL_PADDING: u64 = 15;
 
 /// The rules for `wanted`, which lies in `code`. Padding gets none.
 pub fn rules(mut code: Code, wanted: Range<u64>, entry_point: u64) -> Rules {
