@@ -15,6 +15,7 @@ use spent_analysis::profile::file_name;
 use spent_analysis::view::text::{counted, time};
 use spent_capture::Launch;
 use spent_capture::count::{self, Cost, Filter, Glob, Observer, Progress, Settings, Target};
+use spent_recording::Pid;
 use spent_sys::launch::Invoker;
 use spent_sys::{machine, procfs};
 
@@ -124,7 +125,7 @@ fn count(args: Args) -> Result<ExitCode> {
     let line = ProgressBar::no_length().with_style(ProgressStyle::with_template("{wide_msg}")?);
     let display = Display { file: Mutex::new(file), line, has_command: pids.is_empty() };
     let settings = Settings {
-        target: if pids.is_empty() { Target::Command(command) } else { Target::Processes(pids) },
+        target: if pids.is_empty() { Target::Command(command) } else { Target::Processes(pids.into_iter().map(Pid).collect()) },
         children: !args.no_children,
         argv: args.argv.kept(),
         filter: Filter { functions: args.function, modules: args.module },
@@ -159,14 +160,14 @@ fn describe(cost: &Cost) -> String {
     if let Some(spent) = cost.time.filter(|_| cost.hits > 0) {
         text += &format!(" at about {} took {} of CPU", length(spent.div_f64(cost.hits as f64)), length(spent));
     }
-    if !cost.held.is_zero() {
-        text += &format!(", and the target was held for {} to probe new processes and files,", length(cost.held));
+    if !cost.stopped.is_zero() {
+        text += &format!(", and the target was held for {} to probe new processes and files,", length(cost.stopped));
     }
     text += &format!(" in {}", length(cost.elapsed));
     if let Some(in_probes) = in_probes {
         // On a busy machine each hold also waits for a CPU, which is not measured.
-        let bound = if cost.held > in_probes { "at least" } else { "about" };
-        let slow_down = match (in_probes + cost.held).div_duration_f64(cost.elapsed) {
+        let bound = if cost.stopped > in_probes { "at least" } else { "about" };
+        let slow_down = match (in_probes + cost.stopped).div_duration_f64(cost.elapsed) {
             share if share < 0.01 => "under 1%".to_owned(),
             share if share < 0.5 => format!("{bound} {:.0}%", 100.0 * share / (1.0 - share)),
             share if share < 0.8 => format!("{bound} {:.0} times", 1.0 / (1.0 - share)),

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use spent_ebpf::records::{Object, WaitDetails};
-use spent_recording::{Cause, Reason, State, WakerKind};
+use spent_recording::{Address, Cause, Reason, State, WakerKind};
 use spent_sys::side_band::until_nul;
 
 use crate::arch::kernel::{self, INTERRUPT_ENTRIES, PAGE_FAULT_ENTRIES};
@@ -53,13 +53,13 @@ pub fn waker_kind(functions: &[String]) -> (WakerKind, usize) {
 
 /// The address of the futex that a wait is for, which is the only one that [`blocked`] may ask to have named.
 /// It does not ask if the stack shows that the thread was stopped, or took a page fault.
-pub fn lock_address(details: &WaitDetails) -> Option<u64> {
+pub fn lock_address(details: &WaitDetails) -> Option<Address> {
     let syscall = kernel::syscall_name(u64::try_from(details.syscall).ok()?)?;
-    matches!(syscall, "futex" | "futex_wait").then_some(details.arguments[0])
+    matches!(syscall, "futex" | "futex_wait").then_some(Address(details.arguments[0]))
 }
 
 /// A blocked wait's cause, but for its waker. `lock_name` names a futex by its address.
-pub fn blocked(details: &WaitDetails, functions: &[String], lock_name: impl FnOnce(u64) -> String) -> Cause {
+pub fn blocked(details: &WaitDetails, functions: &[String], lock_name: impl FnOnce(Address) -> String) -> Cause {
     if let Some(holder) = holder(functions) {
         // Its registers still tell of the system call that it has left, or has yet to make.
         let (state, reason) = (State::Blocked.into(), Reason::Stopped.into());
@@ -177,7 +177,7 @@ mod tests {
 
     #[test]
     fn only_a_wait_for_a_futex_has_a_lock_address() {
-        assert_eq!(lock_address(&wait_in(libc::SYS_futex)), Some(0x1000));
+        assert_eq!(lock_address(&wait_in(libc::SYS_futex)), Some(Address(0x1000)));
         let same_number_in_32_bit_abi = libc::SYS_futex | COMPAT_SYSCALL as i64;
         for syscall in [libc::SYS_flock, libc::SYS_futex_waitv, libc::SYS_read, same_number_in_32_bit_abi, -1] {
             assert_eq!(lock_address(&wait_in(syscall)), None, "{syscall}");
@@ -187,7 +187,7 @@ mod tests {
     #[test]
     fn a_futex_is_named_unless_the_thread_waits_for_something_else() {
         let details = wait_in(libc::SYS_futex);
-        let object = |function: &str| blocked(&details, &[function.to_owned()], |at| format!("{at:#x}")).object;
+        let object = |function: &str| blocked(&details, &[function.to_owned()], |at| at.to_string()).object;
         assert_eq!(object("futex_wait_queue"), "0x1000");
         assert_eq!(object("handle_mm_fault"), "");
         assert_eq!(object("ptrace_stop"), "debugger");

@@ -110,7 +110,7 @@ impl Waits {
         let cut = user.cut.or(kernel_cut(record.kernel_frames()).filter(|_| !context.interner.drops_kernel_frames));
         let (place, functions) = Place::new(record, UserStack { cut, ..user }, context.interner);
         let process = context.tracker.get_or_scan(place.task.pid, place.time);
-        (place, causes::blocked(record.details(), &functions, |address| self.lock_name(process, address)))
+        (place, causes::blocked(record.details(), &functions, |address| self.lock_name(process, address.0)))
     }
 
     fn lock_name(&mut self, process: &Process, address: u64) -> String {

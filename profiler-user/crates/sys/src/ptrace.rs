@@ -6,6 +6,8 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
+use spent_recording::{Address, Tid};
+
 use crate::arch;
 
 pub enum Event {
@@ -13,11 +15,11 @@ pub enum Event {
     Started,
     /// The thread that made the exec has become the main thread, and has its ID.
     Executed {
-        former_tid: u32,
+        former_tid: Tid,
     },
     /// It enters or leaves a system call, which it makes from this address.
     SystemCall {
-        address: u64,
+        address: Address,
         has_mapped_code: bool,
     },
     /// It still has its memory.
@@ -31,7 +33,7 @@ pub enum Event {
 
 /// A task that stands still until it is resumed.
 pub struct Stop {
-    pub tid: u32,
+    pub tid: Tid,
     pub event: Event,
     /// The signal that it was about to get.
     signal: i32,
@@ -40,27 +42,27 @@ pub struct Stop {
 }
 
 /// For the requests whose `data` is a number.
-fn request(request: libc::c_uint, tid: u32, data: i32) -> io::Result<()> {
+fn request(request: libc::c_uint, tid: Tid, data: i32) -> io::Result<()> {
     // SAFETY: they touch no memory of ours.
-    let result = unsafe { libc::ptrace(request as _, tid, 0usize, data as usize) };
+    let result = unsafe { libc::ptrace(request as _, tid.0, 0usize, data as usize) };
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
 /// Takes a thread, and all that it starts, without stopping it.
-pub fn seize(tid: u32) -> io::Result<()> {
+pub fn seize(tid: Tid) -> io::Result<()> {
     let starts = libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK | libc::PTRACE_O_TRACECLONE;
     let others = libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACEEXIT | libc::PTRACE_O_TRACESYSGOOD;
     request(libc::PTRACE_SEIZE as _, tid, starts | others)
 }
 
-fn executed(tid: u32) -> Event {
-    let mut former_tid = libc::c_ulong::from(tid);
+fn executed(tid: Tid) -> Event {
+    let mut former_tid = libc::c_ulong::from(tid.0);
     // SAFETY: the request writes one unsigned long.
-    unsafe { libc::ptrace(libc::PTRACE_GETEVENTMSG, tid, 0usize, &raw mut former_tid) };
-    Event::Executed { former_tid: former_tid as u32 }
+    unsafe { libc::ptrace(libc::PTRACE_GETEVENTMSG, tid.0, 0usize, &raw mut former_tid) };
+    Event::Executed { former_tid: Tid(former_tid as u32) }
 }
 
-fn system_call(tid: u32) -> Event {
+fn system_call(tid: Tid) -> Event {
     let call = arch::system_call_of(tid);
     let has_mapped = call.number == libc::SYS_mmap && call.result > 0;
     let protection = call.arguments[2] as i32;
@@ -72,7 +74,7 @@ pub fn next_stop() -> Option<Stop> {
     let mut status = 0;
     // SAFETY: it writes only to `status`.
     let tid = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::__WALL | libc::__WNOTHREAD) };
-    let tid = u32::try_from(tid).ok().filter(|&tid| tid != 0)?;
+    let tid = u32::try_from(tid).ok().filter(|&tid| tid != 0).map(Tid)?;
     let (kind, signal) = (status >> 16, libc::WSTOPSIG(status));
     let stop = |event| Stop { tid, event, signal: 0, is_suspended: false };
     Some(match kind {

@@ -27,7 +27,7 @@ pub use self::native::{
     calls, cfi, evaluate, exits, frames, gaps, generated, go, instruction, jump_tables, kernel, probes,
 };
 
-/// Where execution goes after an instruction.
+/// Where execution goes after an instruction. The targets are addresses as linked.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ControlFlow {
     /// To the next instruction.

@@ -12,7 +12,8 @@ use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::maps::{IterableMap, Map, MapData, PerCpuArray};
 use aya_obj::generated::bpf_insn;
-use spent_ebpf::probes::Tally;
+use spent_ebpf::probes::{Cookie, Tally};
+use spent_recording::{FileOffset, Pid};
 
 use super::Programs;
 
@@ -63,15 +64,14 @@ impl ProbeProgram {
     }
 
     /// Attaches a probe at each offset, with its cookie. Unless it [has `uprobe_multi`](Self::has_multi), give it one.
-    pub fn link(&self, file: &File, offsets: &[u64], cookies: &[u64], pid: Option<u32>) -> io::Result<Link> {
-        let descriptors = match (self.has_multi, offsets, cookies) {
-            (true, ..) => vec![syscalls::link_many(self.program.as_fd(), file, offsets, cookies, pid)?],
-            (false, &[offset], &[cookie]) => {
-                syscalls::link_one(self.program.as_fd(), file, offset, cookie, pid)?.into()
-            }
-            (false, ..) => return Err(io::ErrorKind::InvalidInput.into()),
+    pub fn link(&self, file: &File, probes: &[(FileOffset, Cookie)], pid: Option<Pid>) -> io::Result<Link> {
+        let program = self.program.as_fd();
+        let descriptors = match *probes {
+            _ if self.has_multi => vec![syscalls::link_many(program, file, probes, pid)?],
+            [(offset, cookie)] => syscalls::link_one(program, file, offset, cookie, pid)?.into(),
+            _ => return Err(io::ErrorKind::InvalidInput.into()),
         };
-        Ok(Link { probes: offsets.len(), _descriptors: descriptors })
+        Ok(Link { probes: probes.len(), _descriptors: descriptors })
     }
 
     /// Summed over the CPUs.

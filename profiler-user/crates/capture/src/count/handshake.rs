@@ -5,7 +5,8 @@ use std::os::unix::net::UnixStream;
 use std::process::{Child, Command};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Signal, kill_process};
+use spent_recording::Pid;
 use spent_sys::{launch, ptrace};
 
 /// How long a child waits to be seized, should this process die in between.
@@ -34,8 +35,8 @@ impl Handshake {
             let spawning = scope.spawn(move || launch::spawn(&mut command, duration));
             let mut pid = [0; 4];
             if self.0.read_exact(&mut pid).is_ok() {
-                let pid = u32::from_ne_bytes(pid);
-                ptrace::seize(pid).inspect_err(|_| kill(pid))?;
+                let pid = Pid(u32::from_ne_bytes(pid));
+                ptrace::seize(pid.main_thread()).inspect_err(|_| kill(pid))?;
                 self.0.write_all(&[0])?;
             }
             Ok(spawning.join().expect("spawning does not panic"))
@@ -43,8 +44,8 @@ impl Handshake {
     }
 }
 
-fn kill(child: u32) {
-    if let Some(pid) = Pid::from_raw(child as i32) {
+fn kill(child: Pid) {
+    if let Some(pid) = rustix::process::Pid::from_raw(child.0 as i32) {
         let _ = kill_process(pid, Signal::KILL);
     }
 }

@@ -43,6 +43,7 @@ use std::time::Duration;
 use anyhow::Result;
 pub use filter::Filter;
 pub use run::run;
+use spent_recording::Pid;
 use spent_symbols as symbols;
 use spent_sys::launch::Fate;
 
@@ -52,7 +53,7 @@ use crate::process::Argv;
 
 pub enum Target {
     Command(Launch),
-    Processes(Vec<u32>),
+    Processes(Vec<Pid>),
 }
 
 pub struct Settings {
@@ -92,7 +93,7 @@ pub struct Cost {
     /// The CPU time that they took, going by two probes timed in this process.
     pub time: Option<Duration>,
     /// How long the target stood still while it started programs, forked and loaded code.
-    pub held: Duration,
+    pub stopped: Duration,
     pub elapsed: Duration,
     /// The hits of other processes, which were slowed and not counted.
     pub hits_outside_target: u64,

@@ -16,6 +16,7 @@ use super::{Settings, hazards};
 use crate::arch::ProbeSite;
 
 pub struct Function {
+    /// As linked.
     pub entry: u64,
     /// The line that names it, which need have no code.
     pub declared_at: Option<u32>,

@@ -82,10 +82,9 @@ impl Probes {
     }
 
     fn link(&self, file: &File, batch: &[Probe], pid: Option<Pid>) -> io::Result<Link> {
-        let pid = pid.map(|pid| pid.0);
-        let (offsets, cookies): (Vec<u64>, Vec<u64>) =
-            batch.iter().map(|probe| (probe.offset.0, Cookie::new(probe.slot, probe.condition, pid).0)).unzip();
-        self.program.link(file, &offsets, &cookies, pid)
+        let cookie = |probe: &Probe| Cookie::new(probe.slot, probe.condition, pid.map(|pid| pid.0));
+        let probes: Vec<_> = batch.iter().map(|probe| (probe.offset, cookie(probe))).collect();
+        self.program.link(file, &probes, pid)
     }
 
     pub fn hits(&self, slot: u32) -> Result<Hits> {

@@ -51,7 +51,7 @@ fn header(settings: &Settings) -> Header {
     let (command, target) = match &settings.target {
         Target::Command(command) => (settings.argv.of_command(&command.words), String::new()),
         Target::Processes(pids) => {
-            (Vec::new(), format!("pid {}", pids.iter().map(u32::to_string).collect::<Vec<_>>().join(",")))
+            (Vec::new(), format!("pid {}", pids.iter().map(Pid::to_string).collect::<Vec<_>>().join(",")))
         }
     };
     Header {

@@ -133,7 +133,7 @@ async fn count(
                 if began.elapsed() >= next_checkpoint {
                     next_checkpoint = began.elapsed() + CHECKPOINT;
                     if !std::mem::replace(&mut has_warned, true) {
-                        for why in session.search.explain_unmatched_globs() { observer.note(&format!("so far, {why}")); }
+                        note_unmatched_globs(session);
                     }
                     checkpoint(session, began, &snapshots)?;
                 }
@@ -141,6 +141,12 @@ async fn count(
             () = stop_signals.recv() => return Ok(Stop::Interrupted),
             () = &mut deadline => return Ok(Stop::Done),
         }
+    }
+}
+
+fn note_unmatched_globs(session: &Session) {
+    for why in session.search.explain_unmatched_globs() {
+        session.observer.note(&format!("so far, {why}"));
     }
 }
 
@@ -178,7 +184,7 @@ fn finish(mut session: Session, tracer: &Tracer, counted: &Counted, recorder: Re
     Ok(Cost {
         hits: hits.all(),
         time: per_hit.map(|cost| cost.time_of(hits)),
-        held: tracer.stop_time.total(),
+        stopped: tracer.stop_time.total(),
         elapsed: counted.ended - counted.began,
         hits_outside_target: session.probes.hits_outside_target()?,
     })

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use rustc_hash::{FxHashMap, FxHashSet};
-use spent_recording::{Pid, Tid};
+use spent_recording::{Address, Pid, Tid};
 use spent_sys::procfs::MappedRange;
 use spent_sys::ptrace::{self, Event};
 use spent_sys::{family, launch, procfs};
@@ -96,12 +96,13 @@ impl Tracer {
     }
 
     /// Takes running processes, with the descendants that they have and will have.
-    pub fn attach(&mut self, pids: &[u32], session: &mut Session) -> Result<()> {
-        let mut new = pids.to_vec();
+    pub fn attach(&mut self, pids: &[Pid], session: &mut Session) -> Result<()> {
+        let roots: Vec<u32> = pids.iter().map(|pid| pid.0).collect();
+        let mut new = roots.clone();
         // One that is not yet followed may fork meanwhile.
         while !new.is_empty() {
             new.iter().for_each(|&pid| session.control().follow_process(pid));
-            new = if session.settings.children { family::descendants(pids) } else { Vec::new() };
+            new = if session.settings.children { family::descendants(&roots) } else { Vec::new() };
             new.retain(|&pid| !session.is_target(Pid(pid)));
         }
         live_processes(session).into_iter().map(Pid::main_thread).try_for_each(hazards::check_untraced)?;
@@ -118,7 +119,7 @@ impl Tracer {
     pub fn handle_stops(&mut self, session: &mut Session) -> Result<bool> {
         for _ in 0..STOPS_PER_ROUND {
             let Some(stop) = ptrace::next_stop() else { return Ok(false) };
-            let (tid, seen) = (Tid(stop.tid), Instant::now());
+            let (tid, seen) = (stop.tid, Instant::now());
             let is_system_call = matches!(stop.event, Event::SystemCall { .. });
             self.handle(tid, &stop.event, session)?;
             stop.resume(self.is_watched(tid, session));
@@ -149,7 +150,7 @@ impl Tracer {
             }
             _ if !session.settings.children && !session.is_target(pid_of(tid)) => {}
             Event::Started if pid_of(tid).main_thread() == tid => session.probe_process(Pid(tid.0), tid)?,
-            Event::Executed { former_tid } => self.executed(Pid(tid.0), Tid(former_tid), session)?,
+            Event::Executed { former_tid } => self.executed(Pid(tid.0), former_tid, session)?,
             Event::SystemCall { address, has_mapped_code } => {
                 self.system_call(tid, address, has_mapped_code, session)?;
             }
@@ -191,7 +192,7 @@ impl Tracer {
         session.probe_process(pid, tid)
     }
 
-    fn system_call(&mut self, tid: Tid, address: u64, has_mapped_code: bool, session: &mut Session) -> Result<()> {
+    fn system_call(&mut self, tid: Tid, address: Address, has_mapped_code: bool, session: &mut Session) -> Result<()> {
         if self.loading.get_mut(&tid).is_some_and(|loading| !loading.continues(tid, address)) {
             self.loading.remove(&tid);
         }
@@ -222,8 +223,8 @@ impl Tracer {
 
 impl Loading {
     /// Whether a system call from this address is still the loader's.
-    fn continues(&mut self, tid: Tid, address: u64) -> bool {
-        let has_address = |range: &MappedRange| range.addresses.contains(&address);
+    fn continues(&mut self, tid: Tid, address: Address) -> bool {
+        let has_address = |range: &MappedRange| range.addresses.contains(&address.0);
         self.loader = self.loader.take().or_else(|| procfs::executable_mappings(tid.0).into_iter().find(has_address));
         self.stops_left = self.stops_left.saturating_sub(1);
         self.stops_left > 0 && self.loader.as_ref().is_some_and(has_address)
@@ -256,7 +257,7 @@ fn seize_all(session: &Session) -> Result<()> {
             // It may have ended, or have been started by a thread that is already ours.
             let is_free =
                 || procfs::status(tid.0).is_some_and(|it| !it.is_zombie) && hazards::check_untraced(tid).is_ok();
-            if let Err(error) = ptrace::seize(tid.0)
+            if let Err(error) = ptrace::seize(tid)
                 && is_free()
             {
                 bail!("cannot follow the children of thread {tid} ({CANNOT_TRACE}): {error}");

@@ -3,6 +3,7 @@
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 
+use spent_recording::Address;
 #[cfg(target_arch = "x86_64")]
 use x86_64 as native;
 
@@ -16,5 +17,5 @@ pub(crate) struct SystemCall {
     /// Not positive while the task is entering the call.
     pub result: i64,
     /// Where the task goes on after the call.
-    pub return_address: u64,
+    pub return_address: Address,
 }

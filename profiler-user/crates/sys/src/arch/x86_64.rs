@@ -2,14 +2,16 @@
 
 use std::arch::naked_asm;
 
+use spent_recording::{Address, Tid};
+
 use super::SystemCall;
 
 /// Reads the registers of a task that ptrace has stopped. They are all zeros if it was killed meanwhile.
-pub(crate) fn system_call_of(tid: u32) -> SystemCall {
+pub(crate) fn system_call_of(tid: Tid) -> SystemCall {
     // SAFETY: the struct holds only integers, and is the one that the request fills.
     let registers = unsafe {
         let mut registers: libc::user_regs_struct = std::mem::zeroed();
-        libc::ptrace(libc::PTRACE_GETREGS, tid, 0usize, &raw mut registers);
+        libc::ptrace(libc::PTRACE_GETREGS, tid.0, 0usize, &raw mut registers);
         registers
     };
     SystemCall {
@@ -17,7 +19,7 @@ pub(crate) fn system_call_of(tid: u32) -> SystemCall {
         arguments: [registers.rdi, registers.rsi, registers.rdx, registers.r10, registers.r8, registers.r9],
         // On the way in, the kernel has set it to -ENOSYS.
         result: registers.rax as i64,
-        return_address: registers.rip,
+        return_address: Address(registers.rip),
     }
 }
 

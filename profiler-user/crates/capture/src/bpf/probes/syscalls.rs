@@ -9,6 +9,8 @@ use std::os::unix::ffi::OsStringExt;
 use aya_obj::generated::bpf_attach_type::{self, BPF_PERF_EVENT, BPF_TRACE_UPROBE_MULTI};
 use aya_obj::generated::{bpf_attr, bpf_cmd, bpf_insn, bpf_prog_type};
 use perf_event_open_sys::bindings::perf_event_attr;
+use spent_ebpf::probes::Cookie;
+use spent_recording::{FileOffset, Pid};
 use spent_sys::files::path_of;
 use spent_sys::perf;
 
@@ -57,32 +59,32 @@ pub fn has_multi(program: BorrowedFd) -> bool {
 pub fn link_many(
     program: BorrowedFd,
     file: &File,
-    offsets: &[u64],
-    cookies: &[u64],
-    pid: Option<u32>,
+    probes: &[(FileOffset, Cookie)],
+    pid: Option<Pid>,
 ) -> io::Result<OwnedFd> {
-    link_path(program, &c_path(file)?, offsets, cookies, pid.unwrap_or(0))
+    let (offsets, cookies): (Vec<u64>, Vec<u64>) = probes.iter().map(|(offset, cookie)| (offset.0, cookie.0)).unzip();
+    link_path(program, &c_path(file)?, &offsets, &cookies, pid.map_or(0, |pid| pid.0))
 }
 
 /// Returns the link and its perf event.
 pub fn link_one(
     program: BorrowedFd,
     file: &File,
-    offset: u64,
-    cookie: u64,
-    pid: Option<u32>,
+    offset: FileOffset,
+    cookie: Cookie,
+    pid: Option<Pid>,
 ) -> io::Result<[OwnedFd; 2]> {
     let kind = std::fs::read_to_string("/sys/bus/event_source/devices/uprobe/type")?;
     let path = c_path(file)?;
     let mut event = perf_event_attr { type_: kind.trim().parse().map_err(io::Error::other)?, ..Default::default() };
     event.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
-    event.__bindgen_anon_4.probe_offset = offset;
+    event.__bindgen_anon_4.probe_offset = offset.0;
     // The program runs on every CPU, whichever one the event names.
-    let (pid, cpu) = pid.map_or((-1, 0), |pid| (pid as i32, -1));
+    let (pid, cpu) = pid.map_or((-1, 0), |pid| (pid.0 as i32, -1));
     let event = OwnedFd::from(perf::open_for(event, pid, cpu)?);
 
     let mut attributes = link_attributes(program, BPF_PERF_EVENT);
     attributes.link_create.__bindgen_anon_2.target_fd = event.as_raw_fd() as u32;
-    attributes.link_create.__bindgen_anon_3.perf_event.bpf_cookie = cookie;
+    attributes.link_create.__bindgen_anon_3.perf_event.bpf_cookie = cookie.0;
     Ok([create(bpf_cmd::BPF_LINK_CREATE, attributes)?, event])
 }
