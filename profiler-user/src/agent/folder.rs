@@ -19,7 +19,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result, bail, ensure};
 use indexmap::IndexMap;
 use spent_analysis::view::text::counted;
-use spent_sys::launch::Invoker;
+use spent_sys::identity::Identity;
 
 use super::metrics::Metrics;
 use super::retention::{Entry, Retention, Windows};
@@ -64,7 +64,7 @@ fn options() -> OpenOptions {
 }
 
 fn give_to_invoker(file: &File) {
-    if let Some(user) = Invoker::find() {
+    if let Some(user) = Identity::invoker() {
         // Some file systems have no owners.
         let _ = fchown(file, Some(user.uid), Some(user.gid));
     }

@@ -9,7 +9,7 @@ use spent_capture::{Launch, Settings};
 use spent_ebpf::records::MAX_USER_FRAMES;
 use spent_recording::Mode;
 use spent_sys::event::Event;
-use spent_sys::launch::Invoker;
+use spent_sys::identity::Identity;
 use spent_sys::machine;
 use spent_sys::perf::Rate;
 
@@ -89,7 +89,7 @@ impl CaptureFlags {
         for line in fallback.iter().chain(&warning) {
             print::warn(line);
         }
-        let user = Invoker::find().filter(|_| !self.as_root);
+        let user = Identity::invoker().filter(|_| !self.as_root);
         Ok(Settings {
             command: self.has_command().then_some(Launch {
                 words: self.command,

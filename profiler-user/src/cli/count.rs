@@ -16,7 +16,7 @@ use spent_analysis::view::text::{counted, time};
 use spent_capture::Launch;
 use spent_capture::count::{self, Cost, Filter, Glob, Observer, Progress, Settings, Target};
 use spent_recording::Pid;
-use spent_sys::launch::Invoker;
+use spent_sys::identity::Identity;
 use spent_sys::{machine, procfs};
 
 use super::argv::ArgvFlags;
@@ -120,12 +120,16 @@ fn count(args: Args) -> Result<ExitCode> {
     let naming = args.debug.options()?;
     machine::preflight()?;
     let (file, output) = NewRecording::create(&args.output)?;
-    let user = Invoker::find().filter(|_| !args.as_root);
+    let user = Identity::invoker().filter(|_| !args.as_root);
     let command = Launch { words: args.command, user, output_to_stderr: file.is_stdout(), off_terminal: false };
     let line = ProgressBar::no_length().with_style(ProgressStyle::with_template("{wide_msg}")?);
     let display = Display { file: Mutex::new(file), line, has_command: pids.is_empty() };
     let settings = Settings {
-        target: if pids.is_empty() { Target::Command(command) } else { Target::Processes(pids.into_iter().map(Pid).collect()) },
+        target: if pids.is_empty() {
+            Target::Command(command)
+        } else {
+            Target::Processes(pids.into_iter().map(Pid).collect())
+        },
         children: !args.no_children,
         argv: args.argv.kept(),
         filter: Filter { functions: args.function, modules: args.module },

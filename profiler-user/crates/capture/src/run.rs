@@ -74,8 +74,9 @@ pub fn run(
 
 fn spawn(command: &Launch, settings: &Settings, session: &mut Session) -> Result<Child> {
     let follow = settings.target.follows_command.then(|| session.control().follow_from_exec());
-    let mut prepared =
-        launch::command(&command.words, command.user, move |pid| follow.iter().for_each(|follow| follow(pid)))?;
+    let mut prepared = launch::command(&command.words, command.user.as_ref(), move |pid| {
+        follow.iter().for_each(|follow| follow(pid))
+    })?;
     if command.output_to_stderr {
         prepared.stdout(io::stderr());
     }

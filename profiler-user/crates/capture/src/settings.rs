@@ -7,7 +7,7 @@ use spent_ebpf::config::Config;
 use spent_recording::{Header, Metric, Mode};
 use spent_symbols as symbols;
 use spent_sys::event::Event;
-use spent_sys::launch::Invoker;
+use spent_sys::identity::Identity;
 use spent_sys::perf::Rate;
 use spent_sys::{machine, procfs};
 
@@ -55,7 +55,7 @@ impl Target {
 
 pub struct Launch {
     pub words: Vec<OsString>,
-    pub user: Option<Invoker>,
+    pub user: Option<Identity>,
     /// The recording goes to standard output, so COMMAND's output must not.
     pub output_to_stderr: bool,
     /// A live view has the terminal, so COMMAND gets /dev/null in its place.

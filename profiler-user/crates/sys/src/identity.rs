@@ -1,7 +1,8 @@
-//! Working on files with another user's rights, so that root's own reach no further than theirs.
+//! The user who called sudo, and working on files with another user's rights, so that root's own reach no further than theirs.
 
 use std::ffi::CString;
 use std::io;
+use std::sync::OnceLock;
 
 use nix::unistd::{self, User};
 use rustix::process::{Gid, Uid};
@@ -15,11 +16,16 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// The user who called sudo, if this process is root because of that.
+    /// The user who called sudo, if this thread is root because of that.
     pub fn invoker() -> Option<Self> {
-        let id = |name| std::env::var(name).ok()?.parse().ok();
-        let (uid, gid) = (id("SUDO_UID")?, id("SUDO_GID")?);
-        rustix::process::geteuid().is_root().then(|| Self { uid, gid, groups: groups_of(uid, gid).unwrap_or_default() })
+        // Listing a user's groups can take a trip over the network.
+        static INVOKER: OnceLock<Option<Identity>> = OnceLock::new();
+        let look_up = || {
+            let id = |name| std::env::var(name).ok()?.parse().ok();
+            let (uid, gid) = (id("SUDO_UID")?, id("SUDO_GID")?);
+            Some(Self { uid, gid, groups: groups_of(uid, gid).unwrap_or_else(|| vec![gid]) })
+        };
+        if rustix::process::geteuid().is_root() { INVOKER.get_or_init(look_up).clone() } else { None }
     }
 
     /// Runs `work` on a thread that has become this user for good. It takes root.
@@ -36,7 +42,12 @@ impl Identity {
     }
 }
 
+/// A user's entry in /etc/passwd or the like. A UID need not have one.
+pub(crate) fn account_of(uid: u32) -> io::Result<Option<User>> {
+    Ok(User::from_uid(uid.into())?)
+}
+
 fn groups_of(uid: u32, gid: u32) -> Option<Vec<u32>> {
-    let name = CString::new(User::from_uid(uid.into()).ok()??.name).ok()?;
+    let name = CString::new(account_of(uid).ok()??.name).ok()?;
     Some(unistd::getgrouplist(&name, gid.into()).ok()?.into_iter().map(u32::from).collect())
 }

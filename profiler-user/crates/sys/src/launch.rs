@@ -2,37 +2,25 @@
 
 mod signals;
 
-use std::ffi::{CString, OsString};
+use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use nix::unistd::{self, Gid, Uid, User};
+use nix::unistd::{self, Gid, Uid};
 use rustix::process::{
     Pid, Resource, Rlimit, Signal, WaitOptions, getpriority_process, getrlimit, kill_process, setpriority_process,
     setrlimit, waitpid,
 };
 pub use signals::{PauseSignals, StopSignals, stop_catching_interrupts, survive_file_size_limit};
 
+use crate::identity::{Identity, account_of};
+
 /// The push's credentials, which are not COMMAND's business.
 pub const BASIC_AUTH_VARIABLE: &str = "SPENT_BASIC_AUTH";
 pub const BEARER_TOKEN_VARIABLE: &str = "SPENT_BEARER_TOKEN";
-
-/// The user behind `sudo`.
-#[derive(Clone, Copy)]
-pub struct Invoker {
-    pub uid: u32,
-    pub gid: u32,
-}
-
-impl Invoker {
-    pub fn find() -> Option<Self> {
-        let id = |name| std::env::var(name).ok()?.parse().ok();
-        Uid::effective().is_root().then_some(Self { uid: id("SUDO_UID")?, gid: id("SUDO_GID")? })
-    }
-}
 
 static FILE_LIMIT_BEFORE: OnceLock<Rlimit> = OnceLock::new();
 
@@ -61,20 +49,18 @@ pub fn restore_priority() {
 /// `words` is not empty. `before_exec` gets the child's PID, in the child: it must not allocate or lock.
 pub fn command(
     words: &[OsString],
-    user: Option<Invoker>,
+    user: Option<&Identity>,
     before_exec: impl Fn(u32) + Send + Sync + 'static,
 ) -> io::Result<Command> {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).env_remove(BASIC_AUTH_VARIABLE).env_remove(BEARER_TOKEN_VARIABLE);
-    let mut identity = None;
+    let mut ids = None;
     if let Some(user) = user {
-        let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
-        let mut groups = vec![gid];
-        if let Some(account) = User::from_uid(uid)? {
-            groups = unistd::getgrouplist(&CString::new(account.name.as_str())?, gid)?;
+        if let Some(account) = account_of(user.uid)? {
             command.env("HOME", &account.dir).env("USER", &account.name).env("LOGNAME", &account.name);
         }
-        identity = Some((uid, gid, groups));
+        let groups: Vec<Gid> = user.groups.iter().copied().map(Gid::from_raw).collect();
+        ids = Some((Uid::from_raw(user.uid), Gid::from_raw(user.gid), groups));
     }
     let file_limit = FILE_LIMIT_BEFORE.get().copied();
     let prepare = move || {
@@ -82,7 +68,7 @@ pub fn command(
         if let Some(limit) = file_limit {
             setrlimit(Resource::Nofile, limit)?;
         }
-        if let Some((uid, gid, groups)) = &identity {
+        if let Some((uid, gid, groups)) = &ids {
             unistd::setgroups(groups)?;
             unistd::setgid(*gid)?;
             unistd::setuid(*uid)?;

@@ -72,7 +72,7 @@ impl Tracer {
     pub fn launch(&mut self, command: &Launch, session: &Session) -> Result<()> {
         let follow = session.control().follow_from_exec();
         let (handshake, wait_for_tracer) = Handshake::new()?;
-        let mut prepared = launch::command(&command.words, command.user, move |pid| {
+        let mut prepared = launch::command(&command.words, command.user.as_ref(), move |pid| {
             follow(pid);
             wait_for_tracer(pid);
         })?;
