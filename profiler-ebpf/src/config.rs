@@ -39,7 +39,7 @@ pub struct Config {
 
 /// Declares [`Offsets`], and the struct and member that each of its fields locates.
 macro_rules! offsets {
-    ($($field:ident: $owner:literal $member:literal,)*) => {
+    ($($field:ident: $owner:literal $member:expr,)*) => {
         /// Where the running kernel keeps each member, read from its BTF.
         #[derive(Clone, Copy, Default, Pod, Zeroable)]
         #[repr(C)]
@@ -75,7 +75,7 @@ offsets! {
     task_files: "task_struct" "files",
     task_exec_id: "task_struct" "self_exec_id",
     task_cgroups: "task_struct" "cgroups",
-    task_tls: "task_struct" "thread.fsbase",
+    task_tls: "task_struct" crate::arch::THREAD_POINTER_MEMBER,
     mm_start_code: "mm_struct" "start_code",
     mm_start_stack: "mm_struct" "start_stack",
     mm_arg_start: "mm_struct" "arg_start",
@@ -171,7 +171,7 @@ impl Clock {
     }
 }
 
-/// One for each CPU, two cache lines long. Programs that can interrupt each other share no counter.
+/// One for each CPU, two cache lines long. Programs interrupt each other, so they add to these atomically.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Counters {
@@ -183,11 +183,16 @@ pub struct Counters {
     pub lost_threads: u64,
     pub lost_syscalls: u64,
     pub lost_execs: u64,
-    /// Transitions of the ledger that found another state than they start from.
+    /// Records that were sent without their kernel frames, as the kernel could not walk its own stack.
+    pub lost_kernel_stacks: u64,
+    /// A wait's path or descriptors, or an exec's arguments, that were in memory that could not be read.
+    pub unreadable_arguments: u64,
+    /// Transitions of the ledger that found another state than they start from, and copies of an entry that
+    /// never caught it between two updates.
     pub repairs: u64,
     /// Set by user space: `-C` leaves this CPU out.
     pub excluded: u64,
-    pub padding: [u64; 7],
+    pub padding: [u64; 5],
 }
 
 /// The words of a bitmap with a bit for every possible PID.

@@ -11,10 +11,11 @@ pub const MAX_FOLDER_BYTES: usize = 1024;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Exec {
-    /// Its `value` is the length of the arguments.
+    /// A copy of the record's, so that an exec says by itself whose it is, and when.
     pub header: Header,
     pub user: User,
     pub folders: Folders,
+    pub argv_bytes: u64,
     pub argv: [u8; MAX_ARGV_BYTES],
 }
 
@@ -51,7 +52,7 @@ pub struct Folders {
 impl Exec {
     /// Each is ended by a NUL, unless it is truncated.
     pub fn arguments(&self) -> &[u8] {
-        &self.argv[..self.header.value as usize]
+        self.argv.get(..self.argv_bytes as usize).unwrap_or(&self.argv)
     }
 }
 

@@ -21,7 +21,7 @@ pub struct Ledger {
     pub woken: u32,
     pub woken_at: u64,
     pub blocked_weight: u64,
-    pub short_blocks: Strata,
+    pub short_blocks: LengthSampler,
     /// One more than when a waker last found the thread still running, or 0.
     pub woken_early: u64,
     /// When `state` began. The three totals reach up to here.
@@ -29,7 +29,7 @@ pub struct Ledger {
     pub running: u64,
     pub runnable: u64,
     pub blocked: u64,
-    pub short_delays: Strata,
+    pub short_delays: LengthSampler,
     /// The scheduler's count of its CPU time, when it last left a CPU.
     pub cpu_time: u64,
     /// How often it has gone on to a CPU.
@@ -163,20 +163,20 @@ fn publish<T: Copy>(place: &mut T, value: T) {
     unsafe { core::ptr::write_volatile(place, value) }
 }
 
-/// Samples short waits by length.
+/// Samples short waits by length, with stratified sampling.
 ///
-/// A thread's short waits are laid end to end and cut into intervals, and one random point in each
+/// A thread's short waits are laid end to end and divided into intervals, and one random point in each
 /// interval picks a wait. Every nanosecond has the same chance, as with a coin toss for each wait,
 /// but the total is never more than one interval off, and most waits need no random number.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
-pub struct Strata {
+pub struct LengthSampler {
     to_next_point: u32,
     /// From that point to the end of its interval.
     rest_of_interval: u32,
 }
 
-impl Strata {
+impl LengthSampler {
     #[inline(always)]
     pub fn new(interval: u64, random: u32) -> Self {
         let point = ((interval * u64::from(random)) >> 32) as u32;
@@ -286,14 +286,14 @@ mod tests {
             seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
             (seed >> 32) as u32
         };
-        let mut strata = Strata::new(1000, random());
+        let mut sampler = LengthSampler::new(1000, random());
         let mut weights = [0, 0];
         for _ in 0..100_000 {
-            weights[0] += strata.weigh(100, 1000, &mut random);
-            weights[1] += strata.weigh(900, 1000, &mut random);
+            weights[0] += sampler.weigh(100, 1000, &mut random);
+            weights[1] += sampler.weigh(900, 1000, &mut random);
         }
         assert!((weights[0] + weights[1]).abs_diff(100_000_000) <= 1000);
         assert!(weights[0].abs_diff(10_000_000) < 300_000, "{weights:?}");
-        assert_eq!(strata.weigh(1234, 1000, &mut random), 1234);
+        assert_eq!(sampler.weigh(1234, 1000, &mut random), 1234);
     }
 }

@@ -2,7 +2,6 @@
 
 #![cfg_attr(not(test), no_std)]
 
-#[path = "x86_64.rs"]
 pub mod arch;
 pub mod config;
 pub mod exec;
@@ -10,13 +9,13 @@ pub mod ledger;
 pub mod overflow;
 pub mod probes;
 pub mod records;
+pub mod stack_copy;
 pub mod tables;
+
+#[cfg(not(target_arch = "bpf"))]
+pub use arch::PROFILE_OBJECT;
 
 /// Gives the bytes of an object in `objects/` the alignment that an ELF parser needs.
 #[cfg(not(target_arch = "bpf"))]
 #[repr(C, align(8))]
 pub struct Aligned<Bytes: ?Sized>(pub Bytes);
-
-/// The built programs of `programs/`.
-#[cfg(not(target_arch = "bpf"))]
-pub static PROFILE_OBJECT: &Aligned<[u8]> = &Aligned(*include_bytes!("../objects/profile.o"));

@@ -13,7 +13,5 @@ pub const MAX_RECORDS: u32 = 1 << 16;
 #[repr(C)]
 pub struct Key {
     pub time: u64,
-    pub random: u32,
-    /// The length of the record.
-    pub bytes: u32,
+    pub random: u64,
 }

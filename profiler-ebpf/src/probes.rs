@@ -13,7 +13,7 @@ pub struct Cookie(pub u64);
 impl Cookie {
     const IS_BRANCH: u64 = 1 << 28;
 
-    /// `condition` is the low four bits of a conditional branch's opcode.
+    /// `condition` is a conditional branch's, as [`crate::arch::meets_condition`] takes it.
     pub fn new(slot: u32, condition: Option<u8>, pid: Option<u32>) -> Self {
         let branch = condition.map_or(0, |condition| Self::IS_BRANCH | u64::from(condition) << 24);
         Self(u64::from(slot) | branch | u64::from(pid.unwrap_or(0)) << 32)
@@ -28,21 +28,8 @@ impl Cookie {
         (self.0 >> 32) as u32
     }
 
-    /// Whether it is on a conditional branch that these x86 flags make jump.
+    /// Whether it is on a conditional branch that these flags make jump.
     pub fn is_taken(self, flags: u64) -> bool {
-        let [carry, parity, zero, sign, overflow] =
-            [flags & 1, flags >> 2 & 1, flags >> 6 & 1, flags >> 7 & 1, flags >> 11 & 1];
-        let less = sign ^ overflow;
-        // The conditions come in pairs, of which the second is the opposite of the first.
-        let pairs = overflow
-            | carry << 1
-            | zero << 2
-            | (carry | zero) << 3
-            | sign << 4
-            | parity << 5
-            | less << 6
-            | (less | zero) << 7;
-        let condition = self.0 >> 24 & 0xf;
-        self.0 & Self::IS_BRANCH != 0 && (pairs >> (condition / 2) ^ condition) & 1 != 0
+        self.0 & Self::IS_BRANCH != 0 && crate::arch::meets_condition(flags, self.0 >> 24 & 0xf)
     }
 }

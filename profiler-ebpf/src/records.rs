@@ -1,11 +1,12 @@
 //! What the programs send to user space.
 //!
-//! A record is a [`Header`], the details of its kind, the kernel frames, the user frames, and, when
-//! the kernel could not finish the walk, an [`Unfinished`] and a copy of the stack. A [`Leaf`] may end it.
+//! A record is a [`Header`] and then any number of sections, each a [`SectionHeader`] and its contents.
+//! A reader finds a section by its kind and skips those that it does not know, so a new one changes no reader.
+//! Every length is a multiple of 8.
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::arch::{Cursor, LARGEST_GUESSED_FRAME, Registers};
+use crate::arch::{Cursor, FRAME_RECORD_BYTES, LARGEST_GUESSED_FRAME, Registers, USER_ADDRESS_BITS};
 use crate::ledger::{Ledger, Wait};
 
 pub const MAX_KERNEL_FRAMES: usize = 127;
@@ -22,16 +23,38 @@ pub const MEMORY_PAGE: u64 = 4096;
 pub mod kind {
     /// `value` is the period.
     pub const SAMPLE: u8 = 0;
-    /// Its details are [`super::WaitDetails`].
+    /// Always has [`super::section::WAIT`].
     pub const WAIT: u8 = 1;
     /// `value` is the [`crate::ledger::wait_key`] of the wait that this task ended.
     pub const WAKER: u8 = 2;
-    /// From the task iterator. Its details are [`super::WaitDetails`], and `value` is the clock.
+    /// From the task iterator. Always has [`super::section::WAIT`], and `value` is the clock.
     pub const THREAD: u8 = 3;
-    /// A whole [`super::ThreadEnd`]; `value` is the clock.
+    /// Always has [`super::section::LEDGER`], and `value` is the clock.
     pub const THREAD_END: u8 = 4;
-    /// A whole [`crate::exec::Exec`]; `value` is the length of the arguments.
+    /// Always has [`super::section::EXEC`].
     pub const EXEC: u8 = 5;
+}
+
+/// The kinds of section. A record has at most one of each.
+pub mod section {
+    /// Addresses, leaf first. All but the first are return addresses.
+    pub const KERNEL_FRAMES: u32 = 1;
+    /// [`super::UserFrame`]s, leaf first.
+    pub const USER_FRAMES: u32 = 2;
+    /// An [`super::Unfinished`], when the kernel could not finish the walk.
+    pub const UNFINISHED: u32 = 3;
+    /// The words of the stack that [`UNFINISHED`] describes.
+    pub const STACK_COPY: u32 = 4;
+    /// A [`super::Leaf`].
+    pub const LEAF: u32 = 5;
+    /// A [`super::WaitDetails`].
+    pub const WAIT: u32 = 6;
+    /// A thread's last [`crate::ledger::Ledger`].
+    pub const LEDGER: u32 = 7;
+    /// An [`crate::exec::Exec`].
+    pub const EXEC: u32 = 8;
+    /// One word: the number of the softirq that an idle CPU was serving.
+    pub const SOFTIRQ: u32 = 9;
 }
 
 /// How the walk of the user stack ended.
@@ -55,6 +78,11 @@ pub struct Task {
     pub tid: u32,
     /// Names this process between two execs, and no other.
     pub image: u64,
+    /// Names this thread for its life, and no other: it is [`Ledger::id`].
+    ///
+    /// A thread that calls exec takes over the main thread's TID and start time. Only the ledger remembers
+    /// who it was, so in a recording with no ledger it takes over this too.
+    pub birth: u64,
     pub comm: [u64; 2],
 }
 
@@ -71,11 +99,37 @@ pub struct Header {
     pub kind: u8,
     pub ending: u8,
     pub in_kernel: u8,
-    pub has_leaf: u8,
-    /// Return addresses after the first, leaf first.
-    pub kernel_frames: u16,
-    /// Each is a [`UserFrame`], leaf first.
-    pub user_frames: u16,
+    pub padding: u8,
+    /// The length of the whole record.
+    pub bytes: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct SectionHeader {
+    pub kind: u32,
+    /// The length of the contents, which follow.
+    pub bytes: u32,
+}
+
+/// A record that has one section, of a fixed size.
+#[derive(Clone, Copy, Zeroable)]
+#[repr(C)]
+pub struct FixedRecord<T> {
+    pub header: Header,
+    pub section: SectionHeader,
+    pub contents: T,
+}
+
+impl<T> FixedRecord<T> {
+    /// Sets the kinds and the lengths.
+    #[inline(always)]
+    pub fn set_kinds(&mut self, record_kind: u8, section_kind: u32) {
+        const { assert!(size_of::<T>().is_multiple_of(8)) };
+        self.header.kind = record_kind;
+        self.header.bytes = size_of::<Self>() as u32;
+        self.section = SectionHeader { kind: section_kind, bytes: size_of::<T>() as u32 };
+    }
 }
 
 /// An address inside a frame's instruction. If the step to its caller was a guess, the bits above the
@@ -86,7 +140,7 @@ pub struct UserFrame(pub u64);
 
 impl UserFrame {
     /// The kernel guesses at no address that is wider.
-    pub const ADDRESS_BITS: u32 = 47;
+    pub const ADDRESS_BITS: u32 = USER_ADDRESS_BITS;
     const IS_GUESS: u64 = 1 << 63;
     const IS_CALL: u64 = 1 << 62;
     const _SIZE_FITS: () = assert!(LARGEST_GUESSED_FRAME / 8 < Self::IS_CALL >> Self::ADDRESS_BITS);
@@ -110,7 +164,7 @@ impl UserFrame {
     pub fn frame_pointer_guess(self) -> Option<Cursor> {
         let size = ((self.0 & (Self::IS_CALL - 1)) >> Self::ADDRESS_BITS) * 8;
         let pc_is_return_address = u64::from(self.0 & Self::IS_CALL != 0);
-        let fp = size.checked_sub(16).filter(|_| self.is_guess())?;
+        let fp = size.checked_sub(FRAME_RECORD_BYTES).filter(|_| self.is_guess())?;
         Some(Cursor { pc: self.address() + pc_is_return_address, fp, pc_is_return_address, ..Cursor::default() })
     }
 }
@@ -176,12 +230,7 @@ pub struct Object {
     pub name: [u8; MAX_PATH_BYTES],
 }
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct ThreadEnd {
-    pub header: Header,
-    pub ledger: Ledger,
-}
+pub type ThreadEnd = FixedRecord<Ledger>;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]

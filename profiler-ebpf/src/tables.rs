@@ -1,6 +1,6 @@
 //! Unwind tables as the kernel holds them.
 //!
-//! A file's table is cut into pages by file offset. A page enters the kernel when a stack first
+//! A file's table is divided into pages by file offset. A page enters the kernel when a stack first
 //! needs it, and so does a process's mapping, so the kernel holds only what is hot.
 
 use bytemuck::{Pod, Zeroable};
@@ -69,7 +69,7 @@ pub struct Mapping {
     pub padding: u32,
 }
 
-/// The mappings that one program image's stacks have passed through.
+/// The mappings that a process's stacks have passed through since its last exec.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Image {

@@ -5,7 +5,7 @@ use core::ffi::c_void;
 use aya_ebpf::helpers::generated::{
     bpf_get_current_task_btf, bpf_ktime_get_ns, bpf_loop, bpf_probe_read_kernel, bpf_probe_read_user, bpf_task_pt_regs,
 };
-use spent_ebpf::arch::Registers;
+use spent_ebpf::arch::SavedRegisters;
 use spent_ebpf::records;
 
 use crate::maps::{config, control, load, offset};
@@ -135,7 +135,7 @@ impl Task {
         [self.get(offset!(task_comm)), self.get(offset!(task_comm) + 8)]
     }
 
-    /// Tells this thread from every other, one with the same TID too.
+    /// Tells this thread from every other, one with the same TID too. See [`crate::threads::birth`].
     #[inline(always)]
     pub fn id(self) -> u64 {
         let tid: u32 = self.get(offset!(task_tid));
@@ -143,7 +143,13 @@ impl Task {
     }
 
     #[inline(always)]
-    pub fn describe(self, task: &mut records::Task) {
+    pub fn is_leader(self) -> bool {
+        self.get::<u32>(offset!(task_tid)) == self.get::<u32>(offset!(task_tgid))
+    }
+
+    #[inline(always)]
+    pub fn describe(self, task: &mut records::Task, birth: u64) {
+        task.birth = birth;
         task.pid = self.pid();
         task.tid = self.tid();
         task.image = self.leader().id().wrapping_add(self.get(offset!(task_exec_id)));
@@ -171,8 +177,7 @@ impl Task {
     #[inline(always)]
     pub fn kernel_stack_holds(self, sp: u64) -> bool {
         let bottom: u64 = read(self.0 + offset!(task_stack));
-        let top = unsafe { bpf_task_pt_regs(self.0 as *mut _) } as u64;
-        (bottom..=top).contains(&sp)
+        (bottom..=self.user_registers().address()).contains(&sp)
     }
 
     #[inline(always)]
@@ -190,7 +195,7 @@ impl Task {
 
     /// The registers that it had when it last entered the kernel.
     #[inline(always)]
-    pub fn read_user_registers(self, registers: &mut Registers) {
-        read_into(registers, unsafe { bpf_task_pt_regs(self.0 as *mut _) } as u64);
+    pub fn user_registers(self) -> SavedRegisters {
+        unsafe { SavedRegisters::at(bpf_task_pt_regs(self.0 as *mut _) as u64) }
     }
 }

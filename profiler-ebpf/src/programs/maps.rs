@@ -33,7 +33,22 @@ macro_rules! offset {
     };
 }
 
-pub(crate) use {config, offset};
+/// Adds one to a field of this CPU's [`Counters`].
+macro_rules! count {
+    ($counter:ident) => {
+        if let Some(counters) = $crate::maps::counters() {
+            $crate::maps::add(&mut counters.$counter, 1);
+        }
+    };
+}
+
+pub(crate) use {config, count, offset};
+
+/// An atomic addition, which `core` lacks for this target.
+#[inline(always)]
+pub fn add(place: &mut u64, amount: u64) {
+    unsafe { core::arch::asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) place, in(reg) amount) };
+}
 
 #[inline(always)]
 pub fn load<T: Copy>(place: &T) -> T {
@@ -90,6 +105,8 @@ pub static SYSCALLS: HashMap<SyscallKey, SyscallCounts, 1, ON_DEMAND> = HashMap:
 pub struct Resuming {
     /// 0 when there is nothing to record.
     pub task: u64,
+    /// Its [`Ledger::id`].
+    pub birth: u64,
     pub wait: Wait,
     /// The task that the switch hook last saw come on to this CPU.
     pub arrived: u64,
@@ -105,6 +122,7 @@ pub fn cpu() -> u32 {
     unsafe { bpf_get_smp_processor_id() }
 }
 
+/// This and [`counters`] never fail, as their arrays have every index. Only the verifier needs the check.
 #[inline(always)]
 pub fn control<'a>() -> Option<&'a mut Control> {
     entry(CONTROL.get_ptr_mut(0))

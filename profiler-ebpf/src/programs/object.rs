@@ -3,11 +3,11 @@
 use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
-use spent_ebpf::arch::{Operand, Registers, operand_of};
+use spent_ebpf::arch::{Operand, operand_of};
 use spent_ebpf::records::{MAX_PATH_BYTES, MEMORY_PAGE, Object, WaitDetails};
 
 use crate::kernel::{GO_ON, STOP, Task, opaque, read, read_into, repeat};
-use crate::maps::{load, offset};
+use crate::maps::{count, load, offset};
 
 const S_IFMT: u16 = 0o170000;
 const S_IFSOCK: u16 = 0o140000;
@@ -22,13 +22,10 @@ const MAX_PATH_STEPS: u32 = 32;
 
 /// `read_user` copies so many bytes from the task's memory, and returns 0 if it could.
 #[inline(always)]
-pub fn describe(
-    details: &mut WaitDetails,
-    registers: &Registers,
-    task: Task,
-    read_user: impl Fn(*mut c_void, u32, u64) -> i64,
-) {
-    details.syscall = registers.syscall();
+pub fn describe(details: &mut WaitDetails, task: Task, read_user: impl Fn(*mut c_void, u32, u64) -> i64) {
+    let registers = task.user_registers();
+    let is_native = task.user_memory().is_some() && !registers.is_compat();
+    details.syscall = if is_native { registers.syscall() } else { -1 };
     details.arguments = registers.syscall_arguments();
     let object = &mut details.object;
     (object.inode, object.mode, object.family, object.descriptors) = (0, 0, 0, 0);
@@ -38,8 +35,7 @@ pub fn describe(
     }
     let word = |address: u64| {
         let mut word = 0u64;
-        read_user((&raw mut word).cast(), 8, address);
-        word
+        (read_user((&raw mut word).cast(), 8, address) == 0).then_some(word)
     };
     let [first, second, third, _] = details.arguments;
     let descriptor = match operand_of(details.syscall) {
@@ -50,10 +46,20 @@ pub fn describe(
             if second as u32 != 1 {
                 return;
             }
-            word(first)
+            let Some(entry) = word(first) else { return count!(unreadable_arguments) };
+            entry
         }
         Operand::SelectSets => {
-            let (descriptors, only) = selected(first as u32, |at| word(second + at) | word(third + at));
+            // A set may be absent. If one is there, its first word stands for all in the check.
+            if first as u32 != 0 && (second != 0 && word(second).is_none() || third != 0 && word(third).is_none()) {
+                count!(unreadable_arguments);
+            }
+            let word_or_zero = |address: u64| {
+                let mut word = 0u64;
+                read_user((&raw mut word).cast(), 8, address);
+                word
+            };
+            let (descriptors, only) = selected(first as u32, |at| word_or_zero(second + at) | word_or_zero(third + at));
             object.descriptors = descriptors.min(2) as u16;
             if load(&object.descriptors) != 1 {
                 return;
@@ -65,7 +71,9 @@ pub fn describe(
             let mut bytes = NAME_BYTES;
             if read_user(object.name.as_mut_ptr().cast(), NAME_BYTES as u32, path) != 0 {
                 bytes = opaque(MEMORY_PAGE - path % MEMORY_PAGE).min(NAME_BYTES);
-                read_user(object.name.as_mut_ptr().cast(), bytes as u32, path);
+                if read_user(object.name.as_mut_ptr().cast(), bytes as u32, path) != 0 {
+                    count!(unreadable_arguments);
+                }
             }
             object.name_bytes = bytes as u16;
             return;
@@ -142,8 +150,12 @@ extern "C" fn climb(_: u64, object: &mut &mut Object) -> i64 {
     }
     let name: u64 = read(dentry + offset!(dentry_name));
     let to = unsafe { object.name.as_mut_ptr().add(used as usize) };
-    object.name_bytes +=
-        unsafe { bpf_probe_read_kernel_str(to.cast(), NAME_BYTES as u32, name as *const c_void) }.max(0) as u16;
+    let bytes = unsafe { bpf_probe_read_kernel_str(to.cast(), NAME_BYTES as u32, name as *const c_void) };
+    if bytes < 0 {
+        // The path stays marked as truncated.
+        return STOP;
+    }
+    object.name_bytes += bytes as u16;
     let parent: u64 = read(dentry + offset!(dentry_parent));
     if parent == dentry {
         // A pipe, an event descriptor or the like, which is in no folder.

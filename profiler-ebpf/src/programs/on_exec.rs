@@ -1,4 +1,4 @@
-//! Starts following COMMAND, and sends each new image's arguments, which /proc loses at its exit.
+//! Starts following COMMAND, and sends each new program's arguments, which /proc loses at its exit.
 
 mod context;
 
@@ -9,10 +9,10 @@ use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
 use spent_ebpf::exec::Exec;
-use spent_ebpf::records::{MAX_ARGV_BYTES, kind};
+use spent_ebpf::records::{FixedRecord, MAX_ARGV_BYTES, ending, kind, section};
 
 use crate::kernel::{Task, member, monotonic_now, opaque};
-use crate::maps::{PIDS, RINGS, config, control, counters, cpu, load, offset, store};
+use crate::maps::{PIDS, RINGS, config, control, count, cpu, load, offset, store};
 use crate::scratch::wake_flag;
 use crate::{filter, threads};
 
@@ -39,22 +39,36 @@ fn exec(context: &RawTracePointContext) -> Option<()> {
         threads::follow_change(task);
     }
 
+    if send(task).is_none() {
+        count!(lost_execs);
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn send(task: Task) -> Option<()> {
     let mm = task.user_memory()?;
     let start: u64 = member(mm, offset!(mm_arg_start));
     let wanted = if config!(argv) == 0 { 0 } else { member::<u64>(mm, offset!(mm_arg_end)).wrapping_sub(start) };
-    let Some(mut entry) = RINGS.get(cpu())?.reserve_untyped::<Exec>(0) else {
-        counters()?.lost_execs += 1;
-        return None;
-    };
+    let mut entry = RINGS.get(cpu())?.reserve_untyped::<FixedRecord<Exec>>(0)?;
     let record = unsafe { entry.assume_init_mut() };
+    record.set_kinds(kind::EXEC, section::EXEC);
+
+    let exec = &mut record.contents;
     let bytes = opaque(wanted).min(MAX_ARGV_BYTES as u64);
-    let failed = unsafe { bpf_probe_read_user(record.argv.as_mut_ptr().cast(), bytes as u32, start as *const c_void) };
-    context::describe(record, task);
-    record.header.time = monotonic_now();
-    record.header.value = if failed == 0 { bytes } else { 0 };
-    record.header.kind = kind::EXEC;
-    task.describe(&mut record.header.task);
-    // The reader should open the new image's files while the process still has them.
+    exec.argv_bytes = bytes;
+    if unsafe { bpf_probe_read_user(exec.argv.as_mut_ptr().cast(), bytes as u32, start as *const c_void) } != 0 {
+        exec.argv_bytes = 0;
+        count!(unreadable_arguments);
+    }
+    context::describe(exec, task);
+
+    let header = &mut record.header;
+    (header.time, header.value, header.cpu) = (monotonic_now(), 0, cpu());
+    (header.version, header.ending, header.in_kernel, header.padding) = (0, ending::COMPLETE, 1, 0);
+    task.describe(&mut header.task, threads::birth(task));
+    record.contents.header = record.header;
+    // The reader should open the new program's files while the process still has them.
     entry.submit(wake_flag(true));
     Some(())
 }

@@ -7,11 +7,11 @@ use aya_ebpf::btf_maps::PerCpuArray;
 use aya_ebpf::macros::{btf_map, raw_tracepoint};
 use aya_ebpf::programs::RawTracePointContext;
 use bytemuck::Zeroable;
-use spent_ebpf::ledger::Strata;
-use spent_ebpf::records::{Header, kind};
+use spent_ebpf::ledger::LengthSampler;
+use spent_ebpf::records::{FixedRecord, kind, section};
 
 use crate::kernel::{Task, clock_now, monotonic_now, read};
-use crate::maps::{config, counters, cpu, entry, offset};
+use crate::maps::{add, config, count, counters, cpu, entry, offset};
 use crate::scratch;
 use crate::threads::random;
 
@@ -22,7 +22,7 @@ struct Handler {
     began: u64,
     /// The time of the handlers that have interrupted it.
     nested: u64,
-    strata: Strata,
+    sampler: LengthSampler,
 }
 
 #[repr(C)]
@@ -33,13 +33,6 @@ struct Handlers {
 
 #[btf_map]
 static HANDLERS: PerCpuArray<Handlers, 1> = PerCpuArray::new();
-
-#[repr(C)]
-struct Sample {
-    header: Header,
-    /// A handler's address, or a softirq's number.
-    frame: u64,
-}
 
 #[inline(always)]
 fn handlers_if_idle<'a>() -> Option<&'a mut Handlers> {
@@ -57,7 +50,8 @@ fn on_irq_entry(_: RawTracePointContext) -> i32 {
 #[raw_tracepoint]
 fn on_irq_exit(context: RawTracePointContext) -> i32 {
     if let Some(handlers) = handlers_if_idle() {
-        handlers.soft.nested += handlers.hard.end(read(context.arg::<u64>(1) + offset!(irq_handler)));
+        let function = read(context.arg::<u64>(1) + offset!(irq_handler));
+        handlers.soft.nested += handlers.hard.end(section::KERNEL_FRAMES, function);
     }
     0
 }
@@ -73,7 +67,7 @@ fn on_softirq_entry(_: RawTracePointContext) -> i32 {
 #[raw_tracepoint]
 fn on_softirq_exit(context: RawTracePointContext) -> i32 {
     if let Some(handlers) = handlers_if_idle() {
-        handlers.soft.end((context.arg::<u64>(0) as u32).into());
+        handlers.soft.end(section::SOFTIRQ, (context.arg::<u64>(0) as u32).into());
     }
     0
 }
@@ -85,34 +79,33 @@ impl Handler {
         self.nested = 0;
     }
 
-    /// Samples it by its length, as short waits are, and returns that length.
+    /// Samples it by its length, as short waits are, and returns that length. The sample has one section, of one word.
     #[inline(always)]
-    fn end(&mut self, frame: u64) -> u64 {
+    fn end(&mut self, section: u32, word: u64) -> u64 {
         let Some(began) = core::mem::take(&mut self.began).checked_sub(1) else { return 0 };
         let length = clock_now().saturating_sub(began).saturating_sub(self.nested);
-        if self.strata.is_unset() {
-            self.strata = Strata::new(config!(wait_interval), random());
+        if self.sampler.is_unset() {
+            self.sampler = LengthSampler::new(config!(wait_interval), random());
         }
-        let weight = self.strata.weigh(length, config!(wait_interval), random);
+        let weight = self.sampler.weigh(length, config!(wait_interval), random);
         if weight != 0 {
-            send(weight, frame);
+            send(weight, section, word);
         }
         length
     }
 }
 
 #[inline(never)]
-fn send(weight: u64, frame: u64) {
+fn send(weight: u64, section: u32, word: u64) {
     let Some(counters) = counters().filter(|counters| counters.excluded == 0) else { return };
-    counters.periods_seen += weight;
-    let mut sample = Sample { header: Header::zeroed(), frame };
+    add(&mut counters.periods_seen, weight);
+    let mut sample = FixedRecord { contents: word, ..Zeroable::zeroed() };
+    sample.set_kinds(kind::SAMPLE, section);
     sample.header.time = monotonic_now();
     sample.header.value = weight;
     sample.header.cpu = cpu();
-    sample.header.kind = kind::SAMPLE;
     sample.header.in_kernel = 1;
-    sample.header.kernel_frames = 1;
-    if !scratch::send((&raw mut sample).cast(), size_of::<Sample>() as u64, false) {
-        counters.lost_samples += 1;
+    if !scratch::send((&raw mut sample).cast(), size_of_val(&sample) as u64, false) {
+        count!(lost_samples);
     }
 }

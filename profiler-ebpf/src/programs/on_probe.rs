@@ -4,11 +4,12 @@ use aya_ebpf::btf_maps::PerCpuArray;
 use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
 use aya_ebpf::macros::{btf_map, uprobe};
 use aya_ebpf::programs::ProbeContext;
+use spent_ebpf::arch::SavedRegisters;
 use spent_ebpf::probes::{Cookie, STRANGERS, Tally};
 
 use crate::filter;
 use crate::kernel::Task;
-use crate::maps::{control, entry, load};
+use crate::maps::{add, control, entry, load};
 
 /// User space puts a larger one in its place.
 #[btf_map]
@@ -18,12 +19,6 @@ static HITS: PerCpuArray<Tally, 1> = PerCpuArray::new();
 fn on_probe(context: ProbeContext) -> u32 {
     count(&context);
     0
-}
-
-/// This program can be preempted by itself, so even a count of this CPU's needs an atomic addition.
-#[inline(always)]
-fn increment(count: &mut u64) {
-    unsafe { core::arch::asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) count, in(reg) 1u64) };
 }
 
 #[inline(always)]
@@ -39,11 +34,12 @@ fn count(context: &ProbeContext) -> Option<()> {
         // A child of vfork hits its parent's probes as well as its own.
         own => (own == pid).then_some(cookie.slot())?,
     };
-    let is_taken = cookie.is_taken(unsafe { (*context.regs).eflags });
+    let is_taken = cookie.is_taken(unsafe { SavedRegisters::at(context.regs as u64) }.flags());
     let [all, taken] = entry(HITS.get_ptr_mut(slot))?;
-    increment(all);
+    // This program can be preempted by itself, so even a count of this CPU's needs an atomic addition.
+    add(all, 1);
     if is_taken {
-        increment(taken);
+        add(taken, 1);
     }
     Some(())
 }

@@ -11,9 +11,9 @@ use spent_ebpf::ledger::RUNNING;
 use spent_ebpf::records::kind;
 
 use crate::kernel::{Task, clock_now};
-use crate::maps::{RESUMING, counters, entry, load};
+use crate::maps::{RESUMING, count, counters, entry, load};
 use crate::scratch::Scratch;
-use crate::threads::{self, ledger_of};
+use crate::threads::ledger_of;
 use crate::{filter, object, on_switch, overflow, walk};
 
 /// For Linux 6.16 and later. It also fires with no switch, and then finds nothing to record.
@@ -34,7 +34,7 @@ fn on_resume_probe(context: ProbeContext) -> u32 {
 #[inline(never)]
 fn arrive_late(task: Task) {
     if filter::matches_ids(task) && ledger_of(task).is_some_and(|ledger| ledger.state != RUNNING) {
-        threads::count_repair(false);
+        count!(repairs);
         on_switch::arrive(task, clock_now());
     }
 }
@@ -49,27 +49,24 @@ fn resume(context: *mut c_void) -> Option<()> {
     if load(&resuming.task) == 0 {
         return None;
     }
-    let counters = counters()?;
     if core::mem::take(&mut resuming.task) != task.0 {
         // The kernel skipped this program for the thread before.
-        counters.lost_waits += 1;
+        count!(lost_waits);
         return None;
     }
-    if counters.excluded != 0 {
+    if counters()?.excluded != 0 {
         return None;
     }
 
-    let scratch = Scratch::begin(slot::RESUME, kind::WAIT, task, 0)?;
+    let scratch = Scratch::begin(slot::RESUME, kind::WAIT, task, resuming.birth, 0)?;
     let details = scratch.add_details();
-    details.ledger.id = ledger_of(task)?.id;
+    details.ledger.id = resuming.birth;
     details.wait = resuming.wait;
     scratch.add_own_kernel_frames(context);
     walk::add_user_frames(scratch, task);
-    object::describe(details, &scratch.walk.registers, task, |to, bytes, from| unsafe {
-        bpf_probe_read_user(to, bytes, from as *const c_void)
-    });
+    object::describe(details, task, |to, bytes, from| unsafe { bpf_probe_read_user(to, bytes, from as *const c_void) });
     if !overflow::send_wait(scratch) {
-        counters.lost_waits += 1;
+        count!(lost_waits);
     }
     Some(())
 }

@@ -4,12 +4,12 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use aya_log_ebpf::debug;
-use spent_ebpf::arch::{self, Registers};
+use spent_ebpf::arch::{Registers, SavedRegisters};
 use spent_ebpf::config::slot;
 use spent_ebpf::records::kind;
 
 use crate::kernel::{Task, member};
-use crate::maps::{config, control, counters, load};
+use crate::maps::{config, control, count, counters, load};
 use crate::scratch::Scratch;
 use crate::{filter, threads, walk};
 
@@ -23,23 +23,24 @@ fn on_sample(context: PerfEventContext) -> u32 {
 #[inline(always)]
 fn sample(context: &PerfEventContext) -> Option<()> {
     // The context is the interrupted registers, and then the period.
+    let interrupted = unsafe { SavedRegisters::at(context.as_ptr() as u64) };
     let period = match config!(clock_period) {
         0 => member(context.as_ptr() as u64, size_of::<Registers>() as u64),
         period => period,
     };
-    let in_kernel = arch::is_kernel_mode(member(context.as_ptr() as u64, Registers::MODE_OFFSET as u64));
+    let in_kernel = interrupted.is_kernel_mode();
     if !load(&control()?.clock).is_running() {
         return None;
     }
-    let counters = counters()?;
-    counters.periods_seen += period;
+    // No other program that adds to it can interrupt this one.
+    counters()?.periods_seen += period;
 
     let task = Task::current();
     // A clock takes no samples on an idle CPU; see on_interrupt.rs.
     let is_interrupt = config!(interrupts) != 0
         && config!(clock_period) == 0
         && task.is_idle()
-        && !task.kernel_stack_holds(member(context.as_ptr() as u64, core::mem::offset_of!(Registers, sp) as u64));
+        && !task.kernel_stack_holds(interrupted.sp());
     if !is_interrupt && !filter::matches_ids(task) {
         return None;
     }
@@ -52,14 +53,14 @@ fn sample(context: &PerfEventContext) -> Option<()> {
         return None;
     }
 
-    let scratch = Scratch::begin(slot::SAMPLE, kind::SAMPLE, task, period)?;
+    let scratch = Scratch::begin(slot::SAMPLE, kind::SAMPLE, task, threads::birth(task), period)?;
     scratch.header().in_kernel = in_kernel.into();
     if in_kernel && config!(kernel_frames) != 0 {
         scratch.add_own_kernel_frames(context.as_ptr());
     }
     walk::add_user_frames(scratch, task);
     if !scratch.send() {
-        counters.lost_samples += 1;
+        count!(lost_samples);
         debug!(context, "the ring is full: lost a sample of PID {}", scratch.header().task.pid);
     }
     Some(())

@@ -75,6 +75,7 @@ pub fn arrive(task: Task, now: u64) {
         && let Some(resuming) = entry(RESUMING.get_ptr_mut(0))
     {
         resuming.task = task.0;
+        resuming.birth = ledger.id;
         resuming.wait = wait;
     }
 }

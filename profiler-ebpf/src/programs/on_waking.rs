@@ -8,9 +8,9 @@ use spent_ebpf::ledger::{BLOCKED, wait_key};
 use spent_ebpf::records::kind;
 
 use crate::kernel::{Task, clock_now};
-use crate::maps::{config, counters, load, store};
+use crate::maps::{config, count, load, store};
 use crate::scratch::Scratch;
-use crate::threads::{ledger_of, random};
+use crate::threads::{birth, ledger_of, random};
 use crate::{filter, overflow, walk};
 
 #[btf_tracepoint(function = "sched_waking")]
@@ -41,13 +41,13 @@ fn waking(context: &BtfTracePointContext) -> Option<()> {
     }
 
     let waker = Task::current();
-    let scratch = Scratch::begin(slot::WAKER, kind::WAKER, waker, wait_key(ledger.id, since))?;
+    let scratch = Scratch::begin(slot::WAKER, kind::WAKER, waker, birth(waker), wait_key(ledger.id, since))?;
     scratch.add_own_kernel_frames(context.as_ptr());
     if scratch.header().task.pid != 0 {
         walk::add_user_frames(scratch, waker);
     }
     if !overflow::send_wait(scratch) {
-        counters()?.lost_wakers += 1;
+        count!(lost_wakers);
     }
     Some(())
 }

@@ -24,9 +24,9 @@ fn tell_reader() -> bool {
 /// Sends a wait or a waker. False if it found no room.
 #[inline(always)]
 pub fn send_wait(scratch: &mut Scratch) -> bool {
-    let (start, bytes) = scratch.bytes();
+    let (start, bytes) = scratch.finish();
     if bytes <= RECORD_BYTES as u64 && ring_is_crowded() {
-        let key = Key { time: scratch.header().time, random: random(), bytes: bytes as u32 };
+        let key = Key { time: scratch.header().time, random: random().into() };
         if WAITS_OVERFLOW.insert(key, unsafe { &*start.cast::<[u8; RECORD_BYTES]>() }, BPF_NOEXIST.into()).is_ok() {
             return tell_reader();
         }
@@ -37,12 +37,11 @@ pub fn send_wait(scratch: &mut Scratch) -> bool {
 /// Sends a thread's last totals, which have room of their own. False if even that is full.
 #[inline(always)]
 pub fn send_end(record: &mut ThreadEnd) -> bool {
-    let bytes = size_of::<ThreadEnd>() as u32;
     if ring_is_crowded() {
-        let key = Key { time: record.header.time, random: random(), bytes };
+        let key = Key { time: record.header.time, random: random().into() };
         if ENDS_OVERFLOW.insert(key, &*record, BPF_NOEXIST.into()).is_ok() {
             return tell_reader();
         }
     }
-    scratch::send(core::ptr::from_mut(record).cast(), bytes.into(), false)
+    scratch::send(core::ptr::from_mut(record).cast(), size_of::<ThreadEnd>() as u64, false)
 }

@@ -5,21 +5,27 @@ use core::ffi::c_void;
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::generated::{bpf_get_stack, bpf_ringbuf_output, bpf_ringbuf_query};
 use spent_ebpf::config::slot;
-use spent_ebpf::records::{Header, MAX_COPY_BYTES, MAX_KERNEL_FRAMES, WaitDetails, ending};
+use spent_ebpf::records::{
+    FixedRecord, Header, MAX_COPY_BYTES, MAX_KERNEL_FRAMES, SectionHeader, WaitDetails, ending, section,
+};
 
 use crate::kernel::{Task, monotonic_now, opaque};
-use crate::maps::{RINGS, SCRATCH, config, control, cpu, entry, load, store};
+use crate::maps::{RINGS, SCRATCH, config, control, count, cpu, entry, load, store};
 use crate::walk::{RuleCache, Walk};
 
 /// Room for the deepest stack, or for a shallower one and a copy.
 pub const RECORD_BYTES: u64 = MAX_COPY_BYTES as u64 + (12 << 10);
 pub const KERNEL_STACK_BYTES: u32 = MAX_KERNEL_FRAMES as u32 * 8;
 
+const SECTION_HEADER_BYTES: u64 = size_of::<SectionHeader>() as u64;
+
 /// What every sample touches comes first, to share cache lines and a page.
 #[repr(C)]
 pub struct Scratch {
     /// The bytes of `record` in use.
     pub length: u64,
+    /// Where the contents of the open section start.
+    section_start: u64,
     pub walk: Walk,
     record: [u64; RECORD_BYTES as usize / 8],
     pub rules: RuleCache,
@@ -28,7 +34,7 @@ pub struct Scratch {
 impl Scratch {
     /// Starts a record about `task` in this program's slot.
     #[inline(always)]
-    pub fn begin<'a>(slot: u32, kind: u8, task: Task, value: u64) -> Option<&'a mut Self> {
+    pub fn begin<'a>(slot: u32, kind: u8, task: Task, birth: u64, value: u64) -> Option<&'a mut Self> {
         let cpu = cpu();
         let index = slot * config!(cpus) + if slot == slot::ITERATOR { 0 } else { cpu };
         let scratch = entry(SCRATCH.get_ptr_mut(index))?;
@@ -36,15 +42,12 @@ impl Scratch {
         let header = scratch.header();
         header.time = monotonic_now();
         header.value = value;
-        task.describe(&mut header.task);
+        task.describe(&mut header.task, birth);
         header.cpu = cpu;
         header.version = 0;
         header.kind = kind;
         header.ending = ending::COMPLETE;
         header.in_kernel = 1;
-        header.has_leaf = 0;
-        header.kernel_frames = 0;
-        header.user_frames = 0;
         Some(scratch)
     }
 
@@ -53,16 +56,50 @@ impl Scratch {
         unsafe { &mut *self.record.as_mut_ptr().cast() }
     }
 
-    /// Adds the details, which come right after the header.
+    /// Adds the details as the first section, so that the verifier knows just where they are.
     #[inline(always)]
     pub fn add_details<'a>(&mut self) -> &'a mut WaitDetails {
-        self.length = (size_of::<Header>() + size_of::<WaitDetails>()) as u64;
-        unsafe { &mut *self.record.as_mut_ptr().byte_add(size_of::<Header>()).cast() }
+        let record = unsafe { &mut *self.record.as_mut_ptr().cast::<FixedRecord<WaitDetails>>() };
+        record.section = SectionHeader { kind: section::WAIT, bytes: size_of::<WaitDetails>() as u32 };
+        self.length = size_of::<FixedRecord<WaitDetails>>() as u64;
+        &mut record.contents
+    }
+
+    /// Adds a section of a fixed size, for the caller to fill. [`RECORD_BYTES`] has room for all of those.
+    #[inline(always)]
+    pub fn add_section<'a, T>(&mut self, kind: u32) -> Option<&'a mut T> {
+        let bytes = size_of::<T>() as u64;
+        let start = self.end(SECTION_HEADER_BYTES + bytes)?.cast::<SectionHeader>();
+        self.length += SECTION_HEADER_BYTES + bytes;
+        unsafe {
+            *start = SectionHeader { kind, bytes: bytes as u32 };
+            Some(&mut *start.add(1).cast())
+        }
+    }
+
+    /// Starts a section whose length is not known yet. It holds all that is added until [`Self::close_section`].
+    #[inline(always)]
+    pub fn open_section(&mut self) {
+        self.length += SECTION_HEADER_BYTES;
+        self.section_start = self.length;
+    }
+
+    #[inline(always)]
+    pub fn section_bytes(&self) -> u64 {
+        self.length.wrapping_sub(self.section_start)
+    }
+
+    #[inline(always)]
+    pub fn close_section(&mut self, kind: u32) {
+        let bytes = self.section_bytes() as u32;
+        if let Some(start) = self.at(self.section_start.wrapping_sub(SECTION_HEADER_BYTES), SECTION_HEADER_BYTES) {
+            unsafe { *start.cast() = SectionHeader { kind, bytes } };
+        }
     }
 
     /// The place at `offset`, if `bytes` fit there.
     #[inline(always)]
-    pub fn at(&mut self, offset: u64, bytes: u64) -> Option<*mut c_void> {
+    fn at(&mut self, offset: u64, bytes: u64) -> Option<*mut c_void> {
         let offset = opaque(offset);
         (offset <= RECORD_BYTES - bytes).then(|| unsafe { self.record.as_mut_ptr().byte_add(offset as usize).cast() })
     }
@@ -75,10 +112,12 @@ impl Scratch {
     /// Adds the kernel frames that `take` writes; it returns their size or an error.
     #[inline(always)]
     pub fn add_kernel_frames(&mut self, take: impl FnOnce(*mut c_void) -> i64) {
-        let Some(end) = self.end(KERNEL_STACK_BYTES.into()) else { return };
-        let bytes = take(end).max(0) as u64;
-        self.header().kernel_frames = (bytes / 8) as u16;
-        self.length += bytes;
+        self.open_section();
+        match self.end(KERNEL_STACK_BYTES.into()).map(take) {
+            Some(bytes @ 0..) => self.length += bytes as u64,
+            _ => count!(lost_kernel_stacks),
+        }
+        self.close_section(section::KERNEL_FRAMES);
     }
 
     #[inline(always)]
@@ -86,8 +125,10 @@ impl Scratch {
         self.add_kernel_frames(|end| unsafe { bpf_get_stack(context, end, KERNEL_STACK_BYTES, 0) });
     }
 
+    /// Ends the record, and returns its start and its length.
     #[inline(always)]
-    pub fn bytes(&mut self) -> (*mut c_void, u64) {
+    pub fn finish(&mut self) -> (*mut c_void, u64) {
+        self.header().bytes = self.length as u32;
         (self.record.as_mut_ptr().cast(), opaque(self.length).min(RECORD_BYTES))
     }
 
@@ -95,11 +136,12 @@ impl Scratch {
     #[inline(always)]
     pub fn send(&mut self) -> bool {
         let is_urgent = self.header().ending == ending::UNFINISHED;
-        let (start, length) = self.bytes();
+        let (start, length) = self.finish();
         send(start, length, is_urgent)
     }
 }
 
+/// A CPU that has just come online has none.
 #[inline(always)]
 fn ring() -> Option<*mut c_void> {
     RINGS.get(cpu()).map(|ring| core::ptr::from_ref(ring).cast_mut().cast())

@@ -3,11 +3,11 @@
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::generated::bpf_get_prandom_u32;
 use bytemuck::Zeroable;
-use spent_ebpf::ledger::{Ledger, RUNNING, Strata};
-use spent_ebpf::records::{ThreadEnd, kind};
+use spent_ebpf::ledger::{Ledger, LengthSampler, RUNNING};
+use spent_ebpf::records::{ThreadEnd, kind, section};
 
 use crate::kernel::{Task, clock_now, monotonic_now, read_into};
-use crate::maps::{LEDGER, config, counters, entry};
+use crate::maps::{LEDGER, config, count, entry};
 use crate::{filter, overflow};
 
 #[inline(always)]
@@ -20,11 +20,17 @@ pub fn ledger_of<'a>(task: Task) -> Option<&'a mut Ledger> {
     entry(LEDGER.get_ptr_mut(task.0))
 }
 
+/// The thread's [`spent_ebpf::records::Task::birth`].
 #[inline(always)]
-fn count_loss() {
-    if let Some(counters) = counters() {
-        counters.lost_threads += 1;
+pub fn birth(task: Task) -> u64 {
+    // Only an exec changes a thread's ID, and that makes it the leader. No other thread needs the lookup.
+    if config!(ledger) != 0
+        && task.is_leader()
+        && let Some(ledger) = ledger_of(task)
+    {
+        return ledger.id;
     }
+    task.id()
 }
 
 /// Does nothing if the thread has an entry, or may already have made its last switch.
@@ -40,21 +46,13 @@ pub fn open(task: Task, state: u32) {
         began: now,
         cpu_time: task.cpu_time(),
         id: task.id(),
-        short_blocks: Strata::new(config!(wait_interval), random()),
-        short_delays: Strata::new(config!(wait_interval), random()),
+        short_blocks: LengthSampler::new(config!(wait_interval), random()),
+        short_delays: LengthSampler::new(config!(wait_interval), random()),
         ..Ledger::default()
     };
-    task.describe(&mut ledger.task);
+    task.describe(&mut ledger.task, ledger.id);
     if LEDGER.insert(task.0, ledger, BPF_NOEXIST.into()).is_err() && ledger_of(task).is_none() {
-        count_loss();
-    }
-}
-
-#[inline(always)]
-pub fn count_repair(lost_a_wait: bool) {
-    if let Some(counters) = counters() {
-        counters.repairs += 1;
-        counters.lost_waits += u64::from(lost_a_wait);
+        count!(lost_threads);
     }
 }
 
@@ -63,7 +61,10 @@ pub fn count_repair(lost_a_wait: bool) {
 pub fn repair_running(task: Task, ledger: &mut Ledger, now: u64) {
     let wait = ledger.repair_running(now, task.cpu_time());
     if wait.end > wait.start {
-        count_repair(config!(record_waits) != 0 && wait.blocked_weight != 0);
+        count!(repairs);
+        if config!(record_waits) != 0 && wait.blocked_weight != 0 {
+            count!(lost_waits);
+        }
     }
 }
 
@@ -72,7 +73,7 @@ pub fn repair_running(task: Task, ledger: &mut Ledger, now: u64) {
 pub fn repair_waiting(task: Task, ledger: &mut Ledger, now: u64) {
     // No time passes in a pause, and the first entries are made in one, while their threads move.
     if now > ledger.since {
-        count_repair(false);
+        count!(repairs);
     }
     ledger.repair_waiting(now, task.cpu_time(), false);
 }
@@ -84,15 +85,18 @@ pub fn close(task: Task, ledger: &mut Ledger) {
         repair_running(task, ledger, clock_now().max(ledger.since));
     }
     let mut record = ThreadEnd::zeroed();
-    read_into(&mut record.ledger, core::ptr::from_ref(ledger) as u64);
-    let _ = LEDGER.remove(task.0);
+    read_into(&mut record.contents, core::ptr::from_ref(ledger) as u64);
+    if LEDGER.remove(task.0).is_err() {
+        // The next thread with this `task_struct` would be taken for this one.
+        count!(lost_threads);
+    }
     // Stamped after the removal, so that it follows anything that the iterator saw of this entry.
     record.header.time = monotonic_now();
     record.header.value = clock_now();
-    record.header.kind = kind::THREAD_END;
-    task.describe(&mut record.header.task);
+    record.set_kinds(kind::THREAD_END, section::LEDGER);
+    task.describe(&mut record.header.task, record.contents.id);
     if !overflow::send_end(&mut record) {
-        count_loss();
+        count!(lost_threads);
     }
 }
 

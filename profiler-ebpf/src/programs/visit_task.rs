@@ -8,7 +8,7 @@ use spent_ebpf::ledger::{BLOCKED, RUNNABLE, RUNNING};
 use spent_ebpf::records::{ending, kind};
 
 use crate::kernel::{Task, clock_now, member, read_into};
-use crate::maps::{config, control, load, offset};
+use crate::maps::{config, control, count, load, offset};
 use crate::scratch::{KERNEL_STACK_BYTES, Scratch};
 use crate::threads::{self, ledger_of};
 use crate::{filter, object, walk};
@@ -49,9 +49,10 @@ fn visit(task: Task, file: u64) -> Option<()> {
         );
     }
 
-    let scratch = Scratch::begin(slot::ITERATOR, kind::THREAD, task, 0)?;
+    let scratch = Scratch::begin(slot::ITERATOR, kind::THREAD, task, 0, 0)?;
     let details = scratch.add_details();
     details.ledger_key = task.0;
+    // The record is stamped before this lookup, so that it comes before the thread's end.
     let ledger = ledger_of(task)?;
     for _ in 0..3 {
         read_into(&mut details.ledger, core::ptr::from_ref(ledger) as u64);
@@ -59,7 +60,11 @@ fn visit(task: Task, file: u64) -> Option<()> {
             break;
         }
     }
+    if !details.ledger.adds_up() {
+        count!(repairs);
+    }
     let header = scratch.header();
+    header.task.birth = details.ledger.id;
     header.value = now.max(details.ledger.since);
     // Only the copy is repaired. The thread's next switch does the same to the entry, and counts it.
     if header.value > details.ledger.since && is_running != (details.ledger.state == RUNNING) {
@@ -82,14 +87,13 @@ fn visit(task: Task, file: u64) -> Option<()> {
         header.ending = ending::NOT_TAKEN;
     } else {
         scratch.add_kernel_frames(|end| unsafe { bpf_get_task_stack(task.0 as *mut _, end, KERNEL_STACK_BYTES, 0) });
-        if walk::start(scratch, task).is_some() {
-            walk::add_unfinished(scratch);
-        }
-        object::describe(details, &scratch.walk.registers, task, |to, bytes, from| unsafe {
+        walk::add_registers(scratch, task);
+        object::describe(details, task, |to, bytes, from| unsafe {
             bpf_copy_from_user_task(to, bytes, from as *const c_void, task.0 as *mut _, 0)
         });
     }
-    let (start, length) = scratch.bytes();
+    let (start, length) = scratch.finish();
+    // It fails only when the buffer is full, and then the kernel repeats the visit.
     unsafe { bpf_seq_write(file as *mut _, start, length as u32) };
     Some(())
 }

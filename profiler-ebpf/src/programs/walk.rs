@@ -3,23 +3,18 @@
 use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
-use spent_ebpf::arch::{self, Cursor, RED_ZONE, Registers, Rule, Step};
-use spent_ebpf::records::{Leaf, MAX_COPY_BYTES, MEMORY_PAGE, Unfinished, UserFrame, ending};
+use spent_ebpf::arch::{self, Cursor, Rule, SavedRegisters, Step};
+use spent_ebpf::records::{Leaf, MAX_COPY_BYTES, MEMORY_PAGE, Unfinished, UserFrame, ending, section};
+use spent_ebpf::stack_copy::{Stack, plan_stack_copy};
 use spent_ebpf::tables::{BLOCK_SHIFT, BLOCKS, Image, MAX_MAPPINGS, Mapping, PAGE_SHIFT, PageKey, Row};
 
 use crate::kernel::{GO_ON, STOP, Task, member, opaque, read, read_into, read_user_into, repeat};
-use crate::maps::{IMAGES, PAGES, PARTS, Part, config, entry, load, offset};
+use crate::maps::{IMAGES, PAGES, PARTS, Part, config, load, offset};
 use crate::scratch::{RECORD_BYTES, Scratch, ring_bytes_in_use};
 
 /// The stack is read in blocks of this size, as a call to the helper costs more than its bytes.
 const WINDOW_BYTES: u64 = 1024;
 const CACHE_BITS: u32 = 10;
-/// An address this far above the stack pointer is not the top of its stack.
-const LARGEST_STACK: u64 = 1 << 30;
-/// A stack that is too large to copy often owes that to one huge frame, so its outermost frames are sent too.
-/// Thread-local variables lie above those, and take a part of this.
-const TOP_BYTES: u64 = 60 << 10;
-const INNER_BYTES: u64 = MAX_COPY_BYTES as u64 - TOP_BYTES;
 
 #[repr(C)]
 pub struct Walk {
@@ -28,7 +23,8 @@ pub struct Walk {
     mapping: Mapping,
     search: Search,
     task: u64,
-    pub registers: Registers,
+    /// Whether the record should end with a [`Leaf`].
+    wants_leaf: u64,
     copy: Copying,
     window: Window,
 }
@@ -48,8 +44,7 @@ struct Copying {
     end: u64,
     gap: [u64; 2],
     missing_pages: u32,
-    /// Whether `end` is known to lie in the stack, so that a fault is a hole and not its top.
-    end_is_known: u32,
+    top_is_known: u32,
 }
 
 #[repr(C)]
@@ -73,7 +68,7 @@ pub struct CachedRow {
 
 struct Context<'a> {
     scratch: &'a mut Scratch,
-    image: &'a Image,
+    process: &'a Image,
 }
 
 impl Window {
@@ -100,7 +95,7 @@ impl Window {
 
 extern "C" fn try_mapping(index: u64, context: &mut Context) -> i64 {
     let walk = &mut context.scratch.walk;
-    let Some(mapping) = context.image.mappings.get(opaque(index & 0xffff_ffff) as usize) else { return STOP };
+    let Some(mapping) = context.process.mappings.get(opaque(index & 0xffff_ffff) as usize) else { return STOP };
     if walk.cursor.address().wrapping_sub(mapping.start) >= mapping.length {
         return GO_ON;
     }
@@ -154,7 +149,7 @@ fn cache_slot(file: u32, key: u32) -> u64 {
 fn find_rule(context: &mut Context) -> Option<Rule> {
     let within = |walk: &Walk| load(&walk.cursor).address().wrapping_sub(load(&walk.mapping.start));
     if within(&context.scratch.walk) >= context.scratch.walk.mapping.length {
-        repeat(context.image.count.min(MAX_MAPPINGS as u32), try_mapping, context);
+        repeat(context.process.count.min(MAX_MAPPINGS as u32), try_mapping, context);
     }
     let Scratch { walk, rules, .. } = &mut *context.scratch;
     let within = within(walk);
@@ -195,9 +190,9 @@ fn guess(scratch: &mut Scratch, rule: Rule) -> (Rule, UserFrame) {
         return (rule, UserFrame::guessed(&cursor, 0));
     }
     let mut code = [0; 4];
-    if scratch.header().user_frames == 0 {
+    if scratch.section_bytes() == 0 {
         // User space puts back a caller that the frame pointer skips, but it needs a copy if that points nowhere.
-        scratch.header().has_leaf = 1;
+        scratch.walk.wants_leaf = 1;
         if cursor.fp == cursor.sp {
             read_user_into(&mut code, cursor.pc);
         }
@@ -244,20 +239,19 @@ extern "C" fn walk_frame(_: u64, context: &mut Context) -> i64 {
     };
     unsafe { *end.cast() = frame };
     scratch.length += 8;
-    scratch.header().user_frames += 1;
     let Some(last_ending) = last_ending else { return GO_ON };
     scratch.header().ending = last_ending;
     STOP
 }
 
 extern "C" fn copy_page(index: u64, scratch: &mut &mut Scratch) -> i64 {
-    let Copying { next, end, gap, end_is_known, .. } = scratch.walk.copy;
+    let Copying { next, end, gap, top_is_known, .. } = scratch.walk.copy;
     let next = if next == gap[0] { gap[1] } else { next };
     let bytes = opaque((MEMORY_PAGE - next % MEMORY_PAGE).min(end.wrapping_sub(next))).min(MEMORY_PAGE);
     let Some(to) = scratch.end(MEMORY_PAGE).filter(|_| next < end) else { return STOP };
     if unsafe { bpf_probe_read_user(to, bytes as u32, next as *const c_void) } != 0 {
         // The red zone may lie in a page that was never touched.
-        if end_is_known == 0 && index > 0 {
+        if top_is_known == 0 && index > 0 {
             scratch.walk.copy.end = next;
             return STOP;
         }
@@ -270,92 +264,96 @@ extern "C" fn copy_page(index: u64, scratch: &mut &mut Scratch) -> i64 {
 
 /// Adds the registers, from which user space goes on.
 #[inline(always)]
-pub fn add_unfinished<'a>(scratch: &mut Scratch) -> Option<&'a mut Unfinished> {
-    let unfinished = unsafe { &mut *scratch.end(size_of::<Unfinished>() as u64)?.cast::<Unfinished>() };
-    read_into(&mut unfinished.leaf, &raw const scratch.walk.registers as u64);
+fn add_unfinished<'a>(scratch: &mut Scratch, registers: SavedRegisters) -> Option<&'a mut Unfinished> {
+    scratch.header().ending = ending::UNFINISHED;
+    let unfinished = scratch.add_section::<Unfinished>(section::UNFINISHED)?;
+    read_into(&mut unfinished.leaf, registers.address());
     unfinished.cursor = scratch.walk.cursor;
     unfinished.thread_pointer = thread_pointer(&scratch.walk);
-    scratch.length += size_of::<Unfinished>() as u64;
-    scratch.header().ending = ending::UNFINISHED;
     Some(unfinished)
 }
 
 #[inline(never)]
-fn add_copy(mut scratch: &mut Scratch, main_stack_top: u64) {
-    let Some(unfinished) = add_unfinished(scratch) else { return };
-    // From the leaf if that is near, so that user space can redo the walk with all the registers.
-    let (leaf, stuck) = (scratch.walk.registers.sp, scratch.walk.cursor.sp);
-    let sp = if stuck.wrapping_sub(leaf) < INNER_BYTES / 2 { leaf } else { stuck };
-    let start = sp.wrapping_sub(RED_ZONE) & !7;
-    // The C libraries keep a thread's control block just above its stack.
-    let used = main_stack_top.wrapping_sub(start).min(unfinished.thread_pointer.wrapping_sub(start));
+fn add_copy(mut scratch: &mut Scratch, registers: SavedRegisters, main_top: u64) {
+    let Some(unfinished) = add_unfinished(scratch, registers) else { return };
+    scratch.open_section();
     // A crowded ring loses the rest of this stack, and not the samples to come.
-    let room = u64::from(config!(ring_bytes) / 4 * 3).saturating_sub(ring_bytes_in_use());
-    let most = if used < LARGEST_STACK { MAX_COPY_BYTES.into() } else { INNER_BYTES };
-    let room = room.min(most).min((RECORD_BYTES - MEMORY_PAGE).saturating_sub(scratch.length));
-    let wanted = used.wrapping_add(64);
-    let has_gap = used > room && room == MAX_COPY_BYTES.into();
-    let gap_start = start.wrapping_add(INNER_BYTES) & !(MEMORY_PAGE - 1);
-    let gap_bytes = if has_gap { (wanted - room).next_multiple_of(MEMORY_PAGE) } else { 0 };
-    let gap = [gap_start, gap_start.wrapping_add(gap_bytes)];
-    let end = start.wrapping_add(wanted.min(room + gap_bytes) & !7);
-    scratch.walk.copy =
-        Copying { next: start, end, gap, missing_pages: 0, end_is_known: (used < LARGEST_STACK).into() };
-    unfinished.gap = gap;
-    unfinished.copy_start = start;
-    unfinished.capped = (used > room).into();
+    let room_in_ring = u64::from(config!(ring_bytes) / 4 * 3).saturating_sub(ring_bytes_in_use());
+    let room_in_record = (RECORD_BYTES - MEMORY_PAGE).saturating_sub(scratch.length);
+    let stack = Stack {
+        leaf_sp: registers.sp(),
+        stopped_sp: scratch.walk.cursor.sp,
+        main_top,
+        thread_pointer: unfinished.thread_pointer,
+    };
+    let plan = plan_stack_copy(stack, room_in_ring.min(room_in_record));
+    scratch.walk.copy = Copying {
+        next: plan.start,
+        end: plan.end,
+        gap: plan.gap,
+        missing_pages: 0,
+        top_is_known: plan.top_is_known.into(),
+    };
+    unfinished.gap = plan.gap;
+    unfinished.copy_start = plan.start;
+    unfinished.capped = plan.is_truncated.into();
     repeat(MAX_COPY_BYTES / MEMORY_PAGE as u32 + 1, copy_page, &mut scratch);
     unfinished.missing_pages = load(&scratch.walk.copy.missing_pages);
+    scratch.close_section(section::STACK_COPY);
 }
 
+/// What cannot be read is zeros, and user space truncates the stack if it needed that.
 #[inline(always)]
-fn add_leaf(scratch: &mut Scratch) {
-    let end = scratch.end(size_of::<Leaf>() as u64);
-    scratch.header().has_leaf = end.is_some().into();
-    let Some(leaf) = entry(end.map(<*mut c_void>::cast::<Leaf>)) else { return };
-    leaf.cursor = scratch.walk.registers.cursor();
+fn add_leaf(scratch: &mut Scratch, registers: SavedRegisters) {
+    let Some(leaf) = scratch.add_section::<Leaf>(section::LEAF) else { return };
+    leaf.cursor = registers.cursor();
     read_user_into(&mut leaf.code, leaf.cursor.pc);
     read_user_into(&mut leaf.stack, leaf.cursor.sp);
-    scratch.length += size_of::<Leaf>() as u64;
 }
 
-/// Reads the task's user registers. Returns its memory if there is a stack that can be walked.
+/// Puts the cursor at the leaf. Returns the task's memory and registers, if it has a stack that can be walked.
 #[inline(always)]
-pub fn start(scratch: &mut Scratch, task: Task) -> Option<u64> {
-    scratch.walk.registers.orig_ax = u64::MAX;
+fn start(scratch: &mut Scratch, task: Task) -> Option<(u64, SavedRegisters)> {
     let mm = task.user_memory()?;
-    task.read_user_registers(&mut scratch.walk.registers);
-    if arch::is_compat(scratch.walk.registers.cs) {
+    let registers = task.user_registers();
+    if registers.is_compat() {
         scratch.header().ending = ending::COMPAT;
-        if let Some(end) = scratch.end(8) {
-            unsafe { *end.cast() = scratch.walk.registers.ip };
-            scratch.length += 8;
-            scratch.header().user_frames = 1;
-        }
+        *scratch.add_section(section::USER_FRAMES)? = UserFrame(registers.pc());
         return None;
     }
-    scratch.walk.cursor = scratch.walk.registers.cursor();
+    scratch.walk.cursor = registers.cursor();
     scratch.walk.task = task.0;
-    Some(mm)
+    Some((mm, registers))
+}
+
+/// For a task other than the current one, whose whole walk is left to user space.
+#[inline(always)]
+pub fn add_registers(scratch: &mut Scratch, task: Task) {
+    if let Some((_, registers)) = start(scratch, task) {
+        add_unfinished(scratch, registers);
+    }
 }
 
 #[inline(always)]
 pub fn add_user_frames(scratch: &mut Scratch, task: Task) {
-    let Some(mm) = start(scratch, task) else { return };
+    let Some((mm, registers)) = start(scratch, task) else { return };
     let header = scratch.header();
     header.ending = ending::UNFINISHED;
-    if let Some(image) = unsafe { IMAGES.get(header.task.image) } {
-        header.version = image.version;
+    scratch.walk.wants_leaf = 0;
+    if let Some(process) = unsafe { IMAGES.get(header.task.image) } {
+        header.version = process.version;
         header.ending = ending::TOO_DEEP;
         scratch.walk.mapping.length = 0;
         scratch.walk.window.bytes = 0;
-        repeat(config!(max_stack), walk_frame, &mut Context { scratch, image });
+        scratch.open_section();
+        repeat(config!(max_stack), walk_frame, &mut Context { scratch, process });
+        scratch.close_section(section::USER_FRAMES);
     }
     if load(&scratch.header().ending) == ending::UNFINISHED {
-        add_copy(scratch, member(mm, offset!(mm_start_stack)));
-        scratch.header().has_leaf = 1;
+        add_copy(scratch, registers, member(mm, offset!(mm_start_stack)));
+        scratch.walk.wants_leaf = 1;
     }
-    if load(&scratch.header().has_leaf) != 0 {
-        add_leaf(scratch);
+    if load(&scratch.walk.wants_leaf) != 0 {
+        add_leaf(scratch, registers);
     }
 }

@@ -63,7 +63,12 @@ extern "C" fn climb(_: u64, folders: &mut &mut Folders) -> i64 {
     }
     let name = read::<u64>(dentry + offset!(dentry_name)) as *const c_void;
     let to = unsafe { folders.names.as_mut_ptr().add(used as usize) };
-    folders.name_bytes += unsafe { bpf_probe_read_kernel_str(to.cast(), NAME_BYTES as u32, name) }.max(0) as u32;
+    let bytes = unsafe { bpf_probe_read_kernel_str(to.cast(), NAME_BYTES as u32, name) };
+    if bytes < 0 {
+        // The folder stays unknown, which is better than a path that lacks a name.
+        return STOP;
+    }
+    folders.name_bytes += bytes as u32;
     folders.climb[0] = [read(dentry + offset!(dentry_parent)), mount];
     GO_ON
 }

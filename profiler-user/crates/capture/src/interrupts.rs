@@ -13,7 +13,7 @@ const SOFTIRQS: [&str; 10] =
 
 pub fn sample(record: &Record, window: &mut Window, interner: &mut Interner) -> Sample {
     let (header, frames) = (record.header(), record.kernel_frames());
-    let softirq = frames.first().and_then(|&number| SOFTIRQS.get(number as usize));
+    let softirq = record.softirq().and_then(|number| SOFTIRQS.get(number as usize));
     let stack = match softirq.filter(|_| !interner.drops_kernel_frames) {
         Some(softirq) => {
             let kernel = Module { kind: ModuleKind::Kernel.into(), path: "[kernel]".to_owned(), ..Module::default() };

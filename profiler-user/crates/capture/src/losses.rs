@@ -6,7 +6,7 @@ use spent_recording::LossKind;
 use super::ledger::advance;
 use crate::bpf::Skipped;
 
-const KINDS: usize = 7;
+const KINDS: usize = 8;
 
 #[derive(Default)]
 pub struct Losses {
@@ -14,7 +14,12 @@ pub struct Losses {
 }
 
 impl Losses {
-    pub fn take(&mut self, cpus: &[Counters], skipped: Skipped) -> impl Iterator<Item = (LossKind, u64)> + use<> {
+    pub fn take(
+        &mut self,
+        cpus: &[Counters],
+        skipped: Skipped,
+        not_understood: u64,
+    ) -> impl Iterator<Item = (LossKind, u64)> + use<> {
         let sum = |count: fn(&Counters) -> u64| cpus.iter().map(count).sum::<u64>();
         let totals = [
             (LossKind::Samples, sum(|cpu| cpu.lost_samples)),
@@ -24,6 +29,7 @@ impl Losses {
             (LossKind::SkippedSyscalls, skipped.syscall_entries + skipped.syscall_exits),
             (LossKind::Execs, sum(|cpu| cpu.lost_execs) + skipped.execs),
             (LossKind::Switches, sum(|cpu| cpu.repairs)),
+            (LossKind::Unknown, not_understood),
         ];
         let new = advance(&mut self.reported, totals.map(|(_, total)| total));
         totals.map(|(kind, _)| kind).into_iter().zip(new)

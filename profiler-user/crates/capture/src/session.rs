@@ -181,7 +181,9 @@ impl<'a> Session<'a> {
             }
         }
 
-        for (kind, count) in self.losses.take(&self.programs.control.counters(), skipped) {
+        for (kind, count) in
+            self.losses.take(&self.programs.control.counters(), skipped, self.programs.not_understood())
+        {
             recorder.count_loss(kind, count);
         }
 

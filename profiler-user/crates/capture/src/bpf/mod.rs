@@ -3,8 +3,10 @@
 mod btf;
 mod control;
 mod kernel_names;
+mod ledgers;
 mod overflow;
 pub mod probes;
+mod program_log;
 mod programs;
 mod raw;
 mod record;
@@ -18,10 +20,11 @@ use aya::Ebpf;
 use aya::maps::Map;
 pub use control::Control;
 pub use kernel_names::KernelNames;
+pub use ledgers::Ledgers;
 pub use overflow::Overflow;
 pub use programs::{Hooks, Programs, Skipped};
-pub use record::Record;
-pub use rings::Ring;
+pub use record::{Record, RecordError, RecordParser};
+pub use rings::{Ring, RingDirectory};
 use spent_sys::shared::Shared;
 pub use tables::KernelTables;
 
@@ -32,6 +35,13 @@ struct Plain<T>(T);
 
 // SAFETY: bytemuck's `Pod` promises all that aya's does.
 unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
+
+// Workers own these.
+const _: () = {
+    const fn is_send<T: Send>() {}
+    is_send::<KernelNames>();
+    is_send::<&Ledgers>();
+};
 
 fn take_map<M: TryFrom<Map, Error = aya::maps::MapError>>(object: &mut Ebpf, name: &str) -> Result<M> {
     Ok(object.take_map(name).with_context(|| format!("the eBPF object has no map {name}"))?.try_into()?)

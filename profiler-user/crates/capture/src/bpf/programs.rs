@@ -2,12 +2,12 @@
 
 use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::{HashMap, Map, MapData};
 use aya::programs::{BtfTracePoint, Iter, KProbe, PerfEvent, Program, ProgramError, ProgramFd, RawTracePoint};
 use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
-use aya_log::EbpfLogger;
 use spent_ebpf::config::{Config, Offsets, slot};
 use spent_ebpf::ledger::{Ledger, MAX_THREADS};
 use spent_ebpf::overflow;
@@ -15,17 +15,22 @@ use spent_ebpf::records::{KERNEL_NAME_BYTES, MAX_SYSCALL_ENTRIES, SyscallCounts,
 
 use super::btf::KernelTypes;
 use super::control::bitmap_words;
-use super::{Control, KernelNames, KernelTables, Overflow, Plain, Record, raw, share_array, take_map};
+use super::program_log::ProgramLog;
+use super::{
+    Control, KernelNames, KernelTables, Ledgers, Overflow, Plain, Record, RecordParser, RingDirectory, raw,
+    share_array, take_map,
+};
 
 pub struct Programs {
     object: Ebpf,
     sampler: ProgramFd,
-    logger: Option<EbpfLogger<&'static dyn log::Log>>,
-    ledger: HashMap<MapData, u64, Plain<Ledger>>,
+    log: Option<ProgramLog>,
+    ledgers: Ledgers,
     syscalls: HashMap<MapData, Plain<SyscallKey>, Plain<SyscallCounts>>,
     pub control: Control,
     pub tables: KernelTables,
-    rings: MapData,
+    rings: RingDirectory,
+    parser: RecordParser,
 }
 
 pub struct Hooks {
@@ -165,11 +170,13 @@ impl Programs {
         let Some(Map::ArrayOfMaps(rings)) = object.take_map("RINGS") else {
             anyhow::bail!("the eBPF object has no map RINGS");
         };
+        let parser = RecordParser::default();
         Ok(Self {
             sampler,
-            rings,
-            logger: is_verbose.then(|| EbpfLogger::init(&mut object)).transpose()?,
-            ledger: take_map(&mut object, "LEDGER")?,
+            rings: RingDirectory { map: rings, parser: parser.clone() },
+            parser,
+            log: is_verbose.then(|| ProgramLog::new(&mut object)).transpose()?,
+            ledgers: Ledgers(Arc::new(take_map(&mut object, "LEDGER")?)),
             syscalls: take_map(&mut object, "SYSCALLS")?,
             control: Control::new(&object, config)?,
             tables,
@@ -190,7 +197,7 @@ impl Programs {
 
     /// Only one can have it.
     pub fn take_overflow(&mut self) -> Result<Overflow> {
-        Overflow::new(&mut self.object, &self.control)
+        Overflow::new(&mut self.object, &self.control, self.parser.clone())
     }
 
     pub fn skipped(&self) -> Skipped {
@@ -209,14 +216,18 @@ impl Programs {
         self.sampler.as_fd()
     }
 
-    /// The map that holds each CPU's ring.
-    pub fn rings(&self) -> BorrowedFd<'_> {
-        self.rings.fd().as_fd()
+    pub fn rings(&self) -> &RingDirectory {
+        &self.rings
+    }
+
+    /// How many records and sections have been dropped so far as unknown or malformed, from every source.
+    pub fn not_understood(&self) -> u64 {
+        self.parser.not_understood()
     }
 
     pub fn flush_log(&mut self) {
-        if let Some(logger) = &mut self.logger {
-            logger.flush();
+        if let Some(log) = &mut self.log {
+            log.flush(&self.control.counters());
         }
     }
 
@@ -230,11 +241,15 @@ impl Programs {
         while let Err(error) = file.read_to_end(&mut bytes) {
             anyhow::ensure!(error.kind() == std::io::ErrorKind::WouldBlock, "cannot list the threads: {error}");
         }
-        Ok(Record::split_all(&bytes))
+        Ok(self.parser.parse_all(&bytes))
     }
 
     pub fn ledger_entry(&self, key: u64) -> Option<Ledger> {
-        self.ledger.get(&key, 0).ok().map(|entry| entry.0)
+        self.ledgers.get(key)
+    }
+
+    pub fn ledgers(&self) -> Ledgers {
+        self.ledgers.clone()
     }
 
     pub fn syscall_keys(&self) -> Vec<SyscallKey> {

@@ -10,14 +10,16 @@ pub fn no_attributes() -> bpf_attr {
     unsafe { std::mem::zeroed() }
 }
 
-/// For the commands that only read what the pointers in `attributes` lead to.
-pub fn call(command: bpf_cmd, mut attributes: bpf_attr) -> io::Result<i32> {
-    // SAFETY: the kernel checks each pointer that it reads through, and writes only to `attributes`.
-    let result = unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut attributes, size_of::<bpf_attr>()) };
+/// # Safety
+///
+/// Each pointer in `attributes` that the command writes through leads to memory that may be written.
+unsafe fn call(command: bpf_cmd, attributes: &mut bpf_attr) -> io::Result<i32> {
+    // SAFETY: the kernel checks each pointer that it reads through, and the caller vouches for the others.
+    let result = unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut *attributes, size_of::<bpf_attr>()) };
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result as i32) }
 }
 
-/// How often the kernel skipped a program, as it was already running on that CPU.
+/// How often the kernel skipped a program, as it was already running on that CPU. aya's `ProgramInfo` hides it.
 pub fn recursion_misses(program: BorrowedFd) -> io::Result<u64> {
     // SAFETY: it holds only integers.
     let mut info: bpf_prog_info = unsafe { std::mem::zeroed() };
@@ -25,14 +27,25 @@ pub fn recursion_misses(program: BorrowedFd) -> io::Result<u64> {
     attributes.info.bpf_fd = program.as_raw_fd() as u32;
     attributes.info.info_len = size_of::<bpf_prog_info>() as u32;
     attributes.info.info = &raw mut info as u64;
-    let command = bpf_cmd::BPF_OBJ_GET_INFO_BY_FD;
-    // SAFETY: the kernel writes to `attributes` and `info` alone, since every list in `info` has a length of 0.
-    let result = unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut attributes, size_of::<bpf_attr>()) };
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(info.recursion_misses) }
+    // SAFETY: the kernel writes to `info` alone, since every list in it has a length of 0.
+    unsafe { call(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, &mut attributes) }?;
+    Ok(info.recursion_misses)
 }
 
-/// For those that return a descriptor.
-pub fn create(command: bpf_cmd, attributes: bpf_attr) -> io::Result<OwnedFd> {
-    // SAFETY: the call returned a new descriptor.
-    call(command, attributes).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
+/// Runs a raw tracepoint's program on one argument.
+///
+/// aya's `test_run` borrows the whole object, and a handle of its own to a program takes CAP_SYS_ADMIN.
+pub fn run(program: BorrowedFd, argument: u64) -> io::Result<()> {
+    let mut attributes = no_attributes();
+    attributes.test.prog_fd = program.as_raw_fd() as u32;
+    attributes.test.ctx_in = &raw const argument as u64;
+    attributes.test.ctx_size_in = size_of::<u64>() as u32;
+    // SAFETY: the pointers for output are null.
+    unsafe { call(bpf_cmd::BPF_PROG_TEST_RUN, &mut attributes) }.map(drop)
+}
+
+/// For the commands that return a descriptor, and write through no pointer.
+pub fn create(command: bpf_cmd, mut attributes: bpf_attr) -> io::Result<OwnedFd> {
+    // SAFETY: as above, and the descriptor is new.
+    unsafe { call(command, &mut attributes).map(|fd| OwnedFd::from_raw_fd(fd)) }
 }
