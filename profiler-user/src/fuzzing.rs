@@ -30,10 +30,10 @@ pub fn recording(bytes: &[u8]) -> Option<usize> {
 /// Takes an ELF file.
 pub fn cfi(bytes: &[u8]) -> Option<usize> {
     let binary = Binary::from_bytes(bytes, "input".into()).ok()?;
-    let mut sources = unwind::Sources::of(&binary, &Default::default());
+    let sources = unwind::Sources::of(&binary, &Default::default());
     let pages = binary.code_segments().flat_map(|(offsets, _)| offsets.start >> PAGE_SHIFT..=offsets.end >> PAGE_SHIFT);
     let pages = pages.take(8).filter(|page| *page < MAX_PAGES.into());
-    let tables = pages.map(|page| unwind::compile_page(&binary, &mut sources, page as u32));
+    let tables = pages.map(|page| unwind::compile_page(&binary, &sources, page as u32));
     // The kernel's binary search relies on the order.
     Some(tables.inspect(|rows| assert!(rows.is_sorted_by(|a, b| a.offset < b.offset))).map(|rows| rows.len()).sum())
 }

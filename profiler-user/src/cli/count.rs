@@ -112,9 +112,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn count(args: Args) -> Result<ExitCode> {
-    let pids: Vec<u32> = args.pid.into_iter().flat_map(|list| list.0).collect();
+    let pids: Vec<Pid> = args.pid.into_iter().flat_map(|list| list.0).map(Pid).collect();
     for &pid in &pids {
-        let owner = procfs::status(pid).with_context(|| format!("there is no process {pid}; check with `ps -e`"))?.pid;
+        let status = procfs::status(pid.main_thread());
+        let owner = status.with_context(|| format!("there is no process {pid}; check with `ps -e`"))?.pid;
         ensure!(owner == pid, "{pid} is a thread of process {owner}; use -p {owner}");
     }
     let naming = args.debug.options()?;
@@ -125,11 +126,7 @@ fn count(args: Args) -> Result<ExitCode> {
     let line = ProgressBar::no_length().with_style(ProgressStyle::with_template("{wide_msg}")?);
     let display = Display { file: Mutex::new(file), line, has_command: pids.is_empty() };
     let settings = Settings {
-        target: if pids.is_empty() {
-            Target::Command(command)
-        } else {
-            Target::Processes(pids.into_iter().map(Pid).collect())
-        },
+        target: if pids.is_empty() { Target::Command(command) } else { Target::Processes(pids) },
         children: !args.no_children,
         argv: args.argv.kept(),
         filter: Filter { functions: args.function, modules: args.module },

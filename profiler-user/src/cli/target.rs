@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::User;
 use spent_capture::Target;
+use spent_recording::{Pid, Tid};
 use spent_sys::procfs;
 
 use super::parse::{IdList, id_list};
@@ -77,8 +78,11 @@ impl TargetFlags {
         let (pids, tids, cpus) = (flatten(&self.pid), flatten(&self.tid), flatten(&self.cpu));
         for (&id, what) in pids.iter().map(|id| (id, "process")).chain(tids.iter().map(|id| (id, "thread"))) {
             let owner =
-                procfs::status(id).with_context(|| format!("there is no {what} {id}; check with `ps -eL`"))?.pid;
-            ensure!(what == "thread" || owner == id, "{id} is a thread of process {owner}; use -t {id} or -p {owner}");
+                procfs::status(Tid(id)).with_context(|| format!("there is no {what} {id}; check with `ps -eL`"))?.pid;
+            ensure!(
+                what == "thread" || owner == Pid(id),
+                "{id} is a thread of process {owner}; use -t {id} or -p {owner}"
+            );
         }
         let online = procfs::cpu_times()?;
         ensure!(
@@ -109,9 +113,9 @@ impl TargetFlags {
             comm: self.comm.as_ref().map(|comm| comm.as_bytes()[..comm.len().min(COMM_BYTES)].to_vec()),
             uid: self.user.as_deref().map(uid_of).transpose()?,
             cgroup: self.cgroup.as_deref().map(cgroup_id).transpose()?,
-            pids,
+            pids: pids.into_iter().map(Pid).collect(),
             no_children: self.no_children,
-            tids,
+            tids: tids.into_iter().map(Tid).collect(),
             cpus,
             follows_command,
             description: parts.join(", "),

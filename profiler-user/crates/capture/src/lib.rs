@@ -1,38 +1,35 @@
-//! The one capture loop, which `record`, `agent` and `top` share.
+//! From the kernel to a recording.
 //!
-//! Records from every CPU are merged by time. Side-band records update the processes; samples and
-//! waits are unwound against that state and interned into the current window, a recording being written.
+//! `record`, `agent` and `top` share one capture loop, in three parts:
+//!
+//! - `session` owns the kernel's programs, rings and events. It turns what they report into events.
+//! - `core` takes events and returns effects. It makes no system call, so a test can replay a captured stream.
+//! - `workers` do all that can be slow, such as reading /proc, binaries and a process's memory.
+//!   The core asks them with a `request`, and each reply is another event.
 
 #![deny(unsafe_code)]
 
 mod arch;
 #[allow(unsafe_code, reason = "it makes the bpf system calls that aya lacks")]
 pub mod bpf;
-mod causes;
+mod core;
 pub mod count;
-mod cpus;
-mod inbox;
-mod interner;
-mod interrupts;
-mod ledger;
-mod losses;
-mod prefetch;
 pub mod process;
-mod process_events;
-mod published;
-mod recorder;
-mod rings;
-mod run;
+mod record;
+mod request;
 mod session;
 mod settings;
-mod stacks;
-mod syscalls;
-mod timeline;
+mod stack;
 mod timers;
 pub mod unwind;
-mod waits;
-mod window;
+mod workers;
 
-pub use run::{Consumer, Next, Progress, run};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use session::{Consumer, Next, Output, Progress, UnnamedWindow, run};
 pub use settings::{Launch, Settings, Target};
-pub use window::{Output, UnnamedWindow};
+
+/// A worker's panic ends the capture by itself, so poisoning would only add a second one.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

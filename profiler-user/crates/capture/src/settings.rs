@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 use spent_ebpf::config::Config;
-use spent_recording::{Header, Metric, Mode};
+use spent_recording::{Header, Metric, Mode, Pid, Tid, UnixTime};
 use spent_symbols as symbols;
 use spent_sys::event::Event;
 use spent_sys::identity::Identity;
@@ -23,10 +23,10 @@ const SECOND: u64 = 1_000_000_000;
 #[derive(Clone, Default)]
 pub struct Target {
     /// With their descendants, those that they have and those to come.
-    pub pids: Vec<u32>,
+    pub pids: Vec<Pid>,
     /// Of `pids` or of COMMAND.
     pub no_children: bool,
-    pub tids: Vec<u32>,
+    pub tids: Vec<Tid>,
     /// At most 15 bytes.
     pub comm: Option<Vec<u8>>,
     pub uid: Option<u32>,
@@ -41,11 +41,22 @@ pub struct Target {
 impl Target {
     /// Whether it is a few known tasks, so that the other processes need no tracking.
     pub fn is_by_id(&self) -> bool {
-        self.follows_command || !self.pids.is_empty() || !self.tids.is_empty()
+        self.is_by_pid() || !self.tids.is_empty()
+    }
+
+    pub(super) fn is_by_pid(&self) -> bool {
+        self.follows_command || !self.pids.is_empty()
     }
 
     fn is_every_task(&self) -> bool {
         !self.is_by_id() && self.comm.is_none() && self.uid.is_none() && self.cgroup.is_none()
+    }
+
+    /// Whether a process is in the target, where its PID alone tells. `is_followed` is what the programs say of it.
+    pub(super) fn takes_by_pid(&self, is_followed: bool) -> bool {
+        let has_other_filters =
+            !self.tids.is_empty() || self.comm.is_some() || self.uid.is_some() || self.cgroup.is_some();
+        !has_other_filters && (!self.is_by_id() || is_followed)
     }
 
     pub fn has_cpu(&self, cpu: u32) -> bool {
@@ -147,7 +158,7 @@ impl Settings {
             comm_mask: bytemuck::cast(comm_mask),
             cgroup: target.cgroup.unwrap_or(0),
             wait_interval: self.wait_interval(),
-            by_pid: (target.follows_command || !target.pids.is_empty()).into(),
+            by_pid: target.is_by_pid().into(),
             by_tid: (!target.tids.is_empty()).into(),
             by_uid: target.uid.is_some().into(),
             uid: target.uid.unwrap_or(0),
@@ -168,7 +179,7 @@ impl Settings {
         SECOND / self.frequency()
     }
 
-    pub(super) fn header(&self, wall_clock_ns: u64) -> Header {
+    pub(super) fn header(&self, start: UnixTime) -> Header {
         let (frequency, period) = match self.rate {
             Rate::Frequency(frequency) => (frequency, 0),
             Rate::Period(period) => (0, period),
@@ -181,7 +192,7 @@ impl Settings {
             host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             command: self.command.as_ref().map(|command| self.argv.of_command(&command.words)).unwrap_or_default(),
             target: self.target.description.clone(),
-            wall_clock_ns,
+            wall_clock_ns: start.0,
             metric: Some(Metric {
                 event: self.event.name.clone(),
                 unit: self.event.unit.to_owned(),

@@ -12,23 +12,23 @@ use object::LittleEndian;
 use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID};
 use object::read::elf::NoteIterator;
 use rustc_hash::FxHashMap;
-use spent_recording::{Module, ModuleKind};
+use spent_recording::{Address, Module, ModuleKind};
 
 /// No kernel function is this long, so an address further from its symbol belongs to something else.
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
 const KERNEL: &str = "kernel";
 const BPF: &str = "bpf";
 
-/// Spells an address as the kernel's `%pS` does: `name+0x1c/0x40 [module]`.
-pub type Speller = Box<dyn FnMut(u64) -> String>;
+/// Prints an address as the kernel's `%pS` does: `name+0x1c/0x40 [module]`.
+pub type PrintSymbol = Box<dyn FnMut(Address) -> String>;
 
 pub struct KernelSymbols {
-    spell: Speller,
+    print: PrintSymbol,
     is_restricted: bool,
-    /// The kernel's own functions and the announced programs, by address.
-    lasting: BTreeMap<u64, Function>,
-    /// Those that can go without notice.
-    fleeting: BTreeMap<u64, Function>,
+    /// The kernel's own functions, by address.
+    built_in: BTreeMap<u64, Function>,
+    /// Those of modules and BPF programs, which can be unloaded.
+    loadable: BTreeMap<u64, Function>,
     owners: FxHashMap<String, Arc<Module>>,
 }
 
@@ -39,20 +39,22 @@ struct Function {
 }
 
 pub struct KernelSymbol<'a> {
-    pub module: &'a Module,
+    pub module: &'a Arc<Module>,
     pub name: &'a str,
     pub offset: u64,
+    /// Whether it can never be unloaded.
+    pub is_built_in: bool,
 }
 
 #[derive(Debug, PartialEq)]
-struct Spelled<'a> {
+struct Printed<'a> {
     name: &'a str,
     offset: u64,
     bytes: u64,
     owner: &'a str,
 }
 
-impl<'a> Spelled<'a> {
+impl<'a> Printed<'a> {
     fn parse(text: &'a str) -> Option<Self> {
         let mut words = text.split(' ');
         let (name, place) = words.next()?.rsplit_once("+0x")?;
@@ -118,13 +120,23 @@ pub fn full_kernel_name(function: &str) -> Option<String> {
 
 fn find(functions: &BTreeMap<u64, Function>, address: u64) -> Option<KernelSymbol<'_>> {
     let (start, Function { bytes, name, module }) = functions.range(..=address).next_back()?;
-    (address - start < *bytes).then(|| KernelSymbol { module, name, offset: address - start })
+    (address - start < *bytes).then(|| KernelSymbol {
+        module,
+        name,
+        offset: address - start,
+        is_built_in: module.path == "[kernel]",
+    })
 }
 
 impl KernelSymbols {
-    pub fn new(spell: Speller) -> Self {
-        let (lasting, fleeting, owners) = Default::default();
-        Self { spell, is_restricted: kernel_hides_symbols(), lasting, fleeting, owners }
+    pub fn new(print: PrintSymbol) -> Self {
+        Self {
+            print,
+            is_restricted: kernel_hides_symbols(),
+            built_in: BTreeMap::new(),
+            loadable: BTreeMap::new(),
+            owners: FxHashMap::default(),
+        }
     }
 
     /// The kernel would still answer then, but its administrator has asked for no symbols to be shown.
@@ -136,37 +148,26 @@ impl KernelSymbols {
         self.owners.entry(name.to_owned()).or_insert_with(|| Arc::new(module(name))).clone()
     }
 
-    /// Takes in a `PERF_RECORD_KSYMBOL`, since a program may be gone by the time that its samples are read.
-    pub fn announce(&mut self, address: u64, length: u32, name: &str, is_unloaded: bool) {
-        self.fleeting.remove(&address);
-        if is_unloaded {
-            self.lasting.remove(&address);
-        } else {
-            let module = self.owner(BPF);
-            self.lasting.insert(address, Function { bytes: length.into(), name: name.to_owned(), module });
-        }
-    }
-
     /// Forgets the modules, as another may have taken the place of one.
     pub fn forget_modules(&mut self) {
-        self.fleeting.clear();
+        self.loadable.clear();
         self.owners.retain(|name, _| name == KERNEL || name == BPF);
     }
 
     fn known(&self, address: u64) -> Option<KernelSymbol<'_>> {
-        find(&self.lasting, address).or_else(|| find(&self.fleeting, address))
+        find(&self.built_in, address).or_else(|| find(&self.loadable, address))
     }
 
-    pub fn resolve(&mut self, address: u64) -> Option<KernelSymbol<'_>> {
+    pub fn resolve(&mut self, Address(address): Address) -> Option<KernelSymbol<'_>> {
         if self.is_restricted {
             return None;
         }
         if self.known(address).is_none() {
-            let text = (self.spell)(address);
-            let Spelled { name, offset, bytes, owner } = Spelled::parse(&text)?;
+            let text = (self.print)(Address(address));
+            let Printed { name, offset, bytes, owner } = Printed::parse(&text)?;
             let function =
                 Function { bytes: bytes.min(MAX_FUNCTION_BYTES), name: name.to_owned(), module: self.owner(owner) };
-            if owner == KERNEL { &mut self.lasting } else { &mut self.fleeting }.insert(address - offset, function);
+            if owner == KERNEL { &mut self.built_in } else { &mut self.loadable }.insert(address - offset, function);
         }
         self.known(address)
     }
@@ -177,10 +178,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_kernels_spelling_gives_the_function_and_its_owner() {
-        let expected = Spelled { name: "ext4_sync_file.cold", offset: 0x1c, bytes: 0x40, owner: "ext4" };
-        assert_eq!(Spelled::parse("ext4_sync_file.cold+0x1c/0x40 [ext4]"), Some(expected));
-        let owner = |text| Spelled::parse(text).map(|spelled| spelled.owner);
+    fn the_kernels_text_gives_the_function_and_its_owner() {
+        let expected = Printed { name: "ext4_sync_file.cold", offset: 0x1c, bytes: 0x40, owner: "ext4" };
+        assert_eq!(Printed::parse("ext4_sync_file.cold+0x1c/0x40 [ext4]"), Some(expected));
+        let owner = |text| Printed::parse(text).map(|printed| printed.owner);
         assert_eq!(owner("bpf_prog_6deef7357e7b4530_filter+0x0/0x8"), Some("bpf"));
         assert_eq!(owner("bpf_prog_test_run+0x0/0x8"), Some("kernel"));
         assert_eq!(owner("0xffffffffc0002000"), None);

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
+use spent_recording::Tid;
 
 /// A process's root directory, held open so that it outlives the process.
 #[derive(Clone, Debug)]
@@ -30,7 +31,7 @@ impl Root {
     }
 
     /// `tid` may be any thread of the process.
-    pub fn of_thread(tid: u32) -> io::Result<Self> {
+    pub fn of_thread(tid: Tid) -> io::Result<Self> {
         Self::at(Path::new(&format!("/proc/{tid}/root")))
     }
 

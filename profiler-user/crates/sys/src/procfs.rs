@@ -10,12 +10,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use spent_recording::{Address, FileOffset, Pid, Tid};
+
 use super::identity::Identity;
 
 #[derive(Clone, Debug)]
 pub struct MappedRange {
-    pub addresses: Range<u64>,
-    pub offset: u64,
+    pub addresses: Range<Address>,
+    pub offset: FileOffset,
     pub device: (u32, u32),
     pub inode: u64,
     pub path: PathBuf,
@@ -28,13 +30,18 @@ impl MappedRange {
         let made_up: [&[u8]; 4] = [b"//anon", b"/dev/zero", b"/SYSV", b"/anon_hugepage"];
         self.inode == 0 || made_up.iter().any(|prefix| self.path.as_os_str().as_bytes().starts_with(prefix))
     }
+
+    /// Whether it is the vDSO that this process has too. A 32-bit process has another.
+    pub fn is_vdso(&self) -> bool {
+        self.path.as_os_str() == "[vdso]" && self.addresses.start > Address(u32::MAX.into())
+    }
 }
 
 pub struct Status {
-    pub pid: u32,
-    pub parent_pid: u32,
+    pub pid: Pid,
+    pub parent_pid: Pid,
     /// As the process's own PID namespace numbers it.
-    pub own_pid: u32,
+    pub own_pid: Pid,
     /// The one that owns the files that it makes.
     pub uid: u32,
     /// Who runs it.
@@ -64,23 +71,23 @@ fn text(path: &str) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(path).ok()?).into_owned())
 }
 
-fn numbered_entries(folder: &str) -> Vec<u32> {
+fn numbered_entries(folder: &str) -> impl Iterator<Item = u32> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
-pub fn pids() -> Vec<u32> {
-    numbered_entries("/proc")
+pub fn pids() -> Vec<Pid> {
+    numbered_entries("/proc").map(Pid).collect()
 }
 
-pub fn tids(pid: u32) -> Vec<u32> {
-    numbered_entries(&format!("/proc/{pid}/task"))
+pub fn tids(pid: Pid) -> Vec<Tid> {
+    numbered_entries(&format!("/proc/{pid}/task")).map(Tid).collect()
 }
 
-pub fn status(tid: u32) -> Option<Status> {
+pub fn status(tid: Tid) -> Option<Status> {
     let status = text(&format!("/proc/{tid}/status"))?;
     let value = |key: &str| status.lines().find_map(|line| line.strip_prefix(key)).map(str::trim);
-    let last_number = |key| value(key)?.split_whitespace().last()?.parse().ok();
+    let last_number = |key| value(key)?.split_whitespace().last()?.parse().ok().map(Pid);
     let numbers = |key| value(key)?.split_whitespace().map(|number| number.parse().ok()).collect::<Option<Vec<u32>>>();
     // The real ID, the effective one, the saved one, and the one for files.
     let (&[uid, _, _, file_uid], &[gid, _, _, file_gid]) = (&*numbers("Uid:")?, &*numbers("Gid:")?) else {
@@ -103,7 +110,7 @@ pub fn user(real: [u32; 2], for_files: [u32; 2], groups: Vec<u32>) -> Identity {
     Identity { uid, gid, groups }
 }
 
-pub fn origin(pid: u32) -> Option<Origin> {
+pub fn origin(pid: Pid) -> Option<Origin> {
     // As proc_pid_stat(5) numbers the fields. The name, which may have spaces, is the second.
     const FLAGS: usize = 9;
     const START_TIME: usize = 22;
@@ -133,31 +140,31 @@ pub fn forks() -> Option<u64> {
 }
 
 /// How many PIDs come before this one has its turn again. The kernel hands them out round and round.
-pub fn pids_before(pid: u32) -> Option<u64> {
+pub fn pids_before(pid: Pid) -> Option<u64> {
     let last: u64 = text("/proc/loadavg")?.split_whitespace().last()?.parse().ok()?;
     let most: u64 = text("/proc/sys/kernel/pid_max")?.trim().parse().ok()?;
-    (most + u64::from(pid)).checked_sub(last + 1)?.checked_rem(most)
+    (most + u64::from(pid.0)).checked_sub(last + 1)?.checked_rem(most)
 }
 
-pub fn comm(pid: u32) -> Option<String> {
+pub fn comm(pid: Pid) -> Option<String> {
     Some(text(&format!("/proc/{pid}/comm"))?.strip_suffix('\n')?.to_owned())
 }
 
 /// The arguments, each ended by a NUL, up to so many bytes.
-pub fn command_line(pid: u32, most_bytes: usize) -> Option<Vec<u8>> {
+pub fn command_line(pid: Pid, most_bytes: usize) -> Option<Vec<u8>> {
     let mut words = Vec::with_capacity(most_bytes);
     fs::File::open(format!("/proc/{pid}/cmdline")).ok()?.take(most_bytes as u64).read_to_end(&mut words).ok()?;
     Some(words)
 }
 
 /// As the process itself would spell it, within its own root.
-pub fn working_folder(pid: u32) -> Option<PathBuf> {
+pub fn working_folder(pid: Pid) -> Option<PathBuf> {
     let link = |name| fs::read_link(format!("/proc/{pid}/{name}")).ok();
     Some(Path::new("/").join(link("cwd")?.strip_prefix(link("root")?).ok()?))
 }
 
 /// Its cgroup v2 path.
-pub fn cgroup(pid: u32) -> Option<String> {
+pub fn cgroup(pid: Pid) -> Option<String> {
     text(&format!("/proc/{pid}/cgroup"))?.lines().find_map(|line| Some(line.strip_prefix("0::")?.to_owned()))
 }
 
@@ -169,11 +176,11 @@ pub fn cgroup2_mount() -> Option<PathBuf> {
     })
 }
 
-pub fn all_mappings(tid: u32) -> Vec<MappedRange> {
+pub fn all_mappings(tid: Tid) -> Vec<MappedRange> {
     mappings_in(&format!("/proc/{tid}/maps"), false)
 }
 
-pub fn executable_mappings(tid: u32) -> Vec<MappedRange> {
+pub fn executable_mappings(tid: Tid) -> Vec<MappedRange> {
     mappings_in(&format!("/proc/{tid}/maps"), true)
 }
 
@@ -192,8 +199,8 @@ fn mappings_in(maps: &str, only_executable: bool) -> Vec<MappedRange> {
         let is_executable = Some(next()?.contains('x')).filter(|&is_executable| is_executable || !only_executable)?;
         let (offset, (major, minor), inode) = (next()?, next()?.split_once(':')?, next()?);
         Some(MappedRange {
-            addresses: hex(start)?..hex(end)?,
-            offset: hex(offset)?,
+            addresses: Address(hex(start)?)..Address(hex(end)?),
+            offset: FileOffset(hex(offset)?),
             device: (hex(major)? as u32, hex(minor)? as u32),
             inode: inode.parse().ok()?,
             is_executable,

@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr, perf_event_mmap_page};
+use spent_recording::{Address, FileOffset, MonotonicTime, Pid, Tid};
 
 use super::procfs::MappedRange;
 use super::shared::Shared;
@@ -18,13 +19,13 @@ pub const SAMPLE_TYPE: u64 = perf::PERF_SAMPLE_TIME as u64;
 const HEAD: usize = std::mem::offset_of!(perf_event_mmap_page, data_head);
 const TAIL: usize = std::mem::offset_of!(perf_event_mmap_page, data_tail);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Record {
-    Mapped { pid: u32, tid: u32, range: MappedRange },
-    Forked { pid: u32, tid: u32, parent_pid: u32 },
-    Executed { pid: u32, comm: String },
-    Exited { pid: u32, tid: u32 },
-    KernelSymbol { address: u64, length: u32, name: String, is_unloaded: bool },
+    Mapped { pid: Pid, tid: Tid, range: MappedRange },
+    Forked { pid: Pid, tid: Tid, parent_pid: Pid },
+    Executed { pid: Pid, comm: String },
+    Exited { pid: Pid, tid: Tid },
+    KernelSymbol { address: Address, length: u32, name: String, is_unloaded: bool },
     Lost(u64),
     Throttled,
 }
@@ -66,7 +67,8 @@ impl SideBand {
         time_on > std::mem::replace(&mut self.time_on, time_on)
     }
 
-    pub fn drain(&mut self, mut visit: impl FnMut(u64, Record)) {
+    /// Gives each record as the kernel wrote it, for [`parse`].
+    pub fn drain(&mut self, mut visit: impl FnMut(&[u8])) {
         let (tail, head) = (self.ring.u64_at(TAIL).load(Relaxed), self.ring.u64_at(HEAD).load(Acquire));
         let mut bytes = vec![0; (head - tail) as usize];
         let (data, start) = (rustix::param::page_size(), tail as usize % self.bytes);
@@ -78,9 +80,7 @@ impl SideBand {
         let mut rest = bytes.as_slice();
         while !rest.is_empty() {
             let (record, after) = rest.split_at(field::<u16>(rest, 6).into());
-            if let Some(parsed) = parse(record) {
-                visit(field(record, record.len() - 8), parsed);
-            }
+            visit(record);
             rest = after;
         }
     }
@@ -102,36 +102,37 @@ pub fn until_nul(bytes: &[u8]) -> &[u8] {
 }
 
 /// The layouts are in perf_event_open(2).
-fn parse(record: &[u8]) -> Option<Record> {
+pub fn parse(record: &[u8]) -> Option<(MonotonicTime, Record)> {
     let text = |offset: usize| String::from_utf8_lossy(until_nul(&record[offset..])).into_owned();
     let is_exec = u32::from(field::<u16>(record, 4)) & perf::PERF_RECORD_MISC_COMM_EXEC != 0;
-    let pid = field(record, 8);
-    Some(match field(record, 0) {
+    let (pid, tid_at) = (Pid(field(record, 8)), |offset| Tid(field(record, offset)));
+    let parsed = match field(record, 0) {
         perf::PERF_RECORD_LOST => Record::Lost(field(record, 16)),
         perf::PERF_RECORD_THROTTLE => Record::Throttled,
         perf::PERF_RECORD_KSYMBOL => Record::KernelSymbol {
-            address: field(record, 8),
+            address: Address(field(record, 8)),
             length: field(record, 16),
             is_unloaded: field::<u16>(record, 22) & 1 != 0,
             name: text(24),
         },
         // This PID namespace cannot see the task.
-        _ if pid == 0 => return None,
-        perf::PERF_RECORD_FORK => Record::Forked { pid, parent_pid: field(record, 12), tid: field(record, 16) },
-        perf::PERF_RECORD_EXIT => Record::Exited { pid, tid: field(record, 16) },
+        _ if pid == Pid(0) => return None,
+        perf::PERF_RECORD_FORK => Record::Forked { pid, parent_pid: Pid(field(record, 12)), tid: tid_at(16) },
+        perf::PERF_RECORD_EXIT => Record::Exited { pid, tid: tid_at(16) },
         perf::PERF_RECORD_COMM if is_exec => Record::Executed { pid, comm: text(16) },
         perf::PERF_RECORD_MMAP2 => {
             let start: u64 = field(record, 16);
             let range = MappedRange {
-                addresses: start..start.saturating_add(field(record, 24)),
-                offset: field(record, 32),
+                addresses: Address(start)..Address(start.saturating_add(field(record, 24))),
+                offset: FileOffset(field(record, 32)),
                 device: (field(record, 40), field(record, 44)),
                 inode: field(record, 48),
                 is_executable: true,
                 path: OsStr::from_bytes(until_nul(&record[72..])).into(),
             };
-            Record::Mapped { pid, tid: field(record, 12), range }
+            Record::Mapped { pid, tid: tid_at(12), range }
         }
         _ => return None,
-    })
+    };
+    Some((MonotonicTime(field(record, record.len() - 8)), parsed))
 }

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use std::{fs, io};
 
 use rustix::time::{ClockId, clock_gettime};
+use spent_recording::{Address, MonotonicTime, Pid, Tid, UnixTime};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -17,10 +18,10 @@ pub fn watch(fd: BorrowedFd) -> io::Result<AsyncFd<OwnedFd>> {
 }
 
 /// The clock with which the kernel stamps its records, whichever time namespace this process is in.
-pub fn monotonic_ns() -> u64 {
+pub fn monotonic_now() -> MonotonicTime {
     static OFFSET: LazyLock<i64> = LazyLock::new(|| monotonic_offset("self").unwrap_or(0));
     let now = clock_gettime(ClockId::Monotonic);
-    (now.tv_sec * 1_000_000_000 + now.tv_nsec - *OFFSET) as u64
+    MonotonicTime((now.tv_sec * 1_000_000_000 + now.tv_nsec - *OFFSET) as u64)
 }
 
 /// How far a process's time namespace sets its monotonic clock ahead, in nanoseconds.
@@ -36,23 +37,22 @@ pub fn monotonic_offset(pid: impl Display) -> Option<i64> {
     Some(next()? * 1_000_000_000 + next()?)
 }
 
-/// Since the Unix epoch.
-pub fn wall_clock_ns() -> u64 {
-    std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64
+pub fn unix_now() -> UnixTime {
+    UnixTime(std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64)
 }
 
 /// Fills `to` from a live task's memory.
-pub fn read_memory(tid: u32, address: u64, to: &mut [u8]) -> bool {
+pub fn read_memory(tid: Tid, address: Address, to: &mut [u8]) -> bool {
     let local = libc::iovec { iov_base: to.as_mut_ptr().cast(), iov_len: to.len() };
-    let remote = libc::iovec { iov_base: address as *mut _, iov_len: to.len() };
+    let remote = libc::iovec { iov_base: address.0 as *mut _, iov_len: to.len() };
     // SAFETY: the kernel writes only to `to`, and checks the remote address itself.
-    unsafe { libc::process_vm_readv(tid as i32, &local, 1, &remote, 1, 0) == to.len() as isize }
+    unsafe { libc::process_vm_readv(tid.0 as i32, &local, 1, &remote, 1, 0) == to.len() as isize }
 }
 
 /// True for a zombie too.
-pub fn exists(pid: u32, tid: u32) -> bool {
+pub fn exists(pid: Pid, tid: Tid) -> bool {
     // SAFETY: signal 0 is only a check.
-    let result = unsafe { libc::syscall(libc::SYS_tgkill, pid, tid, 0) };
+    let result = unsafe { libc::syscall(libc::SYS_tgkill, pid.0, tid.0, 0) };
     result == 0 || io::Error::last_os_error().raw_os_error() != Some(libc::ESRCH)
 }
 

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use anyhow::Result;
 use aya::Ebpf;
 use spent_ebpf::config::{self, Clock, Config, Counters};
+use spent_recording::{ActiveTime, Pid, Tid};
 use spent_sys::shared::Shared;
 
 use super::share_array;
@@ -43,8 +44,8 @@ impl Control {
         self.control.u64_at(offset_of!(config::Control, clock)).store(clock.0, SeqCst);
     }
 
-    pub fn set_stacks_known_before(&self, reading: u64) {
-        self.control.u64_at(offset_of!(config::Control, stacks_known_before)).store(reading, SeqCst);
+    pub fn set_stacks_known_before(&self, reading: ActiveTime) {
+        self.control.u64_at(offset_of!(config::Control, stacks_known_before)).store(reading.0, SeqCst);
     }
 
     /// Lets the next urgent record wake the reader.
@@ -64,8 +65,10 @@ impl Control {
     }
 
     /// The process that is to be followed from its exec on, if the programs have not seen that exec.
-    pub fn awaited_exec(&self) -> Option<u32> {
-        Some(self.control.u32_at(offset_of!(config::Control, launched_pid)).load(SeqCst)).filter(|&pid| pid != 0)
+    pub fn awaited_exec(&self) -> Option<Pid> {
+        Some(self.control.u32_at(offset_of!(config::Control, launched_pid)).load(SeqCst))
+            .filter(|&pid| pid != 0)
+            .map(Pid)
     }
 
     /// Returns what tells whether an overflow map has been written to since it last told.
@@ -74,19 +77,19 @@ impl Control {
         move || control.u64_at(offset_of!(config::Control, has_overflow)).swap(0, SeqCst) != 0
     }
 
-    pub fn follow_process(&self, pid: u32) {
+    pub fn follow_process(&self, Pid(pid): Pid) {
         self.pids.u64_at(bit(pid).0).fetch_or(bit(pid).1, SeqCst);
     }
 
-    pub fn follows_process(&self, pid: u32) -> bool {
+    pub fn follows_process(&self, Pid(pid): Pid) -> bool {
         self.pids.u64_at(bit(pid).0).load(SeqCst) & bit(pid).1 != 0
     }
 
-    pub fn follow_thread(&self, tid: u32) {
+    pub fn follow_thread(&self, Tid(tid): Tid) {
         self.tids.u64_at(bit(tid).0).fetch_or(bit(tid).1, SeqCst);
     }
 
-    pub fn follows_thread(&self, tid: u32) -> bool {
+    pub fn follows_thread(&self, Tid(tid): Tid) -> bool {
         self.tids.u64_at(bit(tid).0).load(SeqCst) & bit(tid).1 != 0
     }
 

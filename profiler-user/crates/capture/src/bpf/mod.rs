@@ -26,7 +26,7 @@ pub use programs::{Hooks, Programs, Skipped};
 pub use record::{Record, RecordError, RecordParser};
 pub use rings::{Ring, RingDirectory};
 use spent_sys::shared::Shared;
-pub use tables::KernelTables;
+pub use tables::{KernelPages, KernelTables};
 
 /// Lets aya take the shared structs, which cannot implement its trait themselves.
 #[derive(Clone, Copy)]

@@ -144,7 +144,7 @@ impl Programs {
             .load(&spent_ebpf::PROFILE_OBJECT.0)
             .context("cannot make the eBPF maps; run `spent doctor`")?;
 
-        let mut tables = KernelTables::new(&mut object)?;
+        let tables = KernelTables::new(&mut object)?;
         let sampler: &mut PerfEvent = program(&mut object, "on_sample")?;
         std::thread::scope(|scope| {
             let first_part = scope.spawn(|| tables.start_next_part());

@@ -1,6 +1,9 @@
 //! Puts pages of unwind tables, and processes' mappings, into the kernel.
 
 use std::os::fd::AsFd;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -12,10 +15,11 @@ use spent_ebpf::tables::{Image, MAX_PAGES, MAX_PARTS, Mapping, PART_ROWS, PageKe
 use spent_sys::shared::Shared;
 
 use super::{Plain, take_map};
+use crate::lock;
 
 /// How long a part stays empty before it is overwritten, so that no walk is still reading it.
 const QUARANTINE: Duration = Duration::from_millis(200);
-/// A failed try can take longer than the samples that ask for another, so the reader would never catch up.
+/// A failed try can take longer than the samples that ask for another, so the workers would never catch up.
 const RETRY: Duration = Duration::from_secs(5);
 const MMAPABLE: u32 = 1 << 10;
 
@@ -29,6 +33,17 @@ struct Part {
 
 pub struct KernelTables {
     images: HashMap<MapData, u64, Plain<Image>>,
+    pub pages: Arc<KernelPages>,
+}
+
+/// Any thread can use it.
+pub struct KernelPages {
+    store: Mutex<PageStore>,
+    /// Of pages and of mappings.
+    failures: AtomicU64,
+}
+
+struct PageStore {
     pages: HashMap<MapData, Plain<PageKey>, Plain<PageSpan>>,
     directory: ArrayOfMaps<MapData, Rows>,
     loaded: FxHashSet<PageKey>,
@@ -37,47 +52,68 @@ pub struct KernelTables {
     current: usize,
     /// No part is started before this.
     not_before: Instant,
-    failures: u64,
 }
 
 impl KernelTables {
     pub(super) fn new(object: &mut Ebpf) -> Result<Self> {
-        Ok(Self {
-            images: take_map(object, "IMAGES")?,
+        let store = PageStore {
             pages: take_map(object, "PAGES")?,
             directory: take_map(object, "PARTS")?,
             loaded: FxHashSet::default(),
             parts: Vec::new(),
             current: MAX_PARTS as usize - 1,
             not_before: Instant::now(),
-            failures: 0,
-        })
+        };
+        let pages = Arc::new(KernelPages { store: Mutex::new(store), failures: AtomicU64::new(0) });
+        Ok(Self { images: take_map(object, "IMAGES")?, pages })
     }
 
-    pub fn has_page(&self, key: PageKey) -> bool {
-        self.loaded.contains(&key)
+    /// A new part waits for an RCU grace period, so the first is made before any stack needs it.
+    pub(super) fn start_next_part(&self) -> Result<bool> {
+        lock(&self.pages.store).start_next_part()
     }
 
-    /// How many pages and sets of mappings the kernel has refused since the last call.
-    pub fn take_failures(&mut self) -> u64 {
-        std::mem::take(&mut self.failures)
+    /// How many pages and sets of mappings the kernel has refused.
+    pub fn failures(&self) -> u64 {
+        self.pages.failures.load(Relaxed)
+    }
+
+    pub fn set_mappings(&mut self, key: u64, version: u32, mappings: &[Mapping]) {
+        let mut image = Image { version, count: mappings.len() as u32, ..Image::zeroed() };
+        image.mappings[..mappings.len()].copy_from_slice(mappings);
+        self.pages.count_failure(self.images.insert(key, Plain(image), 0).map_err(Into::into));
+    }
+
+    pub fn remove_mappings(&mut self, key: u64) {
+        // It is absent if the map was full.
+        let _ = self.images.remove(&key);
+    }
+}
+
+impl KernelPages {
+    pub fn has(&self, key: PageKey) -> bool {
+        lock(&self.store).loaded.contains(&key)
+    }
+
+    /// It may find no room just now, which is no failure.
+    pub fn add(&self, key: PageKey, rows: &[Row]) {
+        self.count_failure(lock(&self.store).add(key, rows));
     }
 
     /// The walks that need what is missing go on being finished in user space, from a copy.
-    fn count_failure(&mut self, result: Result<()>) {
+    fn count_failure(&self, result: Result<()>) {
         if let Err(error) = result {
-            self.failures += 1;
+            self.failures.fetch_add(1, Relaxed);
             log::debug!("cannot give the kernel an unwind table: {error:#}");
         }
     }
+}
 
-    /// It may find no room just now, which is no failure: the next walk that needs the page brings it again.
-    pub fn add_page(&mut self, key: PageKey, rows: &[Row]) {
-        let result = self.try_add_page(key, rows);
-        self.count_failure(result);
-    }
-
-    fn try_add_page(&mut self, key: PageKey, rows: &[Row]) -> Result<()> {
+impl PageStore {
+    fn add(&mut self, key: PageKey, rows: &[Row]) -> Result<()> {
+        if self.loaded.contains(&key) {
+            return Ok(());
+        }
         let has_room = |part: &Part| {
             part.used + rows.len() <= PART_ROWS as usize && part.pages.len() < (MAX_PAGES / MAX_PARTS) as usize
         };
@@ -98,8 +134,8 @@ impl KernelTables {
         Ok(())
     }
 
-    /// A new part waits for an RCU grace period, during which stacks would pile up as copies.
-    pub(super) fn start_next_part(&mut self) -> Result<bool> {
+    /// Returns false if it is too early for that.
+    fn start_next_part(&mut self) -> Result<bool> {
         if Instant::now() < self.not_before {
             return Ok(false);
         }
@@ -120,17 +156,5 @@ impl KernelTables {
             self.not_before = Instant::now() + QUARANTINE;
         }
         Ok(true)
-    }
-
-    pub fn set_image(&mut self, key: u64, version: u32, mappings: &[Mapping]) {
-        let mut image = Image { version, count: mappings.len() as u32, ..Image::zeroed() };
-        image.mappings[..mappings.len()].copy_from_slice(mappings);
-        let result = self.images.insert(key, Plain(image), 0);
-        self.count_failure(result.map_err(Into::into));
-    }
-
-    pub fn remove_image(&mut self, key: u64) {
-        // It is absent if the map was full.
-        let _ = self.images.remove(&key);
     }
 }

@@ -18,7 +18,7 @@ pub struct FileKey {
 
 impl FileKey {
     pub fn of(tid: Tid, range: &MappedRange) -> Self {
-        let link = format!("/proc/{tid}/map_files/{:x}-{:x}", range.addresses.start, range.addresses.end);
+        let link = format!("/proc/{tid}/map_files/{:x}-{:x}", range.addresses.start.0, range.addresses.end.0);
         let status = statx(CWD, &link, AtFlags::empty(), StatxFlags::BTIME).ok();
         let is_on_btrfs = statfs(&link).is_ok_and(|file_system| file_system.f_type == BTRFS_MAGIC);
         Self {

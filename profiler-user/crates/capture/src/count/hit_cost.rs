@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use spent_ebpf::probes::STRANGERS;
-use spent_recording::{FileOffset, Pid};
+use spent_recording::{Address, Pid};
 use spent_sys::{arch, procfs};
 
 use super::probes::{Probe, Probes};
@@ -48,11 +48,11 @@ impl HitCost {
     pub fn measure(probes: &Probes, links: &mut Vec<Link>) -> Result<Self> {
         let pid = Pid(std::process::id());
         let functions = [arch::starts_with_emulated_instruction, arch::starts_with_stepped_instruction];
-        let mappings = procfs::executable_mappings(pid.0);
+        let mappings = procfs::executable_mappings(pid.main_thread());
         let probe_on = |function: &extern "C" fn()| {
-            let address = *function as usize as u64;
+            let address = Address(*function as usize as u64);
             let range = mappings.iter().find(|range| range.addresses.contains(&address))?;
-            let offset = FileOffset(range.offset) + (address - range.addresses.start);
+            let offset = range.offset + (address - range.addresses.start);
             Some(Probe { offset, slot: STRANGERS, condition: None })
         };
         let timed: Vec<_> =

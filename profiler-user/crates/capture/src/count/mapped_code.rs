@@ -33,20 +33,20 @@ impl<'a> MappedCode<'a> {
     }
 
     pub fn start(&self) -> Address {
-        Address(self.first_range().addresses.start)
+        self.first_range().addresses.start
     }
 
     fn address_of(&self, offset: FileOffset) -> Option<Address> {
         self.ranges.iter().find_map(|range| {
-            let address = range.addresses.start.checked_add(offset.0.checked_sub(range.offset)?)?;
-            range.addresses.contains(&address).then_some(Address(address))
+            let address = Address(range.addresses.start.0.checked_add(offset.0.checked_sub(range.offset.0)?)?);
+            range.addresses.contains(&address).then_some(address)
         })
     }
 
     fn instruction(&self, planned: &PlannedProbe) -> Option<Vec<u8>> {
         let address = self.address_of(planned.probe.offset)?;
         let mut bytes = vec![0; planned.site.length.into()];
-        read_memory(self.tid.0, address.0, &mut bytes).then_some(bytes)
+        read_memory(self.tid, address, &mut bytes).then_some(bytes)
     }
 
     /// Whether the process has changed the instruction. A probe would undo that, as the kernel runs the file's

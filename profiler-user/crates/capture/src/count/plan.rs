@@ -112,7 +112,8 @@ impl Plan {
 
     fn add(&mut self, graphs: &GraphBuilder, Match { symbol, name, addresses }: Match, lines: bool, used: usize) {
         let entry = addresses.start;
-        let flow = catch_panic(|| graphs.build(addresses)).unwrap_or_else(|| Err(anyhow!("its code cannot be decoded")));
+        let flow =
+            catch_panic(|| graphs.build(addresses)).unwrap_or_else(|| Err(anyhow!("its code cannot be decoded")));
         let flow = flow.map_err(|why| self.warnings.push(format!("{name} has no count: {why}"))).ok();
         let mut slots = Vec::new();
         if let Some(flow) = &flow {

@@ -55,17 +55,17 @@ pub struct Tracer {
 
 /// The live processes of the target.
 pub fn live_processes(session: &Session) -> Vec<Pid> {
-    procfs::pids().into_iter().map(Pid).filter(|&pid| session.is_target(pid) && is_alive(pid)).collect()
+    procfs::pids().into_iter().filter(|&pid| session.is_target(pid) && is_alive(pid)).collect()
 }
 
 /// A process shows as a zombie once its main thread has exited, even if other threads live on.
 fn is_alive(pid: Pid) -> bool {
-    procfs::status(pid.0).is_some_and(|status| !status.is_zombie || procfs::tids(pid.0).len() > 1)
+    procfs::status(pid.main_thread()).is_some_and(|status| !status.is_zombie || procfs::tids(pid).len() > 1)
 }
 
 /// A thread through which to read the process. The main thread shows no mappings once it has exited.
 fn last_thread(pid: Pid) -> Tid {
-    procfs::tids(pid.0).pop().map_or(pid.main_thread(), Tid)
+    procfs::tids(pid).pop().unwrap_or(pid.main_thread())
 }
 
 impl Tracer {
@@ -97,13 +97,12 @@ impl Tracer {
 
     /// Takes running processes, with the descendants that they have and will have.
     pub fn attach(&mut self, pids: &[Pid], session: &mut Session) -> Result<()> {
-        let roots: Vec<u32> = pids.iter().map(|pid| pid.0).collect();
-        let mut new = roots.clone();
+        let mut new = pids.to_vec();
         // One that is not yet followed may fork meanwhile.
         while !new.is_empty() {
             new.iter().for_each(|&pid| session.control().follow_process(pid));
-            new = if session.settings.children { family::descendants(&roots) } else { Vec::new() };
-            new.retain(|&pid| !session.is_target(Pid(pid)));
+            new = if session.settings.children { family::descendants(pids) } else { Vec::new() };
+            new.retain(|&pid| !session.is_target(pid));
         }
         live_processes(session).into_iter().map(Pid::main_thread).try_for_each(hazards::check_untraced)?;
         probe_all(session)?;
@@ -180,7 +179,7 @@ impl Tracer {
             session.remove_own_probes(pid);
             self.loading.remove(&former_tid);
         }
-        let mappings = procfs::executable_mappings(tid.0);
+        let mappings = procfs::executable_mappings(tid);
         let files: FxHashSet<_> = mappings.iter().filter(|range| range.inode != 0).map(|range| &range.path).collect();
         let has_loader = files.len() > 1;
         self.loading.insert(tid, Loading { loader: None, stops_left: if has_loader { MAX_LOADER_STOPS } else { 0 } });
@@ -224,8 +223,8 @@ impl Tracer {
 impl Loading {
     /// Whether a system call from this address is still the loader's.
     fn continues(&mut self, tid: Tid, address: Address) -> bool {
-        let has_address = |range: &MappedRange| range.addresses.contains(&address.0);
-        self.loader = self.loader.take().or_else(|| procfs::executable_mappings(tid.0).into_iter().find(has_address));
+        let has_address = |range: &MappedRange| range.addresses.contains(&address);
+        self.loader = self.loader.take().or_else(|| procfs::executable_mappings(tid).into_iter().find(has_address));
         self.stops_left = self.stops_left.saturating_sub(1);
         self.stops_left > 0 && self.loader.as_ref().is_some_and(has_address)
     }
@@ -238,7 +237,7 @@ impl Loading {
 }
 
 fn pid_of(tid: Tid) -> Pid {
-    Pid(procfs::status(tid.0).map_or(tid.0, |status| status.pid))
+    procfs::status(tid).map_or(Pid(tid.0), |status| status.pid)
 }
 
 fn probe_all(session: &mut Session) -> Result<()> {
@@ -248,7 +247,7 @@ fn probe_all(session: &mut Session) -> Result<()> {
 fn seize_all(session: &Session) -> Result<()> {
     let mut seen = FxHashSet::default();
     loop {
-        let threads = live_processes(session).into_iter().flat_map(|pid| procfs::tids(pid.0)).map(Tid);
+        let threads = live_processes(session).into_iter().flat_map(procfs::tids);
         let new: Vec<Tid> = threads.filter(|&tid| seen.insert(tid)).collect();
         if new.is_empty() {
             return Ok(());
@@ -256,7 +255,7 @@ fn seize_all(session: &Session) -> Result<()> {
         for tid in new {
             // It may have ended, or have been started by a thread that is already ours.
             let is_free =
-                || procfs::status(tid.0).is_some_and(|it| !it.is_zombie) && hazards::check_untraced(tid).is_ok();
+                || procfs::status(tid).is_some_and(|it| !it.is_zombie) && hazards::check_untraced(tid).is_ok();
             if let Err(error) = ptrace::seize(tid)
                 && is_free()
             {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use spent_ebpf::records::MAX_ARGV_BYTES;
+use spent_recording::Pid;
 use spent_sys::files::Root;
 use spent_sys::procfs;
 
@@ -39,12 +40,12 @@ pub struct CommandLine {
 }
 
 impl CommandLine {
-    pub(super) fn new(words: &[u8], root: Option<Root>, folder: Option<PathBuf>) -> Self {
+    pub fn new(words: &[u8], root: Option<Root>, folder: Option<PathBuf>) -> Self {
         Self { words: words.to_vec(), root, folder, names_file: OnceLock::new() }
     }
 
     /// Of a live process.
-    pub fn read(pid: u32, root: &Root) -> Option<Self> {
+    pub fn read(pid: Pid, root: &Root) -> Option<Self> {
         let words = procfs::command_line(pid, MAX_ARGV_BYTES)?;
         Some(Self::new(&words, Some(root.clone()), procfs::working_folder(pid)))
     }

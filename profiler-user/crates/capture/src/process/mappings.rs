@@ -2,12 +2,34 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 
-use super::MappedFile;
+use spent_recording::{Address, FileOffset, Module};
+use spent_symbols::binary::Binary;
+
+/// A global variable lies no further than this above its file's code.
+const LARGEST_IMAGE: u64 = 1 << 32;
+
+/// Never 0, and never reused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct FileId(pub u32);
+
+#[derive(Default)]
+pub struct MappedFile {
+    pub id: FileId,
+    pub path: PathBuf,
+    /// Absent if it could not be opened.
+    pub binary: Option<Arc<Binary>>,
+    pub is_vdso: bool,
+    /// It was not opened, as too many files were open already.
+    pub lacked_descriptor: bool,
+    /// How a recording refers to it. Most mapped files are in no stack, so a worker sets this when one is.
+    pub module: OnceLock<Module>,
+}
 
 #[derive(Clone)]
-pub enum Code {
+pub enum Backing {
     File(Arc<MappedFile>),
     /// Memory with no file behind it, where a JIT compiler puts its code.
     Generated,
@@ -15,72 +37,85 @@ pub enum Code {
 
 #[derive(Clone)]
 pub struct Mapping {
-    pub addresses: Range<u64>,
-    /// The file offset of the first address.
-    pub offset: u64,
-    pub code: Code,
+    pub addresses: Range<Address>,
+    /// Of the first address.
+    pub offset: FileOffset,
+    pub backing: Backing,
 }
 
 impl Mapping {
-    pub fn file_offset(&self, address: u64) -> u64 {
-        address.wrapping_sub(self.addresses.start).wrapping_add(self.offset)
+    pub fn file(&self) -> Option<&Arc<MappedFile>> {
+        match &self.backing {
+            Backing::File(file) => Some(file),
+            Backing::Generated => None,
+        }
     }
 
-    fn part(&self, addresses: Range<u64>) -> Self {
-        Self { offset: self.file_offset(addresses.start), addresses, code: self.code.clone() }
+    pub fn file_offset(&self, address: Address) -> FileOffset {
+        self.offset + (address - self.addresses.start)
+    }
+
+    fn part(&self, addresses: Range<Address>) -> Self {
+        Self { offset: self.file_offset(addresses.start), addresses, backing: self.backing.clone() }
     }
 
     /// Whether the two have the same code wherever they overlap.
     fn agrees_with(&self, other: &Self) -> bool {
-        match (&self.code, &other.code) {
-            (Code::File(own), Code::File(others)) => own.id == others.id && self.file_offset(0) == other.file_offset(0),
-            (Code::Generated, Code::Generated) => true,
-            _ => false,
+        match (self.file(), other.file()) {
+            (Some(own), Some(others)) => own.id == others.id && self.file_offset(other.addresses.start) == other.offset,
+            (own, others) => own.is_none() && others.is_none(),
         }
     }
 }
 
 /// By start address. perf reports no unmapping, so a mapping stays until it is replaced or pruned.
 #[derive(Clone, Default)]
-pub struct Mappings(BTreeMap<u64, Mapping>);
+pub struct Mappings(BTreeMap<Address, Mapping>);
 
 impl Mappings {
-    pub fn find(&self, address: u64) -> Option<&Mapping> {
+    pub fn find(&self, address: Address) -> Option<&Mapping> {
         self.at_or_below(address).next().filter(|mapping| mapping.addresses.contains(&address))
     }
 
     /// Nearest first.
-    pub fn at_or_below(&self, address: u64) -> impl Iterator<Item = &Mapping> {
+    pub fn at_or_below(&self, address: Address) -> impl Iterator<Item = &Mapping> {
         self.0.range(..=address).rev().map(|(_, mapping)| mapping)
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Mapping> {
+    /// The mapping of the file whose global variable may lie at an address.
+    pub fn file_before_data(&self, address: Address) -> Option<&Mapping> {
+        let mut near =
+            self.at_or_below(address).take_while(|mapping| address - mapping.addresses.start < LARGEST_IMAGE);
+        near.find(|mapping| mapping.file().is_some())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Mapping> {
         self.0.values()
     }
 
-    pub(super) fn count(&self) -> usize {
+    pub fn count(&self) -> usize {
         self.0.len()
     }
 
-    pub(super) fn remove(&mut self, start: u64) {
+    pub fn remove(&mut self, start: Address) {
         self.0.remove(&start);
     }
 
     /// The highest first.
-    fn overlapping(&self, addresses: Range<u64>) -> impl Iterator<Item = &Mapping> {
+    fn overlapping(&self, addresses: Range<Address>) -> impl Iterator<Item = &Mapping> {
         let below_end = self.0.range(..addresses.end).rev().map(|(_, mapping)| mapping);
         below_end.take_while(move |mapping| mapping.addresses.end > addresses.start)
     }
 
     /// The mappings, cut to these addresses. The highest comes first.
-    pub(super) fn parts_within(&self, addresses: Range<u64>) -> impl Iterator<Item = Mapping> {
+    pub fn parts_within(&self, addresses: Range<Address>) -> impl Iterator<Item = Mapping> {
         let Range { start, end } = addresses;
         self.overlapping(addresses).map(move |it| it.part(it.addresses.start.max(start)..it.addresses.end.min(end)))
     }
 
     /// The generated code around an address, up to the files on either side.
-    pub fn generated_run(&self, address: u64) -> Range<u64> {
-        let is_generated = |mapping: &&Mapping| matches!(mapping.code, Code::Generated);
+    pub fn generated_run(&self, address: Address) -> Range<Address> {
+        let is_generated = |mapping: &&Mapping| mapping.file().is_none();
         let first = self.at_or_below(address).take_while(is_generated).last();
         let start = first.map_or(address, |mapping| mapping.addresses.start);
         let last = self.0.range(start..).map(|(_, mapping)| mapping).take_while(is_generated).last();
@@ -113,8 +148,9 @@ mod tests {
     use super::*;
 
     fn file(id: u32, addresses: Range<u64>, offset: u64) -> Mapping {
-        let file = MappedFile { id, ..MappedFile::default() };
-        Mapping { addresses, offset, code: Code::File(Arc::new(file)) }
+        let file = MappedFile { id: FileId(id), ..MappedFile::default() };
+        let addresses = Address(addresses.start)..Address(addresses.end);
+        Mapping { addresses, offset: FileOffset(offset), backing: Backing::File(Arc::new(file)) }
     }
 
     #[test]
@@ -123,7 +159,7 @@ mod tests {
         assert!(!mappings.insert(file(1, 100..400, 1000)));
         assert!(!mappings.insert(file(1, 100..150, 1000)));
         assert!(mappings.insert(file(2, 200..300, 0)));
-        let offset = |address| mappings.find(address).map(|mapping| mapping.file_offset(address));
+        let offset = |address| mappings.find(Address(address)).map(|mapping| mapping.file_offset(Address(address)).0);
         assert_eq!([99, 199, 200, 300, 400].map(offset), [None, Some(1099), Some(0), Some(1200), None]);
     }
 }

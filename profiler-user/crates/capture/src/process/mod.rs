@@ -1,20 +1,97 @@
-//! Processes and their mappings over time.
-//!
-//! The tracker is fed perf's side-band records in time order, between the samples, so its state is
-//! always that of the sample at hand, however far the reader lags.
+//! What is known of a process. The core keeps it up to date, and gives a copy to each worker that needs one.
 
 mod arguments;
-mod copies;
-mod files;
-mod image;
 mod life;
 mod mappings;
-mod pruning;
-mod tracker;
 
-pub use arguments::Argv;
-pub use files::MappedFile;
-pub use image::{Process, ProcessKey};
-pub use life::Life;
-pub use mappings::{Code, Mapping, Mappings};
-pub use tracker::{Change, Tracker};
+use std::sync::Arc;
+
+pub use arguments::{Argv, CommandLine};
+pub use life::{Life, ProcessKey};
+pub use mappings::{Backing, FileId, MappedFile, Mapping, Mappings};
+use spent_recording::{Address, Pid};
+use spent_sys::files::Root;
+use spent_sys::identity::Identity;
+
+use crate::stack::RawFrame;
+
+/// One process between two execs. It is cheap to copy.
+#[derive(Clone)]
+pub struct Process {
+    pub life: Arc<Life>,
+    pub parent_pid: Pid,
+    /// How many execs its PID was seen to make before.
+    pub generation: u32,
+    /// Empty if it was gone before anything was learned of it.
+    pub comm: Arc<str>,
+    /// As of the last exec, for when /proc no longer has it.
+    pub cgroup: Option<Arc<str>>,
+    pub root: Root,
+    /// Shared with the parent until either maps something.
+    pub mappings: Arc<Mappings>,
+    pub command_line: Option<Arc<CommandLine>>,
+    pub user: Option<Arc<Identity>>,
+    /// The first file that it mapped, which is its executable.
+    pub program: Option<FileId>,
+}
+
+/// A process as a recording describes it.
+pub struct Description {
+    pub life: Arc<Life>,
+    pub parent_pid: Pid,
+    pub generation: u32,
+    pub comm: Arc<str>,
+    pub argv: Vec<String>,
+    pub cgroup: Option<Arc<str>>,
+    pub user: Option<Identity>,
+}
+
+impl Process {
+    /// One of which nothing else is known.
+    pub fn new(life: Arc<Life>, root: Root) -> Self {
+        Self {
+            life,
+            parent_pid: Pid(0),
+            generation: 0,
+            comm: Arc::default(),
+            cgroup: None,
+            root,
+            mappings: Arc::default(),
+            command_line: None,
+            user: None,
+            program: None,
+        }
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.life.pid
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.life.end().is_some()
+    }
+
+    /// Root's is not inherited: its children often become someone else at once.
+    pub fn inheritable_user(&self) -> Option<Arc<Identity>> {
+        self.user.clone().filter(|user| user.uid != 0)
+    }
+
+    /// From what is known already, with no arguments. `thread_name` stands in if it has no name.
+    pub fn description(&self, thread_name: impl FnOnce() -> String) -> Description {
+        Description {
+            life: self.life.clone(),
+            parent_pid: self.parent_pid,
+            generation: self.generation,
+            comm: if self.comm.is_empty() { thread_name().into() } else { self.comm.clone() },
+            argv: Vec::new(),
+            cgroup: self.cgroup.clone(),
+            user: self.user.as_deref().cloned(),
+        }
+    }
+
+    /// `None` for generated code, whose name has to be looked up.
+    pub fn frame(&self, address: Address) -> Option<RawFrame> {
+        let Some(mapping) = self.mappings.find(address) else { return Some(RawFrame::Unmapped(address)) };
+        Some(RawFrame::Native { file: mapping.file()?.clone(), offset: mapping.file_offset(address) })
+    }
+}

@@ -2,14 +2,14 @@
 
 use spent_ebpf::arch::{self, Cursor, Rule, Step};
 use spent_ebpf::records::{Leaf, Unfinished, UserFrame};
-use spent_recording::Cut;
+use spent_recording::{Address, Cut};
 
 use super::guesses::{Guess, Verdict};
 use super::stack::StackTop;
 use super::{GENERATED, Guesses, Stack, Tables, Text};
 use crate::arch::evaluate::{self, Failure, Frame};
 use crate::arch::frames::{caller_sp, fault_address};
-use crate::process::{Code, Mapping};
+use crate::process::{Backing, FileId, Mapping};
 
 const NO_EVIDENCE: Failure = Failure::Cut(Cut::NoUnwindData);
 
@@ -21,7 +21,7 @@ pub struct Root {
 }
 
 pub struct Walker<'a> {
-    pub tables: &'a mut Tables,
+    pub tables: &'a Tables,
     pub guesses: &'a mut Guesses,
     pub text: Text<'a>,
     pub max_frames: usize,
@@ -62,11 +62,8 @@ impl<'a, S> Climb<'a, S> {
     }
 }
 
-fn file_of(mapping: &Mapping) -> u32 {
-    match &mapping.code {
-        Code::File(file) => file.id,
-        Code::Generated => GENERATED,
-    }
+fn file_of(mapping: &Mapping) -> FileId {
+    mapping.file().map_or(GENERATED, |file| file.id)
 }
 
 impl Walker<'_> {
@@ -126,7 +123,7 @@ impl Walker<'_> {
 
     /// If the frame pointer was right, returns whether the caller's sp is exact.
     fn check_caller(&mut self, cursor: Cursor, sp_is_exact: bool) -> Option<bool> {
-        let file = file_of(self.text.process.mappings.find(cursor.address())?);
+        let file = file_of(self.text.mapping_at(cursor.address())?);
         let nothing = StackTop { leaf: None, return_address: 0 };
         let verdict = self.guesses.judge(Guess { file, cursor, sp_is_exact }, &mut self.text, self.tables, &nothing)?;
         (verdict.rule == Rule::FRAME_POINTER).then_some(verdict.leaves_sp_at_cfa)
@@ -138,7 +135,7 @@ impl Walker<'_> {
         let mut climb = Climb { until_sp: Some(joint), ..Climb::new(Frame::at(leaf.cursor), &top, 0) };
         let mut found = Vec::new();
         if self.climb(&mut climb, &mut found).is_err() || climb.frame.cursor.sp != joint {
-            self.guesses.refute(file_of(self.text.process.mappings.find(leaf.cursor.pc)?));
+            self.guesses.refute(file_of(self.text.mapping_at(leaf.cursor.pc)?));
             return None;
         }
         frames.splice(..1, found);
@@ -162,9 +159,11 @@ impl Walker<'_> {
             }
             let cursor = climb.frame.cursor;
             let address = cursor.address();
-            let mapping = self.text.process.mappings.find(address);
-            let rule = match mapping.map(|mapping| (mapping, &mapping.code)) {
-                Some((mapping, Code::File(file))) => self.tables.rule(file, mapping.file_offset(address)),
+            let mapping = self.text.mapping_at(address);
+            let rule = match mapping {
+                Some(mapping @ Mapping { backing: Backing::File(file), .. }) => {
+                    self.tables.rule(file, mapping.file_offset(Address(address)))
+                }
                 Some(_) => Some(self.guesses.generated_rule(self.text.process, self.text.tid, address)),
                 // A call to a bad address faults before anything else is pushed.
                 None if cursor.called_null() || climb.fault_address == Some(cursor.pc) => Some(Rule::LEAF),
@@ -178,7 +177,7 @@ impl Walker<'_> {
             let caller = match mapping.filter(|_| rule.is_guess()) {
                 Some(mapping) => self.step_by_guess(climb, rule, mapping)?,
                 None => {
-                    let Some(caller) = self.step(climb, rule, mapping)? else { return Ok(()) };
+                    let Some(caller) = self.step(climb, rule)? else { return Ok(()) };
                     climb.sp_is_exact = true;
                     caller
                 }
@@ -218,14 +217,16 @@ impl Walker<'_> {
     }
 
     /// The caller, or `None` from the outermost frame.
-    fn step(&self, climb: &Climb<impl Stack>, rule: Rule, mapping: Option<&Mapping>) -> Result<Option<Frame>, Failure> {
+    fn step(&self, climb: &Climb<impl Stack>, rule: Rule) -> Result<Option<Frame>, Failure> {
         let Climb { frame, stack, all_registers, .. } = climb;
         let cursor = frame.cursor;
         if (rule == Rule::COMPLEX || *all_registers && rule != Rule::OUTERMOST)
-            && let Some(mapping @ Mapping { code: Code::File(file), .. }) = mapping
-            && let Some((cfi, entry, address)) = self.tables.cfi_at(file, mapping.file_offset(cursor.address()))
+            && let Some((file, offset)) = self.text.file_at(cursor.address())
+            && let Some(caller) = self
+                .tables
+                .with_cfi(file, offset, |_, cfi, entry, address| evaluate::step(cfi, entry, address, frame, *stack))
         {
-            return evaluate::step(cfi, entry, address, frame, *stack);
+            return caller;
         }
         frame.step_by_rule(rule, *stack, climb.thread_pointer, *all_registers)
     }

@@ -7,16 +7,17 @@
 
 use rustc_hash::FxHashMap;
 use spent_ebpf::arch::{Cursor, Rule};
+use spent_recording::{Address, Tid};
 
 use super::{Stack, Tables, Text};
 use crate::arch::calls::{self, Before};
 use crate::arch::exits::{self, Ahead, Exit};
 use crate::arch::frames;
 use crate::arch::generated::{PYTHON_TRAMPOLINE_RULE, WINDOW, generated_code_rule};
-use crate::process::{Code, Process};
+use crate::process::{FileId, Process};
 
 /// Stands for the file of generated code.
-pub const GENERATED: u32 = 0;
+pub const GENERATED: FileId = FileId(0);
 
 /// A stack whose frame pointers proved right adds 1 to the score of their code, and one that proved them wrong
 /// takes away [`PENALTY`]. So code stays trusted if they are wrong in less than 3% of its stacks.
@@ -49,7 +50,7 @@ pub struct Verdict {
 
 /// A frame whose rule is [`Rule::FRAME_POINTER`].
 pub struct Guess {
-    pub file: u32,
+    pub file: FileId,
     pub cursor: Cursor,
     /// Whether the callee is known to have left sp where this frame has it.
     pub sp_is_exact: bool,
@@ -62,21 +63,21 @@ pub struct Guesses {
     /// By the address that is called.
     closed_functions: FxHashMap<u64, bool>,
     /// By file.
-    scores: FxHashMap<u32, i32>,
+    scores: FxHashMap<FileId, i32>,
     /// By file, the worst that the walk at hand has found.
-    findings: Vec<(u32, i32)>,
+    findings: Vec<(FileId, i32)>,
     /// By the start of each mapping of generated code.
     generated_rules: FxHashMap<u64, Rule>,
 }
 
 impl Guesses {
     /// The rule for a whole mapping of generated code.
-    pub fn generated_rule(&mut self, process: &Process, tid: u32, address: u64) -> Rule {
-        let start = process.mappings.find(address).map_or(0, |mapping| mapping.addresses.start);
+    pub fn generated_rule(&mut self, process: &Process, tid: Tid, address: u64) -> Rule {
+        let start = process.mappings.find(Address(address)).map_or(0, |mapping| mapping.addresses.start.0);
         *self.generated_rules.entry(start).or_insert_with(|| {
             let guess = if process.comm.starts_with("python") { PYTHON_TRAMPOLINE_RULE } else { Rule::FRAME_POINTER };
             let mut code = [0; WINDOW];
-            let is_read = spent_sys::task::read_memory(tid, address - address % WINDOW as u64, &mut code);
+            let is_read = spent_sys::task::read_memory(tid, Address(address - address % WINDOW as u64), &mut code);
             if is_read { generated_code_rule(&code) } else { guess }
         })
     }
@@ -85,16 +86,16 @@ impl Guesses {
         self.generated_rules.values().all(|&rule| rule == Rule::FRAME_POINTER)
     }
 
-    fn is_trusted(&self, file: u32) -> bool {
+    fn is_trusted(&self, file: FileId) -> bool {
         self.scores.get(&file).is_some_and(|&score| score >= TRUSTED_SCORE)
     }
 
     /// What the kernel is to do where a file's rule is [`Rule::FRAME_POINTER`].
-    pub fn kernel_rule(&self, file: u32) -> Rule {
+    pub fn kernel_rule(&self, file: FileId) -> Rule {
         if self.is_trusted(file) { Rule::FRAME_POINTER } else { Rule::COMPLEX }
     }
 
-    fn note(&mut self, file: u32, points: i32) {
+    fn note(&mut self, file: FileId, points: i32) {
         match self.findings.iter_mut().find(|finding| finding.0 == file) {
             Some(finding) => finding.1 = finding.1.min(points),
             None => self.findings.push((file, points)),
@@ -102,7 +103,7 @@ impl Guesses {
     }
 
     /// Notes that the frame pointer was not enough to walk a file's code.
-    pub fn refute(&mut self, file: u32) {
+    pub fn refute(&mut self, file: FileId) {
         self.note(file, -PENALTY);
     }
 
@@ -138,7 +139,7 @@ impl Guesses {
     }
 
     pub fn may_be_return_address(&mut self, text: &mut Text, word: u64) -> bool {
-        text.process.mappings.find(word.wrapping_sub(1)).is_some() && self.before(text, word) != Before::NoCall
+        text.mapping_at(word.wrapping_sub(1)).is_some() && self.before(text, word) != Before::NoCall
     }
 
     /// Whether a word can be the return address of code with no CFI. An old one, from a call that has
@@ -149,9 +150,7 @@ impl Guesses {
         }
         let Before::DirectCall { target } = self.before(text, word) else { return true };
         !*self.closed_functions.entry(target).or_insert_with(|| {
-            text.process.mappings.find(target).is_some_and(|mapping| {
-                matches!(&mapping.code, Code::File(file) if tables.is_closed_function(file, mapping.file_offset(target)))
-            })
+            text.file_at(target).is_some_and(|(file, offset)| tables.is_closed_function(file, offset))
         })
     }
 

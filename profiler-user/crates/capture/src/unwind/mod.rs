@@ -1,8 +1,10 @@
 //! Compiles unwind tables, checks the kernel's guesses, and finishes the walks that it could not.
 
+mod complete;
 mod finish;
 mod guesses;
 pub(crate) mod page;
+mod published;
 mod roots;
 mod stack;
 mod tables;
@@ -11,6 +13,7 @@ pub(crate) mod text;
 pub use finish::{Root, Walker};
 pub use guesses::{GENERATED, Guesses};
 pub use page::{Sources, compile_page};
+pub(crate) use published::Published;
 pub use stack::{CopiedStack, LiveStack, Stack};
-pub use tables::Tables;
+pub use tables::{Tables, page_of};
 pub use text::Text;

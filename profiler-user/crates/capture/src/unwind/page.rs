@@ -1,8 +1,8 @@
 //! Compiles one page of a binary's table, from whatever says how to unwind each part of its code.
 
-use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use spent_ebpf::arch::Rule;
 use spent_ebpf::tables::{PAGE_SHIFT, Row};
@@ -23,7 +23,7 @@ pub struct Sources {
     go: Option<GoTable>,
     search: DebugSearch,
     /// The CFI with that of the debug file, which is looked for when code turns up that has none.
-    fuller_cfi: OnceCell<Option<Cfi>>,
+    fuller_cfi: OnceLock<Option<Cfi>>,
     /// Code that runs on another stack than its callers. A copy holds one stack, so only the kernel can walk both.
     pub(super) urgent_pages: Vec<u32>,
 }
@@ -36,7 +36,7 @@ impl Sources {
         let offsets = in_runtime.filter_map(|function| binary.offset_of(function.start));
         let pages = BTreeSet::from_iter(offsets.map(|offset| (offset.0 >> PAGE_SHIFT) as u32));
         let urgent_pages = pages.into_iter().take(MAX_URGENT_PAGES).collect();
-        Self { go, search: search.clone(), fuller_cfi: OnceCell::new(), urgent_pages }
+        Self { go, search: search.clone(), fuller_cfi: OnceLock::new(), urgent_pages }
     }
 
     pub fn is_go(&self, address: u64) -> bool {
@@ -61,7 +61,7 @@ impl Sources {
 }
 
 /// The first row starts where the page does, and there is at most one row for each byte.
-pub fn compile_page(binary: &Binary, sources: &mut Sources, page: u32) -> Vec<Row> {
+pub fn compile_page(binary: &Binary, sources: &Sources, page: u32) -> Vec<Row> {
     let page = u64::from(page) << PAGE_SHIFT..(u64::from(page) + 1) << PAGE_SHIFT;
     let mut rows = vec![Row { offset: page.start as u32, rule: Rule::FRAME_POINTER }];
     for (segment, segment_address) in binary.code_segments() {

@@ -8,13 +8,10 @@ use spent_recording::Cut;
 
 use super::{Root, Walker};
 use crate::arch::calls::{self, Before};
-use crate::process::Code;
 
 impl Walker<'_> {
     fn is_certain(&mut self, address: u64) -> bool {
-        self.text.process.mappings.find(address).is_some_and(|mapping| {
-            matches!(&mapping.code, Code::File(file) if self.tables.is_certain(file, mapping.file_offset(address)))
-        })
+        self.text.file_at(address).is_some_and(|(file, offset)| self.tables.is_certain(file, offset))
     }
 
     /// Ends a walk whose last frame has 0, or no address at all, where its rule expects the return address.
@@ -29,12 +26,8 @@ impl Walker<'_> {
     pub(super) fn ends_at_root(&mut self, frames: &mut [u64], fp: Option<u64>) -> bool {
         let [.., callee, last] = frames else { return false };
         let (address, return_address) = (*last, last.wrapping_add(1));
-        let Some(mapping) = self.text.process.mappings.find(address) else { return false };
-        let Code::File(file) = &mapping.code else { return false };
-        let is_root = match (
-            self.guesses.before(&mut self.text, return_address),
-            self.tables.rule(file, mapping.file_offset(address)),
-        ) {
+        let Some((file, offset)) = self.text.file_at(address) else { return false };
+        let is_root = match (self.guesses.before(&mut self.text, return_address), self.tables.rule(file, offset)) {
             (Before::Unreadable, _) | (_, None | Some(Rule::SIGNAL)) => None,
             // As by `makecontext`, which puts the address of its clean-up code at the top of the stack.
             (Before::NoCall, _) => Some(Rule::PLANTED),

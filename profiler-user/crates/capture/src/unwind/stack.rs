@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 
 use spent_ebpf::records::{Leaf, MEMORY_PAGE, Unfinished};
-use spent_recording::Cut;
+use spent_recording::{Address, Cut, Tid};
 use spent_sys::task;
 
 use crate::arch::frames::{SAVED_FP, SAVED_RETURN_ADDRESS};
@@ -56,12 +56,12 @@ impl Stack for CopiedStack<'_> {
 
 /// The stack of a thread that is not running.
 pub struct LiveStack {
-    tid: u32,
+    tid: Tid,
     page: RefCell<(Option<u64>, Vec<u64>)>,
 }
 
 impl LiveStack {
-    pub fn new(tid: u32) -> Self {
+    pub fn new(tid: Tid) -> Self {
         Self { tid, page: RefCell::new((None, vec![0; MEMORY_PAGE as usize / 8])) }
     }
 }
@@ -71,7 +71,7 @@ impl Stack for LiveStack {
         let (held, words) = &mut *self.page.borrow_mut();
         let start = address - address % MEMORY_PAGE;
         if *held != Some(start) {
-            *held = task::read_memory(self.tid, start, bytemuck::cast_slice_mut(words)).then_some(start);
+            *held = task::read_memory(self.tid, Address(start), bytemuck::cast_slice_mut(words)).then_some(start);
         }
         held.filter(|_| address.is_multiple_of(8)).map(|_| words[(address - start) as usize / 8])
     }

@@ -1,11 +1,13 @@
 //! A process's machine code, as one walk sees it: from its files, and from its memory where it is generated.
 
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use spent_ebpf::records::{Leaf, MEMORY_PAGE};
+use spent_recording::{Address, FileOffset, Tid};
 use spent_sys::task;
 
-use crate::process::{Code, Process};
+use crate::process::{MappedFile, Mapping, Process};
 
 /// The most that is read for one walk.
 const MAX_PAGES: usize = 256;
@@ -17,7 +19,7 @@ pub trait ReadCode {
 
 pub struct Text<'a> {
     pub process: &'a Process,
-    pub tid: u32,
+    pub tid: Tid,
     /// Its code is as it was at the sample, and is all there is once the process has gone.
     pub leaf: Option<&'a Leaf>,
     /// By address; empty for a page that can't be read.
@@ -25,18 +27,32 @@ pub struct Text<'a> {
 }
 
 impl<'a> Text<'a> {
-    pub fn new(process: &'a Process, tid: u32, leaf: Option<&'a Leaf>) -> Self {
+    pub fn new(process: &'a Process, tid: Tid, leaf: Option<&'a Leaf>) -> Self {
         Self { process, tid, leaf: leaf.filter(|leaf| leaf.code != [0; 64]), pages: Vec::new() }
     }
 
+    /// A register or a word of the stack may hold anything, so it is a plain number until it is found here.
+    pub fn mapping_at(&self, word: u64) -> Option<&'a Mapping> {
+        self.process.mappings.find(Address(word))
+    }
+
+    /// The file that is mapped at an address, and the offset in it.
+    pub fn file_at(&self, word: u64) -> Option<(&'a Arc<MappedFile>, FileOffset)> {
+        let mapping = self.mapping_at(word)?;
+        Some((mapping.file()?, mapping.file_offset(Address(word))))
+    }
+
     fn load(&self, start: u64) -> Option<Vec<u8>> {
-        let mapping = self.process.mappings.find(start)?;
+        let mapping = self.mapping_at(start)?;
         let mut page = vec![0; MEMORY_PAGE as usize];
-        match &mapping.code {
-            Code::File(file) => _ = file.binary.as_ref()?.file.read_at(&mut page, mapping.file_offset(start)).ok()?,
-            Code::Generated if self.process.exit.is_some() => return None,
-            Code::Generated => {
-                [self.tid, self.process.pid].into_iter().find(|&tid| task::read_memory(tid, start, &mut page))?;
+        match mapping.file() {
+            Some(file) => {
+                _ = file.binary.as_ref()?.file.read_at(&mut page, mapping.file_offset(Address(start)).0).ok()?
+            }
+            None if self.process.has_ended() => return None,
+            None => {
+                let threads = [self.tid, self.process.pid().main_thread()];
+                threads.into_iter().find(|&tid| task::read_memory(tid, Address(start), &mut page))?;
             }
         }
         let at_leaf = self.leaf.and_then(|leaf| Some((leaf, page.get(leaf.cursor.pc.checked_sub(start)? as usize..)?)));

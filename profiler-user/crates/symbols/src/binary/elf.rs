@@ -76,7 +76,7 @@ impl Binary {
         let vdso = procfs::own_mappings().into_iter().find(|range| range.path.as_os_str() == "[vdso]");
         let addresses = vdso.ok_or_else(|| io::Error::other("this kernel maps no vDSO"))?.addresses;
         let mut image = vec![0; (addresses.end - addresses.start) as usize];
-        File::open("/proc/self/mem")?.read_exact_at(&mut image, addresses.start)?;
+        File::open("/proc/self/mem")?.read_exact_at(&mut image, addresses.start.0)?;
         Self::from_bytes(&image, "[vdso]".into())
     }
 

@@ -1,7 +1,7 @@
 //! Names for generated code that come after its frames were written: as a window closes, or in `spent symbolize`.
 
 use rustc_hash::FxHashSet;
-use spent_recording::{Definitions, Frame, FrameId, Names, Owner};
+use spent_recording::{Address, Definitions, Frame, FrameId, MonotonicTime, Names, Owner, Pid};
 use spent_sys::files::Root;
 use spent_sys::procfs::{self, Origin};
 
@@ -16,13 +16,13 @@ fn stack_checksum(origin: Origin) -> u32 {
 
 impl JitSymbols {
     /// How a recording refers to a live process, so that its perf map can be found later.
-    pub fn owner(pid: u32, root: &Root) -> Option<Owner> {
-        let (status, origin) = (procfs::status(pid)?, procfs::origin(pid)?);
+    pub fn owner(pid: Pid, root: &Root) -> Option<Owner> {
+        let (status, origin) = (procfs::status(pid.main_thread())?, procfs::origin(pid)?);
         let is_in_container = status.own_pid != pid || Root::own().ok()? != *root;
         // A fork skips the PIDs that are in use, which are taken to be half of them at most.
         let unique_until_forks = || Some(procfs::forks()? + procfs::pids_before(pid)? / 2).filter(|_| !is_in_container);
         Some(Owner {
-            pid,
+            pid: pid.0,
             pid_space: procfs::pid_space()?,
             start_ticks: origin.start_ticks,
             stack_checksum: stack_checksum(origin),
@@ -36,16 +36,18 @@ impl JitSymbols {
 fn symbols_of(owner: &Owner) -> Option<JitSymbols> {
     procfs::pid_space().filter(|space| *space == owner.pid_space)?;
     let author = Author::new(Some(owner.uid), Some(procfs::time_since(owner.start_ticks)?));
-    match procfs::origin(owner.pid).zip(procfs::status(owner.pid)) {
+    let pid = Pid(owner.pid);
+    match procfs::origin(pid).zip(procfs::status(pid.main_thread())) {
         Some((origin, _)) if origin.start_ticks != owner.start_ticks => None,
         Some((origin, status)) if !status.is_zombie => {
-            let root = Root::of_thread(owner.pid).ok().filter(|_| stack_checksum(origin) == owner.stack_checksum)?;
+            let root =
+                Root::of_thread(pid.main_thread()).ok().filter(|_| stack_checksum(origin) == owner.stack_checksum)?;
             Some(JitSymbols::new(root, status.own_pid, author))
         }
         _ => {
             let root =
                 Root::own().ok().filter(|_| procfs::forks().is_some_and(|now| now < owner.unique_until_forks))?;
-            Some(JitSymbols::new(root, owner.pid, author))
+            Some(JitSymbols::new(root, pid, author))
         }
     }
 }
@@ -62,7 +64,7 @@ impl LateNames {
     pub fn for_recording(definitions: &Definitions) -> Self {
         let mut by_module = vec![Vec::new(); definitions.modules.len()];
         for (id, frame) in (0..).zip(&definitions.frames) {
-            by_module[frame.module as usize].push((FrameId(id), frame.offset));
+            by_module[frame.module as usize].push((FrameId(id), Address(frame.offset)));
         }
         let mut names = Self::default();
         for (module, frames) in definitions.modules.iter().zip(by_module) {
@@ -70,7 +72,7 @@ impl LateNames {
             let Some(mut symbols) = owner.and_then(symbols_of) else { continue };
             symbols.refresh();
             for (frame, address) in frames {
-                names.add(frame, symbols.resolve_at_last(address, u64::MAX));
+                names.add(frame, symbols.resolve_at_last(address, MonotonicTime::MAX));
             }
         }
         names
@@ -78,6 +80,10 @@ impl LateNames {
 
     pub fn add(&mut self, frame: FrameId, name: Option<&str>) {
         self.0.extend(name.map(|name| (frame, name.to_owned())));
+    }
+
+    pub fn append(&mut self, more: Self) {
+        self.0.extend(more.0);
     }
 
     /// Lets the symbolizer see that these frames need no remedy.

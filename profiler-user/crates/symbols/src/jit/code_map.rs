@@ -14,12 +14,12 @@ pub struct CodeMap {
     /// Of the current code.
     names_bytes: usize,
     /// The latest code, by start address. The ranges don't overlap.
-    current: BTreeMap<u64, Code>,
+    current: BTreeMap<u64, Function>,
     /// Each with when it was replaced, the oldest first.
-    replaced: VecDeque<(Code, u64)>,
+    replaced: VecDeque<(Function, u64)>,
 }
 
-struct Code {
+struct Function {
     start: u64,
     end: u64,
     since: u64,
@@ -42,13 +42,13 @@ impl CodeMap {
             }
         }
         if !self.is_full() && !name.is_empty() {
-            let name = Self::spell(name);
+            let name = Self::name_from(name);
             self.names_bytes += name.len();
-            self.current.insert(start, Code { start, end, since, name });
+            self.current.insert(start, Function { start, end, since, name });
         }
     }
 
-    pub(super) fn spell(name: &[u8]) -> Box<str> {
+    pub(super) fn name_from(name: &[u8]) -> Box<str> {
         String::from_utf8_lossy(&name[..name.len().min(MAX_NAME_BYTES)]).into()
     }
 
@@ -58,13 +58,13 @@ impl CodeMap {
 
     /// The function at an address at that time, and the offset in it.
     pub fn at(&self, address: u64, time: u64) -> Option<(&str, u64)> {
-        let holds = |code: &&Code| (code.start..code.end).contains(&address);
+        let holds = |code: &&Function| (code.start..code.end).contains(&address);
         let current = self.current.range(..=address).next_back().map(|(_, code)| code).filter(holds);
         let earlier = || {
             let replaced_later = self.replaced.iter().rev().take_while(|(_, until)| *until > time);
             replaced_later.map(|(code, _)| code).filter(holds).find(|code| code.since <= time)
         };
-        // Code may run a moment before its runtime reports it.
+        // Function may run a moment before its runtime reports it.
         let code = current.filter(|code| code.since <= time).or_else(earlier).or(current)?;
         Some((&code.name, address - code.start))
     }

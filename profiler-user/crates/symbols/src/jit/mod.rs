@@ -11,8 +11,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use spent_recording::{Address, MonotonicTime, Pid};
 use spent_sys::files::{Root, path_of};
-use spent_sys::task::monotonic_ns;
+use spent_sys::task::monotonic_now;
 
 pub use self::afterwards::LateNames;
 pub use self::code_map::CodeMap;
@@ -80,7 +81,7 @@ pub struct JitSymbols {
 
 impl JitSymbols {
     /// Reads nothing until [`JitSymbols::refresh`].
-    pub fn new(root: Root, pid_in_own_namespace: u32, author: Author) -> Self {
+    pub fn new(root: Root, pid_in_own_namespace: Pid, author: Author) -> Self {
         Self {
             author,
             root,
@@ -105,7 +106,7 @@ impl JitSymbols {
         {
             self.map = Some(Followed::new(file));
         }
-        let now = monotonic_ns();
+        let now = monotonic_now().0;
         self.map.iter_mut().for_each(|map| map.refresh(now));
         self.dumps.iter_mut().for_each(|dump| dump.refresh(now));
     }
@@ -121,21 +122,21 @@ impl JitSymbols {
     }
 
     /// The function that was at an address at that time, and the offset in it.
-    pub fn resolve(&self, address: u64, monotonic_ns: u64) -> Option<(&str, u64)> {
+    pub fn resolve(&self, address: Address, time: MonotonicTime) -> Option<(&str, u64)> {
         // The jitdumps come first, as they have exact times.
-        let own_time = monotonic_ns.saturating_add_signed(self.author.clock_offset);
-        let in_dumps = self.dumps.iter().find_map(|dump| dump.format.code.at(address, own_time));
+        let own_time = time.0.saturating_add_signed(self.author.clock_offset);
+        let in_dumps = self.dumps.iter().find_map(|dump| dump.format.code.at(address.0, own_time));
         let map = self.map.as_ref().filter(|_| self.unended_name(address).is_none());
-        in_dumps.or_else(|| map?.format.code.at(address, monotonic_ns))
+        in_dumps.or_else(|| map?.format.code.at(address.0, time.0))
     }
 
     /// For when there is no more waiting for the perf map's last line to end.
-    pub fn resolve_at_last(&self, address: u64, monotonic_ns: u64) -> Option<&str> {
-        self.resolve(address, monotonic_ns).map(|(name, _)| name).or_else(|| self.unended_name(address))
+    pub fn resolve_at_last(&self, address: Address, time: MonotonicTime) -> Option<&str> {
+        self.resolve(address, time).map(|(name, _)| name).or_else(|| self.unended_name(address))
     }
 
-    fn unended_name(&self, address: u64) -> Option<&str> {
+    fn unended_name(&self, address: Address) -> Option<&str> {
         let (addresses, name) = self.map.as_ref()?.format.unended.as_ref()?;
-        addresses.contains(&address).then_some(name)
+        addresses.contains(&address.0).then_some(name)
     }
 }

@@ -39,8 +39,8 @@ impl Format for PerfMap {
         for line in bytes.split_inclusive(|&byte| byte == b'\n') {
             let (is_whole, entry) = (line.ends_with(b"\n"), entry(line).filter(|_| !self.is_skipping_line));
             if !is_whole && line.len() < MAX_LINE_BYTES {
-                self.unended =
-                    entry.and_then(|(start, size, name)| Some((start..start.checked_add(size)?, CodeMap::spell(name))));
+                self.unended = entry
+                    .and_then(|(start, size, name)| Some((start..start.checked_add(size)?, CodeMap::name_from(name))));
                 break;
             }
             parsed += line.len() as u64;

@@ -15,14 +15,14 @@ use crate::count::plan::{Plan, Slots};
 use crate::count::{Progress, hazards};
 
 fn user_of(tid: Tid) -> Option<Credentials> {
-    let user = procfs::status(tid.0)?.user;
+    let user = procfs::status(tid)?.user;
     Some(Credentials { uid: user.uid, gid: user.gid, groups: user.groups })
 }
 
 impl Session<'_> {
     /// Probes what a process has mapped, which is read through its thread `tid`.
     pub fn probe_process(&mut self, pid: Pid, tid: Tid) -> Result<()> {
-        let mappings = procfs::executable_mappings(tid.0);
+        let mappings = procfs::executable_mappings(tid);
         let mut wanted = Vec::new();
         for (key, code) in MappedCode::by_file(tid, &mappings) {
             if !self.files.contains_key(&key) {
@@ -68,16 +68,16 @@ impl Session<'_> {
 
     /// Whether a process that must not be probed maps the file.
     fn is_mapped_by_others(&self, key: FileKey) -> bool {
-        let pids = procfs::pids().into_iter().map(Pid);
+        let pids = procfs::pids().into_iter();
         let mut others = pids.filter(|pid| !self.is_target(*pid) || self.excluded.contains(pid));
-        others.any(|pid| procfs::executable_mappings(pid.0).iter().any(|range| key.may_be(range)))
+        others.any(|pid| procfs::executable_mappings(pid.main_thread()).iter().any(|range| key.may_be(range)))
     }
 
     fn remember_user(&mut self, pid: Pid, tid: Tid) {
         let Some(user) = user_of(tid) else { return };
         self.processes.entry(user).or_insert_with_key(|user| Process {
             pid: pid.0,
-            command: procfs::comm(pid.0).unwrap_or_default(),
+            command: procfs::comm(pid).unwrap_or_default(),
             user: Some(user.clone()),
             ..Process::default()
         });

@@ -12,7 +12,7 @@ impl Session<'_> {
     /// The kernel ties a process's own probes to its main thread, and may take them out once that has exited.
     /// The counts of those that are gone become unknown.
     pub fn check_for_lost_probes(&mut self, pid: Pid, tid: Tid) {
-        let mappings = procfs::executable_mappings(tid.0);
+        let mappings = procfs::executable_mappings(tid);
         for (key, code) in MappedCode::by_file(tid, &mappings) {
             let Some(Some(file)) = self.files.get(&key) else { continue };
             let has_own_probes = self.links.contains(ProbeSet { plan: file.plan, process: Some(pid) });
@@ -44,7 +44,7 @@ impl Session<'_> {
         if self.excluded.contains(&pid) {
             return;
         }
-        let mappings = procfs::executable_mappings(tid.0);
+        let mappings = procfs::executable_mappings(tid);
         for (key, code) in MappedCode::by_file(tid, &mappings) {
             let is_missed = match self.files.get(&key) {
                 Some(Some(file)) => !self.links.contains(file.probes_for(pid)),

@@ -13,7 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use spent_ebpf::config::{Clock, Config};
 use spent_recording::{Credentials, Pid, Process};
 use spent_sys::procfs;
-use spent_sys::task::monotonic_ns;
+use spent_sys::task::monotonic_now;
 
 use super::file_key::FileKey;
 use super::hit_cost::HitTotals;
@@ -100,12 +100,12 @@ impl<'a> Session<'a> {
     }
 
     pub fn is_target(&self, pid: Pid) -> bool {
-        self.control().follows_process(pid.0)
+        self.control().follows_process(pid)
     }
 
     /// All probes start and stop at once, so that their counts fit together.
     pub fn set_counting(&self, is_counting: bool) {
-        self.control().set_clock(if is_counting { Clock::resumed(0, monotonic_ns()) } else { Clock::paused_at(0) });
+        self.control().set_clock(if is_counting { Clock::resumed(0, monotonic_now().0) } else { Clock::paused_at(0) });
     }
 
     pub fn has_shared_file(&self) -> bool {

@@ -1,0 +1,97 @@
+//! Gets a record its user stack and its lock's name: at once if all is known, and else from a worker.
+
+use std::sync::Arc;
+
+use spent_recording::Address;
+
+use super::context::Context;
+use super::tracked::Tracked;
+use crate::core::causes;
+use crate::core::reorder::RecordEntry;
+use crate::record::{Body, Ending, KernelWalk};
+use crate::request::{Question, StackAnswer, StackQuestion, UnwindState};
+use crate::stack::{RawFrame, UserStack};
+
+const MAX_LOCK_NAMES: usize = 1 << 12;
+
+impl Tracked {
+    /// Returns false, and changes nothing, if the record needs a worker.
+    pub fn resolve_without_worker(&self, entry: &mut RecordEntry) -> bool {
+        if self.lock_to_name(entry).is_some() {
+            return false;
+        }
+        if let Some(walk) = &entry.record.user_walk {
+            let Some(stack) = self.stack_as_walked(walk) else { return false };
+            entry.user = Some(stack);
+        }
+        entry.lock = self.known_lock_name(entry);
+        true
+    }
+
+    /// Most walks are whole, rest on no guess, and pass only through files that earlier stacks have.
+    fn stack_as_walked(&self, walk: &KernelWalk) -> Option<UserStack> {
+        let is_sure = walk.ending == Ending::Complete
+            && !walk.frames.iter().any(|frame| frame.is_guess())
+            && self.unwind.published.first_stale(walk).is_none();
+        if !is_sure {
+            return None;
+        }
+        let mut frames = Vec::with_capacity(walk.frames.len());
+        for address in walk.addresses() {
+            frames.push(self.process.frame(address).filter(RawFrame::is_ready)?);
+        }
+        Some(UserStack { frames, cut: None })
+    }
+
+    fn known_lock_name(&self, entry: &RecordEntry) -> Option<Arc<str>> {
+        self.lock_names.get(&lock_of(entry)?).cloned()
+    }
+
+    /// Only a lock in a file's data can have a name.
+    fn lock_to_name(&self, entry: &RecordEntry) -> Option<Address> {
+        let is_unknown = |address: &Address| !self.lock_names.contains_key(address);
+        lock_of(entry).filter(is_unknown).filter(|&address| self.process.mappings.file_before_data(address).is_some())
+    }
+
+    pub fn unwind_question<'a>(
+        &mut self,
+        records: impl Iterator<Item = &'a RecordEntry>,
+        context: &mut Context,
+    ) -> Question {
+        self.update_kernel(context);
+        if self.lock_names.len() > MAX_LOCK_NAMES {
+            self.lock_names.clear();
+        }
+        let stacks = records.map(|entry| StackQuestion {
+            task: entry.record.task,
+            time: entry.record.time,
+            walk: entry.record.user_walk.clone(),
+            lock: self.lock_to_name(entry),
+        });
+        Question::Unwind(stacks.collect(), Box::new(std::mem::take(&mut self.unwind)))
+    }
+
+    pub fn take_back(&mut self, state: Box<UnwindState>, context: &mut Context) {
+        self.unwind = *state;
+        self.update_kernel(context);
+    }
+
+    pub fn apply_stack(&mut self, entry: &mut RecordEntry, answer: StackAnswer) {
+        self.lock_names.extend(lock_of(entry).zip(answer.lock_name));
+        entry.lock = self.known_lock_name(entry);
+        if let Some(stack) = answer.stack {
+            self.has_unnamed_code |= stack.frames.iter().any(|frame| matches!(frame, RawFrame::UnnamedJit { .. }));
+            entry.user = Some(stack);
+        }
+    }
+}
+
+fn lock_of(entry: &RecordEntry) -> Option<Address> {
+    let details = match &entry.record.body {
+        Body::Wait(details) => details,
+        // With no stack, the cause from the last visit still holds.
+        Body::Thread { details, .. } if entry.record.user_walk.is_some() => details,
+        _ => return None,
+    };
+    causes::lock_address(details)
+}

@@ -1,0 +1,145 @@
+//! Joins each wait to its waker, and writes the waits that have ended and those that have not.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use spent_ebpf::ledger::{self, wait_key};
+use spent_ebpf::records::WaitDetails;
+use spent_recording::{
+    ActiveTime, Address, Cause, CauseId, MonotonicTime, Nanos, StackId, State, ThreadId, Wait, Waker, WakerKind,
+};
+
+use super::causes;
+use super::interner::{Interner, Place};
+use super::timeline::Timeline;
+use super::window::Window;
+use crate::record::ThreadLife;
+
+/// A waker whose wait has not come by then lost it to a full ring.
+const KEEP_WAKERS: Nanos = 60_000_000_000;
+
+/// Where waits are written, and what it takes to write them.
+type Destination<'a> = (&'a mut Window, &'a Interner, &'a Timeline);
+
+/// One thread's time off the CPU.
+struct OffCpu {
+    thread: ThreadLife,
+    times: ledger::Wait,
+    cpu: u32,
+    place: Place,
+    cause: Cause,
+    /// In the current window.
+    interned: Option<(ThreadId, StackId)>,
+}
+
+#[derive(Default)]
+pub struct Waits {
+    /// By [`wait_key`].
+    wakers: FxHashMap<u64, (WakerKind, Place)>,
+    /// The waits that are going on, each with whether the task iterator has seen it since the last checkpoint.
+    open: FxHashMap<ThreadLife, (OffCpu, bool)>,
+    /// How far an earlier window has each thread's open wait.
+    written_until: FxHashMap<ThreadLife, ActiveTime>,
+}
+
+impl OffCpu {
+    fn new(details: &WaitDetails, cpu: u32, place: Place, lock: Option<Arc<str>>) -> Self {
+        let lock_name = |address: Address| lock.map_or_else(|| address.to_string(), |name| name.to_string());
+        let cause = causes::blocked(details, &place.kernel.functions(), lock_name);
+        Self { thread: ThreadLife(details.ledger.id), times: details.wait, cpu, place, cause, interned: None }
+    }
+
+    fn key(&self) -> u64 {
+        wait_key(self.thread.0, self.times.start)
+    }
+}
+
+impl Waits {
+    pub fn add_waker(&mut self, wait_key: u64, kind: WakerKind, place: Place) {
+        self.wakers.insert(wait_key, (kind, place));
+    }
+
+    pub fn add_ended(
+        &mut self,
+        details: &WaitDetails,
+        cpu: u32,
+        place: Place,
+        lock: Option<Arc<str>>,
+        to: Destination,
+    ) {
+        let (window, interner, timeline) = to;
+        let mut wait = OffCpu::new(details, cpu, place, lock);
+        for row in self.rows(&mut wait, true, (window, interner, timeline)) {
+            window.add_wait(row);
+        }
+        self.wakers.remove(&wait.key());
+        if self.open.get(&wait.thread).is_some_and(|(open, _)| open.times.start <= wait.times.start) {
+            self.open.remove(&wait.thread);
+        }
+    }
+
+    /// The place has no user stack if the one from the iterator's last visit still holds.
+    pub fn add_open(&mut self, details: &WaitDetails, cpu: u32, place: Place, lock: Option<Arc<str>>) {
+        let thread = ThreadLife(details.ledger.id);
+        if place.user.is_some() {
+            self.open.insert(thread, (OffCpu::new(details, cpu, place, lock), true));
+        } else if let Some((open, was_seen)) = self.open.get_mut(&thread)
+            && open.times.start == details.wait.start
+        {
+            (open.times, *was_seen) = (details.wait, true);
+        }
+    }
+
+    /// Gives the writer the waits that the last visit found and that have not ended since.
+    pub fn write_open(&mut self, now: MonotonicTime, (window, interner, timeline): Destination) {
+        let mut open = std::mem::take(&mut self.open);
+        open.retain(|_, (_, was_seen)| std::mem::take(was_seen));
+        let rows = open.values_mut().flat_map(|(wait, _)| self.rows(wait, false, (window, interner, timeline)));
+        let rows = rows.collect();
+        window.writer.set_open_waits(rows);
+        self.open = open;
+        self.wakers.retain(|_, (_, place)| place.time + KEEP_WAKERS > now);
+    }
+
+    /// The open waits that were last written stay in that window; the next one has only their rest.
+    pub fn close_window(&mut self) {
+        self.written_until = self.open.values().map(|(wait, _)| (wait.thread, ActiveTime(wait.times.end))).collect();
+        self.open.values_mut().for_each(|(wait, _)| wait.interned = None);
+    }
+
+    /// A row for the blocked part and one for the runnable part, each split where the recording was paused.
+    fn rows(&self, wait: &mut OffCpu, has_ended: bool, (window, interner, timeline): Destination) -> Vec<Wait> {
+        let intern = || (wait.place.thread(window), interner.stack(window, &wait.place));
+        let (thread, stack) = *wait.interned.get_or_insert_with(intern);
+        let written_until = self.written_until.get(&wait.thread).copied().unwrap_or_default();
+        let mut rows = Vec::new();
+        let mut add = |window: &Window, part: Range<u64>, weight: u64, cause: CauseId| {
+            let part = ActiveTime(part.start)..ActiveTime(part.end);
+            for (real, from) in timeline.real_parts(part.start.max(written_until)..part.end) {
+                let share = u128::from(weight) * u128::from(real.end - real.start) / u128::from(part.end - part.start);
+                let (start, end, age) = (window.time(real.start), window.time(real.end), from - part.start);
+                rows.push(Wait { start, end, weight: share as u64, age, cpu: wait.cpu, thread, stack, cause });
+            }
+        };
+        let times = wait.times;
+        if times.blocked_weight != 0 {
+            let waker = self.wakers.get(&wait.key()).map(|(kind, place)| intern_waker(*kind, place, window, interner));
+            let waker = waker.or(has_ended.then(Waker::default));
+            let cause = window.writer.cause(Cause { waker, ..wait.cause.clone() });
+            add(window, times.start..times.woken, times.blocked_weight, cause);
+        }
+        if times.runnable_weight != 0 {
+            let cause = window.writer.cause(Cause { state: State::Runnable.into(), ..Cause::default() });
+            add(window, times.woken..times.end, times.runnable_weight, cause);
+        }
+        rows
+    }
+}
+
+fn intern_waker(kind: WakerKind, place: &Place, window: &mut Window, interner: &Interner) -> Waker {
+    let thread = place.process.is_some().then(|| place.thread(window).0);
+    let has_no_frames = thread.is_none() && interner.drops_kernel_frames;
+    let stack = if has_no_frames { StackId::root(None) } else { interner.stack(window, place) };
+    Waker { kind: kind.into(), thread, stack: stack.0 }
+}

@@ -1,0 +1,169 @@
+//! Each online CPU's events and ring, and its exact times.
+
+use std::collections::BTreeMap;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use anyhow::{Context, Result};
+use rustix::event::epoll;
+use spent_recording::{CpuTotals, MonotonicTime};
+use spent_sys::perf::Sampler;
+use spent_sys::procfs::{self, CpuTimes};
+use spent_sys::side_band::{self, SideBand};
+
+use crate::Settings;
+use crate::bpf::{Overflow, Programs, Record, Ring};
+
+struct Events {
+    side_band: SideBand,
+    /// None where `-C` takes no samples. All count the same event.
+    samplers: Vec<Sampler>,
+    counted: u64,
+}
+
+struct Cpu {
+    ring: Ring,
+    events: Option<Events>,
+    seen: u64,
+}
+
+pub struct Cpus {
+    cpus: BTreeMap<u32, Cpu>,
+    overflow: Overflow,
+    /// Readable when a ring wants to be drained.
+    wake_ups: OwnedFd,
+    ring_bytes: u32,
+    /// When /proc/stat was last read, if the recording has been active since.
+    times: Option<BTreeMap<u32, CpuTimes>>,
+    totals: Vec<CpuTotals>,
+}
+
+impl Cpus {
+    pub fn new(ring_bytes: u32, overflow: Overflow) -> Result<Self> {
+        let wake_ups = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        Ok(Self { cpus: BTreeMap::new(), overflow, wake_ups, ring_bytes, times: None, totals: Vec::new() })
+    }
+
+    pub fn wake_ups(&self) -> BorrowedFd<'_> {
+        self.wake_ups.as_fd()
+    }
+
+    fn watch(wake_ups: &OwnedFd, source: impl AsFd) -> Result<()> {
+        Ok(epoll::add(wake_ups, source, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?)
+    }
+
+    /// Opens events on each online CPU that has none. Returns whether there was any.
+    pub fn open_online(&mut self, settings: &Settings, programs: &Programs) -> Result<bool> {
+        let online: Vec<u32> = procfs::cpu_times()?.into_keys().collect();
+        let (rings, bytes) = (programs.rings(), self.ring_bytes);
+        let new_rings: Vec<_> = std::thread::scope(|scope| {
+            let new = online.iter().filter(|cpu| !self.cpus.contains_key(cpu));
+            let threads: Vec<_> =
+                new.map(|&cpu| (cpu, scope.spawn(move || Ring::install(rings, cpu, bytes)))).collect();
+            threads.into_iter().map(|(cpu, thread)| (cpu, thread.join().expect("it does not panic"))).collect()
+        });
+        for (number, ring) in new_rings {
+            let ring = ring?;
+            Self::watch(&self.wake_ups, &ring)?;
+            self.cpus.insert(number, Cpu { ring, events: None, seen: 0 });
+        }
+
+        let mut opened = false;
+        for (&number, cpu) in self.cpus.iter_mut().filter(|(number, _)| online.contains(number)) {
+            if cpu.events.as_mut().is_some_and(|events| events.side_band.is_alive()) {
+                continue;
+            }
+            match Events::open(number, bytes, settings, programs) {
+                Ok(events) => {
+                    Self::watch(&self.wake_ups, &events.side_band)?;
+                    events.set_enabled(self.times.is_some())?;
+                    cpu.events = Some(events);
+                    opened = true;
+                }
+                Err(_) if !procfs::cpu_times()?.contains_key(&number) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(opened)
+    }
+
+    /// Takes a ringful at most from each. Returns the time up to which all was taken.
+    pub fn drain_rings(&mut self, mut visit: impl FnMut(Record)) -> MonotonicTime {
+        self.overflow.drain(&mut visit);
+        let left_after = self.cpus.values_mut().filter_map(|cpu| cpu.ring.drain(&mut visit)).min();
+        left_after.map_or(MonotonicTime::MAX, MonotonicTime)
+    }
+
+    pub fn drain_side_bands(&mut self, mut visit: impl FnMut(MonotonicTime, side_band::Record)) {
+        for events in self.cpus.values_mut().filter_map(|cpu| cpu.events.as_mut()) {
+            events
+                .side_band
+                .drain(|bytes| side_band::parse(bytes).into_iter().for_each(|(time, record)| visit(time, record)));
+        }
+    }
+
+    pub fn set_active(&mut self, active: bool) -> Result<()> {
+        for events in self.cpus.values().filter_map(|cpu| cpu.events.as_ref()) {
+            events.set_enabled(active)?;
+        }
+        self.add_times(active)
+    }
+
+    fn add_times(&mut self, stays_active: bool) -> Result<()> {
+        let now = procfs::cpu_times()?;
+        for (&cpu, before) in self.times.iter().flatten() {
+            let Some(now) = now.get(&cpu) else { continue };
+            self.totals.push(CpuTotals {
+                cpu,
+                busy_ns: now.busy_ns.saturating_sub(before.busy_ns),
+                idle_ns: now.idle_ns.saturating_sub(before.idle_ns),
+                steal_ns: now.steal_ns.saturating_sub(before.steal_ns),
+                ..CpuTotals::default()
+            });
+        }
+        self.times = stays_active.then_some(now);
+        Ok(())
+    }
+
+    /// The totals since the last call, for the CPUs that are sampled.
+    pub fn take_totals(&mut self, settings: &Settings, programs: &Programs) -> Result<Vec<CpuTotals>> {
+        self.add_times(self.times.is_some())?;
+        let counters = programs.control.counters();
+        for (&number, cpu) in &mut self.cpus {
+            let Some(Events { samplers, counted, .. }) = &mut cpu.events else { continue };
+            let Some(sampler) = samplers.first() else { continue };
+            let (count, seen) = (sampler.count()?, counters[number as usize].periods_seen);
+            self.totals.push(CpuTotals {
+                cpu: number,
+                event_count: count.saturating_sub(std::mem::replace(counted, count)),
+                event_seen: seen - std::mem::replace(&mut cpu.seen, seen),
+                ..CpuTotals::default()
+            });
+        }
+        self.totals.retain(|totals| settings.target.has_cpu(totals.cpu));
+        Ok(std::mem::take(&mut self.totals))
+    }
+}
+
+impl Events {
+    fn open(cpu: u32, ring_bytes: u32, settings: &Settings, programs: &Programs) -> Result<Self> {
+        let failed = |what: &str| format!("cannot open {what} on CPU {cpu}; run `spent doctor`");
+        // Also where `-C` takes no samples: a process may map its files on any CPU.
+        let side_band =
+            SideBand::open(cpu, (ring_bytes as usize / 2).min(512 << 10)).with_context(|| failed("perf's records"))?;
+        if !settings.target.has_cpu(cpu) {
+            programs.control.exclude_cpu(cpu);
+        }
+        let mut samplers = Vec::new();
+        if let Some(attr) = settings.event.attr_for(cpu).filter(|_| settings.target.has_cpu(cpu)) {
+            for rate in settings.draw_rates() {
+                let sampler = Sampler::open(attr, rate, cpu, programs.sampler(), side_band.as_fd());
+                samplers.push(sampler.with_context(|| failed(&settings.event.name))?);
+            }
+        }
+        Ok(Self { samplers, side_band, counted: 0 })
+    }
+
+    fn set_enabled(&self, enabled: bool) -> Result<()> {
+        Ok(self.samplers.iter().try_for_each(|sampler| sampler.set_enabled(enabled))?)
+    }
+}
