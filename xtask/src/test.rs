@@ -9,9 +9,9 @@ use anyhow::Result;
 
 use crate::shell::{Run, as_root, cargo, integration_tests, is_root, sudo_env, target_dir, workspace};
 use crate::tally::Tally;
-use crate::vm::{self, Series};
+use crate::vm::{self, GuestTests, Series};
 
-/// Run the unit tests, the integration tests under sudo, and the guests if QEMU is installed
+/// Run the unit tests, the integration tests under sudo, and those that need a guest if QEMU is installed
 #[derive(clap::Args)]
 pub struct Args {
     /// Run only the tests whose names contain this
@@ -19,28 +19,31 @@ pub struct Args {
     /// Leave out the guests
     #[arg(long)]
     no_vm: bool,
+    /// Boot every kernel, and also run there the tests that depend on the kernel's version
+    #[arg(long, conflicts_with = "no_vm")]
+    all_kernels: bool,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let tests = integration_tests()?;
+    let binary = integration_tests()?;
     let filter = args.filter.as_deref();
     let mut tally = Tally::default();
-    let unit_tests = ["test", "--lib", "--test=step", "--no-fail-fast", "--", "--color=never"];
-    tally.run("unit tests", cargo().args(unit_tests).args(filter))?;
-    run_on_host(&tests, filter, &mut tally)?;
-    for series in Series::ALL {
+    let mut unit_tests = cargo();
+    unit_tests.args(["test", "--no-fail-fast", "--", "--color=never"]).args(filter);
+    tally.run("unit tests", unit_tests.env("SPENT_TEST_PLACE", "none"))?;
+    run_on_host(&binary, filter, &mut tally)?;
+
+    let tests = GuestTests { binary: &binary, filter, guest_only: !args.all_kernels };
+    let kernels = if args.all_kernels { &Series::ALL[..] } else { &[Series::OLDEST] };
+    let names = tests.names()?;
+    for &series in kernels.iter().filter(|_| !names.is_empty()) {
         let obstacle = if args.no_vm { Some("--no-vm".to_owned()) } else { vm::obstacle(series) };
         match obstacle {
-            None => vm::run_tests(series, &tests, filter, &mut tally)?,
+            None => vm::run_tests(series, &tests, &mut tally)?,
             Some(reason) if !args.no_vm && env::var_os("SPENT_TEST_NO_SKIP").is_some() => {
                 tally.fail(format!("{series}: {reason}"));
             }
-            Some(reason) => {
-                let list = Command::new(&tests).arg("--list").args(filter).env("SPENT_TEST_PLACE", "guest").read()?;
-                for name in list.lines().filter_map(|line| line.strip_suffix(": test")) {
-                    tally.skip(&series.to_string(), name, &reason);
-                }
-            }
+            Some(reason) => names.iter().for_each(|name| tally.skip(&series.to_string(), name, &reason)),
         }
     }
     Ok(tally.conclude())

@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use app::App;
 pub use app::Save;
 use history::{History, Naming};
@@ -66,7 +66,8 @@ impl Consumer for Live {
         let (mut app, stop_capturing) = self.waiting.take().expect("a capture starts once");
         let (signals, history, has_ended) = (Signals::catch()?, self.history.clone(), self.has_ended.clone());
         self.screen = Some(thread::Builder::new().name("spent-screen".to_owned()).spawn(move || {
-            Terminal::take_over()?.run(&mut app, &history, signals)?;
+            let terminal = Terminal::take_over().context("cannot take over the terminal")?;
+            terminal.run(&mut app, &history, signals).context("cannot use the terminal")?;
             has_ended.store(true, Ordering::SeqCst);
             let _ = stop_capturing.send(());
             Ok(app)

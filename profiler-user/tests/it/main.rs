@@ -1,8 +1,9 @@
 //! Tests that run the real `spent`, with its real eBPF programs, on workloads whose answer is known.
 //!
-//! `SPENT_TEST_PLACE` is `host` or `guest` when `cargo xtask` runs each test in its place.
-//! With `SPENT_TEST_NO_SKIP` set, a test that lacks something fails and is not skipped.
-//! `SPENT_TEST_FROM` names the test to begin with.
+//! `cargo xtask` sets these variables:
+//! - `SPENT_TEST_PLACE` chooses the tests to run; see [`is_chosen`].
+//! - `SPENT_TEST_FROM` names the test to begin with, when a new guest takes over from one that crashed.
+//! - `SPENT_TEST_NO_SKIP` makes a test fail if the machine lacks something that it needs.
 
 #![allow(unexpected_cfgs, reason = "inventory's macro names an OS that this compiler does not know")]
 
@@ -17,59 +18,54 @@ mod names;
 mod outputs;
 mod page;
 mod processes;
+mod runner;
 mod unwinding;
 mod views;
 mod waiting;
 
 use std::env;
-use std::sync::mpsc;
-use std::time::Duration;
+use std::process::ExitCode;
+use std::sync::Arc;
 
 use libtest_mimic::{Arguments, Completion, Trial};
+use runner::Runner;
 use support::{Case, Place};
 
-/// Ends the run if a test hangs. Dropping the result calls it off.
-fn watchdog(name: &'static str) -> mpsc::Sender<()> {
-    let (alive, ended) = mpsc::channel();
-    std::thread::spawn(move || {
-        let limit = Duration::from_secs(if support::in_guest() { 120 } else { 300 });
-        if ended.recv_timeout(limit) == Err(mpsc::RecvTimeoutError::Timeout) {
-            eprintln!("{name} hangs");
-            std::process::exit(1);
-        }
-    });
-    alive
+fn is_chosen(case: &Case, place: Option<&str>) -> bool {
+    match place {
+        None => true,
+        Some("host") => case.place != Place::Guest,
+        Some("guest") => case.place != Place::Host,
+        Some("guest-only") => case.place == Place::Guest,
+        Some("none") => false,
+        Some(other) => panic!("SPENT_TEST_PLACE is {other:?}; it can be host, guest, guest-only or none"),
+    }
 }
 
-fn trial(case: &'static Case, place: Option<Place>) -> Trial {
-    Trial::ignorable_test(case.name.trim_start_matches("it::"), move || {
-        let missing = match (case.place, place) {
-            (Place::Guest, None) => Some("it runs only in a guest: cargo xtask vm".to_owned()),
-            _ => case.needs.iter().find_map(|need| need.missing()),
-        };
-        match missing {
-            Some(reason) if env::var_os("SPENT_TEST_NO_SKIP").is_some() => Err(reason.into()),
-            Some(reason) => Ok(Completion::ignored_with(reason)),
-            None => {
-                let _watchdog = watchdog(case.name);
-                (case.run)();
-                Ok(Completion::Completed)
-            }
-        }
+fn trial(case: &'static Case, runner: Arc<Runner>) -> Trial {
+    Trial::ignorable_test(case.name(), move || match case.missing() {
+        Some(reason) if env::var_os("SPENT_TEST_NO_SKIP").is_some() => Err(reason.into()),
+        Some(reason) => Ok(Completion::ignored_with(reason)),
+        None => runner.run(case).map(|()| Completion::Completed),
     })
 }
 
-fn main() {
-    let place =
-        env::var("SPENT_TEST_PLACE").ok().map(|place| if place == "guest" { Place::Guest } else { Place::Host });
+fn main() -> ExitCode {
+    if let Some(case) = runner::assigned_case() {
+        runner::run_in_this_process(case);
+        return ExitCode::SUCCESS;
+    }
+    let place = env::var("SPENT_TEST_PLACE").ok();
+    let first = env::var("SPENT_TEST_FROM").unwrap_or_default();
     let mut cases: Vec<&Case> = inventory::iter::<Case>().collect();
-    cases.retain(|case| case.place == Place::Both || place.is_none_or(|place| place == case.place));
-    cases.sort_by_key(|case| case.name);
-    let first = format!("it::{}", env::var("SPENT_TEST_FROM").unwrap_or_default());
-    cases.retain(|case| case.name >= first.as_str());
+    cases.retain(|case| is_chosen(case, place.as_deref()) && case.name() >= first.as_str());
 
     let mut arguments = Arguments::from_args();
-    // Tests that ran side by side would take CPU time from each other's workloads.
-    arguments.test_threads.get_or_insert(1);
-    libtest_mimic::run(&arguments, cases.into_iter().map(|case| trial(case, place)).collect()).exit();
+    let threads = *arguments.test_threads.get_or_insert_with(runner::default_threads);
+    runner::sort(&mut cases, threads);
+    let runner = Arc::new(Runner::new(arguments.nocapture || arguments.show_output));
+    let conclusion =
+        libtest_mimic::run(&arguments, cases.into_iter().map(|case| trial(case, runner.clone())).collect());
+    runner.save_times();
+    conclusion.exit_code()
 }

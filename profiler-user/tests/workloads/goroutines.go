@@ -1,4 +1,5 @@
-// Spends its time in one of the places where Go's runtime changes stacks, named by the argument.
+// Spends its time in one of the places where Go's runtime changes stacks, named by the arguments.
+// usage: goroutines DURATION|forever KIND...
 package main
 
 import (
@@ -71,6 +72,11 @@ func repeat(work func(), duration time.Duration) {
 func main() {
 	kinds["compute"], kinds["clock"], kinds["allocate"] = computes, readsClock, allocates
 	kinds["schedule"], kinds["signal"] = schedules, signals
+	for os.Args[1] == "forever" {
+		for _, kind := range os.Args[2:] {
+			repeat(kinds[kind], 20*time.Millisecond)
+		}
+	}
 	duration, _ := time.ParseDuration(os.Args[1])
 	for _, kind := range os.Args[2:] {
 		repeat(kinds[kind], duration)

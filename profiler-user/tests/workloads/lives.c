@@ -10,7 +10,7 @@
 #include "spin.h"
 
 static char *self;
-static int deep_ms = 600;
+static int deep_ms = 600, announces_depth;
 
 FRAME void work(long long ms) { spin(ms * MS); }
 FRAME void after_fork(void) { spin(300 * MS); }
@@ -18,6 +18,7 @@ FRAME void after_fork(void) { spin(300 * MS); }
 FRAME void recurse(int depth) {
     volatile char locals[40];
     locals[0] = 0;
+    if (depth == 1 && announces_depth) figure("deep", 1);
     if (depth > 1) recurse(depth - 1);
     else work(deep_ms);
     (void)locals[0];
@@ -63,6 +64,10 @@ int main(int argc, char **argv) {
     if (!strcmp(mode, "work")) work(number);
     if (!strcmp(mode, "recurse")) {
         if (argc > 3) deep_ms = atoi(argv[3]);
+        recurse(number);
+    }
+    if (!strcmp(mode, "stay-deep")) {
+        deep_ms = 600000, announces_depth = 1;
         recurse(number);
     }
     if (!strcmp(mode, "many")) {

@@ -1,4 +1,5 @@
 // Waits of every kind, each measured by the workload itself. usage: waits MODE
+// Each thread that ends prints the kernel's account of its time.
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <fcntl.h>
@@ -14,9 +15,46 @@
 #include <unistd.h>
 #include "spin.h"
 
+// The kernel's own account of a thread. It does not come from the hooks that the profiler uses.
+struct account { long long wall, running, runnable; };
+
+static long long run_queue_ns(void) {
+    char text[80] = "";
+    int file = open("/proc/thread-self/schedstat", O_RDONLY);
+    if (read(file, text, sizeof text - 1) <= 0) abort();
+    close(file);
+    return atoll(strchr(text, ' '));
+}
+
+// Reads again if the thread was preempted meanwhile, so that all three are of one moment.
+static struct account read_account(void) {
+    for (;;) {
+        long long runnable = run_queue_ns(), running = cpu_ns(), wall = wall_ns();
+        if (run_queue_ns() == runnable) return (struct account){wall, running, runnable};
+    }
+}
+
+static void print_account_since(struct account first) {
+    struct account last = read_account();
+    printf("%d-wall %lld\n%1$d-running %lld\n%1$d-runnable %lld\n", gettid(), last.wall - first.wall,
+           last.running - first.running, last.runnable - first.runnable);
+}
+
+struct job { void *(*body)(void *), *argument; };
+
+static void *run_with_account(void *pointer) {
+    struct job *job = pointer;
+    struct account first = read_account();
+    job->body(job->argument);
+    print_account_since(first);
+    return NULL;
+}
+
 static pthread_t start(void *(*body)(void *), void *argument) {
+    struct job *job = malloc(sizeof *job);
+    *job = (struct job){body, argument};
     pthread_t thread;
-    pthread_create(&thread, NULL, body, argument);
+    pthread_create(&thread, NULL, run_with_account, job);
     return thread;
 }
 
@@ -25,15 +63,6 @@ static void pin(int cpu) {
     CPU_ZERO(&cpus);
     CPU_SET(cpu, &cpus);
     sched_setaffinity(0, sizeof cpus, &cpus);
-}
-
-// Prints the kernel's own account of this thread, and its life by the clock.
-static void report_schedstat(long long born) {
-    long long running, runnable;
-    FILE *file = fopen("/proc/thread-self/schedstat", "r");
-    if (fscanf(file, "%lld %lld", &running, &runnable) != 2) abort();
-    fclose(file);
-    printf("%d-running %lld\n%1$d-runnable %lld\n%1$d-wall %lld\n", gettid(), cpu_ns(), runnable, wall_ns() - born);
 }
 
 #define TIMED(call) ({ long long wall = wall_ns(), cpu = cpu_ns(); call; (wall_ns() - wall) - (cpu_ns() - cpu); })
@@ -48,24 +77,21 @@ static void mixed_lengths(void) {
     figure("long_nap", in_long);
 }
 
-FRAME void *rival(void *born) {
+FRAME void *rival(void *unused) {
     pin(0);
     pthread_setname_np(pthread_self(), "rival");
     spin(700 * MS);
-    report_schedstat(*(long long *)born);
     return NULL;
 }
 
-FRAME void *wanderer(void *born) {
+FRAME void *wanderer(void *unused) {
     pthread_setname_np(pthread_self(), "wanderer");
     for (int i = 0; i < 40; i++) pin(i % 2), spin(10 * MS), usleep(15000);
-    report_schedstat(*(long long *)born);
     return NULL;
 }
 
 static void pair(void *(*body)(void *)) {
-    long long born = wall_ns();
-    pthread_t first = start(body, &born), second = start(body, &born);
+    pthread_t first = start(body, NULL), second = start(body, NULL);
     pthread_join(first, NULL);
     pthread_join(second, NULL);
 }
@@ -232,6 +258,7 @@ static void pauses(void) {
 
 int main(int argc, char **argv) {
     const char *mode = argv[1];
+    struct account first = read_account();
     if (!strcmp(mode, "mixed-lengths")) mixed_lengths();
     if (!strcmp(mode, "rivals")) pair(rival);
     if (!strcmp(mode, "wanderers")) pair(wanderer);
@@ -247,4 +274,5 @@ int main(int argc, char **argv) {
         pthread_join(start(makes_calls, (void *)5000), NULL);
         pthread_join(other, NULL);
     }
+    print_account_since(first);
 }

@@ -31,6 +31,7 @@ impl std::fmt::Display for Series {
 }
 
 impl Series {
+    pub const OLDEST: Self = Self::Linux6_1;
     pub const ALL: [Self; 2] = [Self::Linux6_1, Self::Linux6_12];
 
     fn version(self) -> &'static str {

@@ -53,9 +53,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
         return Ok(worst.into());
     }
-    let (tests, mut tally) = (integration_tests()?, Tally::default());
+    let (binary, mut tally) = (integration_tests()?, Tally::default());
+    let tests = GuestTests { binary: &binary, filter: args.filter.as_deref(), guest_only: false };
     for series in kernels {
-        run_tests(series, &tests, args.filter.as_deref(), &mut tally)?;
+        run_tests(series, &tests, &mut tally)?;
     }
     Ok(tally.conclude())
 }
@@ -69,23 +70,23 @@ pub fn obstacle(series: Series) -> Option<String> {
         .or_else(|| Some(series.package().err()?.to_string()))
 }
 
-pub fn run_tests(series: Series, tests: &Path, filter: Option<&str>, tally: &mut Tally) -> Result<()> {
+pub fn run_tests(series: Series, tests: &GuestTests, tally: &mut Tally) -> Result<()> {
     if let Err(error) = module::build(series) {
         eprintln!("The tests' kernel module was not built for the {series}: {error:#}");
     }
     let mut first = String::new();
     for boots_left in (0..MAX_BOOTS).rev() {
-        let guest = Guest::new(&workspace().join("profiler-user"), &test_script(tests, filter, &first))?;
+        let guest = Guest::new(&workspace().join("profiler-user"), &tests.script(&first))?;
         let built = guest.job.path().join("built");
         fs::create_dir(&built)?;
         let is_excused = |was_silent| boots_left > 0 && (was_silent || guest.ran_a_stale_breakpoint());
-        if let Some(cut_off) =
+        if let Some(interrupted_test) =
             tally.run_unless(&series.to_string(), &mut guest.qemu(series)?, LONGEST_SILENCE, is_excused)?
         {
             println!(
                 "\nThe kernel stopped, as it does when QEMU runs a stale breakpoint. A new guest goes on from here."
             );
-            first = first.max(cut_off);
+            first = first.max(interrupted_test);
             continue;
         }
         match guest.status() {
@@ -99,18 +100,40 @@ pub fn run_tests(series: Series, tests: &Path, filter: Option<&str>, tally: &mut
     Ok(())
 }
 
-fn test_script(tests: &Path, filter: Option<&str>, first: &str) -> String {
-    let no_skip = if env::var_os("SPENT_TEST_NO_SKIP").is_some() { "SPENT_TEST_NO_SKIP=1" } else { "" };
-    // Compiling under emulation is slow, so the workloads that a guest had to build are kept for the next.
-    format!(
-        "shopt -s nullglob
-        {no_skip} SPENT_TEST_PLACE=guest SPENT_TEST_FROM={} {} --color=never {}
-        cd {} && for built in workload-*; do [ -e \"/.guest/host$PWD/$built\" ] || cp -r \"$built\" /.guest/job/built/; done",
-        quoted(first),
-        quoted(tests.display()),
-        filter.map(quoted).unwrap_or_default(),
-        quoted(target_dir().join("tmp").display()),
-    )
+/// The integration tests that a guest is to run.
+pub struct GuestTests<'a> {
+    pub binary: &'a Path,
+    pub filter: Option<&'a str>,
+    /// Leaves out the tests that also run on the host.
+    pub guest_only: bool,
+}
+
+impl GuestTests<'_> {
+    fn place(&self) -> &'static str {
+        if self.guest_only { "guest-only" } else { "guest" }
+    }
+
+    pub fn names(&self) -> Result<Vec<String>> {
+        let list =
+            Command::new(self.binary).arg("--list").args(self.filter).env("SPENT_TEST_PLACE", self.place()).read()?;
+        Ok(list.lines().filter_map(|line| line.strip_suffix(": test")).map(str::to_owned).collect())
+    }
+
+    /// A shell script that runs them, from the test named `first` on.
+    fn script(&self, first: &str) -> String {
+        let no_skip = if env::var_os("SPENT_TEST_NO_SKIP").is_some() { "SPENT_TEST_NO_SKIP=1" } else { "" };
+        let (place, first, binary) = (self.place(), quoted(first), quoted(self.binary.display()));
+        let filter = self.filter.map(quoted).unwrap_or_default();
+        let workloads = quoted(target_dir().join("tmp").display());
+        // Compiling under emulation is slow, so the workloads that a guest had to build are kept for the next.
+        format!(
+            r#"shopt -s nullglob
+            {no_skip} SPENT_TEST_PLACE={place} SPENT_TEST_FROM={first} {binary} --color=never {filter}
+            cd {workloads} && for built in workload-*; do
+                [ -e "/.guest/host$PWD/$built" ] || cp -r "$built" /.guest/job/built/
+            done"#
+        )
+    }
 }
 
 fn quoted(word: impl ToString) -> String {

@@ -9,12 +9,16 @@ struct Tmux<'a>(&'a Scratch);
 impl<'a> Tmux<'a> {
     /// Runs `spent top` between two readings of the terminal's modes.
     fn start(scratch: &'a Scratch, arguments: &[&str]) -> Self {
+        Self::start_under(scratch, &[], arguments)
+    }
+
+    /// The same, with a command that runs `spent`.
+    fn start_under(scratch: &'a Scratch, wrapper: &[&str], arguments: &[&str]) -> Self {
         let script = r#"stty -g >before; sh -c 'echo $$ >pid; exec "$@"' - "$@"; status=$?
             stty -g >after; echo "exit $status"; sleep 600"#;
-        let session =
-            ["new-session", "-d", "-x", "110", "-y", "30", "sh", "-c", script, "-", env!("CARGO_BIN_EXE_spent")];
+        let session = ["new-session", "-d", "-x", "110", "-y", "30", "sh", "-c", script, "-"];
         let tmux = Self(scratch);
-        tmux.run(&[&session[..], &["top"], arguments].concat());
+        tmux.run(&[&session[..], wrapper, &[env!("CARGO_BIN_EXE_spent"), "top"], arguments].concat());
         tmux
     }
 
@@ -81,7 +85,9 @@ fn top_shows_functions_waits_and_processes_through_a_resize_and_ctrl_c() {
     assert_eq!(tmux.screen(), held);
     tmux.expect(&["s"], r"Saved top-.*\.spent");
     let saved = profile_of(&scratch, &[files(&scratch.path(""), "spent")[0].to_str().unwrap(), "--state", "running"]);
-    saved.assert_share(0.6, |_| true, |row| row.passes(&["main", "handle_request", "serve"]));
+    // `serve` spins three times as long as `tidy`.
+    let is_work = |row: &Row| row.has("serve") || row.has("tidy");
+    saved.assert_true_share(0.75, is_work, |row| row.passes(&["main", "handle_request", "serve"]));
 
     for (columns, rows) in [("3", "2"), ("60", "12")] {
         tmux.run(&["resize-window", "-x", columns, "-y", rows]);
@@ -130,4 +136,18 @@ fn top_ends_when_its_terminal_goes_away() {
     let program = format!("/proc/{}/exe", fs::read_to_string(scratch.path("pid")).unwrap().trim());
     drop(tmux);
     wait_until("top has ended", || fs::read_link(&program).is_err());
+}
+
+case!(when_its_screen_fails_top_says_so_and_its_command_runs_to_its_end, Host, Root, Tool("tmux"), Tool("setsid"));
+fn when_its_screen_fails_top_says_so_and_its_command_runs_to_its_end() {
+    let scratch = Scratch::new();
+    // Its output is a terminal, but it has none to read keys from.
+    let no_keyboard = ["sh", "-c", r#"exec setsid --wait "$@" </dev/null"#, "-"];
+    let held = "until [ -e released ] || [ ! -e tmux ]; do sleep 0.02; done; : >ended";
+    let tmux = Tmux::start_under(&scratch, &no_keyboard, &["--", "sh", "-c", held]);
+    tmux.expect(&[], r"(?s)cannot take over the terminal.*waiting for COMMAND");
+    assert!(!scratch.path("ended").exists());
+    fs::write(scratch.path("released"), "").unwrap();
+    tmux.expect_restored(&[], 125);
+    assert!(scratch.path("ended").exists());
 }

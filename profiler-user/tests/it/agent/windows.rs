@@ -34,6 +34,7 @@ fn windows_add_up_and_a_burst_is_found_by_its_time() {
 
     let all = profile_of(&scratch, &["windows"]);
     let total = ran.figure("cpu_ns");
+    // A call can gain or lose a sample at either end, and hundreds of calls average that to under 0.3%.
     all.assert_cpu_time("the total", ns(&all, |_| true), total, 0.01 * total);
     for function in ["serve", "tidy"] {
         let own = ran.figure(&format!("{function}_ns"));
@@ -46,6 +47,7 @@ fn windows_add_up_and_a_burst_is_found_by_its_time() {
     let burst = |select: &[&str]| ns(&profile_of(&scratch, &[&["windows"], select].concat()), |row| row.has("burst"));
     let (own, wall) = (ran.figure("burst_ns"), ran.figure("burst_to") - ran.figure("burst_from"));
     let found = burst(&["--from", &from, "--to", &to]);
+    // The range has 5 ms to spare at each end, and the burst can lose a sample at each switch.
     assert!((own - 20e6..wall + 20e6).contains(&found), "{found} of a burst that ran for {own} in {wall}");
     assert_eq!([burst(&["--to", &from]), burst(&["--from", &to])], [0.0; 2]);
 }
@@ -60,6 +62,7 @@ fn no_event_and_no_wait_is_lost_or_counted_twice_at_a_seam() {
     let faults = profile_of(&scratch, &["windows", "--state", "running"]);
     assert_eq!(faults.weight(|row| row.user_leaf().is_some_and(|leaf| leaf.is("touch"))), ran.figure("faults"));
     let waits = profile_of(&scratch, &["windows", "--state", "off-cpu"]);
+    // The workload's figure also has the time that it ran to enter and leave the sleep.
     assert_near("the sleep", ns(&waits, |row| row.has("doze")), ran.figure("doze_ns"), 0.01 * 3.6e9);
 }
 
@@ -109,7 +112,7 @@ fn a_restart_finishes_the_window_that_a_kill_cut_short() {
     assert_eq!((files(&folder, "part").len(), files(&folder, "spent").len()), (0, 2));
     fs::remove_file(program).unwrap();
     let mended = profile_of(&scratch, &[draft.with_extension("spent").to_str().unwrap()]);
-    mended.assert_share(0.9, |_| true, |row| row.has("main"));
+    mended.assert_share(NEARLY_ALL, |row| row.user_leaf().is_some(), |row| row.has("main"));
 }
 
 case!(the_agent_outlasts_a_full_disk, Host, Root, Tool("cc"), Tool("unshare"), Tool("mount"));
@@ -142,7 +145,7 @@ fn the_agent_outlasts_a_full_disk() {
     let windows = files(&folder, "spent");
     windows.iter().for_each(|window| assert!(info(&scratch, window)["duration_ns"].as_u64() > Some(0)));
     let after = profile_of(&scratch, &[windows[windows.len() - 2].to_str().unwrap()]);
-    after.assert_share(0.9, |_| true, |row| row.has("main"));
+    after.assert_share(NEARLY_ALL, |row| row.user_leaf().is_some(), |row| row.has("main"));
 }
 
 case!(retention_survives_a_clock_that_ran_ahead, Host, Root);

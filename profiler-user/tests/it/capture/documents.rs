@@ -38,7 +38,7 @@ fn a_recording_of_each_format_version_opens_whole() {
     assert!(profile.info["finished"] == true && profile.info["threads"].as_array().unwrap().len() == 2);
     assert!(profile.info["syscalls"].as_array().unwrap().iter().any(|row| row["name"] == "read"));
     profile.assert_share(
-        0.9,
+        1.0,
         |row| row.state == "blocked" && row.has("on_pipe"),
         |row| {
             let waker = row.waker.as_ref().unwrap();

@@ -30,12 +30,12 @@ fn the_caller_of_a_leaf_a_prologue_or_a_plt_stub_is_not_skipped() {
     // Only the first of these linkers gives its PLT any CFI.
     for linker in ["-fuse-ld=bfd", "-fuse-ld=lld", "-fuse-ld=mold"] {
         let profile = Scratch::new().record(&["-F", "4999", "--", &frames(&[linker]), "small", "small"]);
-        assert_complete(&profile, 0.99);
+        assert_complete(&profile, NEARLY_ALL);
         assert_chain(&profile, &["main", "enter", "small_calls", "leaf"]);
         assert_chain(&profile, &["main", "enter", "small_calls", "saver"]);
         let in_stub =
             |row: &Row| calls(row).last().is_some_and(|leaf| leaf.starts_with("abs") && leaf.ends_with("plt"));
-        profile.assert_share(0.99, in_stub, |row| has_chain(row, &["main", "enter", "small_calls"]));
+        profile.assert_share(NEARLY_ALL, in_stub, |row| has_chain(row, &["main", "enter", "small_calls"]));
     }
 }
 
@@ -43,7 +43,7 @@ case!(the_caller_of_the_vdso_is_not_skipped, Host, Root, Tool("cc"));
 fn the_caller_of_the_vdso_is_not_skipped() {
     let profile = Scratch::new().record(&["--", &frames(&[]), "clock"]);
     let in_vdso = |row: &Row| row.user_leaf().is_some_and(|leaf| leaf.module.as_deref() == Some("[vdso]"));
-    profile.assert_share(0.99, in_vdso, |row| {
+    profile.assert_share(NEARLY_ALL, in_vdso, |row| {
         let through_libc =
             calls(row).windows(2).any(|pair| pair[0] == "reads_clock" && pair[1].ends_with("clock_gettime"));
         through_libc && has_chain(row, &["main", "enter", "reads_clock"])
@@ -61,7 +61,7 @@ pub fn assert_handler_leads_to_interrupted_code(profile: &Profile, least: f64) {
 
 case!(a_signal_handler_continues_into_the_interrupted_code, Host, Root, Tool("cc"));
 fn a_signal_handler_continues_into_the_interrupted_code() {
-    assert_handler_leads_to_interrupted_code(&Scratch::new().record(&["--", &frames(&[]), "signal"]), 0.99);
+    assert_handler_leads_to_interrupted_code(&Scratch::new().record(&["--", &frames(&[]), "signal"]), NEARLY_ALL);
 }
 
 case!(a_last_call_that_never_returns_belongs_to_its_caller, Host, Root, Tool("cc"));
@@ -70,7 +70,7 @@ fn a_last_call_that_never_returns_belongs_to_its_caller() {
     let program = frames(&["-fno-align-functions", "-fno-reorder-functions", "-fno-toplevel-reorder"]);
     let profile = Scratch::new().record(&["--", &program, "noreturn"]);
     let chain = ["ends_in_call", "never_returns", "burn"];
-    profile.assert_share(0.99, |row| row.has("burn"), |row| has_chain(row, &chain) && row.has("main"));
+    profile.assert_share(NEARLY_ALL, |row| row.has("burn"), |row| has_chain(row, &chain) && row.has("main"));
 }
 
 case!(alloca_and_a_realigned_stack_are_complete, Host, Root, Tool("cc"), Tool("clang"));
@@ -92,7 +92,7 @@ case!(code_without_cfi_or_frame_pointers_is_complete, Host, Root, Tool("cc"));
 fn code_without_cfi_or_frame_pointers_is_complete() {
     let program = frames(&["-g0", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]);
     let profile = Scratch::new().record(&["--", &program, "small", "bare", "libc"]);
-    assert_complete(&profile, 0.99);
+    assert_complete(&profile, NEARLY_ALL);
     assert_chain(&profile, &["main", "enter", "small_calls", "saver"]);
     assert_chain(&profile, &["main", "enter", "bare", "burn"]);
 }
@@ -106,12 +106,14 @@ case!(
     Installed("/usr/share/doc/libc6-dbg", "libc6-dbg")
 );
 fn lazy_binding_is_complete() {
+    // `env` binds its own calls too.
+    let binds_a_call = |row: &Row| row.comm == "frames" && row.has("_dl_fixup");
     for linker in ["-fuse-ld=bfd", "-fuse-ld=lld"] {
         // The loader then binds anew at every call.
         let program = frames(&[linker, "-Wl,-z,lazy"]);
         let profile = Scratch::new().record(&["--", "env", "LD_BIND_NOT=1", &program, "bind"]);
-        assert_complete(&profile, 0.99);
-        profile.assert_share(0.9, |row| row.has("_dl_fixup"), |row| has_chain(row, &["main", "enter", "binds"]));
+        assert_complete(&profile, NEARLY_ALL);
+        profile.assert_share(NEARLY_ALL, binds_a_call, |row| has_chain(row, &["main", "enter", "binds"]));
     }
 }
 
@@ -123,14 +125,14 @@ fn openssls_assembly_is_complete() {
     let in_library = |row: &Row| {
         row.user_leaf().and_then(|leaf| leaf.module.as_ref()).is_some_and(|path| path.contains("libcrypto"))
     };
-    profile.assert_share(0.99, in_library, |row| row.complete);
+    profile.assert_share(NEARLY_ALL, in_library, |row| row.complete);
 }
 
 case!(a_32_bit_process_has_no_garbage_frames, Host, Root, Tool("cc"), Installed("/usr/lib32/crt1.o", "gcc-multilib"));
 fn a_32_bit_process_has_no_garbage_frames() {
     let profile = Scratch::new().record(&["--", &frames(&["-m32"]), "alloca"]);
     let is_named_leaf = |row: &Row| !row.complete && calls(row).len() == 1;
-    profile.assert_share(0.99, |row| !calls(row).is_empty(), is_named_leaf);
+    profile.assert_share(NEARLY_ALL, |row| !calls(row).is_empty(), is_named_leaf);
     assert!(profile.weight(|row| calls(row) != ["?"]) > profile.weight(|_| true) / 2.0);
     assert!(profile.info["incomplete_stacks"]["32-bit"].as_f64().unwrap() > profile.count("samples") / 2.0);
 }

@@ -2,6 +2,9 @@
 
 use crate::support::*;
 
+/// `copy` has the kernel clear 256 KiB at each call. The rest of its time goes to entering and leaving the kernel.
+const COPY_IN_KERNEL: f64 = 0.8;
+
 /// The workload runs for a set CPU time, so a slow machine gets as many samples of it.
 fn record_busy(scratch: &Scratch, flags: &[&str]) -> Profile {
     scratch.record(&[flags, &["--", &c("copier", &[])]].concat())
@@ -16,11 +19,7 @@ case!(the_views_drop_kernel_frames_and_keep_the_total, Both, Root, Tool("cc"));
 fn the_views_drop_kernel_frames_and_keep_the_total() {
     let scratch = Scratch::new();
     let all = record_busy(&scratch, &[]);
-    all.assert_share(
-        0.2,
-        |row| row.has("main"),
-        |row| row.complete && row.user_leaf().is_some() && row.has("do_syscall_64"),
-    );
+    all.assert_share(COPY_IN_KERNEL, |row| row.has("copy"), |row| row.complete && row.has("do_syscall_64"));
 
     let without = scratch.profile(&["--no-kernel"]);
     without.assert_share(1.0, |_| true, |row| !has_kernel_frames(row));
@@ -36,7 +35,8 @@ fn record_drops_kernel_frames_and_keeps_their_time() {
     let scratch = Scratch::new();
     let profile = record_busy(&scratch, &["--no-kernel"]);
     profile.assert_share(1.0, |_| true, |row| !has_kernel_frames(row));
-    assert!(scratch.profile(&["--mode", "kernel"]).weight(|_| true) > 0.2 * profile.weight(|_| true));
+    let in_copy = |profile: &Profile| profile.weight(|row| row.has("copy"));
+    assert!(in_copy(&scratch.profile(&["--mode", "kernel"])) > COPY_IN_KERNEL * in_copy(&profile));
 }
 
 case!(record_keeps_only_the_mode_that_it_is_given, Both, Root, Tool("cc"));
@@ -52,7 +52,7 @@ fn with_kernel_addresses_hidden_it_records_and_says_so() {
     let _hidden = Setting::change("/proc/sys/kernel/kptr_restrict", "2");
     let scratch = Scratch::new();
     let profile = record_busy(&scratch, &["--off-cpu"]);
-    profile.assert_share(0.9, |row| row.has("copy") || row.has("compute"), |row| row.complete);
+    profile.assert_share(NEARLY_ALL, |row| row.state == "running" && row.has("compute"), |row| row.complete);
     profile.assert_share(
         1.0,
         |_| true,

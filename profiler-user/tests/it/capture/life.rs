@@ -77,7 +77,11 @@ fn a_recording_can_go_to_standard_output() {
     let ran = run(command.stdout(fs::File::create(scratch.path("profile.spent")).unwrap())).succeeded();
     assert!(ran.stderr.contains("total "), "the command's own output belongs on standard error");
     // It spins 25 ms for each 10 ms of the other.
-    scratch.profile(&[]).assert_share(0.5, |row| row.has("half") || row.has("fifth"), |row| row.has("half"));
+    scratch.profile(&[]).assert_true_share(
+        25.0 / 35.0,
+        |row| row.has("half") || row.has("fifth"),
+        |row| row.has("half"),
+    );
 }
 
 fn record_a_spinner(scratch: &Scratch) -> (Running, Running) {
@@ -120,7 +124,7 @@ fn after_a_kill_what_was_flushed_opens_with_its_names() {
     let (_target, recorder) = record_a_spinner(&scratch);
     recorder.signal(Signal::KILL);
     recorder.finish();
-    scratch.profile(&[]).assert_share(0.99, |_| true, |row| row.complete && row.has("spinner"));
+    scratch.profile(&[]).assert_share(NEARLY_ALL, |_| true, |row| row.complete && row.has("spinner"));
     assert_eq!(scratch.profile(&[]).info["finished"], false);
 }
 
@@ -131,6 +135,7 @@ fn a_reader_that_falls_behind_counts_what_it_lost() {
     let script = format!("kill -STOP $PPID; {} paths 60000; kill -CONT $PPID", c("lives", &[]));
     let profile = scratch.record(&["-e", "page-faults", "-c", "1", "--", "sh", "-c", &script]);
     assert!(profile.count("lost_samples") > 0.0);
+    // Starting the shell and the workload adds a few hundred.
     assert_near("all faults", profile.count("lost_samples") + profile.count("samples"), 60_500.0, 500.0);
 }
 

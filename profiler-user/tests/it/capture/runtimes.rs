@@ -40,15 +40,19 @@ fn musl_is_complete_without_its_cfi() {
     let scratch = Scratch::new();
     let program = compile("musl-gcc", "frames.c", &["-O2", "-fno-builtin", "-static"]);
     let profile = scratch.record(&["--", &program, "libc", "clock", "thread", "signal"]);
-    assert_complete(&profile, 0.99);
-    assert_handler_leads_to_interrupted_code(&profile, 0.99);
-    profile.assert_share(0.99, |row| row.has("fmt_fp"), |row| has_chain(row, &["uses_libc", "snprintf", "vsnprintf"]));
-    profile.assert_share(0.99, |row| row.has("thread_main"), |row| calls(row).starts_with(&["__clone", "start"]));
+    assert_complete(&profile, NEARLY_ALL);
+    assert_handler_leads_to_interrupted_code(&profile, NEARLY_ALL);
+    profile.assert_share(
+        NEARLY_ALL,
+        |row| row.has("fmt_fp"),
+        |row| has_chain(row, &["uses_libc", "snprintf", "vsnprintf"]),
+    );
+    profile.assert_share(NEARLY_ALL, |row| row.has("thread_main"), |row| calls(row).starts_with(&["__clone", "start"]));
 
     shell(&scratch, &format!("strip -o stripped {program}"));
     let dynamic = compile("musl-gcc", "frames.c", &["-O2", "-fno-builtin"]);
     for program in ["./stripped", &dynamic] {
-        assert_complete(&scratch.record(&["--", program, "libc", "thread", "signal"]), 0.99);
+        assert_complete(&scratch.record(&["--", program, "libc", "thread", "signal"]), NEARLY_ALL);
     }
 }
 
@@ -57,13 +61,18 @@ fn build_go(scratch: &Scratch, flags: &str, files: &[&str]) {
     shell(scratch, &format!("go build {flags} -o goroutines {files}"));
 }
 
+/// Go switches stacks all the time, and a copy holds only one. So its stacks are whole once the kernel walks them.
+fn record_go(scratch: &Scratch, kinds: &[&str]) -> Profile {
+    let workload = Running::start(scratch.command("./goroutines").arg("forever").args(kinds));
+    scratch.record_until_steady(&workload, &[], 0.97).steady
+}
+
 case!(go_is_complete_stripped_or_not, Host, Root, Tool("go"));
 fn go_is_complete_stripped_or_not() {
     for flags in ["", "-ldflags='-s -w'"] {
         let scratch = Scratch::new();
         build_go(&scratch, flags, &["goroutines.go"]);
-        let profile =
-            scratch.record(&["--", "./goroutines", "250ms", "compute", "clock", "allocate", "schedule", "signal"]);
+        let profile = record_go(&scratch, &["compute", "clock", "allocate", "schedule", "signal"]);
         assert_complete(&profile, 0.97);
         assert_chain(
             &profile,
@@ -89,7 +98,7 @@ case!(stripped_go_is_followed_into_c_and_back, Host, Root, Tool("go"), Tool("cc"
 fn stripped_go_is_followed_into_c_and_back() {
     let scratch = Scratch::new();
     build_go(&scratch, "-ldflags='-s -w'", &["goroutines.go", "goroutines_cgo.go"]);
-    let profile = scratch.record(&["--", "./goroutines", "700ms", "c"]);
+    let profile = record_go(&scratch, &["c"]);
     assert_complete(&profile, 0.9);
     let into_c = ["runtime.goexit", "main.repeat", "main.callsC", "runtime.asmcgocall"];
     profile.assert_share(0.9, |row| row.has("runtime.asmcgocall"), |row| row.passes(&into_c));
@@ -109,7 +118,7 @@ fn a_go_runtime_that_switches_stacks_with_no_frame_loses_no_caller() {
     let scratch = Scratch::new();
     let sources = ["goroutines.go", "goroutines_cgo.go"].map(source);
     run(scratch.command(GO_1_19).env_remove("GOROOT").args(["build", "-o", "goroutines"]).args(sources)).succeeded();
-    let profile = scratch.record(&["--", "./goroutines", "700ms", "allocate", "c"]);
+    let profile = record_go(&scratch, &["allocate", "c"]);
     let is_whole_from = |row: &Row, function| row.complete && row.passes(&["runtime.goexit", function]);
     let in_c = |row: &Row| is_whole_from(row, "runtime.asmcgocall");
     profile.assert_share(1.0, in_c, |row| has_chain(row, &["runtime.cgocall", "runtime.asmcgocall"]));
@@ -125,7 +134,7 @@ fn a_go_runtime_that_switches_stacks_with_no_frame_loses_no_caller() {
 case!(rust_is_complete_and_demangled, Host, Root, Tool("rustc"), Tool("cc"));
 fn rust_is_complete_and_demangled() {
     let profile = Scratch::new().record(&["--", &compile("rustc", "sorter.rs", &["-O"])]);
-    assert_complete(&profile, 0.99);
+    assert_complete(&profile, NEARLY_ALL);
     profile.assert_share(
         0.9,
         |_| true,
@@ -267,6 +276,6 @@ fn every_program_of_a_mixed_load_is_complete() {
     assert_complete(&profile, 0.995);
     for program in ["cc1plus", "redis-server", "sqlite3", "python", "node", "java", "goroutines", "openssl"] {
         let pids = Vec::from_iter(profile.rows.iter().filter(|row| row.comm.starts_with(program)).map(|row| row.pid));
-        profile.assert_share(0.99, |row| pids.contains(&row.pid), |row| row.complete);
+        profile.assert_share(NEARLY_ALL, |row| pids.contains(&row.pid), |row| row.complete);
     }
 }

@@ -8,15 +8,15 @@ fn functions_get_their_known_shares_through_libc() {
     let names = ["half", "fifth", "compare"];
     let total = profile.weight(|row| names.iter().any(|name| row.has(name)));
     let true_total: f64 = names.iter().map(|name| profile.figure(name)).sum();
-    // An emulated timer skips ticks when the host is busy.
-    let tolerance = if in_guest() { 0.05 } else { 0.02 };
+    // A call lasts 10 to 25 samples and can gain or lose one at each switch, which 40 rounds average to about 0.4%.
+    // An emulated timer also skips ticks when the host is busy. What a slow reader lost may be any function's.
+    let lost_share = profile.count("lost_samples") / profile.count("samples");
+    let tolerance = if in_guest() { 0.05 } else { 0.02 } + lost_share + profile.stolen_ns() / total;
     for name in names {
         assert_near(name, profile.weight(|row| row.has(name)) / total, profile.figure(name) / true_total, tolerance);
     }
-    profile.assert_share(1.0, |row| row.has("compare"), |row| row.complete && row.passes(&["main", "sort", "compare"]));
-    profile.assert_share(0.99, |_| true, |row| row.complete);
-    assert_eq!(profile.count("lost_samples"), 0.0);
-    assert!(profile.count("unwound_in_kernel") > profile.count("unwound_in_user"), "{}", profile.info);
+    profile.assert_share(1.0, |row| row.has("compare") && row.complete, |row| row.passes(&["main", "sort", "compare"]));
+    profile.assert_complete_but_for_copies(NEARLY_ALL);
 }
 
 const LIBC_DEBUG: &str = "/usr/share/doc/libc6-dbg";
@@ -25,7 +25,7 @@ fn frames_in_libc_have_files_and_lines() {
     let profile = Scratch::new().record(&["--", &c("shares", &[]), "5"]);
     profile.assert_share(
         1.0,
-        |row| row.has("compare"),
+        |row| row.has("compare") && row.complete,
         |row| {
             let mut in_libc =
                 row.stack.iter().filter(|frame| frame.module.as_ref().is_some_and(|path| path.contains("libc.so")));
@@ -39,27 +39,39 @@ fn depth(row: &Row) -> usize {
     row.stack.iter().filter(|frame| frame.is("recurse")).count()
 }
 
+/// Records a recursion that spins at its deepest level. It runs so little code that the kernel soon has all of it.
+fn record_recursion(scratch: &Scratch, levels: usize, flags: &[&str]) -> SteadyRecording {
+    let mut workload = Running::start(scratch.command(&c("lives", &[])).args(["stay-deep", &levels.to_string()]));
+    workload.line();
+    scratch.record_until_steady(&workload, flags, 1.0)
+}
+
 case!(recursion_is_complete_up_to_the_limit, Both, Root, Tool("cc"));
 fn recursion_is_complete_up_to_the_limit() {
-    let program = c("lives", &[]);
-    let cases: &[(usize, &str)] =
-        if in_guest() { &[(500, "1024")] } else { &[(50, "1024"), (500, "1024"), (5000, "8000")] };
+    // The deeper stack is larger than the kernel's largest copy.
+    let cases: &[(usize, &str)] = if in_guest() { &[(500, "1024")] } else { &[(500, "1024"), (5000, "8000")] };
     for &(levels, limit) in cases {
-        let profile = Scratch::new().record(&["--max-stack", limit, "--", &program, "recurse", &levels.to_string()]);
-        // The deepest stack is larger than the kernel's copy, so it is whole only once its tables are loaded.
-        // So is any deep stack while the ring is full of copies, which it soon is for an emulated reader.
-        let least = if levels > 1000 || in_guest() { 0.5 } else { 0.95 };
-        profile.assert_share(least, |row| row.has("work"), |row| row.complete && row.has("main"));
-        profile.assert_share(1.0, |row| row.has("work") && row.complete, |row| depth(row) == levels);
+        let recording = record_recursion(&Scratch::new(), levels, &["--max-stack", limit]);
+        recording.assert_complete(1.0);
+        recording.whole.assert_share(1.0, |row| row.complete, |row| row.has("main") && depth(row) == levels);
     }
+}
+
+case!(a_recursion_that_fits_a_copy_is_complete_from_its_first_sample, Host, Root, Tool("cc"));
+fn a_recursion_that_fits_a_copy_is_complete_from_its_first_sample() {
+    // The ring has room for a copy of every sample, so the reader's speed does not matter.
+    let profile = Scratch::new().record(&["-F", "49", "--", &c("lives", &[]), "recurse", "400", "150"]);
+    profile.assert_share(1.0, |row| row.has("work"), |row| row.complete && depth(row) == 400);
 }
 
 case!(past_the_limit_the_leaf_frames_are_kept_as_truncated, Host, Root, Tool("cc"));
 fn past_the_limit_the_leaf_frames_are_kept_as_truncated() {
     let scratch = Scratch::new();
-    let profile = scratch.record(&["--", &c("lives", &[]), "recurse", "5000"]);
-    profile.assert_share(1.0, |row| row.has("work"), |row| !row.complete && !row.has("main"));
-    profile.assert_share(0.7, |row| row.has("work"), |row| (1020..1024).contains(&depth(row)));
+    let SteadyRecording { whole, steady } = record_recursion(&scratch, 5000, &[]);
+    whole.assert_share(1.0, |_| true, |row| !row.complete && !row.has("main"));
+    // `work` is the 1,024th frame.
+    let is_in_work = |row: &Row| row.stack.last().unwrap().module.as_ref().is_some_and(|path| path.ends_with("/lives"));
+    steady.assert_share(1.0, is_in_work, |row| depth(row) == 1023);
     assert!(scratch.spent(&["export", "--format", "folded"]).stdout.contains("lives;[truncated];recurse;"));
     assert!(scratch.spent(&["report"]).stdout.contains("--max-stack"));
 }

@@ -5,6 +5,7 @@ use std::fs;
 use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
+use std::time::{Duration, Instant};
 
 use crate::support::*;
 
@@ -27,10 +28,15 @@ fn with_a_cpu_offline_each_busy_cpu_gets_its_wall_time() {
     let _busy = spinners(&scratch, &["first:0", "last:2"], 2, 0);
     let profile = scratch.record(&["-a", "-d", "4", "-F", "29"]);
     let wall = profile.count("duration_ns");
+    // A CPU has about 116 samples, so the tolerance is six of them: the recorder's own work, and late timers.
     for (cpu, share) in [(0, 1.0), (1, 0.0), (2, 1.0)] {
         assert_near(&format!("CPU {cpu}"), profile.weight(|row| row.cpu == cpu) / wall, share, 0.05);
     }
-    profile.assert_share(0.99, |row| row.comm == "last", |row| row.cpu == 2 && row.complete && row.has("spinner"));
+    profile.assert_share(
+        NEARLY_ALL,
+        |row| row.comm == "last",
+        |row| row.cpu == 2 && row.complete && row.has("spinner"),
+    );
 }
 
 case!(a_cpu_that_comes_online_is_sampled, Guest, Root, Tool("cc"), Cpus(3));
@@ -77,7 +83,7 @@ impl Candidates {
     }
 }
 
-case!(targets_by_id_keep_just_what_they_name, Guest, Root, Tool("cc"));
+case!(targets_by_id_keep_just_what_they_name, Both, Root, Tool("cc"), Cpus(2));
 fn targets_by_id_keep_just_what_they_name() {
     let all = Candidates::start();
     let both = format!("{} {}", all.ours.pid(), all.theirs.pid());
@@ -103,6 +109,7 @@ fn a_rate_above_the_kernels_limit_is_clamped_with_a_warning() {
     let _limit = Setting::change("/proc/sys/kernel/perf_event_max_sample_rate", "50");
     let profile = Scratch::new().record(&["-F", "5000", "--", &c("shares", &[]), "20"]);
     assert!(profile.recorder.as_ref().unwrap().stderr.contains("50 Hz"));
+    // There are about 50 samples, and an emulated timer skips some. Weights for 5,000 Hz would give 0.01.
     assert_near("the time", profile.weight(|_| true) / profile.figure("total"), 1.0, 0.25);
 }
 
@@ -145,8 +152,13 @@ fn interrupts_that_an_idle_cpu_serves_are_recorded() {
     let scratch = Scratch::new();
     let recorder = scratch.start_recording(&["-a", "-F", "999"]);
     // The guest's files are the host's, and each answer comes as an interrupt while this thread sleeps.
+    let size = || scratch.path("profile.spent").metadata().unwrap().len();
     wait_until("they are in the recording", || {
-        (0..200).for_each(|number| drop(fs::metadata(format!("/.guest/job/missing-{number}"))));
+        // A report keeps a CPU busy for seconds, so it is worth making only after a whole checkpoint of interrupts.
+        let (start, size_before) = (Instant::now(), size());
+        while start.elapsed() < Duration::from_secs(2) || size() == size_before {
+            drop(fs::metadata("/.guest/job/missing"));
+        }
         scratch.spent(&["report", "--by", "comm,function"]).stdout.contains("vring_interrupt")
     });
     recorder.signal(Signal::INT);

@@ -10,7 +10,7 @@ fn copy_library(scratch: &Scratch, names: &[&str]) {
     names.iter().for_each(|name| _ = fs::copy(&library, scratch.path(name)).unwrap());
 }
 
-case!(a_library_that_is_loaded_at_start_up_is_counted_unasked, Host, Root, Tool("cc"));
+case!(a_library_that_is_loaded_at_start_up_is_counted_unasked, Host, Root, Uprobes, Tool("cc"));
 fn a_library_that_is_loaded_at_start_up_is_counted_unasked() {
     let (scratch, program) = (Scratch::new(), c("callers", &[]));
     fs::copy(c("callers", &["-shared", "-fPIC"]), scratch.path("late.so")).unwrap();
@@ -18,7 +18,7 @@ fn a_library_that_is_loaded_at_start_up_is_counted_unasked() {
     assert_eq!((counts.all_calls(), counts.warnings), (Some(70), Vec::new()));
 }
 
-case!(every_library_that_matches_is_counted_however_late, Host, Root, Tool("cc"));
+case!(every_library_that_matches_is_counted_however_late, Host, Root, Uprobes, Tool("cc"));
 fn every_library_that_matches_is_counted_however_late() {
     let (scratch, program) = (Scratch::new(), c("counted", &[]));
     copy_library(&scratch, &["l1.so", "l2.so", "l3.so"]);
@@ -28,7 +28,7 @@ fn every_library_that_matches_is_counted_however_late() {
     }
 }
 
-case!(a_late_library_that_nothing_announced_is_warned_of, Host, Root, Tool("cc"));
+case!(a_late_library_that_nothing_announced_is_warned_of, Host, Root, Uprobes, Tool("cc"));
 fn a_late_library_that_nothing_announced_is_warned_of() {
     let scratch = Scratch::new();
     copy_library(&scratch, &["late.so"]);
@@ -36,7 +36,7 @@ fn a_late_library_that_nothing_announced_is_warned_of() {
     assert!(counts.warns_of("late.so") && counts.warns_of("--module"), "{counts:?}");
 }
 
-case!(a_file_with_two_names_is_counted_once, Host, Root, Tool("cc"));
+case!(a_file_with_two_names_is_counted_once, Host, Root, Uprobes, Tool("cc"));
 fn a_file_with_two_names_is_counted_once() {
     let scratch = Scratch::new();
     fs::copy(c("counted", &[]), scratch.path("one")).unwrap();
@@ -45,7 +45,7 @@ fn a_file_with_two_names_is_counted_once() {
     assert_eq!(counts.all_calls(), Some(12));
 }
 
-case!(a_file_that_is_overwritten_is_warned_of_and_one_that_is_replaced_is_counted, Host, Root, Tool("cc"));
+case!(a_file_that_is_overwritten_is_warned_of_and_one_that_is_replaced_is_counted, Host, Root, Uprobes, Tool("cc"));
 fn a_file_that_is_overwritten_is_warned_of_and_one_that_is_replaced_is_counted() {
     let scratch = Scratch::new();
     copy_library(&scratch, &["other"]);
@@ -66,6 +66,7 @@ case!(
     files_of_two_btrfs_subvolumes_are_told_apart,
     Host,
     Root,
+    Uprobes,
     Tool("cc"),
     Tool("mkfs.btrfs"),
     Tool("btrfs"),

@@ -54,7 +54,7 @@ fn code_of(process: &Running) -> Vec<u8> {
     code.collect()
 }
 
-case!(descendants_are_counted_in_the_program_and_in_libc, Both, Root, Tool("cc"));
+case!(descendants_are_counted_in_the_program_and_in_libc, Both, Root, Uprobes, Tool("cc"));
 fn descendants_are_counted_in_the_program_and_in_libc() {
     let (scratch, script) = (Scratch::new(), format!("{0} family; {0}; exit 3", c("callers", &[])));
     let ran = scratch.spent(&["count", "-f", "work", "-f", "a64l", "--", "sh", "-c", &script]);
@@ -64,7 +64,7 @@ fn descendants_are_counted_in_the_program_and_in_libc() {
     assert_eq!((counts.calls("work"), counts.calls("a64l")), (Some(126), Some(126)));
 }
 
-case!(other_processes_are_not_counted_nor_trapped_in_a_shared_file, Both, Root, Tool("cc"));
+case!(other_processes_are_not_counted_nor_trapped_in_a_shared_file, Both, Root, Uprobes, Tool("cc"));
 fn other_processes_are_not_counted_nor_trapped_in_a_shared_file() {
     let (scratch, program) = (Scratch::new(), c("callers", &[]));
     let mut target = serve(&scratch, &program);
@@ -82,7 +82,7 @@ fn other_processes_are_not_counted_nor_trapped_in_a_shared_file() {
     assert_eq!((counts.calls("work"), counts.calls("a64l")), (Some(35), Some(35)));
 }
 
-case!(killing_spent_leaves_the_target_running_with_its_own_code, Both, Root, Tool("cc"));
+case!(killing_spent_leaves_the_target_running_with_its_own_code, Both, Root, Uprobes, Tool("cc"));
 fn killing_spent_leaves_the_target_running_with_its_own_code() {
     let scratch = Scratch::new();
     let mut target = serve(&scratch, &c("callers", &[]));
@@ -96,7 +96,13 @@ fn killing_spent_leaves_the_target_running_with_its_own_code() {
     wait_until("the probes are gone", || code_of(&target) == code);
 }
 
-case!(a_redis_command_counts_exactly_its_requests, Host, Root, Installed("/usr/bin/redis-server", "redis-server"));
+case!(
+    a_redis_command_counts_exactly_its_requests,
+    Host,
+    Root,
+    Uprobes,
+    Installed("/usr/bin/redis-server", "redis-server")
+);
 fn a_redis_command_counts_exactly_its_requests() {
     let scratch = Scratch::new();
     fs::copy("/usr/bin/redis-server", scratch.path("redis-server")).unwrap();
@@ -117,14 +123,14 @@ fn a_redis_command_counts_exactly_its_requests() {
     assert_eq!(increment(), ":502\r\n");
 }
 
-case!(an_exec_from_a_thread_that_is_not_the_leader_is_counted_exactly, Both, Root, Tool("cc"));
+case!(an_exec_from_a_thread_that_is_not_the_leader_is_counted_exactly, Both, Root, Uprobes, Tool("cc"));
 fn an_exec_from_a_thread_that_is_not_the_leader_is_counted_exactly() {
     let counts = count(&Scratch::new(), &["-f", "work", "-f", "a64l", "--", &c("counted", &[]), "exec-from-thread"]).0;
     assert_eq!((counts.calls("work"), counts.calls("a64l")), (Some(1100), Some(1100)));
 }
 
 // glibc loads libgcc_s for `pthread_exit`; cc's package depends on it.
-case!(after_the_main_thread_exits_a_count_is_exact_or_unknown, Both, Root, Tool("cc"));
+case!(after_the_main_thread_exits_a_count_is_exact_or_unknown, Both, Root, Uprobes, Tool("cc"));
 fn after_the_main_thread_exits_a_count_is_exact_or_unknown() {
     let counts = count(&Scratch::new(), &["-f", "work", "-f", "a64l", "--", &c("counted", &[]), "main-exits-first"]).0;
     assert_eq!(counts.calls("work"), Some(1100));
@@ -135,7 +141,7 @@ fn after_the_main_thread_exits_a_count_is_exact_or_unknown() {
     }
 }
 
-case!(the_slow_down_includes_the_time_that_forks_are_held, Host, Root, Tool("cc"));
+case!(the_slow_down_includes_the_time_that_forks_are_held, Host, Root, Uprobes, Tool("cc"));
 fn the_slow_down_includes_the_time_that_forks_are_held() {
     let (counts, ran) = count(&Scratch::new(), &["-f", "a64l", "--", &c("counted", &[]), "fork"]);
     assert_eq!(counts.calls("a64l"), Some(30));
@@ -143,7 +149,7 @@ fn the_slow_down_includes_the_time_that_forks_are_held() {
     assert!(ran.stderr.contains("was held for") && !ran.stderr.contains("under 1%"), "{}", ran.stderr);
 }
 
-case!(running_descendants_are_counted_unless_left_out, Host, Root, Tool("cc"));
+case!(running_descendants_are_counted_unless_left_out, Host, Root, Uprobes, Tool("cc"));
 fn running_descendants_are_counted_unless_left_out() {
     let (scratch, program) = (Scratch::new(), c("callers", &[]));
     let script = format!("{program} serve; true");
@@ -156,14 +162,14 @@ fn running_descendants_are_counted_unless_left_out() {
     }
 }
 
-case!(no_children_leaves_out_new_children_too, Host, Root, Tool("cc"));
+case!(no_children_leaves_out_new_children_too, Host, Root, Uprobes, Tool("cc"));
 fn no_children_leaves_out_new_children_too() {
     let arguments = ["--no-children", "-f", "work", "-f", "a64l", "--", &c("callers", &[]), "family"];
     let counts = count(&Scratch::new(), &arguments).0;
     assert_eq!((counts.calls("work"), counts.calls("a64l")), (Some(100), Some(100)));
 }
 
-case!(a_method_is_found_without_its_class, Host, Root, Tool("cc"));
+case!(a_method_is_found_without_its_class, Host, Root, Uprobes, Tool("cc"));
 fn a_method_is_found_without_its_class() {
     let counts = count(&Scratch::new(), &["-f", "put", "--", &c("scoped_names", &[])]).0;
     assert_eq!((counts.calls("Cache::put(int)"), counts.functions.len()), (Some(12), 1));

@@ -23,7 +23,7 @@ fn wait_for_flush_of(scratch: &Scratch, calls: u64) {
     });
 }
 
-case!(after_sigkill_the_flushed_counts_open_and_the_command_runs_on, Host, Root, Tool("cc"));
+case!(after_sigkill_the_flushed_counts_open_and_the_command_runs_on, Host, Root, Uprobes, Tool("cc"));
 fn after_sigkill_the_flushed_counts_open_and_the_command_runs_on() {
     let scratch = Scratch::new();
     let mut spent = count_server(&scratch);
@@ -40,7 +40,7 @@ fn after_sigkill_the_flushed_counts_open_and_the_command_runs_on() {
     assert!(counts.functions[0].lines.iter().any(|line| line.count == Some(42)), "{counts:?}");
 }
 
-case!(a_hang_up_ends_the_recording_in_good_order, Host, Root, Tool("cc"));
+case!(a_hang_up_ends_the_recording_in_good_order, Host, Root, Uprobes, Tool("cc"));
 fn a_hang_up_ends_the_recording_in_good_order() {
     let scratch = Scratch::new();
     let mut spent = count_server(&scratch);
@@ -53,7 +53,7 @@ fn a_hang_up_ends_the_recording_in_good_order() {
     assert_eq!((counts.calls("work"), counts.warnings), (Some(30), Vec::new()));
 }
 
-case!(when_the_recording_cannot_grow_the_command_runs_to_its_end, Host, Root, Tool("cc"));
+case!(when_the_recording_cannot_grow_the_command_runs_to_its_end, Host, Root, Uprobes, Tool("cc"));
 fn when_the_recording_cannot_grow_the_command_runs_to_its_end() {
     let scratch = Scratch::new();
     let mut spent = count_server(&scratch);
@@ -70,7 +70,7 @@ fn when_the_recording_cannot_grow_the_command_runs_to_its_end() {
     assert_eq!(Counts::read(&scratch, &[]).calls("work"), Some(30));
 }
 
-case!(a_disk_that_is_full_from_the_start_runs_nothing, Host, Root, Tool("cc"));
+case!(a_disk_that_is_full_from_the_start_runs_nothing, Host, Root, Uprobes, Tool("cc"));
 fn a_disk_that_is_full_from_the_start_runs_nothing() {
     let scratch = Scratch::new();
     let script = r#"ulimit -f 0; exec "$0" count -f work -- "$1" times 1"#;

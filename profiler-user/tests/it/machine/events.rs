@@ -102,7 +102,7 @@ fn events_are_encoded_as_perf_encodes_them() {
     assert!(compared >= 50, "perf knew only {compared} events");
 }
 
-case!(an_idle_cpu_is_neither_throttled_nor_said_to_have_skipped_samples, Host, Root);
+case!(an_idle_cpu_is_neither_throttled_nor_said_to_have_skipped_samples, Host, Root, Alone);
 fn an_idle_cpu_is_neither_throttled_nor_said_to_have_skipped_samples() {
     let scratch = Scratch::new();
     scratch.spent(&["record", "-e", "cpu-clock", "-F", "5000", "--", "sleep", "1"]).succeeded();

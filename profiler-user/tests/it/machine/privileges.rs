@@ -26,7 +26,7 @@ fn as_nobody(scratch: &Scratch, capabilities: &str, arguments: &[&str]) -> Ran {
 
 #[track_caller]
 fn assert_whole_stacks(profile: &Profile) {
-    profile.assert_share(0.9, |row| row.has("work"), |row| row.complete && row.passes(&["main", "work"]));
+    profile.assert_share(NEARLY_ALL, |row| row.has("work"), |row| row.complete && row.passes(&["main", "work"]));
 }
 
 case!(a_plain_user_is_told_to_use_sudo, Host, Root, Tool("setpriv"), Tool("cc"));

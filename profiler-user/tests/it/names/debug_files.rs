@@ -9,15 +9,11 @@ fn record_with_system_directory(scratch: &Scratch) -> Profile {
     scratch.profile(&[])
 }
 
-case!(
-    a_debug_file_is_found_by_build_id_or_path,
-    Host,
-    Root,
-    Tool("cc"),
-    Tool("unshare"),
-    Tool("mount"),
-    Installed("/usr/lib/debug", "libc6-dbg")
-);
+fn lacks_system_directory() -> Option<String> {
+    [Tool("unshare"), Tool("mount"), Installed("/usr/lib/debug", "libc6-dbg")].iter().find_map(|need| need.missing())
+}
+
+case!(a_debug_file_is_found_by_build_id_or_path, Host, Root, Tool("cc"), Check(lacks_system_directory));
 fn a_debug_file_is_found_by_build_id_or_path() {
     for by_build_id in [true, false] {
         let scratch = with_stripped_app(&[]);
@@ -27,15 +23,7 @@ fn a_debug_file_is_found_by_build_id_or_path() {
     }
 }
 
-case!(
-    a_debuglink_skips_a_stale_file,
-    Host,
-    Root,
-    Tool("cc"),
-    Tool("unshare"),
-    Tool("mount"),
-    Installed("/usr/lib/debug", "libc6-dbg")
-);
+case!(a_debuglink_skips_a_stale_file, Host, Root, Tool("cc"), Check(lacks_system_directory));
 fn a_debuglink_skips_a_stale_file() {
     for (id, place) in [("-Wl,--build-id=none", ".debug"), ("-Wl,--build-id", "debug/$PWD")] {
         let scratch = with_stripped_app(&[id]);

@@ -1,6 +1,7 @@
 //! The ways in which compilers, linkers and packagers store names.
 
 use super::*;
+use crate::unwinding::calls;
 
 case!(every_linker_and_base_gives_the_same_names, Host, Root, Tool("cc"), Tool("ld.lld"));
 fn every_linker_and_base_gives_the_same_names() {
@@ -73,7 +74,7 @@ fn plt_stubs_and_aliases_have_the_names_that_people_know() {
         fs::copy(c("stubs", &["-fno-builtin", linking]), scratch.path("app")).unwrap();
         let profile = scratch.record(&["-F", "5000", "--", "./app", "plt"]);
         let is_stub = |row: &Row| ["abs@plt", "malloc@plt", "free@plt"].iter().any(|stub| row.has(stub));
-        profile.assert_share(0.9, |row| in_app(row) && !row.stack.last().unwrap().is("main"), is_stub);
+        profile.assert_share(NEARLY_ALL, |row| in_app(row) && calls(row).last() != Some(&"main"), is_stub);
         for known in ["malloc", "free"] {
             assert!(profile.weight(|row| row.passes(&["main", known])) > 0.0, "{known}");
         }
@@ -84,7 +85,7 @@ case!(the_vdso_has_names, Both, Root, Tool("cc"));
 fn the_vdso_has_names() {
     let profile = Scratch::new().record(&["--", &c("stubs", &[]), "vdso"]);
     let in_vdso = |row: &Row| row.stack.iter().any(|frame| frame.module.as_deref() == Some("[vdso]"));
-    profile.assert_share(0.95, in_vdso, |row| row.has("__vdso_clock_gettime"));
+    profile.assert_share(NEARLY_ALL, in_vdso, |row| row.has("__vdso_clock_gettime"));
 }
 
 case!(stripped_go_has_names_lines_and_inline_frames, Host, Root, Tool("go"), Tool("cc"));
@@ -116,6 +117,6 @@ fn a_damaged_file_costs_only_its_own_names() {
         fs::write(scratch.path("app"), damaged).unwrap();
         let profile = scratch.record(&["--", "./app"]);
         assert_leaf(&profile, leaf);
-        profile.assert_share(0.9, in_app, |row| row.has("__libc_start_main"));
+        profile.assert_share(IN_HOT_LOOP, in_app, |row| row.has("__libc_start_main"));
     }
 }

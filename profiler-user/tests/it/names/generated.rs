@@ -21,9 +21,7 @@ fn record(arguments: &[&str]) -> Profile {
 #[track_caller]
 fn assert_halves(profile: &Profile) {
     profile.assert_share(1.0, is_generated, |row| row.has("first one") || row.has("second one"));
-    for name in ["first one", "second one"] {
-        profile.assert_share(0.3, is_generated, |row| row.has(name));
-    }
+    profile.assert_true_share(0.5, is_generated, |row| row.has("first one"));
 }
 
 case!(a_perf_map_that_grows_with_torn_and_bad_lines_gives_names, Host, Root, Tool("cc"));
@@ -127,8 +125,8 @@ fn node_is_named_with_either_flag_and_asked_for_one_without() {
     for flag in ["--perf-basic-prof", "--perf-prof"] {
         let profile = Scratch::new().record(&["--", "node", flag, "-e", script]);
         remove_map(&profile);
-
-        profile.assert_share(0.8, is_generated, |row| {
+        // The rest is the script's own loop, and Node's start-up.
+        profile.assert_share(0.9, is_generated, |row| {
             row.stack.last().unwrap().function.as_ref().is_some_and(|name| name.contains("hot"))
         });
     }

@@ -37,6 +37,7 @@ fn a_module_loaded_midway_has_each_cpus_function_and_line() {
     for cpu in 0..3 {
         let function = format!("spin_on_cpu{cpu}");
         let line = line_of("module/spinner.c", &function);
+        // The rest is the thread's start, and the emulated interrupts and switches that it serves.
         profile.assert_share(
             0.8,
             |row| row.cpu == cpu && row.comm.starts_with("spinner"),
@@ -86,11 +87,11 @@ fn bpf_programs_loaded_before_or_midway_have_their_own_names() {
     let mut running = Running::start(scratch.command(&program).args(["60000", "early"]));
     running.line();
     let profile = scratch.record(&["-p", &running.pid(), "-d", "0.5"]);
-    profile.assert_share(0.99, in_program, |row| is_named(row, "_early"));
+    profile.assert_share(NEARLY_ALL, in_program, |row| is_named(row, "_early"));
     drop(running);
 
     let profile = scratch.record(&["--", &program, "200", "first", "second"]);
     for name in ["_first", "_second"] {
-        profile.assert_share(0.25, in_program, |row| is_named(row, name));
+        profile.assert_true_share(0.5, in_program, |row| is_named(row, name));
     }
 }

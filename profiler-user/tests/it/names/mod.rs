@@ -65,12 +65,15 @@ fn in_app(row: &Row) -> bool {
     row.stack.last().and_then(|leaf| leaf.module.as_ref()).is_some_and(|module| module.contains("/app"))
 }
 
+/// A run has 100 samples or more. The program's code outside its hot loop gets one of them at times, and not four.
+const IN_HOT_LOOP: f64 = 0.97;
+
 /// Asserts that the time is in `inner`, inlined in `outer`, with the lines that `source` marks.
 #[track_caller]
 fn assert_lines_of(profile: &Profile, source: &str, prefix: &str) {
     let expected = [("outer", false), ("inner", true)]
         .map(|(name, inline)| (Some(format!("{prefix}{name}")), line_of(source, name), inline, true));
-    profile.assert_share(0.9, in_app, |row| {
+    profile.assert_share(IN_HOT_LOOP, in_app, |row| {
         let found = row.stack[row.stack.len().saturating_sub(2)..].iter().map(|frame| {
             let is_in_source = frame.file.as_ref().is_some_and(|file| file.ends_with(source));
             (frame.function.clone(), frame.line, frame.inline, is_in_source)
@@ -86,7 +89,7 @@ fn assert_lines(profile: &Profile) {
 
 #[track_caller]
 fn assert_leaf(profile: &Profile, function: Option<&str>) {
-    profile.assert_share(0.9, in_app, |row| row.stack.last().unwrap().function.as_deref() == function);
+    profile.assert_share(IN_HOT_LOOP, in_app, |row| row.stack.last().unwrap().function.as_deref() == function);
 }
 
 /// What `info` advises for the module whose path contains `module`.

@@ -42,9 +42,8 @@ fn binaries_with_one_path_and_date_and_no_build_id_keep_their_own_names() {
     let scratch = with_app(&[NO_ID]);
     shell(&scratch, &format!("cp {} next; touch -d @1 app next", c("named", &[NO_ID, "-DOUTER=impostor"])));
     let profile = scratch.record(&["--", "sh", "-c", "./app 400; mv next app; ./app 400"]);
-    for function in ["outer", "impostor"] {
-        profile.assert_share(0.3, in_app, |row| row.has(function));
-    }
+    profile.assert_true_share(0.5, in_app, |row| row.has("outer"));
+    profile.assert_true_share(0.5, in_app, |row| row.has("impostor"));
 }
 
 case!(touch_has_no_effect_on_a_binary_without_a_build_id, Host, Root, Tool("cc"));

@@ -4,9 +4,24 @@ use std::time::{Duration, SystemTime};
 use super::{browser, in_browser};
 use crate::support::*;
 
+/// hot_line.c runs for 400 ms, so this gives 2,000 samples.
+const RATE: &str = "4999";
+const SAMPLES: f64 = 2000.0;
+/// The hot line runs ten times for each run of the warm line, which does the same work.
+const HOT_SHARE: f64 = 10.0 / 11.0;
+
+/// Compares a listing's percentage with a true share. The point is for reading the clock, and for interrupts.
+#[track_caller]
+fn assert_percent(what: &str, percent: f64, share: f64) {
+    assert_near(what, percent, 100.0 * share, 100.0 * sampling_error(share, SAMPLES) + 1.0);
+}
+
+/// For a line that has all of the work. The rest is the program's start and its reading of the clock.
+const ALL_THE_WORK: f64 = 95.0;
+
 fn recorded(program: &str) -> Scratch {
     let scratch = Scratch::new();
-    scratch.spent(&["record", "--", program]).succeeded();
+    scratch.record_once(&["-F", RATE, "--", program]);
     scratch
 }
 
@@ -19,7 +34,7 @@ fn recorded_copy(compiler: &str) -> Scratch {
     }
     run(scratch.command(compiler).args(["-O2", "-gdwarf-5", "-Wl,--build-id", "old/hot_line.c", "-o", "app"]))
         .succeeded();
-    scratch.spent(&["record", "--", "./app"]).succeeded();
+    scratch.spent(&["record", "-F", RATE, "--", "./app"]).succeeded();
     scratch
 }
 
@@ -53,12 +68,11 @@ fn the_hot_line_of_optimised_c_is_first_and_its_inlined_call_is_charged_too() {
 
     let output = annotate(&scratch, &["-f", "work"]);
     assert!(hottest(&output).contains(&hot), "{output}");
-    // It runs ten times for each run of the warm line.
-    assert_near("the hot line's self share", shares(&output, "the hot line")[0], 91.0, 8.0);
-    assert_near("the warm line's self share", shares(&output, "a warm line")[0], 9.0, 8.0);
-    assert_near("the call's total share", shares(&output, "the inlined call")[1], 91.0, 8.0);
+    assert_percent("the hot line's self share", shares(&output, "the hot line")[0], HOT_SHARE);
+    assert_percent("the warm line's self share", shares(&output, "a warm line")[0], 1.0 - HOT_SHARE);
+    assert_percent("the call's total share", shares(&output, "the inlined call")[1], HOT_SHARE);
     assert!(output.contains("inlines scramble"), "{output}");
-    assert!(shares(&annotate(&scratch, &["-f", "main"]), "the real call")[1] > 90.0);
+    assert!(shares(&annotate(&scratch, &["-f", "main"]), "the real call")[1] > ALL_THE_WORK);
 }
 
 case!(the_hot_line_of_rust_is_the_programs_own_and_not_the_standard_librarys, Host, Root, Tool("rustc"));
@@ -67,8 +81,8 @@ fn the_hot_line_of_rust_is_the_programs_own_and_not_the_standard_librarys() {
     for flags in [&[][..], &["-f", "work"]] {
         let output = annotate(&scratch, flags);
         assert!(hottest(&output).contains(&place_of("hot_line.rs", "// the hot line")), "{output}");
-        assert!(shares(&output, "(0..20_000).fold")[0] > 90.0, "{output}");
-        assert!(shares(&output, "the inlined call")[1] > 90.0, "{output}");
+        assert!(shares(&output, "(0..20_000).fold")[0] > ALL_THE_WORK, "{output}");
+        assert!(shares(&output, "the inlined call")[1] > ALL_THE_WORK, "{output}");
     }
 }
 
@@ -78,10 +92,11 @@ fn instructions_come_between_their_lines_and_have_all_of_the_functions_time() {
     let output = annotate(&scratch, &["-f", "work", "--asm"]);
     let rows = output.lines().filter(|line| line.contains('│'));
     let own: f64 = rows.clone().filter_map(|row| row[..6].trim().trim_end_matches('%').parse::<f64>().ok()).sum();
-    assert_near("the instructions' self shares", own, 100.0, 5.0);
+    // Each row is rounded to a tenth of a point, and the listing leaves out interrupts, which take under a point.
+    assert_near("the instructions' self shares", own, 100.0, 2.0);
     let hot = place_of("hot_line.c", "// the hot line");
     assert!(rows.skip_while(|row| !row.contains(&hot)).any(|row| row.contains(" div ")), "{output}");
-    assert!(shares(&annotate(&scratch, &["-f", "main", "--asm"]), "→ work")[1] > 90.0);
+    assert!(shares(&annotate(&scratch, &["-f", "main", "--asm"]), "→ work")[1] > ALL_THE_WORK);
 }
 
 case!(moved_source_still_has_its_shares_and_is_found_by_a_map_or_debuginfod, Host, Root, Tool("cc"));
@@ -93,7 +108,8 @@ fn moved_source_still_has_its_shares_and_is_found_by_a_map_or_debuginfod() {
     assert!(output.contains("--source-map") && !output.contains("the hot line"), "{output}");
 
     let output = annotate(&scratch, &["--source-map", &format!("{}=new", scratch.path("old").display())]);
-    assert!(shares(&output, "the hot line")[0] > 80.0 && !output.contains("Warning"), "{output}");
+    assert_percent("the hot line's self share", shares(&output, "the hot line")[0], HOT_SHARE);
+    assert!(!output.contains("Warning"), "{output}");
 
     let server = tiny_http::Server::http("127.0.0.1:0").unwrap();
     let mut command = scratch.spent_command(&["annotate"]);
@@ -114,7 +130,7 @@ fn moved_source_still_has_its_shares_and_is_found_by_a_map_or_debuginfod() {
         server.unblock();
         ran
     });
-    assert!(shares(&ran.succeeded().stdout, "the hot line")[0] > 80.0);
+    assert_percent("the hot line's self share", shares(&ran.succeeded().stdout, "the hot line")[0], HOT_SHARE);
 }
 
 fn rewrite(scratch: &Scratch, prefix: &str, modified: SystemTime) {

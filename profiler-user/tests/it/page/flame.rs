@@ -5,7 +5,7 @@ use crate::support::*;
 
 fn acts(flags: &[&str]) -> Scratch {
     let scratch = Scratch::new();
-    scratch.spent(&[&["record"], flags, &["--", &c("acts", &[])]].concat()).succeeded();
+    scratch.record_once(&[flags, &["--", &c("acts", &[])]].concat());
     scratch
 }
 

@@ -55,6 +55,16 @@ fn a_password_is_in_no_recording_page_or_export() {
         scratch.spent(&[&command[..], &["-o", &output]].concat()).succeeded();
         assert!(!holds_secret(&unpacked(&scratch.path(&output))), "{command:?}");
     }
+
+    scratch.spent(&["annotate", "--asm", "-o", "pages"]).succeeded();
+    let pages = Vec::from_iter(fs::read_dir(scratch.path("pages")).unwrap().map(|page| page.unwrap().path()));
+    assert!(pages.len() >= 3, "the index, the source and the instructions should be in {pages:?}");
+    for page in pages {
+        assert!(!holds_secret(&unpacked(&page)), "{page:?}");
+    }
+    for view in ["annotate", "report", "info"] {
+        assert!(!scratch.spent(&[view]).succeeded().stdout.contains(SECRET), "{view}");
+    }
 }
 
 case!(flags_keep_all_arguments_or_none, Host, Root, Tool("cc"));

@@ -1,6 +1,7 @@
 //! What is recorded of processes, their arguments and their mappings.
 
 mod arguments;
+mod losses;
 mod mappings;
 mod runs;
 

@@ -4,7 +4,8 @@ use std::env;
 use std::path::Path;
 
 pub struct Case {
-    pub name: &'static str,
+    /// From the root of the crate.
+    pub path: &'static str,
     pub place: Place,
     pub needs: &'static [Need],
     pub run: fn(),
@@ -18,11 +19,17 @@ pub enum Place {
     Host,
     /// It profiles the whole system or changes the machine.
     Guest,
+    /// It depends on the kernel's version.
     Both,
 }
 
 pub enum Need {
     Root,
+    /// No other test runs meanwhile. It is for a test that needs an idle CPU, or that no other profiler's
+    /// hook makes the kernel skip its own. Such tests take turns, so each one adds its whole time to the run.
+    Alone,
+    /// It runs `spent count`. A uprobe traps every process that maps its file, so such tests take turns.
+    Uprobes,
     /// A program on the PATH.
     Tool(&'static str),
     /// A path, and the Debian package that has it.
@@ -34,7 +41,29 @@ pub enum Need {
 }
 
 pub fn in_guest() -> bool {
-    env::var_os("SPENT_TEST_PLACE").is_some_and(|place| place == "guest")
+    env::var_os("SPENT_TEST_PLACE").is_some_and(|place| place == "guest" || place == "guest-only")
+}
+
+impl Case {
+    pub fn name(&self) -> &'static str {
+        self.path.trim_start_matches("it::")
+    }
+
+    /// Why it cannot run here, if it cannot.
+    pub fn missing(&self) -> Option<String> {
+        if self.place == Place::Guest && !in_guest() {
+            return Some("it runs only in a guest: cargo xtask test".to_owned());
+        }
+        self.needs.iter().find_map(Need::missing)
+    }
+
+    pub fn runs_alone(&self) -> bool {
+        self.needs.iter().any(|need| matches!(need, Need::Alone))
+    }
+
+    pub fn sets_uprobes(&self) -> bool {
+        self.needs.iter().any(|need| matches!(need, Need::Uprobes))
+    }
 }
 
 impl Need {
@@ -50,6 +79,7 @@ impl Need {
                 std::thread::available_parallelism().is_ok_and(|cpus| cpus.get() >= count),
                 format!("it needs {count} CPUs"),
             ),
+            Need::Alone | Need::Uprobes => return None,
             Need::Check(check) => return check(),
         };
         (!present).then_some(reason)

@@ -4,14 +4,18 @@ mod case;
 mod profile;
 mod run;
 mod setting;
+mod shared;
+mod steady;
 mod workload;
 
 pub use case::Need::*;
 pub use case::{Case, Place, in_guest};
-pub use profile::{Frame, Profile, Row, assert_near};
+pub use profile::{Frame, NEARLY_ALL, Profile, Row, assert_near, sampling_error};
 pub use run::{Ran, Running, Scratch, run, wait_until};
 pub use rustix::process::Signal;
 pub use setting::Setting;
+pub use shared::SHARED_FOLDER_VARIABLE;
+pub use steady::SteadyRecording;
 pub use workload::{c, compile, workload_source};
 
 /// Registers the test function that follows, with its [`Place`] and its [`Need`]s:
@@ -20,7 +24,7 @@ macro_rules! case {
     ($name:ident, $place:ident $(, $need:expr)* $(,)?) => {
         inventory::submit! {
             $crate::support::Case {
-                name: concat!(module_path!(), "::", stringify!($name)),
+                path: concat!(module_path!(), "::", stringify!($name)),
                 place: $crate::support::Place::$place,
                 needs: &[$($need),*],
                 run: $name,

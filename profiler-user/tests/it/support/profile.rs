@@ -1,8 +1,20 @@
 //! A recording as a script sees it: `export --format jsonl` and `info --json`.
 
+use std::panic::Location;
+
 use serde::Deserialize;
 
 use super::Ran;
+
+/// The share for a claim that is true of every sample but a stray one. A sample can fall in an exec or an exit,
+/// where the stack does not match the mappings, or on one of the few instructions that have no correct unwind data.
+pub const NEARLY_ALL: f64 = 0.99;
+
+/// Four standard deviations of a share that is estimated from independent samples: chance exceeds that in one run
+/// of 16,000. A timer's samples are spread more evenly than that, and so do better.
+pub fn sampling_error(share: f64, samples: f64) -> f64 {
+    4.0 * (share * (1.0 - share) / samples).sqrt()
+}
 
 pub struct Profile {
     pub rows: Vec<Row>,
@@ -83,7 +95,28 @@ impl Profile {
             let names: Vec<_> = names.flatten().take(40).collect();
             (&row.comm, &row.state, row.complete, &row.reason, &row.syscall, &row.object, names)
         });
+        println!("{}: the share is {share:.4}, and must be {least}", Location::caller());
         assert!(share >= least, "{share} is under {least}; the heaviest exception is {stack:?}\n{}", self.info);
+    }
+
+    /// Asserts that `part` has its true share of the samples `among`, as closely as sampling can tell.
+    #[track_caller]
+    pub fn assert_true_share(&self, truth: f64, among: impl Fn(&Row) -> bool, part: impl Fn(&Row) -> bool) {
+        let weight = self.weight(&among);
+        let samples = self.count("samples") * weight / self.weight(|row| row.state == "running");
+        let tolerance = sampling_error(truth, samples) + self.stolen_ns() / weight;
+        assert_near("the share", self.weight(|row| among(row) && part(row)) / weight, truth, tolerance);
+    }
+
+    /// Asserts that this share of the stacks is complete, not counting those that outgrew their copies.
+    /// How many do that depends on how soon the reader gives the kernel its tables.
+    #[track_caller]
+    pub fn assert_complete_but_for_copies(&self, least: f64) {
+        let causes = self.info["incomplete_stacks"].as_object().unwrap().iter();
+        let counts = causes.filter(|(cause, _)| *cause != "copy-limit").map(|(_, count)| count.as_f64().unwrap());
+        let share = 1.0 - counts.sum::<f64>() / self.count("samples");
+        println!("{}: the share is {share:.4}, and must be {least}", Location::caller());
+        assert!(share >= least, "{share} is under {least} in {}", self.info);
     }
 
     /// A figure that the recorded workload printed.
@@ -113,5 +146,6 @@ impl Profile {
 
 #[track_caller]
 pub fn assert_near(what: &str, got: f64, expected: f64, tolerance: f64) {
+    println!("{}: off by {:.4}, and may be by {tolerance:.4}", Location::caller(), got - expected);
     assert!((got - expected).abs() <= tolerance, "{what} is {got}, and should be within {tolerance} of {expected}");
 }

@@ -157,8 +157,13 @@ impl Drop for Running {
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(120);
-    while !condition() {
+    loop {
+        let asked = Instant::now();
+        if condition() {
+            return;
+        }
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(20));
+        // A condition that is costly to check would otherwise take the CPU from what it waits for.
+        std::thread::sleep((2 * asked.elapsed()).clamp(Duration::from_millis(20), Duration::from_millis(250)));
     }
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::run;
+use super::shared::make_once;
 
 pub fn workload_source(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/workloads").join(name)
@@ -24,11 +25,8 @@ pub fn compile(compiler: &str, source: &str, flags: &[&str]) -> String {
         .hash(&mut hasher);
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("workload-{:016x}", hasher.finish()));
     let program = folder.join(source.file_stem().unwrap());
-    if !program.exists() {
-        fs::create_dir_all(&folder).unwrap();
-        let partial = folder.join("partial");
-        run(Command::new(compiler).arg(&source).args(flags).arg("-o").arg(&partial)).succeeded();
-        fs::rename(partial, &program).unwrap();
-    }
+    make_once(&program, |partial| {
+        run(Command::new(compiler).arg(&source).args(flags).arg("-o").arg(partial)).succeeded();
+    });
     program.into_os_string().into_string().unwrap()
 }

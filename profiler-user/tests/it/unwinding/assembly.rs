@@ -34,5 +34,5 @@ fn numpys_matrix_product_is_complete() {
     let profile = Scratch::new().record(&["--", "/usr/bin/python3", "-c", script]);
     let in_library =
         |row: &Row| row.user_leaf().and_then(|leaf| leaf.module.as_ref()).is_some_and(|it| it.contains("openblas"));
-    profile.assert_share(0.98, in_library, |row| row.complete);
+    profile.assert_share(NEARLY_ALL, in_library, |row| row.complete);
 }

@@ -21,7 +21,7 @@ pub fn has_chain(row: &Row, chain: &[&str]) -> bool {
 /// Asserts that the samples in the last function of a chain came through exactly that chain.
 #[track_caller]
 pub fn assert_chain(profile: &Profile, chain: &[&str]) {
-    profile.assert_share(0.99, |row| row.has(chain[chain.len() - 1]), |row| has_chain(row, chain));
+    profile.assert_share(NEARLY_ALL, |row| row.has(chain[chain.len() - 1]), |row| has_chain(row, chain));
 }
 
 /// Asserts that no stack with this function counts as complete unless it has the chain.

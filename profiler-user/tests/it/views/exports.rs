@@ -11,8 +11,7 @@ fn top_functions(report: &Value) -> Vec<(&str, u64, u64)> {
 }
 
 fn go(scratch: &Scratch, arguments: &[&str]) -> Ran {
-    let cache = format!("{}/go-cache", env!("CARGO_TARGET_TMPDIR"));
-    run(scratch.command("go").args(arguments).env("HOME", scratch.path("")).env("GOCACHE", cache)).succeeded()
+    run(scratch.command("go").args(arguments).env("PPROF_TMPDIR", scratch.path(""))).succeeded()
 }
 
 pub(super) fn pprof(scratch: &Scratch, flags: &[&str]) -> String {

@@ -12,7 +12,7 @@ use crate::support::*;
 /// Records the workload to profile.spent.
 fn recorded(flags: &[&str], arguments: &[&str]) -> (Scratch, Profile) {
     let scratch = Scratch::new();
-    let profile = scratch.record(&[flags, &["--", &c("viewed", &[])], arguments].concat());
+    let profile = scratch.record_once(&[flags, &["--", &c("viewed", &[])], arguments].concat());
     (scratch, profile)
 }
 

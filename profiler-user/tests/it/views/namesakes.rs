@@ -33,8 +33,7 @@ fn two_statics_of_one_name_are_apart_in_every_view() {
     let scratch = recorded_build();
     let functions = report(&scratch, &["--by", "function", "--no-kernel"]);
     let [left, right] = LABELS.map(|label| figure_of(&functions, ("label", label), "total"));
-    // Four standard deviations of 200 samples.
-    assert_near("left's share", left / (left + right), 0.75, 0.13);
+    assert_near("left's share", left / (left + right), 0.75, sampling_error(0.75, 200.0));
     let views: [&[&str]; 5] = [
         &["report"],
         &["report", "--tree"],

@@ -11,7 +11,8 @@ fn the_first_screen_names_the_hot_line_and_its_caller() {
 
     let truth = profile.figure("heavy") / (profile.figure("heavy") + profile.figure("light"));
     let functions = report(&scratch, &["--by", "function"]);
-    assert_near("heavy's share", figure_of(&functions, ("function", "heavy"), "total_share"), truth, 0.08);
+    let tolerance = sampling_error(truth, profile.count("samples"));
+    assert_near("heavy's share", figure_of(&functions, ("function", "heavy"), "total_share"), truth, tolerance);
     let callers = report(&scratch, &["--callers", "spin"]);
     let direct: Vec<_> = rows(&callers).iter().filter(|row| row["depth"] == 1).map(|row| &row["function"]).collect();
     assert_eq!(direct, ["heavy", "light"]);
@@ -58,7 +59,10 @@ fn the_wall_screen_puts_a_mutex_above_a_wait_for_work() {
         &["reader waited", "for holder, which was in `publish`"],
     );
     let waited = figure_of(&report(&scratch, &["--by", "object"]), ("object", "table_lock"), "self");
-    assert_near("the wait's part of what the workload saw", waited / profile.figure("locked_out"), 1.0, 0.2);
+    // The workload's figure also has the time that it was runnable, or running to enter and leave the wait.
+    let not_blocked = profile.weight(|row| row.comm == "reader" && row.state != "blocked");
+    let locked_out = profile.figure("locked_out");
+    assert_near("the wait", waited, locked_out, not_blocked + 0.01 * locked_out);
     line_with(&printed(&scratch, &["report", "--syscalls", "--limit", "0"]), &["close", " 1,234 "]);
 }
 

@@ -22,8 +22,11 @@ fn a_remote_call_is_charged_to_its_function_its_system_call_and_its_peer() {
                 && row.user_leaf().is_some_and(|leaf| !leaf.function.as_ref().is_some_and(|name| name.contains("send")))
         };
         let waited = profile.weight(|row| row.has(function) && (is_the_call(row) || is_its_delay(row)));
+        // Short delays are sampled, so each of the 20 calls can be off by a fraction of a millisecond.
         assert_near(function, waited, profile.figure(function), profile.figure(function) * 0.03);
+        // The rest is the wait for the socket's lock, in `send`.
         profile.assert_share(0.97, is_blocked_in(function), is_the_call);
+        // On a busy machine the kernel may leave a packet to ksoftirqd, which then wakes the caller.
         profile.assert_share(0.9, is_blocked_in(function), |row| {
             row.waker
                 .as_ref()
@@ -44,14 +47,14 @@ fn recording_user_mode_keeps_the_ledger_and_no_waits() {
 case!(the_waker_is_the_task_or_the_timer_and_never_the_bystander, Both, Root, Tool("cc"));
 fn the_waker_is_the_task_or_the_timer_and_never_the_bystander() {
     let profile = record(&Scratch::new(), &[], &["wakers"]);
-    profile.assert_share(0.99, is_blocked_in("on_pipe"), |row| {
+    profile.assert_share(NEARLY_ALL, is_blocked_in("on_pipe"), |row| {
         let waker = row.waker.as_ref().unwrap();
         says("pipe", "read")(row)
             && (waker.kind.as_str(), waker.comm.as_deref()) == ("task", Some("producer"))
             && waker.tid != Some(row.tid)
             && waker.stack.iter().any(|frame| frame.is("hand_over"))
     });
-    profile.assert_share(0.99, is_blocked_in("on_timer"), |row| {
+    profile.assert_share(NEARLY_ALL, is_blocked_in("on_timer"), |row| {
         let waker = row.waker.as_ref().unwrap();
         says("sleep", "clock_nanosleep")(row)
             && (waker.kind.as_str(), waker.tid) == ("timer", None)
@@ -80,19 +83,22 @@ fn each_kind_of_wait_has_its_reason_even_without_kernel_frames() {
     let folder = std::fs::canonicalize(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let path = folder.join("flushed file").into_os_string().into_string().unwrap();
     let profile = record(&Scratch::new(), &["--no-kernel"], &["reasons", &path]);
+    let parent = profile.rows.iter().find(|row| row.has("on_epoll")).unwrap().pid;
+    profile.assert_share(NEARLY_ALL, |row| is_blocked_in("on_child")(row) && row.pid == parent, says("child", "wait4"));
+    profile.assert_share(NEARLY_ALL, is_blocked_in("on_epoll"), says("poll", "epoll_wait"));
+    // `write` and `posix_fadvise` may wait for the disk too, for as long as other processes keep it busy.
+    let is_in_call =
+        |row: &Row, call: &str| row.user_leaf().unwrap().function.as_ref().is_some_and(|it| it.contains(call));
     profile.assert_share(
-        0.9,
-        |row| is_blocked_in("on_child")(row) && row.reason.as_deref() != Some("sleep"),
-        says("child", "wait4"),
+        NEARLY_ALL,
+        |row| is_blocked_in("on_flush")(row) && is_in_call(row, "fdatasync"),
+        |row| says("disk", "fdatasync")(row) && row.object.as_ref() == Some(&path),
     );
-    profile.assert_share(0.99, is_blocked_in("on_epoll"), says("poll", "epoll_wait"));
-    profile.assert_share(0.5, is_blocked_in("on_flush"), |row| {
-        says("disk", "fdatasync")(row) && row.object.as_ref() == Some(&path)
-    });
-    profile.assert_share(0.5, is_blocked_in("on_fault"), says("page-fault", ""));
+    let is_faulting = |row: &Row| is_blocked_in("on_fault")(row) && is_in_call(row, "on_fault");
+    profile.assert_share(NEARLY_ALL, is_faulting, says("page-fault", ""));
 
     profile.assert_share(
-        0.99,
+        NEARLY_ALL,
         |row| row.user_leaf().is_some(),
         |row| row.stack.iter().all(|frame| frame.kind != "kernel"),
     );

@@ -1,0 +1,84 @@
+//! Checks the ledger against what the scheduler counts by itself: a thread's CPU clock, and its schedstat.
+
+use std::collections::HashMap;
+use std::fs;
+
+use super::*;
+
+/// How far the two may differ over this much time. The ledger starts a delay when a thread is woken, and the
+/// scheduler only when the thread has reached its CPU's queue. That takes microseconds for each wait, but
+/// milliseconds if the CPU is emulated and the host has put it aside. Only the ledger counts stolen time.
+fn tolerance(profile: &Profile, wall_ns: f64) -> f64 {
+    let (for_each_thread, share) = if in_guest() { (20e6, 0.10) } else { (2e6, 0.02) };
+    for_each_thread + share * wall_ns + profile.stolen_ns()
+}
+
+/// Compares the ledger with the accounts that the threads of tests/workloads/waits.c printed.
+#[track_caller]
+pub fn assert_ledger_matches_own_accounts(profile: &Profile) {
+    let printed = &profile.recorder.as_ref().unwrap().stdout;
+    let tids = Vec::from_iter(printed.lines().filter_map(|line| line.split_once("-wall ")?.0.parse::<u64>().ok()));
+    assert!(!tids.is_empty(), "{printed}");
+    for tid in tids {
+        let thread = threads(profile).iter().find(|thread| thread["tid"] == tid);
+        let thread = thread.unwrap_or_else(|| panic!("no thread {tid} in {}", profile.info));
+        let own = |part: &str| profile.figure(&format!("{tid}-{part}"));
+        let (wall, running, runnable) = (own("wall"), own("running"), own("runnable"));
+        let life = number(thread, "wall_ns");
+        assert!((wall..=profile.count("duration_ns")).contains(&life), "{thread} measured {wall} ns of itself");
+
+        // A thread cannot measure its own start and exit, and that time may be in any state.
+        let unmeasured = life - wall;
+        for (key, own) in
+            [("running_ns", running), ("runnable_ns", runnable), ("blocked_ns", wall - running - runnable)]
+        {
+            let excess = number(thread, key) - own;
+            let unexplained = excess - excess.clamp(0.0, unmeasured);
+            assert_near(&format!("the error in {key} of {thread}"), unexplained, 0.0, tolerance(profile, wall));
+        }
+    }
+}
+
+/// How long each thread has been running, and how long runnable.
+pub struct Schedstats(HashMap<u64, [f64; 2]>);
+
+impl Schedstats {
+    pub fn of_process(pid: &str) -> Self {
+        let tasks = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+        let threads = tasks.filter_map(|task| {
+            let text = fs::read_to_string(task.path().join("schedstat")).ok()?;
+            let mut numbers = text.split(' ').map(|number| number.parse().ok());
+            Some((task.file_name().to_str()?.parse().ok()?, [numbers.next()??, numbers.next()??]))
+        });
+        Self(threads.collect())
+    }
+
+    pub fn of_machine() -> Self {
+        let names = fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().into_string().ok());
+        let pids = names.filter(|name| name.parse::<u32>().is_ok());
+        Self(pids.flat_map(|pid| Self::of_process(&pid).0).collect())
+    }
+
+    /// With `self` read before the recording and `after` after it, asserts that each thread in both is in the ledger
+    /// for the whole recording, and has no more time running or runnable there than the scheduler counted.
+    #[track_caller]
+    pub fn assert_ledger_is_within(&self, after: &Self, profile: &Profile) {
+        let duration = profile.count("duration_ns");
+        let survivors = Vec::from_iter(self.0.keys().filter(|tid| after.0.contains_key(tid)));
+        assert!(!survivors.is_empty());
+        for tid in survivors {
+            let thread = threads(profile).iter().find(|thread| thread["tid"] == *tid);
+            let thread = thread.unwrap_or_else(|| panic!("no thread {tid} in {}", profile.info));
+            assert_eq!(number(thread, "wall_ns"), duration, "{thread}");
+            let counted = [0, 1].map(|state| after.0[tid][state] - self.0[tid][state]);
+            let least_blocked = duration - counted[0] - counted[1];
+            let tolerance = tolerance(profile, duration);
+            assert!(
+                number(thread, "running_ns") <= counted[0] + tolerance
+                    && number(thread, "runnable_ns") <= counted[1] + tolerance
+                    && number(thread, "blocked_ns") >= least_blocked - tolerance,
+                "the scheduler counted {counted:?} for {thread}"
+            );
+        }
+    }
+}
