@@ -13,10 +13,10 @@ use spent_sys::task;
 use super::Buffer;
 
 pub const KEPT: Duration = Duration::from_secs(60);
-const MOST_BYTES: usize = 32 << 20;
+const MAX_BYTES: usize = 32 << 20;
 /// Naming reads debug data. Resting this many times as long keeps `top` from the top of its own list.
 const REST_FACTOR: u32 = 3;
-const LONGEST_REST: Duration = Duration::from_secs(4);
+const MAX_REST: Duration = Duration::from_secs(4);
 
 #[derive(Clone)]
 pub struct Window {
@@ -60,7 +60,7 @@ impl Latest {
         let mut bytes = 0;
         let fitting = self.windows.iter().rev().take_while(|window| {
             bytes += window.bytes.len();
-            bytes <= MOST_BYTES
+            bytes <= MAX_BYTES
         });
         let kept = fitting.count().min(self.within(KEPT).count()).max(1);
         self.windows.drain(..self.windows.len() - kept);
@@ -107,7 +107,7 @@ impl Naming {
                 let bytes = buffer.with(std::mem::take).into();
                 task::release_free_memory();
                 let mut state = shared.state();
-                state.rested_at = Some(Instant::now() + (ended.elapsed() * REST_FACTOR).min(LONGEST_REST));
+                state.rested_at = Some(Instant::now() + (ended.elapsed() * REST_FACTOR).min(MAX_REST));
                 match is_whole {
                     true => state.latest.add(Window { bytes, ended }),
                     false => state.latest.dropped_windows += 1,
@@ -150,6 +150,6 @@ mod tests {
 
     #[test]
     fn the_history_is_bounded_by_time_and_by_size() {
-        assert_eq!([kept(1000, 100), kept(1000, MOST_BYTES / 5), kept(3, MOST_BYTES + 1)], [60, 5, 1]);
+        assert_eq!([kept(1000, 100), kept(1000, MAX_BYTES / 5), kept(3, MAX_BYTES + 1)], [60, 5, 1]);
     }
 }

@@ -10,7 +10,7 @@ use spent_analysis::view::report::{name_of, value_heading};
 use spent_analysis::view::table::{Kind::*, Table};
 use spent_analysis::view::text::{percent, time, value};
 
-const MOST_ROWS: usize = 500;
+const MAX_ROWS: usize = 500;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tab {
@@ -45,7 +45,7 @@ pub fn list(selection: &Selection, tab: Tab) -> Listing {
 fn functions(selection: &Selection) -> Listing {
     let profile = &selection.profile;
     let mut rows = overview::hot_functions(selection);
-    rows.truncate(MOST_ROWS);
+    rows.truncate(MAX_ROWS);
     let item = |hot: &HotFunction| {
         let name = profile.label(hot.function).into_owned();
         let module = profile[profile[hot.function].module].path.clone();
@@ -57,7 +57,7 @@ fn functions(selection: &Selection) -> Listing {
 fn waits(selection: &Selection) -> Listing {
     let profile = &selection.profile;
     let all = wall_rows(selection);
-    let rows = Vec::from_iter(all.iter().filter(|row| row.activity.state != State::Running).take(MOST_ROWS));
+    let rows = Vec::from_iter(all.iter().filter(|row| row.activity.state != State::Running).take(MAX_ROWS));
     let table = tables::wall_time(selection, &rows, ShownIn::Top);
     let item = |row: &WallRow| {
         let activity = &row.activity;
@@ -82,7 +82,7 @@ fn processes(selection: &Selection) -> Listing {
         _ => None,
     }));
     rows.sort_by_key(|&(group, pid, _)| (std::cmp::Reverse(group.states), pid));
-    rows.truncate(MOST_ROWS);
+    rows.truncate(MAX_ROWS);
     let groups = || rows.iter().map(|row| row.0);
     let ran = |group: &Group| group.states[State::Running as usize];
 

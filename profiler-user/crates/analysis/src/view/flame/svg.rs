@@ -20,7 +20,7 @@ pub const SPLIT: Split = Split { threads: Threads::ByName, cpus: false, time: Ti
 /// at each level would take text that is quadratic in its depth, for a picture many screens high.
 const FULL_DEPTH: usize = 256;
 /// The most functions in a cycle that is drawn once.
-const LONGEST_CYCLE: usize = 64;
+const MAX_CYCLE_LENGTH: usize = 64;
 
 /// A colour, and the ending that gives a name that colour. inferno colours by name, and hides these endings.
 type Paint = ([u8; 3], &'static str);
@@ -63,7 +63,7 @@ impl Chains {
 
     fn push(&mut self, callers: Option<usize>, function: FunctionId) -> usize {
         let length = callers.map_or(0, |callers| self.lengths[callers]);
-        let in_reach = if length < FULL_DEPTH { 0 } else { LONGEST_CYCLE };
+        let in_reach = if length < FULL_DEPTH { 0 } else { MAX_CYCLE_LENGTH };
         let earlier = self.walk(callers).take(in_reach).find(|&chain| self.links[chain].1 == function);
         self.has_collapsed |= earlier.is_some();
         earlier.unwrap_or_else(|| {
