@@ -2,20 +2,20 @@
 
 mod toolchain;
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
-use sha2::{Digest, Sha256};
-use walkdir::WalkDir;
+use anyhow::{Result, bail, ensure};
 
+use self::toolchain::Tools;
 use crate::shell::{Run, executables, home, workspace};
 
 /// Rebuild the committed eBPF objects, installing their toolchain if it is missing
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only check that the objects were built from today's sources
+    /// Only check that a rebuild is identical to the committed objects
     #[arg(long, conflicts_with = "clippy")]
     check: bool,
     /// Only run clippy on the programs, with warnings denied
@@ -23,48 +23,80 @@ pub struct Args {
     clippy: bool,
 }
 
+/// The bytes of each object, by its file name.
+type Objects = BTreeMap<String, Vec<u8>>;
+
 pub fn run(args: Args) -> Result<()> {
-    if args.check {
-        let committed = fs::read_to_string(hash_file()).unwrap_or_default();
-        ensure!(
-            committed.trim() == hash_sources()?,
-            "the eBPF objects were built from other sources; run `cargo xtask build-ebpf` and commit the result"
-        );
-        Ok(())
-    } else if args.clippy {
-        toolchain::cargo_for_bpf("clippy")?.args(["--", "--deny=warnings"]).run()
-    } else {
-        build()
+    if args.clippy {
+        return toolchain::cargo_for_bpf("clippy")?.args(["--", "--deny=warnings"]).run();
     }
+    let tools = Tools::install()?;
+    let (built, versions) = (build(&tools)?, tools.versions()?);
+    if args.check { compare(&built, &versions) } else { store(&built, &versions) }
 }
 
 fn objects_dir() -> PathBuf {
     workspace().join("profiler-ebpf/objects")
 }
 
-fn hash_file() -> PathBuf {
-    objects_dir().join("sources.sha256")
+/// Holds the versions of the tools that built the committed objects.
+fn versions_file() -> PathBuf {
+    objects_dir().join("toolchain.txt")
 }
 
-fn build() -> Result<()> {
-    let hash = hash_sources()?;
-    let tools = toolchain::linker_and_objcopy()?;
+fn build(tools: &Tools) -> Result<Objects> {
     let mut build = toolchain::cargo_for_bpf("build")?;
-    build.env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", tools.linker);
-    fs::create_dir_all(objects_dir())?;
-    for (name, built) in executables(&mut build)? {
-        let object = objects_dir().join(format!("{name}.o"));
+    build.env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", tools.linker());
+    let mut objects = Objects::new();
+    for (name, path) in executables(&mut build)? {
         // DWARF is only the linker's source for BTF, which stays.
-        let stripped = Command::new(&tools.objcopy).arg("--strip-debug").arg(built).arg("-").output()?;
+        let stripped = Command::new(tools.objcopy()).arg("--strip-debug").arg(path).arg("-").output()?;
         ensure!(stripped.status.success(), "cannot strip {name}: {}", String::from_utf8_lossy(&stripped.stderr));
         refuse_local_paths(&name, &stripped.stdout)?;
-        // An object that is rewritten unchanged would have cargo rebuild the profiler.
-        if fs::read(&object).ok().as_ref() != Some(&stripped.stdout) {
-            fs::write(&object, &stripped.stdout)?;
-        }
-        println!("profiler-ebpf/objects/{name}.o: {} bytes", stripped.stdout.len());
+        objects.insert(format!("{name}.o"), stripped.stdout);
     }
-    Ok(fs::write(hash_file(), hash + "\n")?)
+    Ok(objects)
+}
+
+fn committed() -> Result<Objects> {
+    let mut objects = Objects::new();
+    for entry in fs::read_dir(objects_dir())? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if name.ends_with(".o") {
+            objects.insert(name, fs::read(entry.path())?);
+        }
+    }
+    Ok(objects)
+}
+
+fn store(built: &Objects, versions: &str) -> Result<()> {
+    fs::create_dir_all(objects_dir())?;
+    let committed = committed()?;
+    for (name, bytes) in built {
+        // An object that is rewritten unchanged would have cargo rebuild the profiler.
+        if committed.get(name) != Some(bytes) {
+            fs::write(objects_dir().join(name), bytes)?;
+        }
+        println!("profiler-ebpf/objects/{name}: {} bytes", bytes.len());
+    }
+    for obsolete in committed.keys().filter(|name| !built.contains_key(*name)) {
+        fs::remove_file(objects_dir().join(obsolete))?;
+    }
+    Ok(fs::write(versions_file(), versions)?)
+}
+
+fn compare(built: &Objects, versions: &str) -> Result<()> {
+    if *built == committed()? {
+        println!("The committed eBPF objects are identical to a rebuild.");
+        return Ok(());
+    }
+    // Another toolchain makes other bytes from the same sources, so say if that may be the cause.
+    let committed_versions = fs::read_to_string(versions_file()).unwrap_or_default();
+    if committed_versions != versions {
+        eprintln!("The committed objects were built with:\n{committed_versions}\nThis machine has:\n{versions}");
+    }
+    bail!("the committed eBPF objects differ from a rebuild; run `cargo xtask build-ebpf` and commit the result")
 }
 
 fn refuse_local_paths(name: &str, object: &[u8]) -> Result<()> {
@@ -74,27 +106,4 @@ fn refuse_local_paths(name: &str, object: &[u8]) -> Result<()> {
         ensure!(!text.contains(&prefix), "{name}.o names {prefix}; add that folder to the remapped prefixes");
     }
     Ok(())
-}
-
-/// Covers the crate's manifest, its sources but for tests, and the locked versions of aya's eBPF crates.
-fn hash_sources() -> Result<String> {
-    let root = workspace().join("profiler-ebpf");
-    let mut hash = Sha256::new();
-    hash.update(fs::read(root.join("Cargo.toml"))?);
-    let sources = WalkDir::new(root.join("src")).sort_by_file_name().into_iter();
-    for entry in sources.filter_entry(|entry| entry.path().file_stem().is_none_or(|stem| stem != "tests")) {
-        let path = entry?.into_path();
-        if path.extension().is_some_and(|extension| extension == "rs") {
-            hash.update(path.strip_prefix(&root)?.as_os_str().as_encoded_bytes());
-            hash.update(Sha256::digest(fs::read(&path)?));
-        }
-    }
-    for package in fs::read_to_string(workspace().join("Cargo.lock"))?.split("[[package]]\n") {
-        let mut lines = package.lines();
-        if let Some(name) = lines.next().filter(|name| name.starts_with("name = \"aya") && name.contains("ebpf")) {
-            hash.update(name);
-            hash.update(lines.next().unwrap_or_default());
-        }
-    }
-    Ok(hex::encode(hash.finalize()))
 }

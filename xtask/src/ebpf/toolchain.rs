@@ -67,29 +67,48 @@ fn rust_source() -> Result<PathBuf> {
     Ok(prefix.join(LIBRARY))
 }
 
+/// bpf-linker, and the LLVM that it is linked to.
 pub struct Tools {
-    pub linker: PathBuf,
-    pub objcopy: PathBuf,
+    linker_prefix: PathBuf,
+    llvm_prefix: PathBuf,
 }
 
-pub fn linker_and_objcopy() -> Result<Tools> {
-    let version = rustc_fact("LLVM version")?;
-    let major = version.split('.').next().unwrap_or_default();
-    let llvm = llvm_prefix(major)?;
-    let root = cache_dir().join("bpf-linker");
-    let linker = root.join("bin/bpf-linker");
-    let feature = format!("llvm-{major}");
-    let receipt = fs::read_to_string(root.join(".crates2.json")).unwrap_or_default();
-    if !(linker.exists() && receipt.contains(LINKER_VERSION) && receipt.contains(&feature)) {
-        cargo()
-            .args(["install", "bpf-linker", "--locked", "--force", "--no-default-features"])
-            .args(["--version", LINKER_VERSION, "--features", &feature, "--root"])
-            .arg(root)
-            .env("LLVM_PREFIX", &llvm)
-            .env_remove("CARGO_TARGET_DIR")
-            .run()?;
+impl Tools {
+    /// Installs those that are missing.
+    pub fn install() -> Result<Self> {
+        let version = rustc_fact("LLVM version")?;
+        let major = version.split('.').next().unwrap_or_default();
+        let tools = Self { linker_prefix: cache_dir().join("bpf-linker"), llvm_prefix: llvm_prefix(major)? };
+        let feature = format!("llvm-{major}");
+        let receipt = fs::read_to_string(tools.linker_prefix.join(".crates2.json")).unwrap_or_default();
+        if !(tools.linker().exists() && receipt.contains(LINKER_VERSION) && receipt.contains(&feature)) {
+            cargo()
+                .args(["install", "bpf-linker", "--locked", "--force", "--no-default-features"])
+                .args(["--version", LINKER_VERSION, "--features", &feature, "--root"])
+                .arg(&tools.linker_prefix)
+                .env("LLVM_PREFIX", &tools.llvm_prefix)
+                .env_remove("CARGO_TARGET_DIR")
+                .run()?;
+        }
+        Ok(tools)
     }
-    Ok(Tools { linker, objcopy: llvm.join("bin/llvm-objcopy") })
+
+    pub fn linker(&self) -> PathBuf {
+        self.linker_prefix.join("bin/bpf-linker")
+    }
+
+    pub fn objcopy(&self) -> PathBuf {
+        self.llvm_prefix.join("bin/llvm-objcopy")
+    }
+
+    /// One line for each tool on which an object's bytes depend.
+    pub fn versions(&self) -> Result<String> {
+        let rustc = Command::new("rustc").arg("--version").read()?;
+        // Cargo mixes the host into the hashes in symbol names.
+        let host = rustc_fact("host")?;
+        let llvm = Command::new(self.llvm_prefix.join("bin/llvm-config")).arg("--version").read()?;
+        Ok(format!("{rustc} on {host}\nbpf-linker {LINKER_VERSION}\nLLVM {llvm}\n"))
+    }
 }
 
 fn llvm_prefix(major: &str) -> Result<PathBuf> {
