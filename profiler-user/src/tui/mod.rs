@@ -56,7 +56,7 @@ struct Live {
     closing: Buffer,
     /// Until the capture has started. The sender stops the capture, and with it COMMAND.
     waiting: Option<(App, oneshot::Sender<()>)>,
-    screen: Option<JoinHandle<io::Result<App>>>,
+    screen: Option<JoinHandle<Result<App>>>,
     /// Set when the screen has ended as it should.
     has_ended: Arc<AtomicBool>,
 }

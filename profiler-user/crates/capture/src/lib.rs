@@ -16,6 +16,8 @@ mod core;
 pub mod count;
 pub mod process;
 mod record;
+#[cfg(test)]
+mod replay;
 mod request;
 mod session;
 mod settings;

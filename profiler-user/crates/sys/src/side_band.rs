@@ -68,7 +68,7 @@ impl SideBand {
     }
 
     /// Gives each record as the kernel wrote it, for [`parse`].
-    pub fn drain(&mut self, mut visit: impl FnMut(&[u8])) {
+    pub fn drain(&mut self, visit: impl FnMut(&[u8])) {
         let (tail, head) = (self.ring.u64_at(TAIL).load(Relaxed), self.ring.u64_at(HEAD).load(Acquire));
         let mut bytes = vec![0; (head - tail) as usize];
         let (data, start) = (rustix::param::page_size(), tail as usize % self.bytes);
@@ -77,12 +77,7 @@ impl SideBand {
         self.ring.read(data, &mut bytes[before_wrap..]);
         self.ring.u64_at(TAIL).store(head, Release);
 
-        let mut rest = bytes.as_slice();
-        while !rest.is_empty() {
-            let (record, after) = rest.split_at(field::<u16>(rest, 6).into());
-            visit(record);
-            rest = after;
-        }
+        split(&bytes).for_each(visit);
     }
 }
 
@@ -94,6 +89,14 @@ impl AsFd for SideBand {
 
 fn field<T: bytemuck::Pod>(record: &[u8], offset: usize) -> T {
     bytemuck::pod_read_unaligned(&record[offset..offset + size_of::<T>()])
+}
+
+/// Takes apart records that lie end to end.
+pub fn split(mut records: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let length = (!records.is_empty()).then(|| field::<u16>(records, 6))?;
+        records.split_off(..usize::from(length))
+    })
 }
 
 /// The bytes before the first NUL.
