@@ -28,13 +28,6 @@ fn execs_that_find_the_ring_full_are_counted_and_lose_only_their_arguments() {
     assert!(report.contains("execs missed"), "{report}");
 }
 
-/// Its children then fill a single ring, however many CPUs the machine has.
-fn pin_to_one_cpu(process: &Running) {
-    let mut cpus = rustix::thread::CpuSet::new();
-    cpus.set(rustix::thread::sched_getcpu());
-    rustix::thread::sched_setaffinity(Some(rustix::process::Pid::from_child(&process.child)), &cpus).unwrap();
-}
-
 case!(unwind_tables_that_the_kernel_refuses_are_counted_and_cost_no_frames, Host, Root, Tool("cc"), Tool("unshare"));
 fn unwind_tables_that_the_kernel_refuses_are_counted_and_cost_no_frames() {
     // More than the kernel's map of mappings has room for.

@@ -4,6 +4,7 @@ mod arguments;
 mod losses;
 mod mappings;
 mod runs;
+mod stalls;
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -35,6 +36,13 @@ pub fn stop(scratch: &Scratch, recorder: Running) -> Profile {
     recorder.signal(Signal::TERM);
     recorder.finish().succeeded();
     scratch.profile(&[])
+}
+
+/// It and its children then fill a single ring, however many CPUs the machine has.
+fn pin_to_one_cpu(process: &Running) {
+    let mut cpus = rustix::thread::CpuSet::new();
+    cpus.set(rustix::thread::sched_getcpu());
+    rustix::thread::sched_setaffinity(Some(rustix::process::Pid::from_child(&process.child)), &cpus).unwrap();
 }
 
 /// Runs `work` while the recorder is stopped, so that it finds in /proc only what is there afterwards.

@@ -128,13 +128,17 @@ fn reuse_the_childs_pid(stream: &mut Stream) {
     stream.items.extend(again);
 }
 
+fn with_a_second_child() -> BTreeMap<String, usize> {
+    counts(&[&ALL[..], &[(IN_CHILD.0, 2 * IN_CHILD.1)]].concat())
+}
+
 #[test]
 fn a_reused_pid_is_a_new_process_with_its_own_code() {
     let mut stream = Stream::load();
     reuse_the_childs_pid(&mut stream);
     let child = stream.child.0;
     let recording = replay(stream);
-    assert_eq!(recording.stacks(), all_but(IN_CHILD, IN_CHILD.0, 2 * IN_CHILD.1 ));
+    assert_eq!(recording.stacks(), with_a_second_child());
     let lives = recording.definitions.processes.iter().filter(|process| process.pid == child);
     assert_eq!(Vec::from_iter(lives.map(|it| (&*it.command, it.generation))), [("first", 0), ("second", 1), ("first", 0)]);
 }
@@ -146,7 +150,7 @@ fn a_reused_pid_has_its_own_code_even_if_the_old_ones_exit_was_lost() {
     let exit = stream.items.iter().rposition(|item| item.pid() == Some(child)).unwrap();
     reuse_the_childs_pid(&mut stream);
     stream.items.remove(exit);
-    assert_eq!(replay(stream).stacks(), all_but(IN_CHILD, IN_CHILD.0, 2 * IN_CHILD.1));
+    assert_eq!(replay(stream).stacks(), with_a_second_child());
 }
 
 #[test]
