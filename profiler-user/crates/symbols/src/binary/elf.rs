@@ -11,12 +11,13 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use object::{CompressedFileRange, CompressionFormat};
+use object::CompressionFormat;
 use spent_recording::FileOffset;
 use spent_sys::files::Root;
 use spent_sys::procfs;
 
-use super::layout::{Layout, SectionHeader};
+use super::compression::decompress;
+use super::layout::{Cursor, Layout, SectionHeader};
 use super::stamp::Stamp;
 use super::{Cfi, SymbolTable, catch_panic};
 use crate::arch::Arch;
@@ -204,10 +205,9 @@ impl Binary {
         if range.uncompressed_size == 0 || !self.may_read(range.uncompressed_size) {
             return None;
         }
-        let stored = self.read(range.offset, range.compressed_size)?;
         let data = match range.format {
-            CompressionFormat::None => stored,
-            _ => CompressedFileRange { offset: 0, ..range }.data(&*stored).ok()?.decompress().ok()?.into_owned(),
+            CompressionFormat::None => self.read(range.offset, range.compressed_size)?,
+            _ => decompress(Cursor::new(&self.file, range.offset, self.stamp.size()), range)?,
         };
         Some(Section { address, data })
     }

@@ -59,7 +59,7 @@ pub struct Segment {
 
 impl Layout {
     pub fn read(file: &File, size: u64) -> Result<Self> {
-        let cache = ReadCache::new(Cursor { file, position: 0, size });
+        let cache = ReadCache::new(Cursor::new(file, 0, size));
         let data = Bounded(&cache);
         match object::FileKind::parse(data) {
             Ok(object::FileKind::Elf32) => Self::parse::<FileHeader32<_>>(data),
@@ -128,10 +128,16 @@ fn sections<'data, Elf: FileHeader>(file: &ElfFile<'data, Elf, impl ReadRef<'dat
 }
 
 /// Reads a shared file without moving its offset.
-struct Cursor<'a> {
+pub struct Cursor<'a> {
     file: &'a File,
     position: u64,
     size: u64,
+}
+
+impl<'a> Cursor<'a> {
+    pub fn new(file: &'a File, position: u64, size: u64) -> Self {
+        Self { file, position, size }
+    }
 }
 
 impl Read for Cursor<'_> {

@@ -1,6 +1,7 @@
 //! Files of machine code: their identity, their layout, and the debug files that go with them.
 
 mod cfi;
+mod compression;
 mod debug_files;
 mod debuginfod;
 mod elf;

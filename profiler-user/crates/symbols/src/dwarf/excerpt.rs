@@ -4,7 +4,6 @@
 //! written: a header that blazesym passes over spans the units left out, and one entry with a long
 //! attribute spans the entries left out.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
@@ -13,6 +12,7 @@ use gimli::{Section as _, UnitOffset};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::declarations::MAX_LINKS;
+use super::line_table;
 use super::sealed::SparseSection;
 use super::section::Bytes;
 use super::units::{MAIN, Position, Unit, Units};
@@ -95,12 +95,11 @@ impl<'a> Excerpt<'a> {
         let main = &units.files[MAIN];
         let mut info = SparseSection::new(".debug_info");
         let mut abbreviations = SparseSection::new(".debug_abbrev");
-        let mut lines = SparseSection::new(".debug_line");
 
         let all_tables = main.dwarf.debug_abbrev.reader().slice();
         let mut table_starts = Vec::from_iter(main.extents.iter().map(|(_, table)| all_tables.len().min(*table)));
         table_starts.sort_unstable();
-        let (mut moved_tables, mut line_tables) = (FxHashMap::default(), FxHashSet::default());
+        let mut moved_tables = FxHashMap::default();
         for (unit, ranges) in self.units.values_mut() {
             let start = unit.parsed.header.debug_abbrev_offset().0;
             let table = *moved_tables.entry(start).or_insert_with(|| {
@@ -111,9 +110,6 @@ impl<'a> Excerpt<'a> {
                 moved
             });
             put_unit(&mut info, unit, ranges, table);
-            if let Some((offset, table)) = line_table(unit).filter(|(offset, _)| line_tables.insert(*offset)) {
-                lines.put(offset, without_discarded_code(table, unit.parsed.header.address_size()));
-            }
         }
 
         let mut strings = SparseSection { size: main.strings.size(), ..SparseSection::new(".debug_str") };
@@ -122,7 +118,7 @@ impl<'a> Excerpt<'a> {
         vec![
             info,
             abbreviations,
-            lines,
+            self.line_tables(units),
             strings,
             SparseSection::whole(".debug_aranges", self.address_tables()),
             whole(".debug_addr", main.dwarf.debug_addr.reader()),
@@ -131,6 +127,33 @@ impl<'a> Excerpt<'a> {
             whole(".debug_rnglists", main.dwarf.ranges.debug_rnglists().reader()),
             whole(".debug_str_offsets", main.dwarf.debug_str_offsets.reader()),
         ]
+    }
+
+    /// Each unit's line table, with only the sequences that its addresses need.
+    fn line_tables<'s>(&self, units: &'s Units<'a>) -> SparseSection<'s> {
+        // By offset, since units may share a table.
+        let mut tables = FxHashMap::default();
+        for (address, unit) in &self.addresses {
+            if let Some(header) = self.units[unit].0.parsed.line_program.as_ref().map(|program| program.header()) {
+                tables.entry(header.offset().0).or_insert((header, Vec::new())).1.push(*address);
+            }
+        }
+        // Of a unit that only lends names, blazesym still reads the table's header.
+        let programs = self.units.values().filter_map(|(unit, _)| unit.parsed.line_program.as_ref());
+        for header in programs.map(|program| program.header()) {
+            tables.entry(header.offset().0).or_insert((header, Vec::new()));
+        }
+
+        let whole = units.files[MAIN].dwarf.debug_line.reader().slice();
+        let mut section = SparseSection::new(".debug_line");
+        for (offset, (header, mut addresses)) in tables {
+            addresses.sort_unstable();
+            // Without its table the unit fails to parse, and that is reported as damage.
+            if let Some(table) = line_table::shortened(&whole[offset..], header, &addresses, units.code_start) {
+                section.put(offset, table);
+            }
+        }
+        section
     }
 
     /// A `.debug_aranges` that leads each address to its unit and to no other.
@@ -181,24 +204,4 @@ fn put_unit<'a>(info: &mut SparseSection<'a>, unit: &Unit<'a>, ranges: &mut [Ran
         info.put(start + range.start, &unit.bytes[range.clone()]);
         end = end.max(range.end);
     }
-}
-
-/// A unit's line table, and its offset.
-fn line_table<'a>(unit: &Unit<'a>) -> Option<(usize, &'a [u8])> {
-    let header = unit.parsed.line_program.as_ref()?.header();
-    let (offset, length) =
-        (header.offset().0, header.unit_length() + usize::from(header.format().initial_length_size()));
-    Some((offset, unit.dwarf.debug_line.reader().slice().get(offset..offset + length)?))
-}
-
-/// Linkers set the address of discarded code's rows to 0, from where they reach over live code.
-/// All ones is the address at which readers skip them.
-fn without_discarded_code(table: &[u8], address_size: u8) -> Cow<'_, [u8]> {
-    let instruction = [0, 1 + address_size, gimli::DW_LNE_set_address.0];
-    let pattern = [&instruction[..], &vec![0; address_size.into()]].concat();
-    let mut changed = Cow::Borrowed(table);
-    for start in (0..table.len()).filter(|&start| table[start] == 0 && table[start..].starts_with(&pattern)) {
-        changed.to_mut()[start + instruction.len()..start + pattern.len()].fill(0xff);
-    }
-    changed
 }

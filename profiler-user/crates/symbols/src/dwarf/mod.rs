@@ -8,6 +8,7 @@
 mod declarations;
 mod excerpt;
 mod functions;
+mod line_table;
 mod sealed;
 mod section;
 mod split;
