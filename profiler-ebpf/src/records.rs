@@ -77,7 +77,7 @@ pub struct Task {
     pub pid: u32,
     pub tid: u32,
     /// Names this process between two execs, and no other.
-    pub image: u64,
+    pub mappings_key: u64,
     /// Names this thread for its life, and no other: it is [`Ledger::id`].
     ///
     /// A thread that calls exec takes over the main thread's TID and start time. Only the ledger remembers
@@ -94,7 +94,7 @@ pub struct Header {
     pub value: u64,
     pub task: Task,
     pub cpu: u32,
-    /// The version of the image's mappings that the walk used.
+    /// The version of the process's mappings that the walk used.
     pub version: u32,
     pub kind: u8,
     pub ending: u8,
@@ -225,7 +225,7 @@ pub struct Object {
     pub descriptors: u16,
     /// `name` is the names of a file and its folders, leaf first, each ended by a NUL.
     pub name_is_reversed: u16,
-    pub name_is_cut: u16,
+    pub name_is_truncated: u16,
     pub name_bytes: u16,
     pub name: [u8; MAX_PATH_BYTES],
 }

@@ -18,7 +18,7 @@ pub const BLOCKS: usize = 1 << (PAGE_SHIFT - BLOCK_SHIFT);
 pub const PART_ROWS: u32 = 1 << 18;
 pub const MAX_PARTS: u32 = 32;
 pub const MAX_PAGES: u32 = 1 << 15;
-pub const MAX_IMAGES: u32 = 1 << 13;
+pub const MAX_PROCESSES: u32 = 1 << 13;
 pub const MAX_MAPPINGS: usize = 60;
 
 /// The rule from `offset` up to the next row's. A page's first row starts where the page does.
@@ -72,7 +72,7 @@ pub struct Mapping {
 /// The mappings that a process's stacks have passed through since its last exec.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Image {
+pub struct ProcessMappings {
     /// Records carry it, so that user space can tell a walk that used a mapping since replaced.
     pub version: u32,
     pub count: u32,

@@ -136,7 +136,9 @@ fn main() -> Result<()> {
         let (pid, command) = (1000 * number, format!("service{number}"));
         let frames = name_frames(&mut out, &mut names, &command);
         let process = out.process(Process { pid, command: command.clone(), ..Process::default() });
-        let threads = (pid..pid + THREADS_EACH as u32).map(|tid| out.thread(process, tid, &command)).collect();
+        let threads = (pid..pid + THREADS_EACH as u32)
+            .map(|tid| out.thread(Thread { process: process.0, tid, comm: command.clone(), birth: 0 }))
+            .collect();
         Program { threads, stacks: grow_stacks(&mut out, &frames, stacks_each, &mut random) }
     });
     let programs = Vec::from_iter(programs);

@@ -152,7 +152,7 @@ impl Task {
         task.birth = birth;
         task.pid = self.pid();
         task.tid = self.tid();
-        task.image = self.leader().id().wrapping_add(self.get(offset!(task_exec_id)));
+        task.mappings_key = self.leader().id().wrapping_add(self.get(offset!(task_exec_id)));
         task.comm = self.comm();
     }
 

@@ -8,7 +8,7 @@ use spent_ebpf::config::{Config, Control, Counters, Offsets};
 use spent_ebpf::ledger::{Ledger, Wait};
 use spent_ebpf::overflow;
 use spent_ebpf::records::{KERNEL_NAME_BYTES, SyscallCounts, SyscallKey, ThreadEnd};
-use spent_ebpf::tables::{Image, MAX_IMAGES, MAX_PAGES, MAX_PARTS, PART_ROWS, PageKey, PageSpan};
+use spent_ebpf::tables::{MAX_PAGES, MAX_PARTS, MAX_PROCESSES, PART_ROWS, PageKey, PageSpan, ProcessMappings};
 
 use crate::scratch::Scratch;
 
@@ -84,7 +84,7 @@ pub static ENDS_OVERFLOW: HashMap<overflow::Key, ThreadEnd, 1, ON_DEMAND> = Hash
 pub static SCRATCH: Array<Scratch, 1> = Array::new();
 
 #[btf_map]
-pub static IMAGES: HashMap<u64, Image, { MAX_IMAGES as usize }, ON_DEMAND> = HashMap::new();
+pub static MAPPINGS: HashMap<u64, ProcessMappings, { MAX_PROCESSES as usize }, ON_DEMAND> = HashMap::new();
 #[btf_map]
 pub static PAGES: HashMap<PageKey, PageSpan, { MAX_PAGES as usize }, ON_DEMAND> = HashMap::new();
 #[btf_map]

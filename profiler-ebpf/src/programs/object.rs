@@ -29,7 +29,7 @@ pub fn describe(details: &mut WaitDetails, task: Task, read_user: impl Fn(*mut c
     details.arguments = registers.syscall_arguments();
     let object = &mut details.object;
     (object.inode, object.mode, object.family, object.descriptors) = (0, 0, 0, 0);
-    (object.name_is_reversed, object.name_is_cut, object.name_bytes) = (0, 0, 0);
+    (object.name_is_reversed, object.name_is_truncated, object.name_bytes) = (0, 0, 0);
     if details.wait.blocked_weight == 0 {
         return;
     }
@@ -121,7 +121,7 @@ fn describe_descriptor(mut object: &mut Object, files: u64, descriptor: u32) {
     }
     let mount = read::<u64>(file + offset!(file_mount)).wrapping_sub(offset!(mount_public));
     *climb_state(object) = [read(file + offset!(file_dentry)), mount];
-    (object.name_is_reversed, object.name_is_cut) = (1, 1);
+    (object.name_is_reversed, object.name_is_truncated) = (1, 1);
     repeat(MAX_PATH_STEPS, climb, &mut object);
     // They are kernel addresses.
     *climb_state(object) = [0, 0];
@@ -138,7 +138,7 @@ extern "C" fn climb(_: u64, object: &mut &mut Object) -> i64 {
     if dentry == read(mount + offset!(mount_root)) {
         let parent: u64 = read(mount + offset!(mount_parent));
         if parent == mount {
-            object.name_is_cut = 0;
+            object.name_is_truncated = 0;
             return STOP;
         }
         *climb_state(object) = [read(mount + offset!(mount_point)), parent];
@@ -159,7 +159,7 @@ extern "C" fn climb(_: u64, object: &mut &mut Object) -> i64 {
     let parent: u64 = read(dentry + offset!(dentry_parent));
     if parent == dentry {
         // A pipe, an event descriptor or the like, which is in no folder.
-        (object.name_is_reversed, object.name_is_cut) = (0, 0);
+        (object.name_is_reversed, object.name_is_truncated) = (0, 0);
         return STOP;
     }
     *climb_state(object) = [parent, mount];

@@ -6,10 +6,10 @@ use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use spent_ebpf::arch::{self, Cursor, Rule, SavedRegisters, Step};
 use spent_ebpf::records::{Leaf, MAX_COPY_BYTES, MEMORY_PAGE, Unfinished, UserFrame, ending, section};
 use spent_ebpf::stack_copy::{Stack, plan_stack_copy};
-use spent_ebpf::tables::{BLOCK_SHIFT, BLOCKS, Image, MAX_MAPPINGS, Mapping, PAGE_SHIFT, PageKey, Row};
+use spent_ebpf::tables::{BLOCK_SHIFT, BLOCKS, MAX_MAPPINGS, Mapping, PAGE_SHIFT, PageKey, ProcessMappings, Row};
 
 use crate::kernel::{GO_ON, STOP, Task, member, opaque, read, read_into, read_user_into, repeat};
-use crate::maps::{IMAGES, PAGES, PARTS, Part, config, load, offset};
+use crate::maps::{MAPPINGS, PAGES, PARTS, Part, config, load, offset};
 use crate::scratch::{RECORD_BYTES, Scratch, ring_bytes_in_use};
 
 /// The stack is read in blocks of this size, as a call to the helper costs more than its bytes.
@@ -68,7 +68,7 @@ pub struct CachedRow {
 
 struct Context<'a> {
     scratch: &'a mut Scratch,
-    process: &'a Image,
+    process: &'a ProcessMappings,
 }
 
 impl Window {
@@ -340,7 +340,7 @@ pub fn add_user_frames(scratch: &mut Scratch, task: Task) {
     let header = scratch.header();
     header.ending = ending::UNFINISHED;
     scratch.walk.wants_leaf = 0;
-    if let Some(process) = unsafe { IMAGES.get(header.task.image) } {
+    if let Some(process) = unsafe { MAPPINGS.get(header.task.mappings_key) } {
         header.version = process.version;
         header.ending = ending::TOO_DEEP;
         scratch.walk.mapping.length = 0;

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use spent_analysis::profile::{Cut, Recordings, Source, Word};
+use spent_analysis::profile::{Recordings, Source, Truncation, Word};
 use spent_analysis::query::{self, Quality, Select, Split, Threads};
 use spent_recording::LossKind;
 
@@ -22,7 +22,7 @@ pub struct Counts {
     pub samples: u64,
     waits: u64,
     losses: BTreeMap<LossKind, u64>,
-    incomplete: BTreeMap<Cut, u64>,
+    incomplete: BTreeMap<Truncation, u64>,
     windows: u64,
     window_bytes: u64,
     last_window_seconds: u64,
@@ -70,7 +70,10 @@ impl Metrics {
             counts.window_bytes += bytes;
             counts.last_window_seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
             counts.waits += quality.waits;
-            quality.truncated.iter().for_each(|(&cut, more)| *counts.incomplete.entry(cut).or_default() += more);
+            quality
+                .truncated
+                .iter()
+                .for_each(|(&truncation, more)| *counts.incomplete.entry(truncation).or_default() += more);
             selection.facts.losses.iter().for_each(|(&kind, more)| *counts.losses.entry(kind).or_default() += more);
         });
         Ok(())

@@ -28,7 +28,7 @@ pub use retention::Retention;
 use spent_analysis::view::text::{counted, safe};
 use spent_capture::{self as capture, Consumer, Next, Progress, Settings, UnnamedWindow};
 use spent_symbols::Symbolizer;
-use spent_sys::launch::Fate;
+use spent_sys::launch::CommandEnd;
 use writer::WindowWriter;
 
 /// Checkpoints come every second, a little early or late.
@@ -87,7 +87,7 @@ impl Consumer for Rotation<'_> {
 }
 
 /// Returns what became of COMMAND, if there is one.
-pub fn run(mut settings: Settings, options: Options) -> Result<Option<Fate>> {
+pub fn run(mut settings: Settings, options: Options) -> Result<Option<CommandEnd>> {
     settings.series = random().max(1);
     let metrics = Arc::new(Metrics::new(options.metrics.is_some()));
     let (folder, unfinished) = Folder::open(&options.folder, options.retention, metrics.clone())?;

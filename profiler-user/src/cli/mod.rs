@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use clap::{ArgAction, Parser, Subcommand};
 use spent_analysis::query::EmptyRange;
-use spent_sys::launch::{self, Fate, Started};
+use spent_sys::launch::{self, CommandEnd, Started};
 
 #[derive(Parser)]
 #[command(name = "spent", version, max_term_width = 100)]
@@ -100,7 +100,7 @@ pub fn own_failure(error: anyhow::Error, has_command: bool) -> anyhow::Error {
 }
 
 /// Waits for COMMAND, if there is one, and gives its status.
-fn exit_as(command: Option<Fate>) -> anyhow::Result<ExitCode> {
+fn exit_as(command: Option<CommandEnd>) -> anyhow::Result<ExitCode> {
     let Some(mut command) = command else { return Ok(ExitCode::SUCCESS) };
     if let Some(pid) = command.straggler() {
         print::warn(&format!("done; waiting for COMMAND (pid {pid}) to end, as it was sent SIGTERM"));

@@ -20,7 +20,7 @@ pub use app::Save;
 use history::{History, Naming};
 use spent_capture::{self as capture, Consumer, Next, Progress, Settings, UnnamedWindow};
 use spent_symbols::Symbolizer;
-use spent_sys::launch::Fate;
+use spent_sys::launch::CommandEnd;
 use terminal::{Signals, Terminal};
 use tokio::sync::oneshot;
 
@@ -96,7 +96,7 @@ impl Consumer for Live {
 }
 
 /// Leaves the last list on `out`, and returns what became of COMMAND, if there is one.
-pub fn run(settings: &Settings, save: Save, out: &mut dyn Write) -> Result<Option<Fate>> {
+pub fn run(settings: &Settings, save: Save, out: &mut dyn Write) -> Result<Option<CommandEnd>> {
     let history = Arc::new(History::default());
     let (stop_capturing, screen_ended) = oneshot::channel();
     let stop = async {

@@ -114,7 +114,7 @@ impl From<records::Task> for Task {
             pid: Pid(task.pid),
             tid: Tid(task.tid),
             life: ThreadLife(task.birth),
-            mappings_key: task.image,
+            mappings_key: task.mappings_key,
             comm: bytemuck::cast(task.comm),
         }
     }

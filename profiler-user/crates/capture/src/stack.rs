@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use spent_recording::{Address, Cut, FileOffset, Module, ModuleKind, Owner};
+use spent_recording::{Address, FileOffset, Module, ModuleKind, Owner, Truncation};
 
 use crate::process::MappedFile;
 
@@ -37,7 +37,7 @@ pub struct JitSource {
 pub struct UserStack {
     /// Leaf first.
     pub frames: Vec<RawFrame>,
-    pub cut: Option<Cut>,
+    pub truncation: Option<Truncation>,
 }
 
 /// A module that has no file.
@@ -55,7 +55,7 @@ impl RawFrame {
 impl UserStack {
     /// Stands for a stack that was dropped, because its process kept the workers waiting.
     pub fn dropped() -> Self {
-        Self { frames: Vec::new(), cut: Some(Cut::Backlog) }
+        Self { frames: Vec::new(), truncation: Some(Truncation::Backlog) }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Typed indexes into a recording's tables. An entry's ID is its position, counted across chunks.
 
-use super::schema::Cut;
+use super::schema::Truncation;
 
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident),*) => {$(
@@ -26,15 +26,15 @@ ids!(
 );
 
 /// A node of the tree of stacks. The first [`StackId::ROOTS`] IDs are empty stacks: 0 is the root of
-/// every complete stack, and each [`Cut`] has a root of its own.
+/// every complete stack, and each [`Truncation`] has a root of its own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StackId(pub u32);
 
 impl StackId {
     pub const ROOTS: u32 = 32;
 
-    pub fn root(cut: Option<Cut>) -> Self {
-        Self(cut.map_or(0, |cut| cut as u32))
+    pub fn root(truncation: Option<Truncation>) -> Self {
+        Self(truncation.map_or(0, |truncation| truncation as u32))
     }
 
     /// The position in the table of nodes, which leaves out the roots.
@@ -43,7 +43,7 @@ impl StackId {
     }
 
     /// Why the stacks under this root are incomplete.
-    pub fn cut(self) -> Option<Cut> {
-        (self.0 != 0).then(|| Cut::try_from(self.0 as i32).unwrap_or(Cut::Other))
+    pub fn truncation(self) -> Option<Truncation> {
+        (self.0 != 0).then(|| Truncation::try_from(self.0 as i32).unwrap_or(Truncation::Other))
     }
 }

@@ -12,7 +12,7 @@ fn write(flushes: &Flushes) -> Vec<u8> {
     let mut writer = Writer::new(Vec::new(), &Header::default()).unwrap();
     let module = writer.module(Module::default());
     let process = writer.process(Process::default());
-    let thread = writer.thread(process, 1, "t");
+    let thread = writer.thread(Thread { process: process.0, tid: 1, comm: "t".into(), birth: 0 });
     for samples in flushes {
         for (time, period, path) in samples {
             let stack = path.iter().fold(StackId::root(None), |callers, &offset| {
@@ -99,7 +99,10 @@ proptest! {
 fn open_waits_count_only_in_the_last_chunk() {
     let mut writer = Writer::new(Vec::new(), &Header::default()).unwrap();
     let process = writer.process(Process::default());
-    let (thread, cause) = (writer.thread(process, 1, "t"), writer.cause(Cause::default()));
+    let (thread, cause) = (
+        writer.thread(Thread { process: process.0, tid: 1, comm: "t".into(), birth: 0 }),
+        writer.cause(Cause::default()),
+    );
     for end in [10, 20] {
         writer.set_open_waits(vec![Wait { end, weight: end, thread, cause, ..Wait::default() }]);
         writer.flush(Totals::default()).unwrap();

@@ -119,11 +119,7 @@ impl<W: Write> Writer<W> {
         ProcessId(self.processes.intern(process))
     }
 
-    pub fn thread(&mut self, process: ProcessId, tid: u32, comm: &str) -> ThreadId {
-        self.whole_thread(Thread { process: process.0, tid, comm: comm.to_owned(), birth: 0 })
-    }
-
-    pub fn whole_thread(&mut self, thread: Thread) -> ThreadId {
+    pub fn thread(&mut self, thread: Thread) -> ThreadId {
         ThreadId(self.threads.intern(thread))
     }
 

@@ -74,7 +74,7 @@ pub fn symbolize(module: &Module, held: Option<&Binary>, offsets: &[u64], search
         }
         let functions = SymbolTable::functions(binary.into_iter().chain(&debug_file));
         let is_vdso = module.kind() == ModuleKind::Vdso;
-        let code = Code { binary, functions: &functions, is_vdso, folded_names: RefCell::default() };
+        let code = Symbols { binary, functions: &functions, is_vdso, folded_names: RefCell::default() };
         let stubs = LazyCell::new(|| code.stubs());
         let mut chains = chains.into_iter();
         let named =
@@ -130,7 +130,7 @@ fn symbolize_go(table: &GoTable, binary: &Binary, address: u64, interner: &mut I
 }
 
 /// What a file says about its functions without DWARF.
-struct Code<'a> {
+struct Symbols<'a> {
     /// Absent if only its debug file was found.
     binary: Option<&'a Binary>,
     functions: &'a SymbolTable,
@@ -139,7 +139,7 @@ struct Code<'a> {
     folded_names: RefCell<FxHashMap<u64, Option<String>>>,
 }
 
-impl Code<'_> {
+impl Symbols<'_> {
     fn stubs(&self) -> Stubs {
         match self.binary {
             Some(binary) if self.is_vdso => Stubs::of_vdso(binary, self.functions),

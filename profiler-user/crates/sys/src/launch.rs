@@ -131,12 +131,12 @@ fn ask_to_end(pid: Pid) -> io::Result<()> {
 }
 
 /// COMMAND, when the capture is over. It may take long to end, so write the recording before asking for its status.
-pub enum Fate {
+pub enum CommandEnd {
     Exited(u8),
     Terminated { child: Child, was_interrupted: bool },
 }
 
-impl Fate {
+impl CommandEnd {
     /// Tells a COMMAND that outlasted the capture to end.
     pub fn terminate(mut child: Child, was_interrupted: bool) -> io::Result<Self> {
         // Ctrl-C reaches COMMAND too, which gets a moment to end by itself.

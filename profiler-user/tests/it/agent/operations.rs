@@ -16,9 +16,10 @@ fn the_metrics_agree_with_the_windows_and_pass_promtool() {
     run(scratch.command("promtool").args(["check", "metrics"]).stdin(File::open(scratch.path("page")).unwrap()))
         .succeeded();
     let windows = &files(&folder, "spent")[..page.figure("spent_windows_total") as usize];
-    let cut: f64 = windows.iter().filter_map(|it| info(&scratch, it)["incomplete_stacks"]["too-deep"].as_f64()).sum();
-    assert!(cut > 0.0 && page.figure("spent_samples_total") >= cut);
-    assert_eq!(page.figure("spent_incomplete_stacks_total{cause=\"too-deep\"}"), cut);
+    let truncated: f64 =
+        windows.iter().filter_map(|it| info(&scratch, it)["incomplete_stacks"]["too-deep"].as_f64()).sum();
+    assert!(truncated > 0.0 && page.figure("spent_samples_total") >= truncated);
+    assert_eq!(page.figure("spent_incomplete_stacks_total{cause=\"too-deep\"}"), truncated);
     for own_cost in ["process_cpu_seconds_total", "process_resident_memory_bytes", "spent_bpf_map_bytes"] {
         assert!(page.figure(own_cost) > 0.0, "{own_cost}");
     }

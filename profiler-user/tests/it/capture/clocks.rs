@@ -2,7 +2,8 @@
 
 use crate::support::*;
 
-case!(a_loop_with_the_samplers_period_gets_its_true_share, Host, Root, Tool("cc"));
+// Other tasks' timers also follow the clock, and would take more of one half of the loop than of the other.
+case!(a_loop_with_the_samplers_period_gets_its_true_share, Host, Root, Alone, Tool("cc"));
 fn a_loop_with_the_samplers_period_gets_its_true_share() {
     for (rate, period) in [(["-F", "1000"], "1000000"), (["-c", "1000000"], "1000000"), (["-F", "100"], "10000000")] {
         let profile = Scratch::new().record(&[rate[0], rate[1], "--", &c("periodic", &[]), period]);

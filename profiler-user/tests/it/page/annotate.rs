@@ -88,12 +88,14 @@ fn the_hot_line_of_rust_is_the_programs_own_and_not_the_standard_librarys() {
 
 case!(instructions_come_between_their_lines_and_have_all_of_the_functions_time, Host, Root, Tool("cc"));
 fn instructions_come_between_their_lines_and_have_all_of_the_functions_time() {
-    let scratch = recorded(&c("hot_line", &[]));
+    // The listing leaves out interrupts, whose share depends on what else the machine does.
+    let scratch = Scratch::new();
+    scratch.record(&["-F", RATE, "--mode", "user", "--", &c("hot_line", &[])]);
     let output = annotate(&scratch, &["-f", "work", "--asm"]);
     let rows = output.lines().filter(|line| line.contains('│'));
     let own: f64 = rows.clone().filter_map(|row| row[..6].trim().trim_end_matches('%').parse::<f64>().ok()).sum();
-    // Each row is rounded to a tenth of a point, and the listing leaves out interrupts, which take under a point.
-    assert_near("the instructions' self shares", own, 100.0, 2.0);
+    // Each of a few dozen rows is rounded to a tenth of a point.
+    assert_near("the instructions' self shares", own, 100.0, 1.0);
     let hot = place_of("hot_line.c", "// the hot line");
     assert!(rows.skip_while(|row| !row.contains(&hot)).any(|row| row.contains(" div ")), "{output}");
     assert!(shares(&annotate(&scratch, &["-f", "main", "--asm"]), "→ work")[1] > ALL_THE_WORK);

@@ -17,6 +17,7 @@ fn a_binary_that_takes_2_s_to_open_costs_no_process_a_sample() {
     assert_eq!(step(&mut workload), "faults 20000");
     let profile = stop(&scratch, recorder);
 
-    let faults = |command| profile.weight(|row| row.comm == command && row.complete && row.passes(&["descend", "touch"]));
+    let faults =
+        |command| profile.weight(|row| row.comm == command && row.complete && row.passes(&["descend", "touch"]));
     assert_eq!([faults("stalled"), faults("slow")], [20_000.0, 100.0], "{}", profile.info);
 }

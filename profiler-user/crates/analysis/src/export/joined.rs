@@ -121,9 +121,8 @@ impl<W: Write> Joined<W> {
             id
         }));
         definitions.exits.iter().for_each(|exit| writer.exit(processes[exit.process as usize], start + exit.time_ns));
-        let thread = |thread: &Thread| {
-            writer.whole_thread(Thread { process: processes[thread.process as usize].0, ..thread.clone() })
-        };
+        let thread =
+            |thread: &Thread| writer.thread(Thread { process: processes[thread.process as usize].0, ..thread.clone() });
         let threads = Vec::from_iter(definitions.threads.iter().map(thread));
 
         let waker = |waker: Waker| Waker {

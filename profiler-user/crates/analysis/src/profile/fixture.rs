@@ -59,14 +59,14 @@ impl Fixture {
 
     pub fn switch_to_born(&mut self, command: &str, pid: u32, tid: u32, comm: &str, birth: u64) -> ThreadId {
         let process = self.writer.process(Process { pid, command: command.into(), ..Process::default() });
-        self.thread = self.writer.whole_thread(Thread { process: process.0, tid, comm: comm.into(), birth });
+        self.thread = self.writer.thread(Thread { process: process.0, tid, comm: comm.into(), birth });
         self.thread
     }
 
     /// Frames from the root: `k:name` is the kernel's, `0x14` has no name and is in the function at the multiple of 16 below it,
     /// `outer|inner` is an inlined call, `name@file` is declared in that file, and a first `!` makes the stack too deep.
     pub fn stack(&mut self, frames: &[&str]) -> StackId {
-        let truncation = (frames.first() == Some(&"!")).then_some(Cut::TooDeep);
+        let truncation = (frames.first() == Some(&"!")).then_some(Truncation::TooDeep);
         let frames = &frames[usize::from(truncation.is_some())..];
         frames.iter().fold(StackId::root(truncation), |callers, text| {
             let frame = self.frame(text);

@@ -5,7 +5,7 @@
 
 use spent_recording as recording;
 
-use super::Cut;
+use super::Truncation;
 
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident),*) => {$(
@@ -50,7 +50,7 @@ impl StackId {
     }
 
     /// For a root: why the stacks under it are truncated, if they are.
-    pub(super) fn truncation(self) -> Option<Cut> {
-        recording::StackId(self.0).cut()
+    pub(super) fn truncation(self) -> Option<Truncation> {
+        recording::StackId(self.0).truncation()
     }
 }

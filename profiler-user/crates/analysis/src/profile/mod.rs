@@ -30,7 +30,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 pub use safe::safe;
 pub use source::{Recordings, Source, Zone};
 pub use spent_recording::{
-    Address, Credentials, Cut, FileOffset, Module, Nanos, Pid, Reason, State, Tid, UnixTime, WakerKind,
+    Address, Credentials, FileOffset, Module, Nanos, Pid, Reason, State, Tid, Truncation, UnixTime, WakerKind,
 };
 pub use words::Word;
 
@@ -244,7 +244,7 @@ impl Profile {
     }
 
     /// Why the stack is truncated, if it is.
-    pub fn truncation(&self, stack: StackId) -> Option<Cut> {
+    pub fn truncation(&self, stack: StackId) -> Option<Truncation> {
         self.root(stack).truncation()
     }
 

@@ -2,7 +2,7 @@
 
 use spent_recording::{LossKind, Mode};
 
-use super::{Cut, FrameKind, Reason, State, WakerKind};
+use super::{FrameKind, Reason, State, Truncation, WakerKind};
 
 pub trait Word {
     fn word(self) -> &'static str;
@@ -34,7 +34,7 @@ words! {
         Throttles "throttles" Tables "tables" Execs "execs" Switches "switches" SkippedSyscalls "skipped-syscalls"
         Unknown "unknown-records" Other "other"
     }
-    Cut {
+    Truncation {
         TooDeep "too-deep" NoUnwindData "no-unwind-data" UnknownMapping "unknown-mapping"
         UnreadableFile "unreadable-file" CopyLimit "copy-limit" UnreadableStack "unreadable-stack"
         ReplacedMapping "replaced-mapping" Compat "32-bit" BadUnwindData "bad-unwind-data" ThreadMoved "thread-moved"

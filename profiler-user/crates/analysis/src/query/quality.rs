@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 use spent_recording::{CpuTotals, Mode, is_mangled};
 
 use super::{Selection, Unit};
-use crate::profile::{Cut, FrameId, FrameKind, ModuleId, StackId, State, ThreadId};
+use crate::profile::{FrameId, FrameKind, ModuleId, StackId, State, ThreadId, Truncation};
 
 /// The 95% interval of one draw whose chance is a half: 1.96 standard deviations.
 const HALF_WIDTH: f64 = 1.96 * 0.5;
@@ -30,7 +30,7 @@ pub struct Quality {
     pub samples: u64,
     pub waits: u64,
     /// Samples and waits, by why their stack is truncated.
-    pub truncated: BTreeMap<Cut, u64>,
+    pub truncated: BTreeMap<Truncation, u64>,
     pub unnamed: BTreeMap<ModuleId, Unnamed>,
     /// Functions whose names could not be demangled.
     pub mangled: u64,

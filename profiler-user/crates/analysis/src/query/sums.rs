@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::time::Slices;
 use super::{Amount, Row, Split, Threads, Time};
-use crate::profile::{CauseId, Credentials, Cut, FunctionId, Nanos, Profile, RUNNING, StackId, ThreadId};
+use crate::profile::{CauseId, Credentials, FunctionId, Nanos, Profile, RUNNING, StackId, ThreadId, Truncation};
 
 const STRIP_PARTS: u64 = 60;
 
@@ -44,7 +44,7 @@ pub struct Sums {
     rows: FxHashMap<RowKey, (Amount, u64)>,
     /// The thread that stands for each name, command, cgroup, host and user.
     namesakes: FxHashMap<([String; 4], Option<Credentials>), ThreadId>,
-    leaves: FxHashMap<(Option<Cut>, Option<FunctionId>), StackId>,
+    leaves: FxHashMap<(Option<Truncation>, Option<FunctionId>), StackId>,
 }
 
 impl Sums {

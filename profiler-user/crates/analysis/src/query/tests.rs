@@ -8,7 +8,7 @@ use super::tree::{Shape, find_function, tree};
 use super::waits::wall_rows;
 use super::*;
 use crate::profile::fixture::{Fixture, MS, blocked, header};
-use crate::profile::{Cut, Pid, Reason, Recordings, Source, State, Tid};
+use crate::profile::{Pid, Reason, Recordings, Source, State, Tid, Truncation};
 
 fn select(recordings: &Recordings, select: Select) -> Selection {
     run(recordings, &select, Split::default()).unwrap()
@@ -93,7 +93,7 @@ fn recursion_counts_once_and_a_stripped_function_is_one_row() {
         [("walk", 5, 5), ("app+0x100", 3, 3), ("main", 0, 7), ("visit", 0, 5), ("[truncated]", 0, 1)]
     );
     let quality = Quality::of(&selection);
-    assert_eq!(Vec::from_iter(quality.truncated), [(Cut::TooDeep, 1)]);
+    assert_eq!(Vec::from_iter(quality.truncated), [(Truncation::TooDeep, 1)]);
     assert_eq!(Vec::from_iter(quality.unnamed.values().map(|it| (it.frames, it.functions))), [(2, 1)]);
 }
 

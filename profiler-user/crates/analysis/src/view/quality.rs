@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use spent_recording::{LossKind, MAX_STACK, Mode};
 
 use super::text::{count, counted, percent, safe, time};
-use crate::profile::{Cut, State, Word};
+use crate::profile::{State, Truncation, Word};
 use crate::query::{Mismatch, Quality, Selection, States};
 
 /// `0 lost, 99.9% complete stacks, shares ±3 points`.
@@ -59,25 +59,25 @@ pub fn losses(selection: &Selection) -> Vec<String> {
     selection.facts.losses.iter().map(|(&kind, &number)| loss(kind, number)).collect()
 }
 
-fn why_truncated(cause: Cut, max_stack: u32) -> &'static str {
+fn why_truncated(cause: Truncation, max_stack: u32) -> &'static str {
     match cause {
-        Cut::TooDeep if max_stack >= MAX_STACK => "deeper than the most that --max-stack allows",
-        Cut::TooDeep => "deeper than the limit: record with a higher --max-stack",
-        Cut::NoUnwindData => "in code with no unwind data: build it with frame pointers",
-        Cut::UnknownMapping => "at an address in no known mapping: generated code needs frame pointers",
-        Cut::UnreadableFile => "in a file that could not be read: record with -v to see which",
-        Cut::CopyLimit => "too large to copy before the unwind table was loaded: record for longer",
-        Cut::UnreadableStack => "at stack memory that was swapped out or not mapped",
-        Cut::ReplacedMapping => "in a library that was being unloaded or replaced",
-        Cut::Compat => "in a 32-bit process: only 64-bit code is unwound",
-        Cut::BadUnwindData => "by wrong unwind data, as hand-written assembly may have",
-        Cut::ThreadMoved => "because the thread woke while its stack was read",
-        Cut::KernelTooDeep => "in the kernel, at 127 frames or at the sysctl kernel.perf_event_max_stack",
-        Cut::Backlog => {
+        Truncation::TooDeep if max_stack >= MAX_STACK => "deeper than the most that --max-stack allows",
+        Truncation::TooDeep => "deeper than the limit: record with a higher --max-stack",
+        Truncation::NoUnwindData => "in code with no unwind data: build it with frame pointers",
+        Truncation::UnknownMapping => "at an address in no known mapping: generated code needs frame pointers",
+        Truncation::UnreadableFile => "in a file that could not be read: record with -v to see which",
+        Truncation::CopyLimit => "too large to copy before the unwind table was loaded: record for longer",
+        Truncation::UnreadableStack => "at stack memory that was swapped out or not mapped",
+        Truncation::ReplacedMapping => "in a library that was being unloaded or replaced",
+        Truncation::Compat => "in a 32-bit process: only 64-bit code is unwound",
+        Truncation::BadUnwindData => "by wrong unwind data, as hand-written assembly may have",
+        Truncation::ThreadMoved => "because the thread woke while its stack was read",
+        Truncation::KernelTooDeep => "in the kernel, at 127 frames or at the sysctl kernel.perf_event_max_stack",
+        Truncation::Backlog => {
             "because the process's files or memory were too slow to read: record for longer, or keep its binaries on a \
              local disk"
         }
-        Cut::Other => "for a cause that a newer spent can name",
+        Truncation::Other => "for a cause that a newer spent can name",
     }
 }
 

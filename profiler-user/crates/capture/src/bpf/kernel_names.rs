@@ -18,7 +18,7 @@ pub struct KernelNames {
 
 impl KernelNames {
     /// As `%pS` prints it.
-    pub fn spell(&mut self, address: u64) -> Result<String> {
+    pub fn symbolize(&mut self, address: u64) -> Result<String> {
         // A failure must not leave the last answer in place.
         self.answer.u64_at(0).store(0, SeqCst);
         raw::run(self.program.as_fd(), address)?;

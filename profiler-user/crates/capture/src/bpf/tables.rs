@@ -11,7 +11,7 @@ use aya::Ebpf;
 use aya::maps::{Array, ArrayOfMaps, HashMap, IterableMap, MapData};
 use bytemuck::Zeroable;
 use rustc_hash::FxHashSet;
-use spent_ebpf::tables::{Image, MAX_PAGES, MAX_PARTS, Mapping, PART_ROWS, PageKey, PageSpan, Row};
+use spent_ebpf::tables::{MAX_PAGES, MAX_PARTS, Mapping, PART_ROWS, PageKey, PageSpan, ProcessMappings, Row};
 use spent_sys::shared::Shared;
 
 use super::{Plain, take_map};
@@ -32,7 +32,7 @@ struct Part {
 }
 
 pub struct KernelTables {
-    images: HashMap<MapData, u64, Plain<Image>>,
+    processes: HashMap<MapData, u64, Plain<ProcessMappings>>,
     pub pages: Arc<KernelPages>,
 }
 
@@ -65,7 +65,7 @@ impl KernelTables {
             not_before: Instant::now(),
         };
         let pages = Arc::new(KernelPages { store: Mutex::new(store), failures: AtomicU64::new(0) });
-        Ok(Self { images: take_map(object, "IMAGES")?, pages })
+        Ok(Self { processes: take_map(object, "MAPPINGS")?, pages })
     }
 
     /// A new part waits for an RCU grace period, so the first is made before any stack needs it.
@@ -79,14 +79,14 @@ impl KernelTables {
     }
 
     pub fn set_mappings(&mut self, key: u64, version: u32, mappings: &[Mapping]) {
-        let mut image = Image { version, count: mappings.len() as u32, ..Image::zeroed() };
-        image.mappings[..mappings.len()].copy_from_slice(mappings);
-        self.pages.count_failure(self.images.insert(key, Plain(image), 0).map_err(Into::into));
+        let mut process = ProcessMappings { version, count: mappings.len() as u32, ..ProcessMappings::zeroed() };
+        process.mappings[..mappings.len()].copy_from_slice(mappings);
+        self.pages.count_failure(self.processes.insert(key, Plain(process), 0).map_err(Into::into));
     }
 
     pub fn remove_mappings(&mut self, key: u64) {
         // It is absent if the map was full.
-        let _ = self.images.remove(&key);
+        let _ = self.processes.remove(&key);
     }
 }
 

@@ -155,7 +155,7 @@ fn describe(object: &Object) -> String {
         (libc::S_IFSOCK, _, [0, abstract_name @ ..]) => format!("@{}", text(until_nul(abstract_name))),
         _ if object.name_is_reversed != 0 => {
             let parts: Vec<&[u8]> = name.split(|&byte| byte == 0).filter(|part| !part.is_empty()).rev().collect();
-            format!("{}/{}", if object.name_is_cut != 0 { "…" } else { "" }, text(&parts.join(&b'/')))
+            format!("{}/{}", if object.name_is_truncated != 0 { "…" } else { "" }, text(&parts.join(&b'/')))
         }
         (libc::S_IFIFO, ..) => format!("pipe:[{}]", object.inode),
         _ => text(until_nul(name)),

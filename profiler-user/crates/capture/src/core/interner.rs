@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use spent_recording::{Cut, FrameId, ModuleKind, MonotonicTime, StackId, ThreadId};
+use spent_recording::{FrameId, ModuleKind, MonotonicTime, StackId, ThreadId, Truncation};
 
 use super::kernel_frames::KernelStack;
 use super::window::Window;
@@ -41,8 +41,12 @@ impl Place {
 impl Interner {
     pub fn stack(&self, window: &mut Window, place: &Place) -> StackId {
         let kernel = if self.drops_kernel_frames { &KernelStack::default() } else { &place.kernel };
-        let cut = place.user.as_ref().and_then(|user| user.cut).or(kernel.is_too_deep.then_some(Cut::KernelTooDeep));
-        let mut stack = StackId::root(cut);
+        let truncation = place
+            .user
+            .as_ref()
+            .and_then(|user| user.truncation)
+            .or(kernel.is_too_deep.then_some(Truncation::KernelTooDeep));
+        let mut stack = StackId::root(truncation);
         if let Some((process, user)) = place.process.as_ref().zip(place.user.as_ref()) {
             for frame in user.frames.iter().rev() {
                 let frame = user_frame(window, process, frame, place.time);

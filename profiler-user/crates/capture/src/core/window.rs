@@ -130,19 +130,14 @@ impl Window {
     pub fn thread(&mut self, process: &Description, task: &Task) -> ThreadId {
         let process = self.process(process);
         *self.threads.entry((process, task.tid, task.life, task.comm)).or_insert_with(|| {
-            self.writer.whole_thread(Thread {
-                process: process.0,
-                tid: task.tid.0,
-                comm: task.name(),
-                birth: task.life.0,
-            })
+            self.writer.thread(Thread { process: process.0, tid: task.tid.0, comm: task.name(), birth: task.life.0 })
         })
     }
 
     /// Stands for the interrupts that idle CPUs serve, which belong to no task.
     pub fn interrupts_thread(&mut self) -> ThreadId {
         let process = self.writer.process(recording::Process { command: INTERRUPTS.to_owned(), ..Default::default() });
-        self.writer.whole_thread(Thread { process: process.0, comm: INTERRUPTS.to_owned(), ..Thread::default() })
+        self.writer.thread(Thread { process: process.0, comm: INTERRUPTS.to_owned(), ..Thread::default() })
     }
 
     pub fn kernel_frame(&mut self, frame: &Arc<KernelFrame>) -> FrameId {

@@ -45,7 +45,7 @@ pub use filter::Filter;
 pub use run::run;
 use spent_recording::Pid;
 use spent_symbols as symbols;
-use spent_sys::launch::Fate;
+use spent_sys::launch::CommandEnd;
 
 pub use self::glob::Glob;
 use super::Launch;
@@ -101,5 +101,5 @@ pub struct Cost {
 
 pub struct Outcome {
     pub cost: Cost,
-    pub command: Option<Fate>,
+    pub command: Option<CommandEnd>,
 }

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, bail, ensure};
-use spent_sys::launch::{self, Fate, StopSignals};
+use spent_sys::launch::{self, CommandEnd, StopSignals};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
@@ -60,8 +60,8 @@ pub fn run(settings: &Settings, output: impl Write, observer: &dyn Observer) -> 
         Err(_) => counted.stop?,
     };
     let command = match tracer.exit_status {
-        Some(status) => Some(Fate::Exited(status)),
-        None => tracer.child.map(|child| Fate::terminate(child, stop == Stop::Interrupted)).transpose()?,
+        Some(status) => Some(CommandEnd::Exited(status)),
+        None => tracer.child.map(|child| CommandEnd::terminate(child, stop == Stop::Interrupted)).transpose()?,
     };
     Ok(Outcome { cost: cost?, command })
 }

@@ -9,7 +9,7 @@ use spent_recording::{Address, FileOffset, Module};
 use spent_symbols::binary::Binary;
 
 /// A global variable lies no further than this above its file's code.
-const LARGEST_IMAGE: u64 = 1 << 32;
+const MAX_FILE_SPAN: u64 = 1 << 32;
 
 /// Never 0, and never reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -85,7 +85,7 @@ impl Mappings {
     /// The mapping of the file whose global variable may lie at an address.
     pub fn file_before_data(&self, address: Address) -> Option<&Mapping> {
         let mut near =
-            self.at_or_below(address).take_while(|mapping| address - mapping.addresses.start < LARGEST_IMAGE);
+            self.at_or_below(address).take_while(|mapping| address - mapping.addresses.start < MAX_FILE_SPAN);
         near.find(|mapping| mapping.file().is_some())
     }
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use spent_ebpf::tables::{PageKey, Row};
 use spent_recording::{
-    Cut, Definitions, FrameId, Header, LossKind, ModuleKind, MonotonicTime, Pid, Reader, Sample, StackId,
+    Definitions, FrameId, Header, LossKind, ModuleKind, MonotonicTime, Pid, Reader, Sample, StackId, Truncation,
 };
 use spent_symbols::{DebugSearch, Symbolizer};
 
@@ -186,14 +186,14 @@ impl Recording {
     }
 
     /// The functions, outermost first, and why more are missing.
-    fn stack(&self, mut stack: StackId) -> (Vec<&str>, Option<Cut>) {
+    fn stack(&self, mut stack: StackId) -> (Vec<&str>, Option<Truncation>) {
         let mut functions = Vec::new();
         while let Some(node) = stack.node() {
             let (callers, frame) = self.definitions.stacks[node];
             functions.insert(0, self.function(frame));
             stack = callers;
         }
-        (functions, stack.cut())
+        (functions, stack.truncation())
     }
 
     /// How many samples each stack has, spelled as `command: [cause] outer inner`.
@@ -203,7 +203,8 @@ impl Recording {
             let thread = &self.definitions.threads[sample.thread.index()];
             let command = &self.definitions.processes[thread.process as usize].command;
             let (functions, cause) = self.stack(sample.stack);
-            let words = cause.map(|cause| format!("[{cause:?}]")).into_iter().chain(functions.into_iter().map(Into::into));
+            let words =
+                cause.map(|cause| format!("[{cause:?}]")).into_iter().chain(functions.into_iter().map(Into::into));
             *counts.entry(format!("{command}: {}", Vec::from_iter(words).join(" "))).or_default() += 1;
         }
         counts

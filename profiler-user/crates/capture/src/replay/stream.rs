@@ -106,7 +106,8 @@ impl Stream {
 
     /// The index of the record that maps this file.
     pub fn mapping_of(&self, name: &str) -> usize {
-        let maps_it = |record: &SideBand| matches!(record, SideBand::Mapped { range, .. } if range.path.ends_with(name));
+        let maps_it =
+            |record: &SideBand| matches!(record, SideBand::Mapped { range, .. } if range.path.ends_with(name));
         self.items.iter().position(|item| item.side_band().is_some_and(maps_it)).unwrap()
     }
 

@@ -71,7 +71,10 @@ fn a_fork_and_an_exec_each_start_a_process_and_the_thread_stays_the_same() {
     let definitions = replay(stream).definitions;
     let processes = definitions.processes.iter().map(|it| (it.pid, it.generation, &*it.command, it.argv.join(" ")));
     let expected = [(parent, 0, "first", "./first"), (child, 0, "first", "./first"), (child, 1, "second", "second")];
-    assert_eq!(Vec::from_iter(processes), expected.map(|(pid, generation, name, argv)| (pid, generation, name, argv.into())));
+    assert_eq!(
+        Vec::from_iter(processes),
+        expected.map(|(pid, generation, name, argv)| (pid, generation, name, argv.into()))
+    );
     assert_eq!(definitions.processes[2].parent_pid, parent);
     assert_eq!(definitions.exits.len(), 3);
     let [of_parent, before_exec, after_exec] = &definitions.threads[..] else { panic!("{:?}", definitions.threads) };
@@ -140,7 +143,10 @@ fn a_reused_pid_is_a_new_process_with_its_own_code() {
     let recording = replay(stream);
     assert_eq!(recording.stacks(), with_a_second_child());
     let lives = recording.definitions.processes.iter().filter(|process| process.pid == child);
-    assert_eq!(Vec::from_iter(lives.map(|it| (&*it.command, it.generation))), [("first", 0), ("second", 1), ("first", 0)]);
+    assert_eq!(
+        Vec::from_iter(lives.map(|it| (&*it.command, it.generation))),
+        [("first", 0), ("second", 1), ("first", 0)]
+    );
 }
 
 #[test]

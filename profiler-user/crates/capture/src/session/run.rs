@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
-use spent_sys::launch::{self, Fate, PauseSignals, StopSignals};
+use spent_sys::launch::{self, CommandEnd, PauseSignals, StopSignals};
 use spent_sys::task;
 use tokio::io::unix::AsyncFd;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until, timeout_at};
@@ -53,7 +53,7 @@ pub trait Consumer {
 
 pub struct Ending {
     pub last_window: UnnamedWindow,
-    pub command: Option<Fate>,
+    pub command: Option<CommandEnd>,
 }
 
 /// Captures until the duration is over, the target ends, a signal asks, or `stop` resolves.
@@ -177,6 +177,6 @@ async fn capture(
     // A failure of ours is no reason to end COMMAND.
     outcome?;
     let last_window = session.finish(exit_status);
-    let command = child.map(|child| Fate::terminate(child, was_interrupted)).transpose()?;
+    let command = child.map(|child| CommandEnd::terminate(child, was_interrupted)).transpose()?;
     Ok(Ending { last_window: last_window?, command })
 }

@@ -38,7 +38,7 @@ impl KernelMaps for Maps {
 
 pub fn driver(settings: &Settings, programs: &mut Programs, output: Output) -> Result<Driver> {
     let mut names = programs.kernel_names()?;
-    let kernel_symbols = KernelSymbols::new(Box::new(move |address| names.spell(address.0).unwrap_or_default()));
+    let kernel_symbols = KernelSymbols::new(Box::new(move |address| names.symbolize(address.0).unwrap_or_default()));
     let own_root = Root::own()?;
     let kernels_limit = machine::kernel_setting("perf_event_max_stack").map_or(usize::MAX, |most| most as usize);
     let core = Core::new(core::Options {

@@ -1,7 +1,7 @@
 //! Decides how much of the kernel's walk stands, and how the rest is walked.
 
 use spent_ebpf::arch::RED_ZONE;
-use spent_recording::Cut;
+use spent_recording::Truncation;
 
 use super::{CopiedStack, LiveStack, Walker};
 use crate::record::{Ending, KernelWalk, StackMemory};
@@ -9,7 +9,12 @@ use crate::record::{Ending, KernelWalk, StackMemory};
 impl Walker<'_> {
     /// Checks the kernel's part of a walk, which `frames` holds, and adds the rest. `stale` is the first of
     /// those frames whose mapping has been replaced.
-    pub fn complete(&mut self, walk: &KernelWalk, stale: Option<usize>, frames: &mut Vec<u64>) -> Result<(), Cut> {
+    pub fn complete(
+        &mut self,
+        walk: &KernelWalk,
+        stale: Option<usize>,
+        frames: &mut Vec<u64>,
+    ) -> Result<(), Truncation> {
         let copied = match &walk.rest {
             Some((start, StackMemory::Live { .. })) => return self.walk(start, &LiveStack::new(self.text.tid), frames),
             Some((start, StackMemory::Copy(words))) => Some((&**start, &words[..])),
@@ -21,7 +26,7 @@ impl Walker<'_> {
                 let mut redone = Vec::new();
                 let result = self.walk(start, &CopiedStack::new(start, words), &mut redone);
                 // The kernel may have come back through another stack, which the copy lacks.
-                if result != Err(Cut::CopyLimit) || redone.len() > frames.len() || stale.is_some() {
+                if result != Err(Truncation::CopyLimit) || redone.len() > frames.len() || stale.is_some() {
                     *frames = redone;
                     return result;
                 }
@@ -30,16 +35,16 @@ impl Walker<'_> {
         if let Some(stale) = stale {
             // That frame's own address is right; the step from it was not.
             frames.truncate(stale + 1);
-            return Err(Cut::ReplacedMapping);
+            return Err(Truncation::ReplacedMapping);
         }
         self.check(&walk.frames, copied.map(|(start, _)| start.cursor.pc), walk.leaf.as_deref(), frames)?;
         match (copied, walk.ending) {
             (Some((start, words)), _) => self.resume(start, &CopiedStack::new(start, words), frames),
             (None, Ending::Complete) => Ok(()),
             (None, Ending::NoReturnAddress) => self.end_without_return_address(frames),
-            (None, Ending::TooDeep) => Err(Cut::TooDeep),
-            (None, Ending::Compat) => Err(Cut::Compat),
-            (None, Ending::Unfinished) => Err(Cut::CopyLimit),
+            (None, Ending::TooDeep) => Err(Truncation::TooDeep),
+            (None, Ending::Compat) => Err(Truncation::Compat),
+            (None, Ending::Unfinished) => Err(Truncation::CopyLimit),
         }
     }
 }

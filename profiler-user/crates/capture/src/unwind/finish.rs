@@ -2,7 +2,7 @@
 
 use spent_ebpf::arch::{self, Cursor, Rule, Step};
 use spent_ebpf::records::{Leaf, Unfinished, UserFrame};
-use spent_recording::{Address, Cut};
+use spent_recording::{Address, Truncation};
 
 use super::guesses::{Guess, Verdict};
 use super::stack::StackTop;
@@ -11,7 +11,7 @@ use crate::arch::evaluate::{self, Failure, Frame};
 use crate::arch::frames::{caller_sp, fault_address};
 use crate::process::{Backing, FileId, Mapping};
 
-const NO_EVIDENCE: Failure = Failure::Cut(Cut::NoUnwindData);
+const NO_EVIDENCE: Failure = Failure::Truncation(Truncation::NoUnwindData);
 
 /// An address at which stacks end, though its table does not say so.
 #[derive(Clone, Copy)]
@@ -68,7 +68,7 @@ fn file_of(mapping: &Mapping) -> FileId {
 
 impl Walker<'_> {
     /// Walks from the leaf, into an empty `frames`.
-    pub fn walk(&mut self, start: &Unfinished, stack: &impl Stack, frames: &mut Vec<u64>) -> Result<(), Cut> {
+    pub fn walk(&mut self, start: &Unfinished, stack: &impl Stack, frames: &mut Vec<u64>) -> Result<(), Truncation> {
         let from_leaf = || Climb::new(Frame::leaf(&start.leaf), stack, start.thread_pointer);
         let mut climb = from_leaf();
         let mut result = self.climb(&mut climb, frames);
@@ -81,15 +81,15 @@ impl Walker<'_> {
     }
 
     /// Goes on from where the kernel stopped, when the copy does not hold the frames before that.
-    pub fn resume(&mut self, start: &Unfinished, stack: &impl Stack, frames: &mut Vec<u64>) -> Result<(), Cut> {
+    pub fn resume(&mut self, start: &Unfinished, stack: &impl Stack, frames: &mut Vec<u64>) -> Result<(), Truncation> {
         let mut climb = Climb::new(Frame::at(start.cursor), stack, start.thread_pointer);
         match self.climb(&mut climb, frames) {
-            Err(Failure::UnknownRegister) => Err(Cut::CopyLimit),
+            Err(Failure::UnknownRegister) => Err(Truncation::CopyLimit),
             result => self.end(result, &climb, frames),
         }
     }
 
-    /// Checks the guesses in the kernel's walk, whose addresses are in `frames`. It cuts those short at a step with
+    /// Checks the guesses in the kernel's walk, whose addresses are in `frames`. It truncates those at a step with
     /// no evidence, and puts back the callers that a leaf's frame pointer skipped. `next` is where an unfinished
     /// walk goes on.
     pub fn check(
@@ -98,7 +98,7 @@ impl Walker<'_> {
         next: Option<u64>,
         leaf: Option<&Leaf>,
         frames: &mut Vec<u64>,
-    ) -> Result<(), Cut> {
+    ) -> Result<(), Truncation> {
         let mut sp_is_exact_after = None;
         for (index, frame) in walked.iter().enumerate().filter(|(_, frame)| frame.is_guess()) {
             let return_address = walked.get(index + 1).map(|caller| caller.address() + 1).or(next);
@@ -114,7 +114,7 @@ impl Walker<'_> {
             };
             let Some(leaves_sp_at_cfa) = leaves_sp_at_cfa else {
                 frames.truncate(frames.len() - (walked.len() - 1 - index));
-                return Err(Cut::NoUnwindData);
+                return Err(Truncation::NoUnwindData);
             };
             sp_is_exact_after = Some((index, leaves_sp_at_cfa));
         }
@@ -142,20 +142,25 @@ impl Walker<'_> {
         Some(climb.sp_is_exact)
     }
 
-    fn end(&mut self, result: Result<(), Failure>, climb: &Climb<impl Stack>, frames: &mut [u64]) -> Result<(), Cut> {
+    fn end(
+        &mut self,
+        result: Result<(), Failure>,
+        climb: &Climb<impl Stack>,
+        frames: &mut [u64],
+    ) -> Result<(), Truncation> {
         match result {
             Ok(()) => Ok(()),
             Err(Failure::NoReturnAddress) => self.end_without_return_address(frames),
-            Err(Failure::Cut(Cut::TooDeep)) => Err(Cut::TooDeep),
+            Err(Failure::Truncation(Truncation::TooDeep)) => Err(Truncation::TooDeep),
             Err(_) if self.ends_at_root(frames, Some(climb.frame.cursor.fp)) => Ok(()),
-            Err(failure) => Err(failure.cut(climb.stack)),
+            Err(failure) => Err(failure.truncation(climb.stack)),
         }
     }
 
     fn climb(&mut self, climb: &mut Climb<impl Stack>, frames: &mut Vec<u64>) -> Result<(), Failure> {
         while climb.until_sp != Some(climb.frame.cursor.sp) {
             if frames.len() >= self.max_frames {
-                return Err(Failure::Cut(Cut::TooDeep));
+                return Err(Failure::Truncation(Truncation::TooDeep));
             }
             let cursor = climb.frame.cursor;
             let address = cursor.address();
@@ -169,11 +174,15 @@ impl Walker<'_> {
                 None if cursor.called_null() || climb.fault_address == Some(cursor.pc) => Some(Rule::LEAF),
                 None => {
                     frames.extend(frames.is_empty().then_some(address));
-                    return Err(Failure::Cut(if climb.was_guess { Cut::NoUnwindData } else { Cut::UnknownMapping }));
+                    return Err(Failure::Truncation(if climb.was_guess {
+                        Truncation::NoUnwindData
+                    } else {
+                        Truncation::UnknownMapping
+                    }));
                 }
             };
             frames.push(arch::frame_address(&cursor, rule.unwrap_or(Rule::COMPLEX)));
-            let rule = rule.ok_or(Failure::Cut(Cut::UnreadableFile))?;
+            let rule = rule.ok_or(Failure::Truncation(Truncation::UnreadableFile))?;
             let caller = match mapping.filter(|_| rule.is_guess()) {
                 Some(mapping) => self.step_by_guess(climb, rule, mapping)?,
                 None => {

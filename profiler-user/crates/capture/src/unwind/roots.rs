@@ -4,7 +4,7 @@
 //! or as the runtime's own few instructions, which call that function and must never be returned to.
 
 use spent_ebpf::arch::Rule;
-use spent_recording::Cut;
+use spent_recording::Truncation;
 
 use super::{Root, Walker};
 use crate::arch::calls::{self, Before};
@@ -15,11 +15,11 @@ impl Walker<'_> {
     }
 
     /// Ends a walk whose last frame has 0, or no address at all, where its rule expects the return address.
-    pub fn end_without_return_address(&mut self, frames: &mut [u64]) -> Result<(), Cut> {
+    pub fn end_without_return_address(&mut self, frames: &mut [u64]) -> Result<(), Truncation> {
         if self.ends_at_root(frames, None) || frames.last().is_some_and(|&last| self.is_certain(last)) {
             return Ok(());
         }
-        Err(Cut::BadUnwindData)
+        Err(Truncation::BadUnwindData)
     }
 
     /// Whether the last frame, from which no step led on, is a runtime's own root. `fp` is its frame pointer.

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 
 use spent_ebpf::records::{Leaf, MEMORY_PAGE, Unfinished};
-use spent_recording::{Address, Cut, Tid};
+use spent_recording::{Address, Tid, Truncation};
 use spent_sys::task;
 
 use crate::arch::frames::{SAVED_FP, SAVED_RETURN_ADDRESS};
@@ -11,7 +11,7 @@ use crate::arch::frames::{SAVED_FP, SAVED_RETURN_ADDRESS};
 pub trait Stack {
     fn word(&self, address: u64) -> Option<u64>;
     /// Why the last word that was missing was so.
-    fn why_missing(&self) -> Cut;
+    fn why_missing(&self) -> Truncation;
     /// Whether it is known to hold all of the stack.
     fn is_whole(&self) -> bool {
         false
@@ -22,12 +22,12 @@ pub trait Stack {
 pub struct CopiedStack<'a> {
     unfinished: &'a Unfinished,
     words: &'a [u64],
-    why_missing: Cell<Cut>,
+    why_missing: Cell<Truncation>,
 }
 
 impl<'a> CopiedStack<'a> {
     pub fn new(unfinished: &'a Unfinished, words: &'a [u64]) -> Self {
-        Self { unfinished, words, why_missing: Cell::new(Cut::UnreadableStack) }
+        Self { unfinished, words, why_missing: Cell::new(Truncation::UnreadableStack) }
     }
 }
 
@@ -37,15 +37,15 @@ impl Stack for CopiedStack<'_> {
         let is_copied = !(gap_start..gap_end).contains(&address);
         let address = if address >= gap_end { address.wrapping_sub(gap_end.wrapping_sub(gap_start)) } else { address };
         let Some(&word) = self.words.get(address.wrapping_sub(start) as usize / 8).filter(|_| is_copied) else {
-            self.why_missing.set(Cut::CopyLimit);
+            self.why_missing.set(Truncation::CopyLimit);
             return None;
         };
-        self.why_missing.set(Cut::UnreadableStack);
+        self.why_missing.set(Truncation::UnreadableStack);
         let page = address / MEMORY_PAGE - start / MEMORY_PAGE;
         (address.is_multiple_of(8) && self.unfinished.missing_pages >> page & 1 == 0).then_some(word)
     }
 
-    fn why_missing(&self) -> Cut {
+    fn why_missing(&self) -> Truncation {
         self.why_missing.get()
     }
 
@@ -76,8 +76,8 @@ impl Stack for LiveStack {
         held.filter(|_| address.is_multiple_of(8)).map(|_| words[(address - start) as usize / 8])
     }
 
-    fn why_missing(&self) -> Cut {
-        Cut::UnreadableStack
+    fn why_missing(&self) -> Truncation {
+        Truncation::UnreadableStack
     }
 }
 
@@ -98,7 +98,7 @@ impl Stack for StackTop<'_> {
         }
     }
 
-    fn why_missing(&self) -> Cut {
-        Cut::NoUnwindData
+    fn why_missing(&self) -> Truncation {
+        Truncation::NoUnwindData
     }
 }

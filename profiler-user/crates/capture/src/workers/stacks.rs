@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use spent_ebpf::arch::Rule;
-use spent_recording::{Address, Cut, Module, ModuleKind};
+use spent_recording::{Address, Module, ModuleKind, Truncation};
 use spent_symbols::module_of;
 
 use super::Workers;
@@ -19,7 +19,7 @@ use crate::unwind::{GENERATED, Published, Text, Walker, page_of};
 struct Walked {
     /// Leaf first.
     addresses: Vec<u64>,
-    cut: Option<Cut>,
+    truncation: Option<Truncation>,
 }
 
 /// One batch of a process's walks.
@@ -42,11 +42,11 @@ impl Workers {
         let mut stacks = Vec::new();
         for StackQuestion { task, time, walk, lock } in questions {
             let stack = walk.map(|walk| {
-                let Walked { addresses, cut } = unwinder.walk(&walk, &task);
+                let Walked { addresses, truncation } = unwinder.walk(&walk, &task);
                 let frame = |address| process.frame(address).unwrap_or_else(|| jit.frame(address, time));
                 UserStack {
                     frames: addresses.into_iter().map(Address).map(frame).inspect(identify_file).collect(),
-                    cut,
+                    truncation,
                 }
             });
             stacks.push(StackAnswer { stack, lock_name: lock.map(|address| self.locks.name(process, address)) });
@@ -79,8 +79,8 @@ impl Unwinder<'_> {
             root: None,
         };
         let mut addresses = Vec::from_iter(walk.addresses().map(|address| address.0));
-        let cut = walker.complete(walk, stale, &mut addresses).err();
-        let (mut walked, root) = (Walked { addresses, cut }, walker.root);
+        let truncation = walker.complete(walk, stale, &mut addresses).err();
+        let (mut walked, root) = (Walked { addresses, truncation }, walker.root);
         self.published.end_walk();
 
         let Some((_, memory)) = &walk.rest else { return walked };
@@ -88,11 +88,12 @@ impl Unwinder<'_> {
             && self.workers.kernel.arrivals(ledger_key) != Some(arrivals)
         {
             walked.addresses.truncate(1);
-            return Walked { cut: Some(Cut::ThreadMoved), ..walked };
+            return Walked { truncation: Some(Truncation::ThreadMoved), ..walked };
         }
         // Most processes are seen once or never. A stack that outgrew its copy cannot wait, though.
         self.published.copies_walked += u32::from(matches!(memory, StackMemory::Copy(_)));
-        if (self.published.copies_walked > 1 || cut == Some(Cut::CopyLimit)) && !self.process.has_ended() {
+        if (self.published.copies_walked > 1 || truncation == Some(Truncation::CopyLimit)) && !self.process.has_ended()
+        {
             self.publish(&walked, task);
             root.into_iter().for_each(|root| self.published.add_root(root));
         }
@@ -108,7 +109,7 @@ impl Unwinder<'_> {
         for address in walked.addresses.iter().copied().map(Address).chain(vdso.map(|vdso| vdso.addresses.start)) {
             match mappings.find(address) {
                 Some(mapping @ Mapping { backing: Backing::File(file), .. }) => {
-                    self.publish_file(mapping, file, address, walked.cut == Some(Cut::CopyLimit));
+                    self.publish_file(mapping, file, address, walked.truncation == Some(Truncation::CopyLimit));
                 }
                 Some(mapping) if !self.published.knows(address) => self.publish_generated(mapping, address, task),
                 _ => {}

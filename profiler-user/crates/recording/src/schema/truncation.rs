@@ -4,7 +4,7 @@ use prost::Enumeration;
 
 /// Why a stack does not reach its thread's outermost frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]
-pub enum Cut {
+pub enum Truncation {
     /// Deeper than `--max-stack`.
     TooDeep = 1,
     /// Code with neither unwind data nor a frame pointer.

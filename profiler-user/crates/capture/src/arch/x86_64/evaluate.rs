@@ -2,7 +2,7 @@
 
 use gimli::{CfaRule, EvaluationResult, Register, RegisterRule, UnwindContext, UnwindSection, Value, X86_64};
 use spent_ebpf::arch::{self, Cursor, Registers, Rule, Step};
-use spent_recording::Cut;
+use spent_recording::Truncation;
 use spent_symbols::binary::{Cfi, CfiEntry};
 
 use super::cfi::Bytes;
@@ -23,20 +23,20 @@ pub enum Failure {
     Unreadable,
     /// As [`spent_ebpf::arch::Step::NoReturnAddress`].
     NoReturnAddress,
-    Cut(Cut),
+    Truncation(Truncation),
 }
 
 impl Failure {
-    pub fn cut(self, stack: &impl Stack) -> Cut {
+    pub fn truncation(self, stack: &impl Stack) -> Truncation {
         match self {
-            Self::UnknownRegister | Self::NoReturnAddress => Cut::BadUnwindData,
+            Self::UnknownRegister | Self::NoReturnAddress => Truncation::BadUnwindData,
             Self::Unreadable => stack.why_missing(),
-            Self::Cut(cut) => cut,
+            Self::Truncation(truncation) => truncation,
         }
     }
 }
 
-const BAD: Failure = Failure::Cut(Cut::BadUnwindData);
+const BAD: Failure = Failure::Truncation(Truncation::BadUnwindData);
 
 impl From<gimli::Error> for Failure {
     fn from(_: gimli::Error) -> Self {
@@ -98,7 +98,7 @@ impl Frame {
             Step::Outermost => Ok(None),
             Step::NoReturnAddress => Err(Failure::NoReturnAddress),
             Step::Unreadable => Err(Failure::Unreadable),
-            Step::NeedsRegisters if rule == Rule::COMPLEX => Err(Failure::Cut(Cut::NoUnwindData)),
+            Step::NeedsRegisters if rule == Rule::COMPLEX => Err(Failure::Truncation(Truncation::NoUnwindData)),
             Step::NeedsRegisters => Err(Failure::UnknownRegister),
             Step::Implausible => Err(BAD),
         }

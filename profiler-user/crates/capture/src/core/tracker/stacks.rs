@@ -40,7 +40,7 @@ impl Tracked {
         for address in walk.addresses() {
             frames.push(self.process.frame(address).filter(RawFrame::is_ready)?);
         }
-        Some(UserStack { frames, cut: None })
+        Some(UserStack { frames, truncation: None })
     }
 
     fn known_lock_name(&self, entry: &RecordEntry) -> Option<Arc<str>> {
