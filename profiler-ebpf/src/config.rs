@@ -13,6 +13,8 @@ pub struct Config {
     pub cgroup: u64,
     /// Shorter waits are sampled.
     pub wait_interval: u64,
+    /// The bits of a return address that are not its signature.
+    pub address_mask: u64,
     /// What each sample of a clock stands for, whichever timer took it; 0 for other events.
     pub clock_period: u64,
     pub by_pid: u32,
@@ -33,6 +35,10 @@ pub struct Config {
     pub ledger: u32,
     pub record_waits: u32,
     pub ring_bytes: u32,
+    /// Not 0 if the event is the hardware's, whose samples may come in an NMI. They then have rings of their own.
+    pub nmi_ring_bytes: u32,
+    /// The event counts cycles, so the programs measure how long one takes.
+    pub times_cycles: u32,
     /// How many CPU numbers there can be.
     pub cpus: u32,
 }
@@ -62,6 +68,8 @@ offsets! {
     task_on_cpu: "task_struct" "on_cpu",
     task_cpu: "task_struct" "thread_info.cpu",
     task_cpu_time: "task_struct" "se.sum_exec_runtime",
+    task_sleeps: "task_struct" "nvcsw",
+    task_preemptions: "task_struct" "nivcsw",
     task_stack: "task_struct" "stack",
     task_fs: "task_struct" "fs",
     task_mm: "task_struct" "mm",
@@ -192,7 +200,14 @@ pub struct Counters {
     pub repairs: u64,
     /// Set by user space: `-C` leaves this CPU out.
     pub excluded: u64,
-    pub padding: [u64; 5],
+    /// The cycles and the time between two samples, summed over those between which one thread kept the CPU.
+    pub timed_cycles: u64,
+    pub timed_ns: u64,
+    /// The thread's run and the clock at the last sample.
+    pub last_run: u64,
+    pub last_sampled_at: u64,
+    /// Whether the last sample found the CPU idle.
+    pub was_idle: u64,
 }
 
 /// The words of a bitmap with a bit for every possible PID.

@@ -94,6 +94,7 @@ impl Ledger {
         publish(&mut self.since, now);
         // The waker on another CPU acts once it sees the new state, so that comes last.
         publish(&mut self.woken, 0);
+        crate::arch::fence();
         publish(&mut self.state, state);
     }
 
@@ -156,7 +157,7 @@ impl Ledger {
     }
 }
 
-/// A write that another CPU sees in program order.
+/// A write that the compiler keeps in its place.
 #[inline(always)]
 fn publish<T: Copy>(place: &mut T, value: T) {
     // SAFETY: a reference is valid and aligned.

@@ -1,6 +1,8 @@
 //! What the eBPF programs and user space share: the layout of every map and record, and the unwind step.
 
 #![cfg_attr(not(test), no_std)]
+#![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
+#![cfg_attr(target_arch = "bpf", allow(unused_features, reason = "only arm64 needs a fence"))]
 
 pub mod arch;
 pub mod config;

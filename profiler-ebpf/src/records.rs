@@ -55,6 +55,8 @@ pub mod section {
     pub const EXEC: u32 = 8;
     /// One word: the number of the softirq that an idle CPU was serving.
     pub const SOFTIRQ: u32 = 9;
+    /// Empty: the sample is of a KVM guest's code, for which the kernel gives no frames.
+    pub const GUEST: u32 = 10;
 }
 
 /// How the walk of the user stack ended.
@@ -68,6 +70,8 @@ pub mod ending {
     pub const NOT_TAKEN: u8 = 4;
     /// The last frame has no return address. User space decides whether it is outermost.
     pub const NO_RETURN_ADDRESS: u8 = 5;
+    /// The kernel was saving or restoring the registers from which the walk would start.
+    pub const ENTERING_KERNEL: u8 = 6;
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]

@@ -121,7 +121,7 @@ fn main() -> Result<()> {
         bail!("usage: generate_recording FILE SAMPLES STACKS");
     };
     let stacks_each = stacks.parse::<usize>()?.div_ceil(PROGRAMS as usize).max(1);
-    let metric = Metric { event: "cpu-clock".into(), unit: "ns".into(), frequency: RATE, period: 0 };
+    let metric = Metric { event: "cpu-clock".into(), unit: "ns".into(), frequency: RATE, ..Metric::default() };
     let header = Header {
         host: "generated".into(),
         arch: "x86_64".into(),

@@ -8,7 +8,8 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use walkdir::WalkDir;
 
-use crate::shell::{Run, SpentBinary, find_program, target_dir, workspace};
+use crate::arch::Arch;
+use crate::shell::{Run, SpentBinary, cargo, executable, find_program, target_dir, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const COMPLETIONS: [(&str, &str); 3] = [
@@ -24,14 +25,28 @@ const DEFAULTS: &str = "spent-agent.default";
 pub struct Args {
     #[command(flatten)]
     binary: SpentBinary,
+    /// Build for another architecture, and install what that takes
+    #[arg(long)]
+    target: Option<Arch>,
+}
+
+struct Spent {
+    arch: Arch,
+    binary: PathBuf,
+    /// One that this machine can run, to write the man pages and the completions.
+    runnable: PathBuf,
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let (spent, out) = (args.binary.path()?, target_dir().join("dist"));
+    let arch = args.target.unwrap_or(Arch::HOST);
+    let (binary, out) = (args.binary.path(arch)?, target_dir().join("dist"));
+    let runnable =
+        if arch == Arch::HOST { binary.clone() } else { executable(cargo().args(["build", "--bin=spent"]), "spent")? };
+    let spent = Spent { arch, binary, runnable };
     fs::create_dir_all(&out)?;
     let work = tempfile::tempdir()?;
 
-    let name = format!("spent-{VERSION}-{}-linux", env::consts::ARCH);
+    let name = format!("spent-{VERSION}-{}-linux", arch.name());
     let tarball = out.join(format!("{name}.tar.gz"));
     lay_out(&spent, &work.path().join(&name))?;
     normalize_modes(work.path())?;
@@ -54,14 +69,14 @@ fn source(path: impl AsRef<Path>) -> Result<Vec<u8>> {
 }
 
 /// The files below a prefix such as /usr.
-fn lay_out(spent: &Path, prefix: &Path) -> Result<()> {
-    put(&prefix.join("bin/spent"), fs::read(spent)?)?;
+fn lay_out(spent: &Spent, prefix: &Path) -> Result<()> {
+    put(&prefix.join("bin/spent"), fs::read(&spent.binary)?)?;
     for (shell, path) in COMPLETIONS {
-        put(&prefix.join(path), Command::new(spent).args(["completions", shell]).read()? + "\n")?;
+        put(&prefix.join(path), Command::new(&spent.runnable).args(["completions", shell]).read()? + "\n")?;
     }
     let manual = prefix.join("share/man/man1");
     fs::create_dir_all(&manual)?;
-    Command::new(spent).args(["completions", "--man-pages"]).arg(&manual).run()?;
+    Command::new(&spent.runnable).args(["completions", "--man-pages"]).arg(&manual).run()?;
     Command::new("gzip").args(["-9", "--no-name", "--recursive"]).arg(manual).run()?;
 
     put(&prefix.join("lib/systemd/system").join(UNIT), source(format!("packaging/{UNIT}"))?)?;
@@ -84,25 +99,35 @@ fn normalize_modes(root: &Path) -> Result<()> {
     Ok(())
 }
 
-fn debian_package(spent: &Path, work: &Path, out: &Path) -> Result<PathBuf> {
+fn dependencies(spent: &Spent, work: &Path) -> Result<String> {
+    if spent.arch != Arch::HOST {
+        // dpkg-shlibdeps knows only this machine's packages, and a cross build links all else statically.
+        let versions = Command::new("readelf").arg("--version-info").arg(&spent.binary).read()?;
+        let of_glibc =
+            versions.split_whitespace().filter_map(|word| word.strip_prefix("GLIBC_2.")?.parse::<u32>().ok());
+        return Ok(format!("libc6 (>= 2.{}), libgcc-s1", of_glibc.max().context("it needs no version of glibc")?));
+    }
+    // dpkg-shlibdeps wants to be in a source package.
+    put(&work.join("debian/control"), "")?;
+    let libraries = Command::new("dpkg-shlibdeps").arg("-O").arg(&spent.binary).current_dir(work).read()?;
+    Ok(libraries.trim_start_matches("shlibs:Depends=").to_owned())
+}
+
+fn debian_package(spent: &Spent, work: &Path, out: &Path) -> Result<PathBuf> {
     let root = work.join("root");
     lay_out(spent, &root.join("usr"))?;
     put(&root.join("etc/default/spent-agent"), source(format!("packaging/{DEFAULTS}"))?)?;
     put(&root.join("DEBIAN/conffiles"), "/etc/default/spent-agent\n")?;
 
-    // dpkg-shlibdeps wants to be in a source package.
-    put(&work.join("debian/control"), "")?;
-    let libraries =
-        Command::new("dpkg-shlibdeps").arg("-O").arg(root.join("usr/bin/spent")).current_dir(work).read()?;
-    let architecture = Command::new("dpkg").arg("--print-architecture").read()?;
+    let architecture = spent.arch.debian_name();
     let files = WalkDir::new(&root).into_iter().flatten();
     let kilobytes: u64 = files.filter_map(|file| Some(file.metadata().ok()?.len().div_ceil(1024))).sum();
     let control = String::from_utf8(source("packaging/control")?)?
         .replace("@VERSION@", VERSION)
-        .replace("@ARCHITECTURE@", &architecture)
+        .replace("@ARCHITECTURE@", architecture)
         .replace("@MAINTAINER@", &env::var("DEBEMAIL").unwrap_or("The spent project".to_owned()))
         .replace("@SIZE@", &kilobytes.to_string())
-        .replace("@DEPENDS@", libraries.trim_start_matches("shlibs:Depends="));
+        .replace("@DEPENDS@", &dependencies(spent, work)?);
     put(&root.join("DEBIAN/control"), control)?;
     for script in ["postinst", "prerm"] {
         put(&root.join("DEBIAN").join(script), source(format!("packaging/{script}"))?)?;

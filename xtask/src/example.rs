@@ -8,8 +8,7 @@ use anyhow::{Context, Result};
 use crate::shell::{Run, as_root, cargo, executable, is_root, target_dir, workspace};
 
 pub fn run() -> Result<()> {
-    // With `--examples`, the dependencies get the features that they have in tests, which then reuse this build.
-    let spent = executable(cargo().args(["build", "--bin=spent", "--examples"]), "spent")?;
+    let spent = executable(cargo().args(["build", "--bin=spent"]), "spent")?;
     let example = target_dir().join("examples/wordcount");
     fs::create_dir_all(target_dir().join("examples"))?;
     Command::new("cc")

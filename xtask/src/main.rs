@@ -1,6 +1,9 @@
 //! The project's chores, run as `cargo xtask COMMAND`.
 
+mod apt;
+mod arch;
 mod bench;
+mod cross;
 mod dist;
 mod ebpf;
 mod example;
@@ -23,6 +26,7 @@ enum Task {
     BuildEbpf(ebpf::Args),
     Bench(bench::Args),
     Dist(dist::Args),
+    CrossClippy(cross::ClippyArgs),
 }
 
 fn main() -> anyhow::Result<ExitCode> {
@@ -33,6 +37,7 @@ fn main() -> anyhow::Result<ExitCode> {
         Task::BuildEbpf(args) => ebpf::run(args)?,
         Task::Bench(args) => return bench::run(args),
         Task::Dist(args) => dist::run(args)?,
+        Task::CrossClippy(args) => cross::clippy(args)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,11 +1,14 @@
 //! Running other programs, and the folders that every task shares.
 
-use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
+
+use crate::arch::Arch;
+use crate::cross;
 
 pub fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is a folder of the workspace")
@@ -19,6 +22,27 @@ pub fn target_dir() -> PathBuf {
 pub fn cache_dir() -> PathBuf {
     let base = env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty());
     base.map_or_else(|| home().join(".cache"), PathBuf::from).join("spent")
+}
+
+/// A folder of the cache, which appears whole or not at all. `fill` gets an empty folder, and the path it will have.
+pub fn cached(name: &str, fill: impl FnOnce(&Path, &Path) -> Result<()>) -> Result<PathBuf> {
+    let cache = cache_dir();
+    let folder = cache.join(name);
+    if !folder.exists() {
+        fs::create_dir_all(&cache)?;
+        let work = tempfile::tempdir_in(&cache)?;
+        fill(work.path(), &folder)?;
+        // Another run may have got there first.
+        fs::rename(&work, &folder).or_else(|error| if folder.exists() { Ok(()) } else { Err(error) })?;
+    }
+    Ok(folder)
+}
+
+/// A line of `rustc -vV`.
+pub fn rustc_fact(name: &str) -> Result<String> {
+    let facts = Command::new("rustc").arg("-vV").read()?;
+    let value = facts.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
+    value.map(str::to_owned).with_context(|| format!("`rustc -vV` does not give its {name}"))
 }
 
 pub fn home() -> PathBuf {
@@ -110,8 +134,8 @@ pub fn executable(build: &mut Command, target: &str) -> Result<PathBuf> {
 }
 
 /// Builds the integration tests, and with them `spent`.
-pub fn integration_tests() -> Result<PathBuf> {
-    executable(cargo().args(["test", "--no-run", "--test=it"]), "it")
+pub fn integration_tests(arch: Arch) -> Result<PathBuf> {
+    executable(cross::cargo("test", arch)?.args(["--no-run", "--test=it"]), "it")
 }
 
 #[derive(clap::Args)]
@@ -122,10 +146,10 @@ pub struct SpentBinary {
 }
 
 impl SpentBinary {
-    pub fn path(&self) -> Result<PathBuf> {
+    pub fn path(&self, arch: Arch) -> Result<PathBuf> {
         match &self.binary {
             Some(path) => path.canonicalize().with_context(|| format!("cannot use --binary {}", path.display())),
-            None => executable(cargo().args(["build", "--release", "--locked", "--bin=spent"]), "spent"),
+            None => executable(cross::cargo("build", arch)?.args(["--release", "--locked", "--bin=spent"]), "spent"),
         }
     }
 }

@@ -7,9 +7,10 @@ use std::process::{Command, ExitCode};
 
 use anyhow::Result;
 
+use crate::arch::Arch;
 use crate::shell::{Run, as_root, cargo, integration_tests, is_root, sudo_env, target_dir, workspace};
 use crate::tally::Tally;
-use crate::vm::{self, GuestTests, Series};
+use crate::vm::{self, GuestTests, Kernel, Series};
 
 /// Run the unit tests, the integration tests under sudo, and those that need a guest if QEMU is installed
 #[derive(clap::Args)]
@@ -19,13 +20,13 @@ pub struct Args {
     /// Leave out the guests
     #[arg(long)]
     no_vm: bool,
-    /// Boot every kernel, and also run there the tests that depend on the kernel's version
+    /// Boot every kernel, and also run there the tests that depend on the kernel's version or on the architecture
     #[arg(long, conflicts_with = "no_vm")]
     all_kernels: bool,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let binary = integration_tests()?;
+    let binary = integration_tests(Arch::HOST)?;
     let filter = args.filter.as_deref();
     let mut tally = Tally::default();
     let mut unit_tests = cargo();
@@ -33,17 +34,23 @@ pub fn run(args: Args) -> Result<ExitCode> {
     tally.run("unit tests", unit_tests.env("SPENT_TEST_PLACE", "none"))?;
     run_on_host(&binary, filter, &mut tally)?;
 
-    let tests = GuestTests { binary: &binary, filter, guest_only: !args.all_kernels };
-    let kernels = if args.all_kernels { &Series::ALL[..] } else { &[Series::OLDEST] };
-    let names = tests.names()?;
-    for &series in kernels.iter().filter(|_| !names.is_empty()) {
-        let obstacle = if args.no_vm { Some("--no-vm".to_owned()) } else { vm::obstacle(series) };
+    let tests = GuestTests { filter, guest_only: !args.all_kernels };
+    let mut kernels = vec![Kernel { arch: Arch::HOST, series: Series::Linux6_1 }];
+    if args.all_kernels {
+        kernels.extend(Arch::ALL.map(|arch| Kernel { arch, series: Series::Linux6_12 }));
+    }
+    for kernel in kernels {
+        let names = tests.names(kernel.arch)?;
+        if names.is_empty() {
+            continue;
+        }
+        let obstacle = if args.no_vm { Some("--no-vm".to_owned()) } else { vm::obstacle(kernel) };
         match obstacle {
-            None => vm::run_tests(series, &tests, &mut tally)?,
+            None => vm::run_tests(kernel, &tests, &mut tally)?,
             Some(reason) if !args.no_vm && env::var_os("SPENT_TEST_NO_SKIP").is_some() => {
-                tally.fail(format!("{series}: {reason}"));
+                tally.fail(format!("{kernel}: {reason}"));
             }
-            Some(reason) => names.iter().for_each(|name| tally.skip(&series.to_string(), name, &reason)),
+            Some(reason) => names.iter().for_each(|name| tally.skip(&kernel.to_string(), name, &reason)),
         }
     }
     Ok(tally.conclude())

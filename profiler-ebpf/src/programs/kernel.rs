@@ -11,6 +11,7 @@ use spent_ebpf::records;
 use crate::maps::{config, control, load, offset};
 
 const TASK_WAKING: u32 = 0x200;
+const PF_VCPU: u32 = 0x1;
 const PF_EXITING: u32 = 0x4;
 /// PF_IO_WORKER, PF_USER_WORKER and PF_KTHREAD.
 const NEVER_IN_USER_MODE: u32 = 0x10 | 0x4000 | 0x20_0000;
@@ -162,10 +163,28 @@ impl Task {
         self.get(offset!(task_cpu_time))
     }
 
-    /// Whether it has set out to sleep, and no waker has got to it.
+    /// 0 unless it has set out to sleep or to die, and no waker has got to it.
+    #[inline(always)]
+    pub fn sleep_state(self) -> u32 {
+        self.get::<u32>(offset!(task_state)) & !TASK_WAKING
+    }
+
     #[inline(always)]
     pub fn is_asleep(self) -> bool {
-        self.get::<u32>(offset!(task_state)) & !TASK_WAKING != 0
+        self.sleep_state() != 0
+    }
+
+    /// Stays the same for as long as this thread keeps its CPU.
+    #[inline(always)]
+    pub fn run_id(self) -> u64 {
+        let switches = self.get::<u64>(offset!(task_sleeps)).wrapping_add(self.get(offset!(task_preemptions)));
+        u64::from(self.get::<u32>(offset!(task_tid))).wrapping_add(switches << 32)
+    }
+
+    /// Whether it is a virtual CPU that is running its guest's code.
+    #[inline(always)]
+    pub fn is_in_guest(self) -> bool {
+        self.get::<u32>(offset!(task_flags)) & PF_VCPU != 0
     }
 
     #[inline(always)]

@@ -12,6 +12,7 @@ mod kernel;
 mod maps;
 mod object;
 mod overflow;
+mod ring;
 mod scratch;
 mod threads;
 mod walk;

@@ -55,7 +55,7 @@ pub fn load<T: Copy>(place: &T) -> T {
     unsafe { core::ptr::read_volatile(place) }
 }
 
-/// A write that another CPU sees in program order.
+/// A write that the compiler keeps in its place.
 #[inline(always)]
 pub fn store<T: Copy>(place: &mut T, value: T) {
     unsafe { core::ptr::write_volatile(place, value) }
@@ -72,9 +72,9 @@ pub static TIDS: Array<u64, 1, SHARED> = Array::new();
 #[btf_map]
 pub static KERNEL_NAME: Array<[u8; KERNEL_NAME_BYTES], 1, SHARED> = Array::new();
 
-/// One for each CPU: an NMI only tries a ring's lock, so CPUs that shared one would drop samples.
+/// See ring.rs. The size is only a template's, which must be whole pages of any size.
 #[btf_map]
-pub static RINGS: ArrayOfMaps<RingBuf<(), 4096>, 1> = ArrayOfMaps::new();
+pub static RINGS: ArrayOfMaps<RingBuf<(), { 64 << 10 }>, 1> = ArrayOfMaps::new();
 #[btf_map]
 pub static WAITS_OVERFLOW: HashMap<overflow::Key, [u8; overflow::RECORD_BYTES], 1, ON_DEMAND> = HashMap::new();
 #[btf_map]

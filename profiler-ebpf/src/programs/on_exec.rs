@@ -13,7 +13,7 @@ use spent_ebpf::records::{FixedRecord, MAX_ARGV_BYTES, ending, kind, section};
 
 use crate::kernel::{Task, member, monotonic_now, opaque};
 use crate::maps::{PIDS, RINGS, config, control, count, cpu, load, offset, store};
-use crate::scratch::wake_flag;
+use crate::ring::Ring;
 use crate::{filter, threads};
 
 #[raw_tracepoint]
@@ -69,6 +69,6 @@ fn send(task: Task) -> Option<()> {
     task.describe(&mut header.task, threads::birth(task));
     record.contents.header = record.header;
     // The reader should open the new program's files while the process still has them.
-    entry.submit(wake_flag(true));
+    entry.submit(Ring::for_hooks(cpu()).wake_flag(true));
     Some(())
 }

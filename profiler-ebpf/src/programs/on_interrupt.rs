@@ -12,7 +12,7 @@ use spent_ebpf::records::{FixedRecord, kind, section};
 
 use crate::kernel::{Task, clock_now, monotonic_now, read};
 use crate::maps::{add, config, count, counters, cpu, entry, offset};
-use crate::scratch;
+use crate::ring::Ring;
 use crate::threads::random;
 
 /// A hardware interrupt can come during a softirq, so each kind has its own.
@@ -105,7 +105,7 @@ fn send(weight: u64, section: u32, word: u64) {
     sample.header.value = weight;
     sample.header.cpu = cpu();
     sample.header.in_kernel = 1;
-    if !scratch::send((&raw mut sample).cast(), size_of_val(&sample) as u64, false) {
+    if !Ring::for_hooks(cpu()).send((&raw mut sample).cast(), size_of_val(&sample) as u64, false) {
         count!(lost_samples);
     }
 }

@@ -4,11 +4,11 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use aya_log_ebpf::debug;
-use spent_ebpf::arch::{Registers, SavedRegisters};
-use spent_ebpf::config::slot;
-use spent_ebpf::records::kind;
+use spent_ebpf::arch::{self, Registers, SavedRegisters};
+use spent_ebpf::config::{Counters, slot};
+use spent_ebpf::records::{ending, kind, section};
 
-use crate::kernel::{Task, member};
+use crate::kernel::{Task, member, monotonic_now};
 use crate::maps::{config, control, count, counters, load};
 use crate::scratch::Scratch;
 use crate::{filter, threads, walk};
@@ -29,13 +29,20 @@ fn sample(context: &PerfEventContext) -> Option<()> {
         period => period,
     };
     let in_kernel = interrupted.is_kernel_mode();
-    if !load(&control()?.clock).is_running() {
+    let clock = load(&control()?.clock);
+    if !clock.is_running() {
         return None;
     }
+    let (counters, task) = (counters()?, Task::current());
     // No other program that adds to it can interrupt this one.
-    counters()?.periods_seen += period;
+    counters.periods_seen += period;
+    if config!(nmi_ring_bytes) != 0 {
+        counters.was_idle = task.is_idle().into();
+    }
+    if config!(times_cycles) != 0 {
+        time_cycles(counters, task, period, clock.read(monotonic_now()));
+    }
 
-    let task = Task::current();
     // A clock takes no samples on an idle CPU; see on_interrupt.rs.
     let is_interrupt = config!(interrupts) != 0
         && config!(clock_period) == 0
@@ -44,7 +51,9 @@ fn sample(context: &PerfEventContext) -> Option<()> {
     if !is_interrupt && !filter::matches_ids(task) {
         return None;
     }
-    if config!(ledger) != 0 && filter::can_change() && !is_interrupt {
+    // An NMI in the kernel may have interrupted a hook, which is changing the ledger or holds one of its locks.
+    let may_be_nmi_in_kernel = config!(nmi_ring_bytes) != 0 && in_kernel;
+    if config!(ledger) != 0 && filter::can_change() && !is_interrupt && !may_be_nmi_in_kernel {
         // A thread that has a CPU to itself can start or stop matching with no switch to show it.
         threads::follow_change(task);
     }
@@ -58,10 +67,34 @@ fn sample(context: &PerfEventContext) -> Option<()> {
     if in_kernel && config!(kernel_frames) != 0 {
         scratch.add_own_kernel_frames(context.as_ptr());
     }
-    walk::add_user_frames(scratch, task);
+    if may_be_nmi_in_kernel && task.is_in_guest() {
+        scratch.add_section::<()>(section::GUEST);
+    }
+    if may_be_nmi_in_kernel && lacks_user_registers(task, interrupted) {
+        scratch.header().ending = ending::ENTERING_KERNEL;
+    } else {
+        walk::add_user_frames(scratch, task);
+    }
     if !scratch.send() {
         count!(lost_samples);
         debug!(context, "the ring is full: lost a sample of PID {}", scratch.header().task.pid);
     }
     Some(())
+}
+
+/// Some CPUs count cycles while they are idle and some do not, and the clock rate changes. So only the time between
+/// two samples of one unbroken run tells how long a cycle takes.
+#[inline(always)]
+fn time_cycles(counters: &mut Counters, task: Task, period: u64, now: u64) {
+    let run = task.run_id();
+    if run == counters.last_run && !task.is_idle() {
+        counters.timed_cycles += period;
+        counters.timed_ns += now.saturating_sub(counters.last_sampled_at);
+    }
+    (counters.last_run, counters.last_sampled_at) = (run, now);
+}
+
+#[inline(always)]
+fn lacks_user_registers(task: Task, interrupted: SavedRegisters) -> bool {
+    arch::is_entering_kernel(interrupted.sp(), task.user_registers().address()) && task.user_memory().is_some()
 }

@@ -14,7 +14,9 @@ const TASK_DEAD: u32 = 0x80;
 #[btf_tracepoint(function = "sched_switch")]
 fn on_switch(context: BtfTracePointContext) -> i32 {
     let (previous, next) = (Task(context.arg(1)), Task(context.arg(2)));
-    let previous_state = if context.arg::<u64>(0) as u8 != 0 { 0 } else { context.arg::<u64>(3) as u32 };
+    // The hook's fourth argument would tell the same, but some enterprise kernels lack it.
+    let was_preempted = context.arg::<u64>(0) as u8 != 0;
+    let previous_state = if was_preempted { 0 } else { previous.sleep_state() };
     if config!(record_waits) != 0
         && let Some(resuming) = entry(RESUMING.get_ptr_mut(0))
     {
@@ -37,8 +39,7 @@ fn on_switch(context: BtfTracePointContext) -> i32 {
 
 #[inline(always)]
 fn leave(task: Task, task_state: u32, now: u64) {
-    // A pending signal calls a sleep off, and older kernels still pass the state from before that.
-    let state = if task_state != 0 && task.is_asleep() { BLOCKED } else { RUNNABLE };
+    let state = if task_state != 0 { BLOCKED } else { RUNNABLE };
     let goes_on = task_state & TASK_DEAD == 0 && filter::matches_now(task);
     match ledger_of(task) {
         Some(ledger) if goes_on => {

@@ -3,6 +3,7 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
+use spent_ebpf::arch::fence;
 use spent_ebpf::config::slot;
 use spent_ebpf::ledger::{BLOCKED, wait_key};
 use spent_ebpf::records::kind;
@@ -26,7 +27,9 @@ fn waking(context: &BtfTracePointContext) -> Option<()> {
         return None;
     }
     let ledger = ledger_of(sleeper)?;
-    let (state, since, now) = (load(&ledger.state), load(&ledger.since), clock_now());
+    let state = load(&ledger.state);
+    fence();
+    let (since, now) = (load(&ledger.since), clock_now());
     if state != BLOCKED {
         // The thread has not left its CPU yet, and may never.
         store(&mut ledger.woken_early, now + 1);
@@ -35,6 +38,7 @@ fn waking(context: &BtfTracePointContext) -> Option<()> {
     let weight = ledger.short_blocks.weigh(now.saturating_sub(since), config!(wait_interval), random);
     store(&mut ledger.woken_at, now);
     store(&mut ledger.blocked_weight, weight);
+    fence();
     store(&mut ledger.woken, 1);
     if weight == 0 || config!(record_waits) == 0 {
         return None;

@@ -6,14 +6,16 @@ use aya_ebpf::bindings::BPF_NOEXIST;
 use spent_ebpf::overflow::{Key, RECORD_BYTES};
 use spent_ebpf::records::ThreadEnd;
 
-use crate::maps::{ENDS_OVERFLOW, WAITS_OVERFLOW, config, control, store};
-use crate::scratch::{self, Scratch, ring_bytes_in_use};
+use crate::maps::{ENDS_OVERFLOW, WAITS_OVERFLOW, control, cpu, store};
+use crate::ring::Ring;
+use crate::scratch::Scratch;
 use crate::threads::random;
 
 /// The last eighth of a ring is kept for the records that have nowhere else to go.
 #[inline(always)]
 fn ring_is_crowded() -> bool {
-    ring_bytes_in_use() > u64::from(config!(ring_bytes) / 8 * 7)
+    let ring = Ring::for_hooks(cpu());
+    ring.bytes_in_use() > u64::from(ring.bytes / 8 * 7)
 }
 
 #[inline(always)]
@@ -43,5 +45,5 @@ pub fn send_end(record: &mut ThreadEnd) -> bool {
             return tell_reader();
         }
     }
-    scratch::send(core::ptr::from_mut(record).cast(), size_of::<ThreadEnd>() as u64, false)
+    Ring::for_hooks(cpu()).send(core::ptr::from_mut(record).cast(), size_of::<ThreadEnd>() as u64, false)
 }

@@ -2,15 +2,15 @@
 
 use core::ffi::c_void;
 
-use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
-use aya_ebpf::helpers::generated::{bpf_get_stack, bpf_ringbuf_output, bpf_ringbuf_query};
+use aya_ebpf::helpers::generated::bpf_get_stack;
 use spent_ebpf::config::slot;
 use spent_ebpf::records::{
     FixedRecord, Header, MAX_COPY_BYTES, MAX_KERNEL_FRAMES, SectionHeader, WaitDetails, ending, section,
 };
 
 use crate::kernel::{Task, monotonic_now, opaque};
-use crate::maps::{RINGS, SCRATCH, config, control, count, cpu, entry, load, store};
+use crate::maps::{SCRATCH, config, count, cpu, entry};
+use crate::ring::Ring;
 use crate::walk::{RuleCache, Walk};
 
 /// Room for the deepest stack, or for a shallower one and a copy.
@@ -26,6 +26,7 @@ pub struct Scratch {
     pub length: u64,
     /// Where the contents of the open section start.
     section_start: u64,
+    pub ring: Ring,
     pub walk: Walk,
     record: [u64; RECORD_BYTES as usize / 8],
     pub rules: RuleCache,
@@ -39,6 +40,7 @@ impl Scratch {
         let index = slot * config!(cpus) + if slot == slot::ITERATOR { 0 } else { cpu };
         let scratch = entry(SCRATCH.get_ptr_mut(index))?;
         scratch.length = size_of::<Header>() as u64;
+        scratch.ring = if slot == slot::SAMPLE { Ring::for_samples(cpu) } else { Ring::for_hooks(cpu) };
         let header = scratch.header();
         header.time = monotonic_now();
         header.value = value;
@@ -137,36 +139,6 @@ impl Scratch {
     pub fn send(&mut self) -> bool {
         let is_urgent = self.header().ending == ending::UNFINISHED;
         let (start, length) = self.finish();
-        send(start, length, is_urgent)
+        self.ring.send(start, length, is_urgent)
     }
-}
-
-/// A CPU that has just come online has none.
-#[inline(always)]
-fn ring() -> Option<*mut c_void> {
-    RINGS.get(cpu()).map(|ring| core::ptr::from_ref(ring).cast_mut().cast())
-}
-
-#[inline(always)]
-pub fn ring_bytes_in_use() -> u64 {
-    ring().map_or(0, |ring| unsafe { bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA.into()) })
-}
-
-/// A wake-up costs more than a whole sample, so the reader gets one only when it asked for one, and
-/// either has something to do that cannot wait for its timer, or has a ring that is filling up.
-#[inline(always)]
-pub fn wake_flag(is_urgent: bool) -> u64 {
-    if (is_urgent || ring_bytes_in_use() > u64::from(config!(ring_bytes) / 8))
-        && let Some(control) = control()
-        && load(&control.wake_wanted) != 0
-    {
-        store(&mut control.wake_wanted, 0);
-        return BPF_RB_FORCE_WAKEUP.into();
-    }
-    BPF_RB_NO_WAKEUP.into()
-}
-
-#[inline(always)]
-pub fn send(start: *mut c_void, length: u64, is_urgent: bool) -> bool {
-    ring().is_some_and(|ring| unsafe { bpf_ringbuf_output(ring, start, length, wake_flag(is_urgent)) } == 0)
 }

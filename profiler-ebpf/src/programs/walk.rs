@@ -10,7 +10,7 @@ use spent_ebpf::tables::{BLOCK_SHIFT, BLOCKS, MAX_MAPPINGS, Mapping, PAGE_SHIFT,
 
 use crate::kernel::{GO_ON, STOP, Task, member, opaque, read, read_into, read_user_into, repeat};
 use crate::maps::{MAPPINGS, PAGES, PARTS, Part, config, load, offset};
-use crate::scratch::{RECORD_BYTES, Scratch, ring_bytes_in_use};
+use crate::scratch::{RECORD_BYTES, Scratch};
 
 /// The stack is read in blocks of this size, as a call to the helper costs more than its bytes.
 const WINDOW_BYTES: u64 = 1024;
@@ -45,6 +45,7 @@ struct Copying {
     gap: [u64; 2],
     missing_pages: u32,
     top_is_known: u32,
+    has_read_any: u64,
 }
 
 #[repr(C)]
@@ -256,6 +257,8 @@ extern "C" fn copy_page(index: u64, scratch: &mut &mut Scratch) -> i64 {
             return STOP;
         }
         scratch.walk.copy.missing_pages |= 1 << (index % 32);
+    } else {
+        scratch.walk.copy.has_read_any = 1;
     }
     scratch.walk.copy.next = next.wrapping_add(bytes);
     scratch.length += bytes;
@@ -278,7 +281,7 @@ fn add_copy(mut scratch: &mut Scratch, registers: SavedRegisters, main_top: u64)
     let Some(unfinished) = add_unfinished(scratch, registers) else { return };
     scratch.open_section();
     // A crowded ring loses the rest of this stack, and not the samples to come.
-    let room_in_ring = u64::from(config!(ring_bytes) / 4 * 3).saturating_sub(ring_bytes_in_use());
+    let room_in_ring = u64::from(scratch.ring.bytes / 4 * 3).saturating_sub(scratch.ring.bytes_in_use());
     let room_in_record = (RECORD_BYTES - MEMORY_PAGE).saturating_sub(scratch.length);
     let stack = Stack {
         leaf_sp: registers.sp(),
@@ -293,12 +296,17 @@ fn add_copy(mut scratch: &mut Scratch, registers: SavedRegisters, main_top: u64)
         gap: plan.gap,
         missing_pages: 0,
         top_is_known: plan.top_is_known.into(),
+        has_read_any: 0,
     };
     unfinished.gap = plan.gap;
     unfinished.copy_start = plan.start;
     unfinished.capped = plan.is_truncated.into();
     repeat(MAX_COPY_BYTES / MEMORY_PAGE as u32 + 1, copy_page, &mut scratch);
     unfinished.missing_pages = load(&scratch.walk.copy.missing_pages);
+    // An NMI in the middle of a context switch can read no user memory at all.
+    if load(&scratch.walk.copy.has_read_any) == 0 {
+        scratch.length -= scratch.section_bytes();
+    }
     scratch.close_section(section::STACK_COPY);
 }
 
@@ -306,7 +314,7 @@ fn add_copy(mut scratch: &mut Scratch, registers: SavedRegisters, main_top: u64)
 #[inline(always)]
 fn add_leaf(scratch: &mut Scratch, registers: SavedRegisters) {
     let Some(leaf) = scratch.add_section::<Leaf>(section::LEAF) else { return };
-    leaf.cursor = registers.cursor();
+    leaf.cursor = registers.cursor(config!(address_mask));
     read_user_into(&mut leaf.code, leaf.cursor.pc);
     read_user_into(&mut leaf.stack, leaf.cursor.sp);
 }
@@ -321,7 +329,7 @@ fn start(scratch: &mut Scratch, task: Task) -> Option<(u64, SavedRegisters)> {
         *scratch.add_section(section::USER_FRAMES)? = UserFrame(registers.pc());
         return None;
     }
-    scratch.walk.cursor = registers.cursor();
+    scratch.walk.cursor = registers.cursor(config!(address_mask));
     scratch.walk.task = task.0;
     Some((mm, registers))
 }

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
+use spent_capture::bpf::check_kernel_features;
 use spent_symbols::binary::Binary;
 use spent_symbols::{self as symbols, DebugSearch};
 use spent_sys::event::Event;
@@ -26,7 +27,10 @@ const FAIL: (&str, Style) = ("FAIL", AnsiColor::Red.on_default().bold());
 pub struct Args {}
 
 pub fn run(_: Args) -> Result<ExitCode> {
-    let required = machine::requirements();
+    let mut required = Vec::from(machine::requirements());
+    if let Some(btf) = required.iter().position(|(topic, finding)| *topic == "BTF" && finding.is_ok()) {
+        required.insert(btf + 1, ("features", check_kernel_features()));
+    }
     let can_record = required.iter().all(|(_, finding)| finding.is_ok());
     // Without privileges, these would only repeat that there are none.
     let once_allowed =

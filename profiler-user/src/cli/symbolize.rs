@@ -19,7 +19,9 @@ const MAX_REMEDIES: usize = 8;
 
 /// Symbolize a recording again, to add missing function names and source lines
 #[derive(clap::Args)]
-#[command(after_help = "It keeps a name unless it finds a better one. It asks the servers in DEBUGINFOD_URLS, if that is set.")]
+#[command(
+    after_help = "It keeps a name unless it finds a better one. It asks the servers in DEBUGINFOD_URLS, if that is set."
+)]
 pub struct Args {
     /// The recording; - is standard input [default: profile.spent]
     file: Option<PathBuf>,

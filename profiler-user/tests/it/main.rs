@@ -11,6 +11,7 @@
 mod support;
 
 mod agent;
+mod arch;
 mod capture;
 mod count;
 mod machine;
@@ -34,11 +35,12 @@ use support::{Case, Place};
 fn is_chosen(case: &Case, place: Option<&str>) -> bool {
     match place {
         None => true,
-        Some("host") => case.place != Place::Guest,
-        Some("guest") => case.place != Place::Host,
-        Some("guest-only") => case.place == Place::Guest,
+        Some("host") => matches!(case.place, Place::Host | Place::Both),
+        Some("guest") => case.needs_guest() || case.place == Place::Both,
+        Some("guest-only") => case.needs_guest(),
+        Some("other-arch") => case.place == Place::Arm64 || case.is_for_each_arch(),
         Some("none") => false,
-        Some(other) => panic!("SPENT_TEST_PLACE is {other:?}; it can be host, guest, guest-only or none"),
+        Some(other) => panic!("SPENT_TEST_PLACE is {other:?}; it can be host, guest, guest-only, other-arch or none"),
     }
 }
 

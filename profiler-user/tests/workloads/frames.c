@@ -16,10 +16,24 @@ volatile int sink;
 
 FRAME void burn(void) { spin(DURATION); }
 
-// The division is slow enough to draw samples.
-FRAME int leaf(int x) { return 1000000 / (x | 1); }
+#ifdef __aarch64__
+// An emulator takes nearly all its interrupts just after an indirect jump.
+#define DRAW_SAMPLES() __asm__ volatile("adr x9,1f\nbr x9\n1: hint #36" ::: "x9")
+#else
+#define DRAW_SAMPLES()
+#endif
 
-#ifdef __x86_64__
+// The division is slow enough to draw samples.
+FRAME int leaf(int x) {
+    DRAW_SAMPLES();
+    return 1000000 / (x | 1);
+}
+
+#if defined(__i386__)
+#define saver burn
+#define bare burn
+#define TRAP "ud2"
+#elif defined(__x86_64__)
 // Little but a prologue and an epilogue.
 FRAME void saver(void) { __asm__ volatile("" ::: "rbx", "rbp", "r12", "r13", "r14", "r15"); }
 
@@ -28,9 +42,19 @@ __asm__(".text\n.type bare,@function\nbare:\n"
         "push %rbp\npush %rbx\nsub $40,%rsp\nmov $7,%ebp\ncall burn\nadd $40,%rsp\npop %rbx\npop %rbp\nret\n"
         ".size bare,.-bare");
 void bare(void);
+#define TRAP "ud2"
 #else
-#define saver burn
-#define bare burn
+FRAME void saver(void) {
+    __asm__ volatile("" ::: "x19", "x20", "x21", "x22", "x23", "x24");
+    DRAW_SAMPLES();
+    __asm__ volatile("" ::: "x19");
+}
+
+__asm__(".text\n.type bare,@function\nbare:\n"
+        "stp x29,x30,[sp,#-32]!\nsub sp,sp,#48\nmov x29,#7\nbl burn\nadd sp,sp,#48\nldp x29,x30,[sp],#32\nret\n"
+        ".size bare,.-bare");
+void bare(void);
+#define TRAP "udf #0"
 #endif
 
 FRAME void small_calls(void) {
@@ -65,7 +89,8 @@ FRAME void handler(int signal) {
 }
 
 // The signal comes at its very first byte, so 1 taken off that address would name its neighbour.
-__attribute__((naked)) FRAME void interrupted(void) { __asm__("ud2"); }
+__asm__(".text\n.type interrupted,@function\ninterrupted: .cfi_startproc\n" TRAP "\n.cfi_endproc\n.size interrupted,.-interrupted");
+void interrupted(void);
 
 FRAME void takes_signal(void) {
     sigaction(SIGILL, &(struct sigaction){.sa_handler = handler}, NULL);

@@ -2,11 +2,18 @@
 package main
 
 /*
+// The register in which Go keeps what its own unwinding needs.
+#ifdef __x86_64__
+#define SCRATCH "rbp"
+#else
+#define SCRATCH "x28"
+#endif
+
 #cgo CFLAGS: -O2 -fomit-frame-pointer
 void calledBack(void);
 
 static __attribute__((noipa)) void c_leaf(void) {
-	for (int i = 0; i < 5000; i++) __asm__ volatile("" ::: "rbp");
+	for (int i = 0; i < 5000; i++) __asm__ volatile("" ::: SCRATCH);
 }
 
 static __attribute__((noipa)) void c_entry(void) {

@@ -14,17 +14,21 @@
 #define WITH_CFI(name, body) FUNCTION(name, ".cfi_startproc\n" body ".cfi_endproc\n")
 #define COUNT_DOWN "mov $200000000,%ecx\n1: dec %ecx\njnz 1b\n"
 
+static char *stacks;
 // Set by the argument "forever".
 static int burns_forever;
 
 // It uses rbx, so that its caller's value has to be found in its frame.
 FRAME void burn(void) {
+#ifdef __x86_64__
     __asm__ volatile("xor %%ebx,%%ebx" ::: "rbx");
+#endif
     if (burns_forever) figure("burning", 1);
     do spin(200 * MS);
     while (burns_forever);
 }
 
+#ifdef __x86_64__
 // No CFI and no frame pointer: the way back from the aligned stack is in a register, or in the frame.
 #define ALIGNS(keep, restore) \
     "push %rbx\npush %rbp\npush %r12\n" keep "mov $7,%ebp\n" COUNT_DOWN "call burn\n" restore "pop %r12\npop %rbp\npop %rbx\nret\n"
@@ -44,8 +48,6 @@ WITH_CFI(switch_by_link, ".cfi_signal_frame\nmov %rsp,-8(%rsi)\nlea -16(%rsi),%r
 typedef void switcher(void (*)(void), char *top);
 switcher switch_by_rbp, switch_by_rbx, switch_by_link;
 
-static char *stacks;
-
 // The second stack lies above the first, and too far for one copy to hold both.
 FRAME void on_second(void) {
     switch_by_link(burn, stacks + 64 * STACK_BYTES);
@@ -56,6 +58,7 @@ FRAME void on_first(void) {
     switch_by_rbp(on_second, stacks + 32 * STACK_BYTES);
     NO_TAIL_CALL();
 }
+#endif
 
 FRAME void fiber(void) {
     burn();
@@ -71,10 +74,16 @@ FRAME void make_context(void) {
 }
 
 // Other ways to start a fiber: with this word for a return address, and from a trampoline that traps.
+#ifdef __aarch64__
+FUNCTION(jump_to_fiber, "mov sp,x0\nmov x30,x1\nb fiber\n");
+WITH_CFI(trampoline, "mov sp,x0\nbl fiber\nbrk #0\n");
+#else
 FUNCTION(jump_to_fiber, "mov %rdi,%rsp\npush %rsi\njmp fiber\n");
 WITH_CFI(trampoline, "mov %rdi,%rsp\ncall fiber\nud2\n");
+#endif
 void jump_to_fiber(char *top, long return_address), trampoline(char *top);
 
+#ifdef __x86_64__
 // As in LuaJIT: one rule covers an interpreter and its helpers, and in a helper it finds a 0.
 WITH_CFI(interpreter, ".cfi_def_cfa_offset 32\npush $0\npush $0\npush $0\ncall 2f\nadd $24,%rsp\nret\n"
                       "2: push $0\n" COUNT_DOWN "pop %rcx\nret\n");
@@ -87,6 +96,7 @@ WITH_CFI(runs_threaded, "push %rax\n.cfi_adjust_cfa_offset 8\ncall decoy\nsub $2
                         "lea 2f(%rip),%rdx\njmp threaded\n2: add $32,%rsp\n.cfi_adjust_cfa_offset -32\nret\n");
 FUNCTION(threaded, COUNT_DOWN "jmp *%rdx\n");
 void runs_threaded(void);
+#endif
 
 FRAME void on_fault(int signal) {
     burn();
@@ -104,16 +114,18 @@ FRAME void calls_badly(void (*function)(void), int flags) {
 
 FRAME void enter(const char *kind) {
     if (!strcmp(kind, "forever")) burns_forever = 1;
+#ifdef __x86_64__
     if (!strcmp(kind, "sp_in_rbx")) sp_in_rbx();
     if (!strcmp(kind, "sp_in_r12")) sp_in_r12();
     if (!strcmp(kind, "sp_in_frame")) sp_in_frame();
     if (!strcmp(kind, "switch")) switch_by_rbx(on_first, stacks + STACK_BYTES);
+    if (!strcmp(kind, "helper")) interpreter();
+    if (!strcmp(kind, "threaded")) runs_threaded();
+#endif
     if (!strcmp(kind, "makecontext")) make_context();
     if (!strcmp(kind, "zero")) jump_to_fiber(stacks + STACK_BYTES, 0);
     if (!strcmp(kind, "poison")) jump_to_fiber(stacks + STACK_BYTES, 0xdeaddeaddeaddead);
     if (!strcmp(kind, "trampoline")) trampoline(stacks + STACK_BYTES);
-    if (!strcmp(kind, "helper")) interpreter();
-    if (!strcmp(kind, "threaded")) runs_threaded();
     if (!strcmp(kind, "null")) calls_badly(NULL, 0);
     if (!strcmp(kind, "null_altstack")) calls_badly(NULL, SA_ONSTACK);
     if (!strcmp(kind, "altstack")) calls_badly(faults, SA_ONSTACK);

@@ -91,7 +91,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 profilers::install_peers()?;
             }
             let generator = executable(cargo().args(["build", "--example=generate_recording"]), "generate_recording")?;
-            [args.binary.path()?, generator]
+            [args.binary.path(crate::arch::Arch::HOST)?, generator]
         }
     };
     if !is_root() {

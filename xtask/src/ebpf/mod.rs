@@ -10,7 +10,8 @@ use std::process::Command;
 use anyhow::{Result, bail, ensure};
 
 use self::toolchain::Tools;
-use crate::shell::{Run, executables, home, workspace};
+use crate::arch::Arch;
+use crate::shell::{Run, executable, home, workspace};
 
 /// Rebuild the committed eBPF objects, installing their toolchain if it is missing
 #[derive(clap::Args)]
@@ -28,7 +29,8 @@ type Objects = BTreeMap<String, Vec<u8>>;
 
 pub fn run(args: Args) -> Result<()> {
     if args.clippy {
-        return toolchain::cargo_for_bpf("clippy")?.args(["--", "--deny=warnings"]).run();
+        let check = |arch| toolchain::cargo_for_bpf("clippy", arch)?.args(["--", "--deny=warnings"]).run();
+        return Arch::ALL.into_iter().try_for_each(check);
     }
     let tools = Tools::install()?;
     let (built, versions) = (build(&tools)?, tools.versions()?);
@@ -45,14 +47,15 @@ fn versions_file() -> PathBuf {
 }
 
 fn build(tools: &Tools) -> Result<Objects> {
-    let mut build = toolchain::cargo_for_bpf("build")?;
-    build.env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", tools.linker());
     let mut objects = Objects::new();
-    for (name, path) in executables(&mut build)? {
+    for arch in Arch::ALL {
+        let mut build = toolchain::cargo_for_bpf("build", arch)?;
+        build.env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", tools.linker());
+        let (name, path) = (arch.name(), executable(&mut build, "profile")?);
         // DWARF is only the linker's source for BTF, which stays.
         let stripped = Command::new(tools.objcopy()).arg("--strip-debug").arg(path).arg("-").output()?;
         ensure!(stripped.status.success(), "cannot strip {name}: {}", String::from_utf8_lossy(&stripped.stderr));
-        refuse_local_paths(&name, &stripped.stdout)?;
+        refuse_local_paths(name, &stripped.stdout)?;
         objects.insert(format!("{name}.o"), stripped.stdout);
     }
     Ok(objects)

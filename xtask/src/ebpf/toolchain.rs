@@ -6,17 +6,17 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::shell::{Run, as_root, cache_dir, cargo, find_program, home, target_dir, workspace};
+use crate::arch::Arch;
+use crate::shell::{Run, as_root, cache_dir, cargo, find_program, home, rustc_fact, target_dir, workspace};
 
 const LINKER_VERSION: &str = "0.13.0";
 const LIBRARY: &str = "lib/rustlib/src/rust/library";
 
-/// `cargo SUBCOMMAND` for all of the eBPF binaries.
-pub fn cargo_for_bpf(subcommand: &str) -> Result<Command> {
+/// `cargo SUBCOMMAND` for the eBPF programs of one architecture.
+pub fn cargo_for_bpf(subcommand: &str, arch: Arch) -> Result<Command> {
     let library = rust_source()?;
-    let mut flags = Vec::from(
-        [r#"--cfg=bpf_target_arch="x86_64""#, "-Cdebuginfo=2", "-Clink-arg=--btf", "-Ctarget-cpu=v3"].map(String::from),
-    );
+    let for_arch = format!(r#"--cfg=bpf_target_arch="{}""#, arch.name());
+    let mut flags = Vec::from([&for_arch, "-Cdebuginfo=2", "-Clink-arg=--btf", "-Ctarget-cpu=v3"].map(String::from));
     let mut remap = |from: &Path, to| flags.push(format!("--remap-path-prefix={}={to}", from.display()));
     remap(workspace(), ".");
     remap(&target_dir(), "/target");
@@ -30,18 +30,11 @@ pub fn cargo_for_bpf(subcommand: &str) -> Result<Command> {
     command
         .args([subcommand, "--package=spent-ebpf", "--bins", "--features=programs", "--profile=ebpf"])
         .args(["--target=bpfel-unknown-none", "-Zbuild-std=core", "--target-dir"])
-        .arg(target_dir().join("bpf"))
+        .arg(target_dir().join("bpf").join(arch.name()))
         .env("RUSTC_BOOTSTRAP", "1")
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", library)
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
     Ok(command)
-}
-
-/// A line of `rustc -vV`.
-fn rustc_fact(name: &str) -> Result<String> {
-    let facts = Command::new("rustc").arg("-vV").read()?;
-    let value = facts.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
-    value.map(str::to_owned).with_context(|| format!("`rustc -vV` does not give its {name}"))
 }
 
 fn rust_source() -> Result<PathBuf> {

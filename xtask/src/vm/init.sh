@@ -1,20 +1,28 @@
 #!/busybox sh
 # A guest's first process: makes the host's files its root, runs the job's script and powers off.
 set -e
-/busybox mkdir /bin /host /memory /guest
+/busybox mkdir /bin /host /memory /guest /job
 /busybox --install -s /bin
 for module in /modules/*; do insmod "$module"; done
 
 share=trans=virtio,version=9p2000.L,msize=512000
 mount -t 9p -o $share,ro,cache=loose host /host
 mount -t tmpfs -o size=75% memory /memory
-mkdir /memory/changes /memory/work
-mount -t overlay -o lowerdir=/host,upperdir=/memory/changes,workdir=/memory/work root /guest
+mount -t 9p -o $share job /job
+
+# Puts a folder of the host at a place in the guest. What is written there stays in memory.
+overlay() {
+    layers=$(mktemp -d -p /memory)
+    mkdir -p "$layers/changes" "$layers/work" "/guest$2"
+    mount -t overlay -o "lowerdir=/host$1,upperdir=$layers/changes,workdir=$layers/work" root "/guest$2"
+}
+overlay "$(cat /job/root)" /
+while read -r folder; do overlay "$folder" "$folder"; done </job/shared
 
 cd /guest
 mkdir -p .guest/job .guest/host
 cp /busybox .guest/
-mount -t 9p -o $share job .guest/job
+mount --move /job .guest/job
 mount --bind /host .guest/host
 mount -t proc proc proc
 mount -t sysfs sysfs sys
@@ -34,7 +42,7 @@ hostname guest
 # Through cat, the script sees no terminal. A process that it leaves behind may hold the pipe open,
 # so cat gets a few seconds to finish. The last stty waits for the port to drain.
 exec switch_root /guest /bin/bash -c '
-    exec 3<>/dev/ttyS1
+    exec 3<>"$(cat /.guest/job/port)"
     /.guest/busybox stty raw -echo <&3
     exec 4> >(cat >&3)
     bash /.guest/job/script </dev/null >&4 2>&1 3>&- 4>&-

@@ -9,14 +9,17 @@ use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
 
-use crate::shell::{Run, cache_dir, find_program};
+use super::root;
+use crate::apt;
+use crate::arch::Arch;
+use crate::shell::{Run, cached, find_program};
 
 pub const IMAGE: &str = "vmlinuz";
 pub const INITRAMFS: &str = "initramfs";
 const INIT: &str = include_str!("init.sh");
 const MODULES: [&str; 4] = ["virtio_pci", "9pnet_virtio", "9p", "overlay"];
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Series {
     #[value(name = "6.1")]
     Linux6_1,
@@ -24,14 +27,7 @@ pub enum Series {
     Linux6_12,
 }
 
-impl std::fmt::Display for Series {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(formatter, "Linux {} guest", self.version())
-    }
-}
-
 impl Series {
-    pub const OLDEST: Self = Self::Linux6_1;
     pub const ALL: [Self; 2] = [Self::Linux6_1, Self::Linux6_12];
 
     fn version(self) -> &'static str {
@@ -40,12 +36,32 @@ impl Series {
             Self::Linux6_12 => "6.12",
         }
     }
+}
 
+#[derive(Clone, Copy)]
+pub struct Kernel {
+    pub arch: Arch,
+    pub series: Series,
+}
+
+impl std::fmt::Display for Kernel {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "Linux {} guest on {}", self.series.version(), self.arch.debian_name())
+    }
+}
+
+impl Kernel {
     /// The newest package of the series that apt knows.
     pub fn package(self) -> Result<String> {
-        let (version, metapackages) = (self.version(), ["linux-image-amd64", "linux-image-6.12-amd64"]);
-        let listing = Command::new("apt-cache").arg("depends").args(metapackages).output();
+        let metapackage = match (self.series, self.arch) {
+            (Series::Linux6_1, arch) => format!("linux-image-{}", arch.debian_name()),
+            (Series::Linux6_12, Arch::X86_64) => "linux-image-6.12-amd64".to_owned(),
+            // Its pages have 16 KiB, and those of 6.1 have 4.
+            (Series::Linux6_12, Arch::Aarch64) => "linux-image-6.12-arm64-16k".to_owned(),
+        };
+        let listing = apt::command("apt-cache", self.arch).args(["depends", &metapackage]).output();
         let listing = listing.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default();
+        let version = self.series.version();
         let package = listing.split_whitespace().find(|word| word.starts_with(&format!("linux-image-{version}.")));
         let package = package
             .with_context(|| format!("apt offers no Linux {version} (it takes Debian 12 and `apt-get update`)"))?;
@@ -58,33 +74,21 @@ impl Series {
         cached(&format!("{package}-{}", hex::encode(&recipe[..4])), |boot, _| {
             let work = tempfile::tempdir_in(boot)?;
             let unpacked = work.path().join("unpacked");
-            unpack(&package, &unpacked)?;
+            apt::unpack(&package, self.arch, &unpacked)?;
             fs::rename(find_file(&unpacked, "vmlinuz-").context("the package has no kernel")?, boot.join(IMAGE))?;
-            pack_initramfs(&unpacked, &work.path().join("root"), File::create(boot.join(INITRAMFS))?)
+            pack_initramfs(&unpacked, &self.busybox()?, &work.path().join("root"), File::create(boot.join(INITRAMFS))?)
         })
     }
-}
 
-/// A folder of the cache, which appears whole or not at all. `fill` gets an empty folder, and the path it will have.
-pub fn cached(name: &str, fill: impl FnOnce(&Path, &Path) -> Result<()>) -> Result<PathBuf> {
-    let kernels = cache_dir().join("kernels");
-    let folder = kernels.join(name);
-    if !folder.exists() {
-        fs::create_dir_all(&kernels)?;
-        let work = tempfile::tempdir_in(&kernels)?;
-        fill(work.path(), &folder)?;
-        // Another run may have got there first.
-        fs::rename(&work, &folder).or_else(|error| if folder.exists() { Ok(()) } else { Err(error) })?;
+    fn busybox(self) -> Result<PathBuf> {
+        if self.arch != Arch::HOST {
+            return Ok(root::fetch(self.arch)?.join("bin/busybox"));
+        }
+        let busybox = find_program("busybox").context("busybox-static is not installed")?;
+        let is_dynamic = Command::new("ldd").arg(&busybox).output()?.status.success();
+        ensure!(!is_dynamic, "the guests need a static busybox; install busybox-static");
+        Ok(busybox)
     }
-    Ok(folder)
-}
-
-pub fn unpack(package: &str, root: &Path) -> Result<()> {
-    eprintln!("Fetching {package}");
-    let download = tempfile::tempdir()?;
-    Command::new("apt-get").args(["download", "-qq", package]).current_dir(&download).run()?;
-    let archive = find_file(download.path(), &format!("{package}_")).context("apt-get downloaded nothing")?;
-    Command::new("dpkg-deb").arg("--extract").arg(archive).arg(root).run()
 }
 
 fn find_file(folder: &Path, prefix: &str) -> Option<PathBuf> {
@@ -92,12 +96,9 @@ fn find_file(folder: &Path, prefix: &str) -> Option<PathBuf> {
     Some(entries.find(|entry| entry.file_name().to_string_lossy().starts_with(prefix))?.into_path())
 }
 
-fn pack_initramfs(unpacked: &Path, root: &Path, archive: File) -> Result<()> {
-    let busybox = find_program("busybox").context("busybox-static is not installed")?;
-    let is_dynamic = Command::new("ldd").arg(&busybox).output()?.status.success();
-    ensure!(!is_dynamic, "the guests need a static busybox; install busybox-static");
+fn pack_initramfs(unpacked: &Path, busybox: &Path, root: &Path, archive: File) -> Result<()> {
     fs::create_dir_all(root.join("modules"))?;
-    fs::copy(&busybox, root.join("busybox"))?;
+    fs::copy(busybox, root.join("busybox"))?;
     fs::write(root.join("init"), INIT)?;
     fs::set_permissions(root.join("init"), fs::Permissions::from_mode(0o755))?;
 

@@ -1,12 +1,14 @@
 //! Throw-away QEMU guests on Debian's kernels, for tests that depend on the kernel or change the machine.
 //!
 //! A guest has no disk image and no network. Its root is this machine's, shared read-only under an
-//! overlay in memory, so it runs the binaries that were just built.
+//! overlay in memory, so it runs the binaries that were just built. A guest of another architecture has a root of
+//! its own, with the checkout and the build in it.
 
 mod kernel;
 mod module;
+mod root;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
 use std::{env, fs};
@@ -14,11 +16,12 @@ use std::{env, fs};
 use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 
-use crate::shell::{Run, find_program, home, integration_tests, target_dir, workspace};
+use crate::arch::Arch;
+use crate::cross;
+use crate::shell::{Run, executables, find_program, home, integration_tests, target_dir, workspace};
 use crate::tally::Tally;
-pub use kernel::Series;
+pub use kernel::{Kernel, Series};
 
-const QEMU: &str = "qemu-system-x86_64";
 /// With three, a test can take the middle one offline and still have two.
 const CPUS: &str = "3";
 const TIME_LIMIT: &str = "30m";
@@ -34,54 +37,70 @@ pub struct Args {
     /// Boot this kernel alone
     #[arg(long)]
     kernel: Option<Series>,
+    /// Boot this architecture, such as arm64, and not the machine's own
+    #[arg(long)]
+    arch: Option<Arch>,
     /// Run a shell command as root instead of the tests; the files that it writes are lost
     #[arg(long, value_name = "COMMAND", conflicts_with = "filter")]
     run: Option<String>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let kernels = args.kernel.map_or(Series::ALL.to_vec(), |series| vec![series]);
-    if let Some(reason) = kernels.iter().find_map(|series| obstacle(*series)) {
+    let arch = args.arch.unwrap_or(Arch::HOST);
+    let series = Series::ALL.into_iter().filter(|&series| args.kernel.is_none_or(|wanted| wanted == series));
+    let kernels = Vec::from_iter(series.map(|series| Kernel { arch, series }));
+    if let Some(reason) = kernels.iter().find_map(|kernel| obstacle(*kernel)) {
         bail!("cannot start a guest: {reason}");
     }
     if let Some(command) = args.run {
         let mut worst = 0;
-        for series in kernels {
-            let guest = Guest::new(&env::current_dir()?, &command)?;
-            guest.qemu(series)?.run()?;
+        for kernel in kernels {
+            let guest = Guest::new(kernel, &env::current_dir()?, &command)?;
+            guest.qemu()?.run()?;
             worst = worst.max(guest.status()?);
         }
         return Ok(worst.into());
     }
-    let (binary, mut tally) = (integration_tests()?, Tally::default());
-    let tests = GuestTests { binary: &binary, filter: args.filter.as_deref(), guest_only: false };
-    for series in kernels {
-        run_tests(series, &tests, &mut tally)?;
+    let mut tally = Tally::default();
+    for kernel in kernels {
+        run_tests(kernel, &GuestTests { filter: args.filter.as_deref(), guest_only: false }, &mut tally)?;
     }
     Ok(tally.conclude())
 }
 
+fn qemu_for(arch: Arch) -> (&'static str, &'static str) {
+    match arch {
+        Arch::X86_64 => ("qemu-system-x86_64", "qemu-system-x86"),
+        Arch::Aarch64 => ("qemu-system-aarch64", "qemu-system-arm"),
+    }
+}
+
 /// Why this machine cannot boot the guest, if it cannot.
-pub fn obstacle(series: Series) -> Option<String> {
-    let packages = [(QEMU, "qemu-system-x86"), ("busybox", "busybox-static")];
+pub fn obstacle(kernel: Kernel) -> Option<String> {
+    let packages = [qemu_for(kernel.arch), ("busybox", "busybox-static")];
     let missing = packages.into_iter().find(|(program, _)| find_program(program).is_none());
     missing
         .map(|(_, package)| format!("{package} is not installed"))
-        .or_else(|| Some(series.package().err()?.to_string()))
+        .or_else(|| Some(kernel.package().err()?.to_string()))
 }
 
-pub fn run_tests(series: Series, tests: &GuestTests, tally: &mut Tally) -> Result<()> {
-    if let Err(error) = module::build(series) {
-        eprintln!("The tests' kernel module was not built for the {series}: {error:#}");
+pub fn run_tests(kernel: Kernel, tests: &GuestTests, tally: &mut Tally) -> Result<()> {
+    let binaries = tests.build(kernel.arch)?;
+    let workloads = cross::build_dir(kernel.arch).join("tmp");
+    if kernel.arch == Arch::HOST
+        && let Err(error) = module::build(kernel)
+    {
+        eprintln!("The tests' kernel module was not built for the {kernel}: {error:#}");
     }
     let mut first = String::new();
     for boots_left in (0..MAX_BOOTS).rev() {
-        let guest = Guest::new(&workspace().join("profiler-user"), &tests.script(&first))?;
+        let guest =
+            Guest::new(kernel, &workspace().join("profiler-user"), &tests.script(kernel.arch, &binaries, &first))?;
         let built = guest.job.path().join("built");
         fs::create_dir(&built)?;
         let is_excused = |was_silent| boots_left > 0 && (was_silent || guest.ran_a_stale_breakpoint());
         if let Some(interrupted_test) =
-            tally.run_unless(&series.to_string(), &mut guest.qemu(series)?, LONGEST_SILENCE, is_excused)?
+            tally.run_unless(&kernel.to_string(), &mut guest.qemu()?, LONGEST_SILENCE, is_excused)?
         {
             println!(
                 "\nThe kernel stopped, as it does when QEMU runs a stale breakpoint. A new guest goes on from here."
@@ -90,44 +109,65 @@ pub fn run_tests(series: Series, tests: &GuestTests, tally: &mut Tally) -> Resul
             continue;
         }
         match guest.status() {
-            Ok(_) => Command::new("cp").arg("-R").arg(built.join(".")).arg(target_dir().join("tmp")).run()?,
+            Ok(_) => Command::new("cp").arg("-R").arg(built.join(".")).arg(&workloads).run()?,
             // The tests had ended, and their results are in the tally.
             Err(_) if is_excused(false) => {}
-            Err(error) => tally.fail(format!("{series}: {error:#}")),
+            Err(error) => tally.fail(format!("{kernel}: {error:#}")),
         }
         break;
     }
     Ok(())
 }
 
-/// The integration tests that a guest is to run.
+/// The tests that a guest is to run.
 pub struct GuestTests<'a> {
-    pub binary: &'a Path,
     pub filter: Option<&'a str>,
     /// Leaves out the tests that also run on the host.
     pub guest_only: bool,
 }
 
+struct Binaries {
+    /// Those of the crates that have code for another architecture, which the host cannot run.
+    unit: Vec<PathBuf>,
+    integration: PathBuf,
+}
+
 impl GuestTests<'_> {
-    fn place(&self) -> &'static str {
-        if self.guest_only { "guest-only" } else { "guest" }
+    fn place(&self, arch: Arch) -> &'static str {
+        match (arch == Arch::HOST, self.guest_only) {
+            (true, true) => "guest-only",
+            (true, false) => "guest",
+            (false, _) => "other-arch",
+        }
     }
 
-    pub fn names(&self) -> Result<Vec<String>> {
-        let list =
-            Command::new(self.binary).arg("--list").args(self.filter).env("SPENT_TEST_PLACE", self.place()).read()?;
+    pub fn names(&self, arch: Arch) -> Result<Vec<String>> {
+        let mut list = Command::new(integration_tests(Arch::HOST)?);
+        let list = list.arg("--list").args(self.filter).env("SPENT_TEST_PLACE", self.place(arch)).read()?;
         Ok(list.lines().filter_map(|line| line.strip_suffix(": test")).map(str::to_owned).collect())
     }
 
-    /// A shell script that runs them, from the test named `first` on.
-    fn script(&self, first: &str) -> String {
+    fn build(&self, arch: Arch) -> Result<Binaries> {
+        let mut unit = Vec::new();
+        if arch != Arch::HOST {
+            let all = executables(cross::cargo("test", arch)?.args(["--no-run", "--lib"]))?.into_iter();
+            unit.extend(all.filter(|(name, _)| ["spent_capture", "spent_ebpf"].contains(&&**name)).map(|it| it.1));
+        }
+        Ok(Binaries { unit, integration: integration_tests(arch)? })
+    }
+
+    /// A shell script that runs them, from the integration test named `first` on.
+    fn script(&self, arch: Arch, binaries: &Binaries, first: &str) -> String {
         let no_skip = if env::var_os("SPENT_TEST_NO_SKIP").is_some() { "SPENT_TEST_NO_SKIP=1" } else { "" };
-        let (place, first, binary) = (self.place(), quoted(first), quoted(self.binary.display()));
         let filter = self.filter.map(quoted).unwrap_or_default();
-        let workloads = quoted(target_dir().join("tmp").display());
+        let run_unit_tests = |binary: &PathBuf| format!("{} --color=never {filter}\n", quoted(binary.display()));
+        let unit_tests = String::from_iter(binaries.unit.iter().filter(|_| first.is_empty()).map(run_unit_tests));
+        let (place, first, binary) = (self.place(arch), quoted(first), quoted(binaries.integration.display()));
+        let workloads = quoted(cross::build_dir(arch).join("tmp").display());
         // Compiling under emulation is slow, so the workloads that a guest had to build are kept for the next.
         format!(
             r#"shopt -s nullglob
+            {unit_tests}
             {no_skip} SPENT_TEST_PLACE={place} SPENT_TEST_FROM={first} {binary} --color=never {filter}
             cd {workloads} && for built in workload-*; do
                 [ -e "/.guest/host$PWD/$built" ] || cp -r "$built" /.guest/job/built/
@@ -141,30 +181,50 @@ fn quoted(word: impl ToString) -> String {
 }
 
 struct Guest {
+    kernel: Kernel,
     /// The one folder that the guest can write to, as /.guest/job.
     job: TempDir,
 }
 
 impl Guest {
-    fn new(folder: &Path, script: &str) -> Result<Self> {
+    fn new(kernel: Kernel, folder: &Path, script: &str) -> Result<Self> {
         let job = tempfile::tempdir()?;
-        let path = format!("{}:/usr/sbin:/sbin", env::var("PATH")?);
+        let path = format!("{}:/usr/sbin:/sbin:/usr/bin:/bin", env::var("PATH")?);
         let [path, home, folder] = [quoted(path), quoted(home().display()), quoted(folder.display())];
         fs::write(job.path().join("script"), format!("export PATH={path} HOME={home}\ncd {folder}\n{script}\n"))?;
-        Ok(Self { job })
+        let (root, shared) = match kernel.arch == Arch::HOST {
+            true => ("/".into(), String::new()),
+            false => (root::fetch(kernel.arch)?, format!("{}\n{}\n", workspace().display(), target_dir().display())),
+        };
+        fs::write(job.path().join("root"), root.as_os_str().as_encoded_bytes())?;
+        fs::write(job.path().join("shared"), shared)?;
+        fs::write(job.path().join("port"), if kernel.arch == Arch::X86_64 { "/dev/ttyS1" } else { "/dev/ttyS0" })?;
+        Ok(Self { kernel, job })
     }
 
     /// The script's output comes out on the second serial port, which is this command's standard output.
-    fn qemu(&self, series: Series) -> Result<Command> {
-        let boot = series.fetch()?;
+    fn qemu(&self) -> Result<Command> {
+        let boot = self.kernel.fetch()?;
         let job = self.job.path().display().to_string().replace(',', ",,");
+        let (machine, kernel_flags) = match self.kernel.arch {
+            Arch::X86_64 => ("-cpu max -serial stdio", "console=ttyS0"),
+            // Its PMU counts cycles. The standard cipher for signing pointers is slow to emulate, and so is SVE.
+            Arch::Aarch64 => (
+                "-machine virt,gic-version=3 -cpu max,pauth-impdef=on,sve=off \
+                -chardev stdio,id=output -device pci-serial,chardev=output",
+                // The kernel would keep lowering its limit on samples, as emulated interrupts are slow.
+                "console=ttyAMA0 sysctl.kernel.perf_event_max_sample_rate=8000 sysctl.kernel.perf_cpu_time_max_percent=0",
+            ),
+        };
         let mut qemu = Command::new("timeout");
-        qemu.args(["--foreground", TIME_LIMIT, QEMU, "-nodefaults", "-no-reboot", "-display", "none"])
-            .args(["-accel", "tcg,thread=multi", "-cpu", "max", "-smp", CPUS, "-m", "4G"])
-            .args(["-serial", &format!("file:{job}/console"), "-serial", "stdio"])
+        qemu.args(["--foreground", TIME_LIMIT, qemu_for(self.kernel.arch).0])
+            .args(["-nodefaults", "-no-reboot", "-display", "none"])
+            .args(["-accel", "tcg,thread=multi", "-smp", CPUS, "-m", "4G"])
+            .args(["-serial", &format!("file:{job}/console")])
+            .args(machine.split_whitespace())
             .args(["-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"])
             .args(["-virtfs", &format!("local,path={job},mount_tag=job,security_model=none")])
-            .args(["-append", "console=ttyS0 quiet panic=-1 oops=panic mitigations=off cryptomgr.notests"])
+            .args(["-append", &format!("{kernel_flags} quiet panic=-1 oops=panic mitigations=off cryptomgr.notests")])
             .arg("-kernel")
             .arg(boot.join(kernel::IMAGE))
             .arg("-initrd")

@@ -6,12 +6,14 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::kernel::{Series, cached, unpack};
-use crate::shell::{Run, target_dir, workspace};
+use super::Kernel;
+use crate::apt;
+use crate::arch::Arch;
+use crate::shell::{Run, cached, target_dir, workspace};
 
 /// Leaves it in target/tmp/module-RELEASE.
-pub fn build(series: Series) -> Result<()> {
-    let package = series.package()?;
+pub fn build(kernel: Kernel) -> Result<()> {
+    let package = kernel.package()?;
     let release = package.trim_start_matches("linux-image-");
     let headers = fetch_headers(&format!("linux-headers-{release}"))?;
     let folder = target_dir().join(format!("tmp/module-{release}"));
@@ -34,7 +36,10 @@ fn fetch_headers(package: &str) -> Result<PathBuf> {
     let root = cached(package, |root, final_root| {
         let dependencies = Command::new("apt-cache").args(["depends", package]).read()?;
         let is_needed = |word: &&str| word.starts_with("linux-headers-") || word.starts_with("linux-kbuild-");
-        dependencies.split_whitespace().filter(is_needed).try_for_each(|package| unpack(package, root))?;
+        dependencies
+            .split_whitespace()
+            .filter(is_needed)
+            .try_for_each(|package| apt::unpack(package, Arch::HOST, root))?;
         let makefile = root.join("usr/src").join(package).join("Makefile");
         let moved = fs::read_to_string(&makefile)?.replace("/usr/src/", &format!("{}/usr/src/", final_root.display()));
         Ok(fs::write(makefile, moved)?)

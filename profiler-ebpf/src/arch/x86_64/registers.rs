@@ -36,7 +36,7 @@ pub struct Registers {
 
 impl Registers {
     #[inline(always)]
-    pub fn cursor(&self) -> Cursor {
+    pub fn cursor(&self, _address_mask: u64) -> Cursor {
         leaf_cursor(self.ip, self.sp, self.bp, self.bx)
     }
 }
@@ -75,7 +75,7 @@ impl SavedRegisters {
     }
 
     #[inline(always)]
-    pub fn cursor(self) -> Cursor {
+    pub fn cursor(self, _address_mask: u64) -> Cursor {
         leaf_cursor(load!(self.ip), load!(self.sp), load!(self.bp), load!(self.bx))
     }
 

@@ -4,6 +4,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::arch::words;
+
 /// From the low bits up: a kind (4), the slots of the caller's rbp (5) and rbx (4), and an operand (19).
 /// A slot counts words below the CFA, and is 0 while the value is still in its register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -45,11 +47,6 @@ pub struct Indirect {
     pub first: i64,
     pub second: Option<i64>,
     pub last: i64,
-}
-
-/// A number of bytes as words, if they fit in so many bits.
-fn words(bytes: i64, bits: u32) -> Option<u32> {
-    (bytes % 8 == 0 && (0..8 << bits).contains(&bytes)).then_some((bytes / 8) as u32)
 }
 
 impl Rule {

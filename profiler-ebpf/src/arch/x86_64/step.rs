@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::rule::{BX, BX_LOST, Rule, kind};
+use crate::arch::{GO_SAVED_SP, GO_STACK_TOP, GO_THREAD, Step};
 
 /// The registers that a walk carries from frame to frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
@@ -20,39 +21,6 @@ pub struct Cursor {
 
 impl Cursor {
     pub const BX_IS_HERE: u64 = 1;
-
-    /// An address inside the frame's instruction. A return address may already be the next function's.
-    #[inline(always)]
-    pub fn address(&self) -> u64 {
-        self.pc.wrapping_sub(self.pc_is_return_address)
-    }
-
-    /// Whether a call through a null pointer has just faulted here. Its return address is on top of the stack.
-    #[inline(always)]
-    pub fn called_null(&self) -> bool {
-        self.pc_is_return_address == 0 && self.pc < 4096
-    }
-
-    /// How far the CFA is above sp, if fp is this frame's own. `None` if it can't be.
-    #[inline(always)]
-    pub fn guessed_size(&self) -> Option<u64> {
-        let below_fp = self.fp.wrapping_sub(self.sp);
-        (below_fp <= LARGEST_GUESSED_FRAME - 16).then_some(below_fp.wrapping_add(16))
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Step {
-    /// The cursor is now at the caller.
-    Caller,
-    Outermost,
-    /// The return address is 0, or no address at all. Fibers start so, but a wrong rule finds the same.
-    NoReturnAddress,
-    /// The rule needs more than the cursor holds.
-    NeedsRegisters,
-    Unreadable,
-    /// The rule led to a CFA that can't be one.
-    Implausible,
 }
 
 /// Offsets in the kernel's `ucontext`.
@@ -137,11 +105,6 @@ pub fn step(cursor: &mut Cursor, rule: Rule, mut read: impl FnMut(u64) -> Option
     cursor.pc_is_return_address = u64::from(rule != Rule::SIGNAL);
     Step::Caller
 }
-
-/// Offsets in Go's `g` from 1.18 to 1.20: `stack.hi`, `m` and `sched.sp`.
-const GO_STACK_TOP: u64 = 8;
-const GO_THREAD: u64 = 48;
-const GO_SAVED_SP: u64 = 56;
 
 /// The step out of the functions that leave a goroutine's stack with no frame, as they do before Go 1.21.
 /// It reads what they will read to return. The running `g` lies just below the thread pointer.

@@ -1,42 +1,18 @@
 //! What each system call waits on, by its number.
 
-/// Where a system call names the thing that it waits on.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Operand {
-    None,
-    Descriptor,
-    PollList,
-    SelectSets,
-    FirstPath,
-    SecondPath,
-}
+use crate::arch::Operand;
+
+/// read write, ioctl pread64 pwrite64 readv writev, sendfile, connect accept sendto recvfrom sendmsg recvmsg,
+/// fcntl flock fsync fdatasync, ftruncate getdents, readahead getdents64 fadvise64, splice tee sync_file_range
+/// vmsplice, fallocate accept4 preadv pwritev recvmmsg syncfs sendmmsg, copy_file_range preadv2 pwritev2
+pub const SYSCALLS_ON_DESCRIPTOR: &[u32] = &[
+    0, 1, 16, 17, 18, 19, 20, 40, 42, 43, 44, 45, 46, 47, 72, 73, 74, 75, 77, 78, 187, 217, 221, 275, 276, 277, 278,
+    285, 288, 295, 296, 299, 306, 307, 326, 327, 328,
+];
 
 #[inline(always)]
-pub fn operand_of(syscall: i64) -> Operand {
-    const fn mask(numbers: &[u32], word: u32) -> u64 {
-        match numbers {
-            [] => 0,
-            [number, rest @ ..] => (((*number / 64 == word) as u64) << (*number % 64)) | mask(rest, word),
-        }
-    }
-    // read write, ioctl pread64 pwrite64 readv writev, sendfile, connect accept sendto recvfrom sendmsg recvmsg,
-    // fcntl flock fsync fdatasync, ftruncate getdents, readahead getdents64 fadvise64, splice tee sync_file_range
-    // vmsplice, fallocate accept4 preadv pwritev recvmmsg syncfs sendmmsg, copy_file_range preadv2 pwritev2
-    const ON_DESCRIPTOR: &[u32] = &[
-        0, 1, 16, 17, 18, 19, 20, 40, 42, 43, 44, 45, 46, 47, 72, 73, 74, 75, 77, 78, 187, 217, 221, 275, 276, 277,
-        278, 285, 288, 295, 296, 299, 306, 307, 326, 327, 328,
-    ];
-    let word = match syscall >> 6 {
-        0 => const { mask(ON_DESCRIPTOR, 0) },
-        1 => const { mask(ON_DESCRIPTOR, 1) },
-        2 => const { mask(ON_DESCRIPTOR, 2) },
-        3 => const { mask(ON_DESCRIPTOR, 3) },
-        4 => const { mask(ON_DESCRIPTOR, 4) },
-        5 => const { mask(ON_DESCRIPTOR, 5) },
-        _ => 0,
-    };
+pub fn other_operand_of(syscall: i64) -> Operand {
     match syscall {
-        _ if (word >> (syscall & 63)) & 1 != 0 => Operand::Descriptor,
         // poll, ppoll
         7 | 271 => Operand::PollList,
         // select, pselect6

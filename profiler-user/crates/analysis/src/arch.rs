@@ -7,10 +7,13 @@ use std::ops::Range;
 use anyhow::{Result, bail};
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Formatter, IntelFormatter, MemorySizeOptions};
 use spent_recording::{Address, Header};
+use yaxpeax_arch::{Decoder as _, U8Reader};
+use yaxpeax_arm::armv8::a64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arch {
     X86_64,
+    Aarch64,
     /// Its recordings open, but nothing is known of its code.
     Unknown,
 }
@@ -35,6 +38,7 @@ impl Arch {
     pub fn of(header: &Header) -> Self {
         match header.arch.as_str() {
             "x86_64" => Self::X86_64,
+            "aarch64" => Self::Aarch64,
             _ => Self::Unknown,
         }
     }
@@ -42,7 +46,8 @@ impl Arch {
     pub fn disassemble(self, is_64_bit: bool, code: &[u8], address: Address) -> Result<Vec<Instruction>> {
         match self {
             Self::X86_64 => Ok(decode_x86(code, address, if is_64_bit { 64 } else { 32 })),
-            Self::Unknown => bail!("only x86-64 code can be disassembled"),
+            Self::Aarch64 if is_64_bit => Ok(decode_arm64(code, address)),
+            Self::Aarch64 | Self::Unknown => bail!("only x86 and arm64 code can be disassembled"),
         }
     }
 
@@ -50,6 +55,7 @@ impl Arch {
     pub fn kernel_entry(self, function: &str) -> Option<KernelEntry> {
         match self {
             Self::X86_64 => x86_kernel_entry(function),
+            Self::Aarch64 => arm64_kernel_entry(function),
             Self::Unknown => None,
         }
     }
@@ -58,6 +64,7 @@ impl Arch {
     pub fn wrapped_syscall(self, function: &str) -> Option<&str> {
         match self {
             Self::X86_64 => function.strip_prefix("__x64_sys_"),
+            Self::Aarch64 => function.strip_prefix("__arm64_sys_"),
             Self::Unknown => None,
         }
     }
@@ -72,6 +79,37 @@ fn x86_kernel_entry(function: &str) -> Option<KernelEntry> {
         }
         _ => None,
     }
+}
+
+fn arm64_kernel_entry(function: &str) -> Option<KernelEntry> {
+    match function.split('.').next()? {
+        "invoke_syscall" | "el0_svc_common" | "do_el0_svc" | "el0_svc" => Some(KernelEntry::Syscall),
+        "do_page_fault" | "do_mem_abort" | "el0_da" | "el0_ia" => Some(KernelEntry::PageFault),
+        "el1_interrupt" | "el0_interrupt" | "el1h_64_irq" | "el0t_64_irq" => Some(KernelEntry::Interrupt),
+        _ => None,
+    }
+}
+
+fn decode_arm64(code: &[u8], start: Address) -> Vec<Instruction> {
+    let decoder = a64::InstDecoder::default();
+    let instructions = code.as_chunks::<4>().0.iter().zip(0..).map(|(bytes, index)| {
+        let address = start + 4 * index;
+        let mut instruction = Instruction { addresses: address..address + 4, text: String::new(), target: None };
+        let Ok(decoded) = decoder.decode(&mut U8Reader::new(bytes)) else {
+            return Instruction { text: format!(".inst   {:#010x}", u32::from_le_bytes(*bytes)), ..instruction };
+        };
+        let text = decoded.to_string();
+        let (mnemonic, mut operands) = text.split_once(' ').map_or((&*text, String::new()), |(a, b)| (a, b.to_owned()));
+        for operand in decoded.operands {
+            let a64::Operand::PCOffset(offset) = operand else { continue };
+            let from = if mnemonic == "adrp" { address.0 & !0xfff } else { address.0 };
+            let place = Address(from.wrapping_add_signed(offset));
+            operands = operands.replace(&operand.to_string(), &place.to_string());
+            instruction.target = Some(place).filter(|_| ["b", "cb", "tb"].iter().any(|it| mnemonic.starts_with(it)));
+        }
+        Instruction { text: format!("{mnemonic:7} {operands}").trim_end().to_owned(), ..instruction }
+    });
+    instructions.collect()
 }
 
 fn decode_x86(code: &[u8], address: Address, bits: u32) -> Vec<Instruction> {
@@ -101,6 +139,21 @@ fn decode_x86(code: &[u8], address: Address, bits: u32) -> Vec<Instruction> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn arm64_code_decodes_with_its_targets_as_addresses() {
+        let words = [0xf100_0400u32, 0x54ff_ffe1, 0xf000_00f0, 0xd65f_03c0, 0xffff_ffff];
+        let code =
+            Arch::Aarch64.disassemble(true, words.map(u32::to_le_bytes).as_flattened(), Address(0x1100)).unwrap();
+        let expected = [
+            ("subs    x0, x0, #0x1", None),
+            ("b.ne    0x1100", Some(Address(0x1100))),
+            ("adrp    x16, 0x20000", None),
+            ("ret", None),
+            (".inst   0xffffffff", None),
+        ];
+        assert_eq!(Vec::from_iter(code.iter().map(|one| (one.text.as_str(), one.target))), expected);
+    }
 
     #[test]
     fn a_loop_decodes_with_its_addresses_and_its_target() {

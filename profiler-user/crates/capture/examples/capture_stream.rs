@@ -52,6 +52,7 @@ fn capture(folder: &Path) -> Result<(Vec<u8>, Vec<u8>)> {
         by_pid: 1,
         sample_user_mode: 1,
         max_stack: 64,
+        address_mask: spent_sys::arch::code_address_mask(),
         argv: 1,
         pid_namespace: procfs::nested_pid_namespace()?.unwrap_or(0),
         ring_bytes: RING_BYTES,

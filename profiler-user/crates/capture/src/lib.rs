@@ -16,7 +16,8 @@ mod core;
 pub mod count;
 pub mod process;
 mod record;
-#[cfg(test)]
+// Its stream was captured on x86-64.
+#[cfg(all(test, target_arch = "x86_64"))]
 mod replay;
 mod request;
 mod session;

@@ -18,6 +18,8 @@ pub struct Record {
     pub body: Body,
     /// The address of each frame's instruction, leaf first.
     pub kernel_frames: Vec<Address>,
+    /// The task is a virtual CPU, and was running its guest's code.
+    pub is_in_guest: bool,
     pub user_walk: Option<Arc<KernelWalk>>,
 }
 
@@ -89,6 +91,8 @@ pub enum Ending {
     Compat,
     /// The last frame has no return address. It may be the outermost, or its rule may be wrong.
     NoReturnAddress,
+    /// An NMI came before the kernel had saved the registers from which the walk would start.
+    EnteringKernel,
 }
 
 /// Where the rest of a stack is read.
@@ -142,6 +146,7 @@ impl KernelWalk {
             ending::TOO_DEEP => Ending::TooDeep,
             ending::COMPAT => Ending::Compat,
             ending::NO_RETURN_ADDRESS => Ending::NoReturnAddress,
+            ending::ENTERING_KERNEL => Ending::EnteringKernel,
             _ => Ending::Unfinished,
         };
         let rest = raw.unfinished().map(|(unfinished, copy)| {
@@ -177,6 +182,7 @@ impl Record {
             cpu: header.cpu,
             task: task_of(header.task, &body).into(),
             kernel_frames: if has_stack { instructions(raw.kernel_frames(), header.kind) } else { Vec::new() },
+            is_in_guest: raw.is_in_guest(),
             user_walk: has_user_stack.then(|| KernelWalk::of(raw)).flatten().map(Arc::new),
             body,
         }

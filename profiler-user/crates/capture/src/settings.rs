@@ -112,12 +112,12 @@ impl Settings {
     }
 
     /// The rates of one CPU's events.
-    pub(super) fn draw_rates(&self) -> Vec<Rate> {
+    pub(super) fn draw_rates(&self, cpu: u32) -> Vec<Rate> {
         let random = &mut fastrand::Rng::new();
-        match (self.clock_period(), self.rate) {
-            (Some(period), _) => timers::for_clock(period, random).into(),
-            (None, Rate::Frequency(rate)) if self.event.unit == "cycles" => vec![timers::for_cycles(rate, random)],
-            (None, rate) => vec![rate],
+        match (self.clock_period(), self.rate, self.event.top_speed(cpu)) {
+            (Some(period), ..) => timers::for_clock(period, random).into(),
+            (None, Rate::Frequency(rate), Some(speed)) => vec![timers::for_cycles(rate, speed, random)],
+            (None, rate, _) => vec![rate],
         }
     }
 
@@ -130,15 +130,22 @@ impl Settings {
         self.records_waits() || !self.no_kernel && self.mode != Mode::User
     }
 
-    /// Room for a second of samples and a burst of copied stacks, and less on a machine with many CPUs.
-    pub(super) fn ring_bytes(&self, cpus: usize) -> u32 {
+    /// The sizes of a CPU's ring for the hooks' records, and of that for samples from NMIs, which may be 0.
+    /// They have room for a second of samples and a burst of copied stacks, and less on a machine with many CPUs.
+    fn ring_bytes(&self, cpus: usize) -> (u32, u32) {
         const BYTES_PER_SAMPLE: u64 = 2000;
         const FOR_ALL_CPUS: u64 = 64 << 20;
+        let rings = cpus * if self.event.is_hardware() { 2 } else { 1 };
+        let most = (FOR_ALL_CPUS / rings.next_power_of_two() as u64).clamp(256 << 10, 8 << 20);
+        let size = |wanted: u64| wanted.max(512 << 10).next_power_of_two().min(most) as u32;
         // Every long wait is sent, however low the rate, and many can end at once.
         let for_waits = if self.off_cpu { 2 << 20 } else { 0 };
-        let wanted = self.frequency() * BYTES_PER_SAMPLE + for_waits;
-        let most = (FOR_ALL_CPUS / cpus.next_power_of_two() as u64).clamp(256 << 10, 8 << 20);
-        wanted.max(512 << 10).next_power_of_two().min(most) as u32
+        let for_samples = self.frequency() * BYTES_PER_SAMPLE;
+        match self.event.is_hardware() {
+            true if self.off_cpu => (size(for_samples + for_waits), size(for_samples)),
+            true => (size(0), size(for_samples)),
+            false => (size(for_samples + for_waits), 0),
+        }
     }
 
     pub(super) fn config(&self, online_cpus: usize) -> Result<Config> {
@@ -150,6 +157,7 @@ impl Settings {
         }
         let pid_namespace = procfs::nested_pid_namespace()?;
         let interrupts = target.is_every_task() && pid_namespace.is_none() && self.mode != Mode::User;
+        let (ring_bytes, nmi_ring_bytes) = self.ring_bytes(online_cpus);
         Ok(Config {
             clock_period: self.clock_period().unwrap_or(0),
             no_children: target.no_children.into(),
@@ -170,7 +178,10 @@ impl Settings {
             argv: (self.argv != Argv::None).into(),
             ledger: self.off_cpu.into(),
             record_waits: self.records_waits().into(),
-            ring_bytes: self.ring_bytes(online_cpus),
+            ring_bytes,
+            nmi_ring_bytes,
+            times_cycles: (self.event.unit == "cycles").into(),
+            address_mask: spent_sys::arch::code_address_mask(),
             cpus: Programs::possible_cpus()?,
         })
     }
@@ -198,6 +209,7 @@ impl Settings {
                 unit: self.event.unit.to_owned(),
                 frequency,
                 period,
+                cycles_per_second: self.event.cycles_per_second.unwrap_or(0),
             }),
             off_cpu: self.off_cpu,
             syscalls: self.syscalls,

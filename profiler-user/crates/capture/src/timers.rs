@@ -35,9 +35,13 @@ pub fn for_clock(period: u64, random: &mut Rng) -> [Rate; 2] {
 }
 
 /// A second event would take a second hardware counter. So this one runs a few percent slow, and its
-/// samples drift through a loop of the asked period. They weigh their own periods.
-pub fn for_cycles(frequency: u64, random: &mut Rng) -> Rate {
-    Rate::Frequency((frequency as f64 * (0.93 + 0.04 * random.f64())).round().max(1.0) as u64)
+/// samples drift through a loop of the asked period.
+///
+/// The period is fixed. Asked for a frequency, the kernel would start at a period of 1, shorten it on a CPU that
+/// idles, and keep the tick running to adjust it.
+pub fn for_cycles(frequency: u64, cycles_per_second: u64, random: &mut Rng) -> Rate {
+    let slower = frequency as f64 * (0.93 + 0.04 * random.f64());
+    Rate::Period((cycles_per_second as f64 / slower).ceil() as u64)
 }
 
 #[cfg(test)]

@@ -4,7 +4,6 @@ use super::machine::{Fault, Finding, kernel_release};
 
 type Version = [u32; 3];
 
-const OLDEST: Version = [6, 1, 0];
 /// Set by those whose kernel has the fix under an older number.
 const OVERRIDE: &str = "SPENT_KERNEL_IS_PATCHED";
 
@@ -17,11 +16,6 @@ pub fn check() -> Finding {
 }
 
 fn judge(release: &str, version: Version, is_patched: bool) -> Finding {
-    if version < OLDEST {
-        let [major, minor, _] = OLDEST;
-        let cause = format!("Linux {release} is too old to record on");
-        return Err(Fault::new(cause, format!("boot Linux {major}.{minor} or later")));
-    }
     if can_hang(version) && !is_patched {
         return Err(Fault::new(
             format!("Linux {release} can hang the machine when a sampling interrupt reads a stack"),
@@ -33,7 +27,7 @@ fn judge(release: &str, version: Version, is_patched: bool) -> Finding {
 
 /// In these, a read of user memory into a map takes the vmalloc lock, which the interrupted code may hold.
 fn can_hang(version: Version) -> bool {
-    matches!(version, [6, 1, ..=35] | [6, 2, _] | [6, 3, ..=9])
+    matches!(version, [5, 19, _] | [6, 0, _] | [6, 1, ..=35] | [6, 2, _] | [6, 3, ..=9])
 }
 
 /// Debian and Ubuntu call every update of a series x.y.0. Debian gives the true version in `uname -v`,
@@ -62,14 +56,13 @@ mod tests {
 
     #[test]
     fn kernels_that_can_hang_are_refused_unless_they_are_said_to_be_patched() {
-        for release in ["6.1.0", "6.1.35-1.el9.x86_64", "6.2.16", "6.3.9-arch1-1", "6.1-rc7"] {
+        for release in ["5.19.17", "6.0.9", "6.1.0", "6.1.35-1.el9.x86_64", "6.2.16", "6.3.9-arch1-1", "6.1-rc7"] {
             assert!(!is_accepted(release, "#1 SMP", ""), "{release}");
             assert!(judge(release, parse(release), true).is_ok(), "{release}");
         }
-        for release in ["6.1.36", "6.3.10", "6.4.0", "6.12.1", "7.0.0"] {
+        for release in ["5.14.0-570.12.1.el9_6.x86_64", "6.1.36", "6.3.10", "6.4.0", "6.12.1", "7.0.0"] {
             assert!(is_accepted(release, "#1 SMP", ""), "{release}");
         }
-        assert!(judge("5.15.0", [5, 15, 0], true).is_err());
     }
 
     #[test]

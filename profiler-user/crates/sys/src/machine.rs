@@ -16,6 +16,7 @@ const HELPFUL: [(CapabilitySet, &str, &str); 4] = [
 ];
 
 /// Something that stands in the way.
+#[derive(Debug)]
 pub struct Fault {
     pub cause: String,
     pub remedy: String,
@@ -30,6 +31,14 @@ impl Fault {
     }
 }
 
+impl std::fmt::Display for Fault {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{}; {}", self.cause, self.remedy)
+    }
+}
+
+impl std::error::Error for Fault {}
+
 /// What no recording can do without. Faults that sudo would not mend come first.
 pub fn requirements() -> [(&'static str, Finding); 4] {
     [("kernel", super::kernel_version::check()), ("BTF", btf()), ("lockdown", lockdown()), ("privileges", privileges())]
@@ -37,10 +46,7 @@ pub fn requirements() -> [(&'static str, Finding); 4] {
 
 /// Fails with the first requirement that is not met, before the kernel can refuse in its own words.
 pub fn preflight() -> anyhow::Result<()> {
-    match requirements().into_iter().find_map(|(_, finding)| finding.err()) {
-        Some(Fault { cause, remedy }) => anyhow::bail!("{cause}; {remedy}"),
-        None => Ok(()),
-    }
+    Ok(requirements().into_iter().try_for_each(|(_, finding)| finding.map(drop))?)
 }
 
 /// In samples a second. The kernel lowers it by itself when sampling interrupts take too long.

@@ -55,6 +55,8 @@ impl Sampler {
         attr.set_disabled(1);
         // An idle CPU stops its tick, so its samples would add up to a throttle that hides the next task's start.
         attr.set_exclude_idle((attr.type_ == bindings::PERF_TYPE_SOFTWARE).into());
+        // An event that took turns at a counter with others would miss part of the time.
+        attr.set_pinned((attr.type_ != bindings::PERF_TYPE_SOFTWARE).into());
         attr.set_sample_id_all(1);
         attr.sample_type = super::side_band::SAMPLE_TYPE;
         attr.read_format = bindings::PERF_FORMAT_TOTAL_TIME_ENABLED.into();
@@ -76,7 +78,11 @@ impl Sampler {
         check(unsafe { request(self.0.as_raw_fd(), 0) }).map(drop)
     }
 
-    pub fn count(&self) -> io::Result<u64> {
-        Ok(read_count(&self.0)?[0])
+    /// `None` if the event is pinned, and got no counter.
+    pub fn count(&self) -> io::Result<Option<u64>> {
+        match read_count(&self.0) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(None),
+            result => Ok(Some(result?[0])),
+        }
     }
 }

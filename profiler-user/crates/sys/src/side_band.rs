@@ -40,22 +40,27 @@ pub struct SideBand {
 impl SideBand {
     /// `bytes` is a power of two.
     pub fn open(cpu: u32, bytes: usize) -> io::Result<Self> {
-        let mut attr = perf_event_attr {
-            type_: perf::PERF_TYPE_SOFTWARE,
-            config: perf::PERF_COUNT_SW_DUMMY.into(),
-            sample_type: SAMPLE_TYPE,
-            read_format: perf::PERF_FORMAT_TOTAL_TIME_ENABLED.into(),
-            ..Default::default()
-        };
-        attr.set_sample_id_all(1);
+        let mut attr = perf_event_attr::default();
         attr.set_mmap(1);
         attr.set_mmap2(1);
         attr.set_comm(1);
         attr.set_comm_exec(1);
         attr.set_task(1);
         attr.set_ksymbol(1);
+        Self::with(attr, cpu, bytes, bytes as u32 / 8)
+    }
+
+    /// One that has only the records that a sampler sends to it, and is readable as soon as it has any.
+    pub fn for_throttles(cpu: u32) -> io::Result<Self> {
+        Self::with(perf_event_attr::default(), cpu, rustix::param::page_size(), 1)
+    }
+
+    fn with(mut attr: perf_event_attr, cpu: u32, bytes: usize, wakes_at_bytes: u32) -> io::Result<Self> {
+        (attr.type_, attr.config) = (perf::PERF_TYPE_SOFTWARE, perf::PERF_COUNT_SW_DUMMY.into());
+        (attr.sample_type, attr.read_format) = (SAMPLE_TYPE, perf::PERF_FORMAT_TOTAL_TIME_ENABLED.into());
+        attr.set_sample_id_all(1);
         attr.set_watermark(1);
-        attr.__bindgen_anon_2.wakeup_watermark = bytes as u32 / 8;
+        attr.__bindgen_anon_2.wakeup_watermark = wakes_at_bytes;
         let event = super::perf::open(attr, cpu)?;
         let ring = Shared::map(event.as_fd(), 0, rustix::param::page_size() + bytes)?;
         Ok(Self { event, ring, bytes, time_on: 0 })

@@ -97,7 +97,7 @@ fn top_shows_functions_waits_and_processes_through_a_resize_and_ctrl_c() {
     assert!(tmux.expect_restored(&["C-c"], 0).contains("spent report top-"));
 }
 
-case!(top_gives_the_terminal_back_on_every_signal_that_ends_it, Host, Root, Tool("cc"), Tool("tmux"));
+case!(top_gives_the_terminal_back_on_every_signal_that_ends_it, Host, EachArch, Root, Tool("cc"), Tool("tmux"));
 fn top_gives_the_terminal_back_on_every_signal_that_ends_it() {
     for signal in [Signal::TERM, Signal::HUP, Signal::QUIT] {
         let scratch = Scratch::new();

@@ -52,7 +52,7 @@ fn windows_add_up_and_a_burst_is_found_by_its_time() {
     assert_eq!([burst(&["--to", &from]), burst(&["--from", &to])], [0.0; 2]);
 }
 
-case!(no_event_and_no_wait_is_lost_or_counted_twice_at_a_seam, Host, Root, Tool("cc"));
+case!(no_event_and_no_wait_is_lost_or_counted_twice_at_a_seam, Host, EachArch, Root, Tool("cc"));
 fn no_event_and_no_wait_is_lost_or_counted_twice_at_a_seam() {
     let (scratch, workload) = (Scratch::new(), c("steady_faults", &[]));
     let flags = ["agent", "--dir", "windows", "--every", "1", "-e", "page-faults", "-c", "1", "--off-cpu"];

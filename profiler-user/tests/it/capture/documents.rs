@@ -24,7 +24,7 @@ fn the_tutorials_commands_run_and_show_what_it_says() {
     assert!(scratch.spent(&["report", "waits.spent"]).stdout.contains("fdatasync"));
 }
 
-case!(a_recording_of_each_format_version_opens_whole, Host);
+case!(a_recording_of_each_format_version_opens_whole, Host, EachArch);
 fn a_recording_of_each_format_version_opens_whole() {
     let scratch = Scratch::new();
     let fixture = format!("{PACKAGE}/tests/fixtures/version-1");

@@ -39,7 +39,7 @@ fn the_caller_of_a_leaf_a_prologue_or_a_plt_stub_is_not_skipped() {
     }
 }
 
-case!(the_caller_of_the_vdso_is_not_skipped, Host, Root, Tool("cc"));
+case!(the_caller_of_the_vdso_is_not_skipped, Host, EachArch, Root, Tool("cc"));
 fn the_caller_of_the_vdso_is_not_skipped() {
     let profile = Scratch::new().record(&["--", &frames(&[]), "clock"]);
     let in_vdso = |row: &Row| row.user_leaf().is_some_and(|leaf| leaf.module.as_deref() == Some("[vdso]"));
@@ -59,7 +59,7 @@ pub fn assert_handler_leads_to_interrupted_code(profile: &Profile, least: f64) {
     );
 }
 
-case!(a_signal_handler_continues_into_the_interrupted_code, Host, Root, Tool("cc"));
+case!(a_signal_handler_continues_into_the_interrupted_code, Host, EachArch, Root, Tool("cc"));
 fn a_signal_handler_continues_into_the_interrupted_code() {
     assert_handler_leads_to_interrupted_code(&Scratch::new().record(&["--", &frames(&[]), "signal"]), NEARLY_ALL);
 }
@@ -81,14 +81,14 @@ fn alloca_and_a_realigned_stack_are_complete() {
     }
 }
 
-case!(even_the_first_samples_under_a_huge_frame_are_complete, Both, Root, Tool("cc"));
+case!(even_the_first_samples_under_a_huge_frame_are_complete, Both, EachArch, Root, Tool("cc"));
 fn even_the_first_samples_under_a_huge_frame_are_complete() {
     let profile = Scratch::new().record(&["-F", "99", "--", &frames(&[]), "huge"]);
     let chain = ["main", "enter", "has_huge_frame", "burn"];
     profile.assert_share(1.0, |row| row.has("burn"), |row| has_chain(row, &chain));
 }
 
-case!(code_without_cfi_or_frame_pointers_is_complete, Host, Root, Tool("cc"));
+case!(code_without_cfi_or_frame_pointers_is_complete, Host, EachArch, Root, Tool("cc"));
 fn code_without_cfi_or_frame_pointers_is_complete() {
     let program = frames(&["-g0", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]);
     let profile = Scratch::new().record(&["--", &program, "small", "bare", "libc"]);
@@ -128,7 +128,14 @@ fn openssls_assembly_is_complete() {
     profile.assert_share(NEARLY_ALL, in_library, |row| row.complete);
 }
 
-case!(a_32_bit_process_has_no_garbage_frames, Host, Root, Tool("cc"), Installed("/usr/lib32/crt1.o", "gcc-multilib"));
+case!(
+    a_32_bit_process_has_no_garbage_frames,
+    Host,
+    X86,
+    Root,
+    Tool("cc"),
+    Installed("/usr/lib32/crt1.o", "gcc-multilib")
+);
 fn a_32_bit_process_has_no_garbage_frames() {
     let profile = Scratch::new().record(&["--", &frames(&["-m32"]), "alloca"]);
     let is_named_leaf = |row: &Row| !row.complete && calls(row).len() == 1;

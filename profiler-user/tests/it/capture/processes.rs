@@ -50,7 +50,7 @@ fn a_fork_without_exec_keeps_its_parents_mappings() {
     assert_time_is_in(&Scratch::new().record(&["--", &c("lives", &[]), "fork"]), "after_fork", |_| true);
 }
 
-case!(an_exec_from_a_thread_is_followed, Both, Root, Tool("cc"));
+case!(an_exec_from_a_thread_is_followed, Both, EachArch, Root, Tool("cc"));
 fn an_exec_from_a_thread_is_followed() {
     let profile = Scratch::new().record(&["--", &c("lives", &[]), "exec-from-thread"]);
     assert_time_is_in(&profile, "work", |row| row.tid == row.pid);

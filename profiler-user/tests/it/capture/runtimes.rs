@@ -5,6 +5,7 @@ use std::process::Command;
 use super::frames::{assert_chain, assert_complete, assert_handler_leads_to_interrupted_code, calls, has_chain};
 use crate::support::*;
 
+const STRIPPED: &str = "-ldflags=-s -w";
 const NODE_FLAGS: &str = "--perf-basic-prof --interpreted-frames-native-stack";
 const JAVA_FLAGS: &str = "-XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit";
 
@@ -35,7 +36,7 @@ fn has_like(row: &Row, part: &str) -> bool {
     row.stack.iter().any(|frame| frame.function.as_ref().is_some_and(|name| name.contains(part)))
 }
 
-case!(musl_is_complete_without_its_cfi, Host, Root, Tool("musl-gcc"), Tool("strip"));
+case!(musl_is_complete_without_its_cfi, Host, EachArch, Root, Tool("musl-gcc"), Tool("strip"));
 fn musl_is_complete_without_its_cfi() {
     let scratch = Scratch::new();
     let program = compile("musl-gcc", "frames.c", &["-O2", "-fno-builtin", "-static"]);
@@ -56,9 +57,8 @@ fn musl_is_complete_without_its_cfi() {
     }
 }
 
-fn build_go(scratch: &Scratch, flags: &str, files: &[&str]) {
-    let files = Vec::from_iter(files.iter().map(|file| source(file))).join(" ");
-    shell(scratch, &format!("go build {flags} -o goroutines {files}"));
+fn build_go(scratch: &Scratch, flags: &[&str], files: &[&str]) {
+    std::fs::copy(go(files, flags), scratch.path("goroutines")).unwrap();
 }
 
 /// Go switches stacks all the time, and a copy holds only one. So its stacks are whole once the kernel walks them.
@@ -67,9 +67,9 @@ fn record_go(scratch: &Scratch, kinds: &[&str]) -> Profile {
     scratch.record_until_steady(&workload, &[], 0.97).steady
 }
 
-case!(go_is_complete_stripped_or_not, Host, Root, Tool("go"));
+case!(go_is_complete_stripped_or_not, Host, EachArch, Root, Tool("go"));
 fn go_is_complete_stripped_or_not() {
-    for flags in ["", "-ldflags='-s -w'"] {
+    for flags in [&[][..], &[STRIPPED]] {
         let scratch = Scratch::new();
         build_go(&scratch, flags, &["goroutines.go"]);
         let profile = record_go(&scratch, &["compute", "clock", "allocate", "schedule", "signal"]);
@@ -80,9 +80,11 @@ fn go_is_complete_stripped_or_not() {
         );
         // These run on the thread's own stack, and on the signal stack.
         let in_vdso = |row: &Row| row.user_leaf().is_some_and(|leaf| leaf.module.as_deref() == Some("[vdso]"));
+        // Go 1.19 does not find the vDSO of arm64's newer kernels, and makes a system call from that stack instead.
+        let in_kernel = |row: &Row| row.stack.last().is_some_and(|leaf| leaf.kind == "kernel");
         profile.assert_share(
             0.9,
-            |row| in_vdso(row) && row.has("time.now"),
+            |row| (in_vdso(row) || in_kernel(row)) && row.has("time.now"),
             |row| row.passes(&["main.repeat", "main.readsClock"]),
         );
         profile.assert_share(0.9, |row| row.has("runtime.systemstack"), |row| row.complete);
@@ -94,10 +96,10 @@ fn go_is_complete_stripped_or_not() {
     }
 }
 
-case!(stripped_go_is_followed_into_c_and_back, Host, Root, Tool("go"), Tool("cc"));
+case!(stripped_go_is_followed_into_c_and_back, Host, EachArch, Root, Tool("go"), Tool("cc"));
 fn stripped_go_is_followed_into_c_and_back() {
     let scratch = Scratch::new();
-    build_go(&scratch, "-ldflags='-s -w'", &["goroutines.go", "goroutines_cgo.go"]);
+    build_go(&scratch, &[STRIPPED], &["goroutines.go", "goroutines_cgo.go"]);
     let profile = record_go(&scratch, &["c"]);
     assert_complete(&profile, 0.9);
     let into_c = ["runtime.goexit", "main.repeat", "main.callsC", "runtime.asmcgocall"];
@@ -255,7 +257,7 @@ case!(
 );
 fn every_program_of_a_mixed_load_is_complete() {
     let scratch = Scratch::new();
-    build_go(&scratch, "-ldflags='-s -w'", &["goroutines.go"]);
+    build_go(&scratch, &[STRIPPED], &["goroutines.go"]);
     shell(&scratch, &format!("javac -d . {}", source("Jitted.java")));
     let redis = "redis-server --port 0 --unixsocket socket --save '' & until [ -S socket ]; do sleep 0.1; done
         redis-benchmark -s socket -n 30000 -t set,lpush -q; kill $!";

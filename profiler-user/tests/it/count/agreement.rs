@@ -35,7 +35,7 @@ fn assert_agrees_with_gcov(source: &Path) -> (Vec<String>, usize) {
     (unknown, listed.len())
 }
 
-case!(lines_equal_gcovs, Host, Root, Uprobes, Tool("gcc"), Tool("gcov"));
+case!(lines_equal_gcovs, Host, X86, Root, Uprobes, Tool("gcc"), Tool("gcov"));
 fn lines_equal_gcovs() {
     for source in ["branchy.c", "machine.c"] {
         let (unknown, lines) = assert_agrees_with_gcov(&workload_source(source));
@@ -43,7 +43,7 @@ fn lines_equal_gcovs() {
     }
 }
 
-case!(loops_without_a_test_equal_gcov_or_are_unknown, Host, Root, Uprobes, Tool("gcc"), Tool("gcov"));
+case!(loops_without_a_test_equal_gcov_or_are_unknown, Host, X86, Root, Uprobes, Tool("gcc"), Tool("gcov"));
 fn loops_without_a_test_equal_gcov_or_are_unknown() {
     let (unknown, _) = assert_agrees_with_gcov(&workload_source("endless.c"));
     let is_disputed = |line: &String| line.starts_with("void opens_with_") || line.contains("= 0;; ");
@@ -100,7 +100,7 @@ fn assert_agrees_with_callgrind(program: &str, glob: &str, calls: &[(&str, u64)]
     assert!(blocks.len() > 15 && known * 100 >= blocks.len() * 95);
 }
 
-case!(optimised_c_equals_callgrind, Host, Root, Uprobes, Tool("cc"), Tool("clang"), Tool("valgrind"));
+case!(optimised_c_equals_callgrind, Host, X86, Root, Uprobes, Tool("cc"), Tool("clang"), Tool("valgrind"));
 fn optimised_c_equals_callgrind() {
     let calls = [("br_loops", 4), ("br_recurse", 177), ("br_drain", 30), ("br_unused", 0), ("br_switch", 155)];
     assert_agrees_with_callgrind(&c("branchy", &[]), "br_*", &calls);
@@ -109,14 +109,14 @@ fn optimised_c_equals_callgrind() {
     assert_agrees_with_callgrind(&compile("clang", "branchy.c", &["-O2", "-gdwarf-4", "-pthread"]), "br_*", &calls);
 }
 
-case!(optimised_cpp_equals_callgrind, Host, Root, Uprobes, Tool("g++"), Tool("valgrind"));
+case!(optimised_cpp_equals_callgrind, Host, X86, Root, Uprobes, Tool("g++"), Tool("valgrind"));
 fn optimised_cpp_equals_callgrind() {
     let calls =
         [("br::check(int)", 100), ("br::Square::area() const", 20), ("br::attempt(br::Shape const&, int)", 100)];
     assert_agrees_with_callgrind(&compile("g++", "branchy.cpp", &["-O2", "-g"]), "br::*", &calls);
 }
 
-case!(optimised_rust_equals_callgrind, Host, Root, Uprobes, Tool("rustc"), Tool("valgrind"));
+case!(optimised_rust_equals_callgrind, Host, X86, Root, Uprobes, Tool("rustc"), Tool("valgrind"));
 fn optimised_rust_equals_callgrind() {
     // Valgrind finds the code only if it has pages of its own.
     let program =
@@ -125,10 +125,11 @@ fn optimised_rust_equals_callgrind() {
 }
 
 fn lacks_avx2() -> Option<String> {
-    (!is_x86_feature_detected!("avx2")).then(|| "it needs a CPU with AVX2".to_owned())
+    (!std::fs::read_to_string("/proc/cpuinfo").unwrap().contains(" avx2"))
+        .then(|| "it needs a CPU with AVX2".to_owned())
 }
 
-case!(vector_code_gives_the_same_output_under_probes, Both, Root, Uprobes, Tool("cc"), Check(lacks_avx2));
+case!(vector_code_gives_the_same_output_under_probes, Both, X86, Root, Uprobes, Tool("cc"), Check(lacks_avx2));
 fn vector_code_gives_the_same_output_under_probes() {
     let (scratch, program) = (Scratch::new(), c("vectors", &["-mavx2", "-fcf-protection=none"]));
     let (counts, ran) = count(&scratch, &["-f", "vec_*", "--lines", "--", &program]);

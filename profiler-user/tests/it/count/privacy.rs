@@ -19,7 +19,7 @@ fn only_arguments_that_name_a_file_are_kept_by_default() {
     }
 }
 
-case!(source_is_read_only_with_the_rights_of_the_user_who_ran_it, Host, Root, Uprobes, Tool("cc"));
+case!(source_is_read_only_with_the_rights_of_the_user_who_ran_it, Host, X86, Root, Uprobes, Tool("cc"));
 fn source_is_read_only_with_the_rights_of_the_user_who_ran_it() {
     const LINE_OF_LABEL: u32 = 7;
     let scratch = Scratch::new();

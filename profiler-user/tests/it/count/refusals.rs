@@ -26,13 +26,21 @@ fn what_cannot_be_counted_is_refused_with_the_reason() {
     assert_refused(&["-f", "work", "--", "./absent"], "cannot run");
 }
 
-case!(an_early_refusal_runs_nothing, Host, Root, Uprobes, Tool("cc"));
+case!(an_early_refusal_runs_nothing, Host, X86, Root, Uprobes, Tool("cc"));
 fn an_early_refusal_runs_nothing() {
     let arguments = ["-f", "*", "-m", "libc.*", "--lines", "--", &c("counted", &[]), "times", "1"];
     assert_eq!(assert_refused(&arguments, "past the limit"), "");
 }
 
-case!(a_32_bit_program_is_refused, Host, Root, Uprobes, Tool("cc"), Installed("/usr/lib32/libc.so", "gcc-multilib"));
+case!(
+    a_32_bit_program_is_refused,
+    Host,
+    X86,
+    Root,
+    Uprobes,
+    Tool("cc"),
+    Installed("/usr/lib32/libc.so", "gcc-multilib")
+);
 fn a_32_bit_program_is_refused() {
     assert_eq!(assert_refused(&["-f", "work", "--", &c("counted", &["-m32"]), "times", "1"], "32-bit"), "");
 }
@@ -53,7 +61,7 @@ fn counting_stops_before_valgrind_meets_a_probe() {
     assert!(counts.calls("work") == Some(5) && counts.warns_of("stopped early"), "{counts:?}");
 }
 
-case!(a_later_file_past_the_probe_limit_is_skipped_with_a_warning, Host, Root, Uprobes, Tool("cc"));
+case!(a_later_file_past_the_probe_limit_is_skipped_with_a_warning, Host, X86, Root, Uprobes, Tool("cc"));
 fn a_later_file_past_the_probe_limit_is_skipped_with_a_warning() {
     let arguments = ["-f", "*", "-m", "counted", "-m", "libc.*", "--lines", "--", &c("counted", &[]), "times", "9"];
     let (counts, ran) = count(&Scratch::new(), &arguments);

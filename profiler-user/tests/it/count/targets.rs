@@ -54,7 +54,7 @@ fn code_of(process: &Running) -> Vec<u8> {
     code.collect()
 }
 
-case!(descendants_are_counted_in_the_program_and_in_libc, Both, Root, Uprobes, Tool("cc"));
+case!(descendants_are_counted_in_the_program_and_in_libc, Both, EachArch, Root, Uprobes, Tool("cc"));
 fn descendants_are_counted_in_the_program_and_in_libc() {
     let (scratch, script) = (Scratch::new(), format!("{0} family; {0}; exit 3", c("callers", &[])));
     let ran = scratch.spent(&["count", "-f", "work", "-f", "a64l", "--", "sh", "-c", &script]);
@@ -82,7 +82,7 @@ fn other_processes_are_not_counted_nor_trapped_in_a_shared_file() {
     assert_eq!((counts.calls("work"), counts.calls("a64l")), (Some(35), Some(35)));
 }
 
-case!(killing_spent_leaves_the_target_running_with_its_own_code, Both, Root, Uprobes, Tool("cc"));
+case!(killing_spent_leaves_the_target_running_with_its_own_code, Both, X86, Root, Uprobes, Tool("cc"));
 fn killing_spent_leaves_the_target_running_with_its_own_code() {
     let scratch = Scratch::new();
     let mut target = serve(&scratch, &c("callers", &[]));
@@ -99,6 +99,7 @@ fn killing_spent_leaves_the_target_running_with_its_own_code() {
 case!(
     a_redis_command_counts_exactly_its_requests,
     Host,
+    X86,
     Root,
     Uprobes,
     Installed("/usr/bin/redis-server", "redis-server")

@@ -17,7 +17,7 @@ fn row<'a>(listing: &'a str, text: &str) -> Vec<&'a str> {
     found.unwrap_or_else(|| panic!("no {text:?} in\n{listing}")).split_whitespace().take(2).collect()
 }
 
-case!(listings_show_counts_per_call_and_what_never_ran, Host, Root, Uprobes, Tool("cc"));
+case!(listings_show_counts_per_call_and_what_never_ran, Host, X86, Root, Uprobes, Tool("cc"));
 fn listings_show_counts_per_call_and_what_never_ran() {
     let scratch = Scratch::new();
     count_branchy(&scratch);
@@ -33,7 +33,7 @@ fn listings_show_counts_per_call_and_what_never_ran() {
     assert!(page.lines().any(|row| row.contains(">150<") && row.contains("--*left &gt; 0")));
 }
 
-case!(genhtml_accepts_the_lcov_export, Host, Root, Uprobes, Tool("cc"), Tool("genhtml"));
+case!(genhtml_accepts_the_lcov_export, Host, X86, Root, Uprobes, Tool("cc"), Tool("genhtml"));
 fn genhtml_accepts_the_lcov_export() {
     let scratch = Scratch::new();
     count_branchy(&scratch);
@@ -43,7 +43,7 @@ fn genhtml_accepts_the_lcov_export() {
     assert!(ran.stdout.contains("(9 of 10 functions)") && !ran.stderr.contains("WARNING"), "{ran:?}");
 }
 
-case!(in_the_lcov_export_a_function_was_called_if_its_lines_ran, Host, Root, Uprobes, Tool("cc"));
+case!(in_the_lcov_export_a_function_was_called_if_its_lines_ran, Host, X86, Root, Uprobes, Tool("cc"));
 fn in_the_lcov_export_a_function_was_called_if_its_lines_ran() {
     let scratch = Scratch::new();
     count(&scratch, &["-f", "both", "-f", "unused", "-f", "caller", "--lines", "--", &c("inlined_calls", &[])]);
@@ -63,7 +63,7 @@ fn in_the_lcov_export_a_function_was_called_if_its_lines_ran() {
     assert_eq!(["both [inlined]", "unused", "caller"].map(calls), ["7", "0", "7"].map(Some), "{export}");
 }
 
-case!(beside_a_recording_of_time_they_give_the_time_per_call, Host, Root, Uprobes, Tool("cc"));
+case!(beside_a_recording_of_time_they_give_the_time_per_call, Host, X86, Root, Uprobes, Tool("cc"));
 fn beside_a_recording_of_time_they_give_the_time_per_call() {
     let (scratch, program) = (Scratch::new(), c("slices", &[]));
     scratch.spent(&["count", "-f", "slice", "--lines", "-o", "counts.spent", "--", &program]).succeeded();

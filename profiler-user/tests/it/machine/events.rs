@@ -14,7 +14,7 @@ fn name(event: &Value) -> &str {
 }
 
 // The emulated processor has no PMU.
-case!(without_a_pmu_only_the_default_event_falls_back, Guest, Root, Tool("cc"));
+case!(without_a_pmu_only_the_default_event_falls_back, Guest, X86, Root, Tool("cc"));
 fn without_a_pmu_only_the_default_event_falls_back() {
     let scratch = Scratch::new();
     let profile = scratch.record(&["--", "true"]);

@@ -51,7 +51,7 @@ fn root_without_the_capabilities_is_told_which() {
     assert_obstacle(&without("-sys_admin,-perfmon"), "privileges", &["lacks CAP_PERFMON", "--cap-add PERFMON,"]);
 }
 
-case!(the_doctor_passes_a_machine_that_can_record, Both, Root);
+case!(the_doctor_passes_a_machine_that_can_record, Both, EachArch, Root);
 fn the_doctor_passes_a_machine_that_can_record() {
     let doctor = Scratch::new().spent(&["doctor"]).succeeded();
     let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();

@@ -120,6 +120,7 @@ fn assert_agreement(path: &str) {
 case!(
     libc_is_named_as_llvm_names_it,
     Host,
+    X86,
     Tool("llvm-symbolizer"),
     Check(|| debug_file_of(LIBC).is_none().then(|| "libc6-dbg is not installed".into()))
 );

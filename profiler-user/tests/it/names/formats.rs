@@ -81,11 +81,12 @@ fn plt_stubs_and_aliases_have_the_names_that_people_know() {
     }
 }
 
-case!(the_vdso_has_names, Both, Root, Tool("cc"));
+case!(the_vdso_has_names, Both, EachArch, Root, Tool("cc"));
 fn the_vdso_has_names() {
     let profile = Scratch::new().record(&["--", &c("stubs", &[]), "vdso"]);
     let in_vdso = |row: &Row| row.stack.iter().any(|frame| frame.module.as_deref() == Some("[vdso]"));
-    profile.assert_share(NEARLY_ALL, in_vdso, |row| row.has("__vdso_clock_gettime"));
+    let name = if cfg!(target_arch = "aarch64") { "__kernel_clock_gettime" } else { "__vdso_clock_gettime" };
+    profile.assert_share(NEARLY_ALL, in_vdso, |row| row.has(name));
 }
 
 case!(stripped_go_has_names_lines_and_inline_frames, Host, Root, Tool("go"), Tool("cc"));

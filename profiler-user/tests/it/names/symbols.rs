@@ -7,7 +7,7 @@ fn only_name(scratch: &Scratch, symbol: &str) -> String {
     chains_of(scratch, symbol)[0][0].function.clone()
 }
 
-case!(a_label_within_an_assembly_function_has_the_functions_name, Host, Tool("cc"));
+case!(a_label_within_an_assembly_function_has_the_functions_name, Host, X86, Tool("cc"));
 fn a_label_within_an_assembly_function_has_the_functions_name() {
     // As nasm writes them: no symbol has a type or a size.
     let source = ".globl main\nmain: nop\nmain.again: nop\n\"..@7.skip\": nop\nmain.done: ret\nmainly: ret\n";

@@ -86,7 +86,7 @@ fn the_hot_line_of_rust_is_the_programs_own_and_not_the_standard_librarys() {
     }
 }
 
-case!(instructions_come_between_their_lines_and_have_all_of_the_functions_time, Host, Root, Tool("cc"));
+case!(instructions_come_between_their_lines_and_have_all_of_the_functions_time, Host, X86, Root, Tool("cc"));
 fn instructions_come_between_their_lines_and_have_all_of_the_functions_time() {
     // The listing leaves out interrupts, whose share depends on what else the machine does.
     let scratch = Scratch::new();

@@ -26,7 +26,7 @@ fn record_moved_text(filling: &str, is_attached: bool) -> Profile {
     stop(&scratch, recorder)
 }
 
-case!(text_that_is_copied_to_anonymous_memory_keeps_its_names_and_callers, Host, Root, Tool("cc"));
+case!(text_that_is_copied_to_anonymous_memory_keeps_its_names_and_callers, Host, X86, Root, Tool("cc"));
 fn text_that_is_copied_to_anonymous_memory_keeps_its_names_and_callers() {
     for is_attached in [false, true] {
         let profile = record_moved_text("copy", is_attached);
@@ -35,7 +35,7 @@ fn text_that_is_copied_to_anonymous_memory_keeps_its_names_and_callers() {
     }
 }
 
-case!(other_code_in_the_place_of_text_does_not_get_its_names, Host, Root, Tool("cc"));
+case!(other_code_in_the_place_of_text_does_not_get_its_names, Host, X86, Root, Tool("cc"));
 fn other_code_in_the_place_of_text_does_not_get_its_names() {
     for is_attached in [false, true] {
         let profile = record_moved_text("other", is_attached);

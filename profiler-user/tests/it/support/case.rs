@@ -21,10 +21,16 @@ pub enum Place {
     Guest,
     /// It depends on the kernel's version.
     Both,
+    /// As `Guest`, but only on arm64, whose guest has a PMU.
+    Arm64,
 }
 
 pub enum Need {
     Root,
+    /// It depends on the architecture, so it also runs in a guest of the other one.
+    EachArch,
+    /// Its workload or its answer is x86-64's.
+    X86,
     /// No other test runs meanwhile. It is for a test that needs an idle CPU, or that no other profiler's
     /// hook makes the kernel skip its own. Such tests take turns, so each one adds its whole time to the run.
     Alone,
@@ -41,7 +47,8 @@ pub enum Need {
 }
 
 pub fn in_guest() -> bool {
-    env::var_os("SPENT_TEST_PLACE").is_some_and(|place| place == "guest" || place == "guest-only")
+    env::var_os("SPENT_TEST_PLACE")
+        .is_some_and(|place| ["guest", "guest-only", "other-arch"].iter().any(|name| place == *name))
 }
 
 impl Case {
@@ -51,10 +58,22 @@ impl Case {
 
     /// Why it cannot run here, if it cannot.
     pub fn missing(&self) -> Option<String> {
-        if self.place == Place::Guest && !in_guest() {
+        if self.place == Place::Arm64 && !cfg!(target_arch = "aarch64") {
+            return Some("it runs only in an arm64 guest: cargo xtask vm --arch arm64".to_owned());
+        }
+        if self.needs_guest() && !in_guest() {
             return Some("it runs only in a guest: cargo xtask test".to_owned());
         }
         self.needs.iter().find_map(Need::missing)
+    }
+
+    /// Whether it is for a guest of the architecture that the tests were built for.
+    pub fn needs_guest(&self) -> bool {
+        self.place == Place::Guest || self.place == Place::Arm64 && cfg!(target_arch = "aarch64")
+    }
+
+    pub fn is_for_each_arch(&self) -> bool {
+        self.needs.iter().any(|need| matches!(need, Need::EachArch))
     }
 
     pub fn runs_alone(&self) -> bool {
@@ -79,7 +98,8 @@ impl Need {
                 std::thread::available_parallelism().is_ok_and(|cpus| cpus.get() >= count),
                 format!("it needs {count} CPUs"),
             ),
-            Need::Alone | Need::Uprobes => return None,
+            Need::X86 => (cfg!(target_arch = "x86_64"), "it needs x86-64".to_owned()),
+            Need::Alone | Need::Uprobes | Need::EachArch => return None,
             Need::Check(check) => return check(),
         };
         (!present).then_some(reason)

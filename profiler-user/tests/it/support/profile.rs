@@ -82,7 +82,7 @@ impl Row {
 
 impl Profile {
     pub fn weight(&self, keep: impl Fn(&Row) -> bool) -> f64 {
-        self.rows.iter().filter(|row| keep(row)).map(|row| row.weight as f64).sum()
+        self.rows.iter().filter(|row| keep(row)).map(|row| row.ns.unwrap_or(row.weight) as f64).sum()
     }
 
     /// Asserts that there are rows `among`, and that at least this share of their weight is `good`.

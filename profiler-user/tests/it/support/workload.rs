@@ -30,3 +30,17 @@ pub fn compile(compiler: &str, source: &str, flags: &[&str]) -> String {
     });
     program.into_os_string().into_string().unwrap()
 }
+
+/// Builds a Go program from these files, or finds it built. Returns its path.
+pub fn go(files: &[&str], flags: &[&str]) -> PathBuf {
+    let sources = Vec::from_iter(files.iter().map(|file| workload_source(file)));
+    let version = run(Command::new("go").arg("version")).succeeded().stdout;
+    let mut hasher = DefaultHasher::new();
+    (version, flags, &sources, Vec::from_iter(sources.iter().map(|source| fs::read(source).unwrap())))
+        .hash(&mut hasher);
+    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("workload-{:016x}/program", hasher.finish()));
+    make_once(&program, |partial| {
+        run(Command::new("go").arg("build").args(flags).arg("-o").arg(partial).args(&sources)).succeeded();
+    });
+    program
+}

@@ -2,7 +2,7 @@
 
 use super::*;
 
-case!(assembly_that_aligns_the_stack_and_keeps_the_old_pointer_is_complete, Host, Root, Tool("cc"));
+case!(assembly_that_aligns_the_stack_and_keeps_the_old_pointer_is_complete, Host, X86, Root, Tool("cc"));
 fn assembly_that_aligns_the_stack_and_keeps_the_old_pointer_is_complete() {
     for function in ["sp_in_rbx", "sp_in_r12", "sp_in_frame"] {
         let profile = odd_stacks(function);
@@ -11,12 +11,12 @@ fn assembly_that_aligns_the_stack_and_keeps_the_old_pointer_is_complete() {
     }
 }
 
-case!(a_zero_that_wrong_cfi_finds_does_not_make_a_stack_complete, Host, Root, Tool("cc"));
+case!(a_zero_that_wrong_cfi_finds_does_not_make_a_stack_complete, Host, X86, Root, Tool("cc"));
 fn a_zero_that_wrong_cfi_finds_does_not_make_a_stack_complete() {
     assert_right_or_truncated(&odd_stacks("helper"), "interpreter", &["main", "enter", "interpreter"]);
 }
 
-case!(an_old_return_address_does_not_make_a_stack_complete, Host, Root, Tool("cc"));
+case!(an_old_return_address_does_not_make_a_stack_complete, Host, X86, Root, Tool("cc"));
 fn an_old_return_address_does_not_make_a_stack_complete() {
     assert_right_or_truncated(&odd_stacks("threaded"), "threaded", &["main", "enter", "runs_threaded", "threaded"]);
 }
@@ -24,6 +24,7 @@ fn an_old_return_address_does_not_make_a_stack_complete() {
 case!(
     numpys_matrix_product_is_complete,
     Host,
+    X86,
     Root,
     Installed("/usr/lib/python3/dist-packages/numpy", "python3-numpy"),
     Installed("/usr/lib/x86_64-linux-gnu/openblas-pthread", "libopenblas0-pthread")

@@ -48,19 +48,19 @@ impl Session {
     }
 }
 
-case!(generated_code_that_ends_in_leave_keeps_its_callers, Host, Root, Tool("cc"));
+case!(generated_code_that_ends_in_leave_keeps_its_callers, Host, X86, Root, Tool("cc"));
 fn generated_code_that_ends_in_leave_keeps_its_callers() {
     assert_chain(&Session::start().earn_trust().stop(), &["main", "far", "near", "framed"]);
 }
 
-case!(generated_code_with_no_frame_pointer_keeps_its_callers, Host, Root, Tool("cc"));
+case!(generated_code_with_no_frame_pointer_keeps_its_callers, Host, X86, Root, Tool("cc"));
 fn generated_code_with_no_frame_pointer_keeps_its_callers() {
     let profile = Session::start().run(&["frameless", "frameless_caller"]).stop();
     assert_chain(&profile, &["main", "far", "near", "frameless"]);
     assert_chain(&profile, &["main", "far", "near", "frameless_caller", "callee"]);
 }
 
-case!(a_frame_that_nothing_explains_counts_as_truncated, Host, Root, Tool("cc"));
+case!(a_frame_that_nothing_explains_counts_as_truncated, Host, X86, Root, Tool("cc"));
 fn a_frame_that_nothing_explains_counts_as_truncated() {
     let profile = Session::start().run(&["opaque", "opaque_caller"]).stop();
     for piece in ["opaque", "opaque_caller"] {
@@ -68,7 +68,7 @@ fn a_frame_that_nothing_explains_counts_as_truncated() {
     }
 }
 
-case!(frame_pointers_that_the_kernel_follows_are_still_checked, Host, Root, Tool("cc"));
+case!(frame_pointers_that_the_kernel_follows_are_still_checked, Host, X86, Root, Tool("cc"));
 fn frame_pointers_that_the_kernel_follows_are_still_checked() {
     for piece in ["frameless", "opaque", "frameless_caller"] {
         let profile = Session::start().earn_trust().run(&[piece]).stop();
@@ -76,7 +76,7 @@ fn frame_pointers_that_the_kernel_follows_are_still_checked() {
     }
 }
 
-case!(a_stub_that_ends_in_a_jump_keeps_its_caller, Host, Root, Tool("cc"));
+case!(a_stub_that_ends_in_a_jump_keeps_its_caller, Host, X86, Root, Tool("cc"));
 fn a_stub_that_ends_in_a_jump_keeps_its_caller() {
     assert_chain(
         &Session::start().earn_trust().run(&["calls_stub"]).stop(),

@@ -4,7 +4,7 @@ use super::*;
 
 const NO_TABLES: [&str; 2] = ["-fno-asynchronous-unwind-tables", "-fno-unwind-tables"];
 
-case!(a_realigned_frame_without_cfi_shows_each_caller_once, Host, Root, Tool("cc"));
+case!(a_realigned_frame_without_cfi_shows_each_caller_once, Host, EachArch, Root, Tool("cc"));
 fn a_realigned_frame_without_cfi_shows_each_caller_once() {
     let program = c("frames", &[&NO_TABLES[..], &["-g0"]].concat());
     let profile = Scratch::new().record(&["--", &program, "alloca"]);
@@ -24,7 +24,7 @@ fn a_function_after_a_call_that_never_returns_keeps_its_caller() {
     }
 }
 
-case!(the_debug_frame_of_a_debug_file_is_used, Host, Root, Tool("cc"), Tool("objcopy"));
+case!(the_debug_frame_of_a_debug_file_is_used, Host, X86, Root, Tool("cc"), Tool("objcopy"));
 fn the_debug_frame_of_a_debug_file_is_used() {
     let scratch = Scratch::new();
     let program = c("no_tables", &[&NO_TABLES[..], &["-DONLY_CFI_CAN_TELL"]].concat());

@@ -6,14 +6,14 @@ fn says(reason: &str, syscall: &str) -> impl Fn(&Row) -> bool {
     move |row| row.complete && row.reason.as_deref() == Some(reason) && row.syscall.as_deref().unwrap_or("") == syscall
 }
 
-case!(a_remote_call_is_charged_to_its_function_its_system_call_and_its_peer, Both, Root, Tool("cc"));
+case!(a_remote_call_is_charged_to_its_function_its_system_call_and_its_peer, Both, EachArch, Root, Tool("cc"));
 fn a_remote_call_is_charged_to_its_function_its_system_call_and_its_peer() {
     let scratch = Scratch::new();
     let profile = record(&scratch, &[], &["remote-calls"]);
     let peer = format!("127.0.0.1:{}", profile.figure("port"));
     for (function, reason, syscall) in [
         ("call_with_recv", "network", "recvfrom"),
-        ("call_with_poll", "poll", "poll"),
+        ("call_with_poll", "poll", if cfg!(target_arch = "aarch64") { "ppoll" } else { "poll" }),
         ("call_with_select", "poll", "pselect6"),
     ] {
         let is_the_call = |row: &Row| says(reason, syscall)(row) && row.object.as_ref() == Some(&peer);
@@ -44,7 +44,7 @@ fn recording_user_mode_keeps_the_ledger_and_no_waits() {
     assert!(threads(&profile).iter().all(|thread| number(thread, "blocked_ns") > 0.5e9));
 }
 
-case!(the_waker_is_the_task_or_the_timer_and_never_the_bystander, Both, Root, Tool("cc"));
+case!(the_waker_is_the_task_or_the_timer_and_never_the_bystander, Both, EachArch, Root, Tool("cc"));
 fn the_waker_is_the_task_or_the_timer_and_never_the_bystander() {
     let profile = record(&Scratch::new(), &[], &["wakers"]);
     profile.assert_share(NEARLY_ALL, is_blocked_in("on_pipe"), |row| {

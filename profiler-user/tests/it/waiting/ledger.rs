@@ -32,7 +32,7 @@ fn two_spinners_on_one_cpu_are_runnable_half_the_time_and_never_blocked() {
     );
 }
 
-case!(threads_that_migrate_and_exit_match_schedstat, Both, Root, Tool("cc"), Cpus(2));
+case!(threads_that_migrate_and_exit_match_schedstat, Both, EachArch, Root, Tool("cc"), Cpus(2));
 fn threads_that_migrate_and_exit_match_schedstat() {
     pair_named(&record(&Scratch::new(), &[], &["wanderers"]), "wanderer");
 }
@@ -115,7 +115,7 @@ fn waits_across_the_start_and_the_end_are_clipped_and_have_their_stacks() {
     profile.assert_share(NEARLY_ALL, is_blocked_in("before_the_line"), |row| row.reason.as_deref() == Some("pipe"));
 }
 
-case!(a_deadlock_shows_its_whole_time_its_stacks_and_its_locks, Both, Root, Tool("cc"));
+case!(a_deadlock_shows_its_whole_time_its_stacks_and_its_locks, Both, EachArch, Root, Tool("cc"));
 fn a_deadlock_shows_its_whole_time_its_stacks_and_its_locks() {
     let scratch = Scratch::new();
     let mut target = Running::start(scratch.command(&c("waits", &[])).arg("deadlock"));

@@ -2,7 +2,7 @@
 
 use super::*;
 
-case!(system_calls_are_counted_exactly_for_each_thread, Both, Root, Alone, Tool("cc"));
+case!(system_calls_are_counted_exactly_for_each_thread, Both, EachArch, Root, Alone, Tool("cc"));
 fn system_calls_are_counted_exactly_for_each_thread() {
     let profile = Scratch::new().record(&["--syscalls", "--", &c("waits", &[]), "calls"]);
     let named = |name: &'static str| {

@@ -19,7 +19,7 @@ pub struct Fixture {
 }
 
 pub fn header() -> Header {
-    let metric = Metric { event: "cpu-clock".into(), unit: "ns".into(), frequency: 1000, period: 0 };
+    let metric = Metric { event: "cpu-clock".into(), unit: "ns".into(), frequency: 1000, ..Metric::default() };
     Header {
         host: "one".into(),
         arch: "x86_64".into(),

@@ -38,6 +38,6 @@ words! {
         TooDeep "too-deep" NoUnwindData "no-unwind-data" UnknownMapping "unknown-mapping"
         UnreadableFile "unreadable-file" CopyLimit "copy-limit" UnreadableStack "unreadable-stack"
         ReplacedMapping "replaced-mapping" Compat "32-bit" BadUnwindData "bad-unwind-data" ThreadMoved "thread-moved"
-        KernelTooDeep "kernel-too-deep" Backlog "backlog" Other "other"
+        KernelTooDeep "kernel-too-deep" Backlog "backlog" KernelEntry "kernel-entry" Other "other"
     }
 }

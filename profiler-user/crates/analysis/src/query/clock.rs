@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use rustc_hash::FxHashMap;
-use spent_recording::{Definitions, Metric};
+use spent_recording::{CpuTotals, Definitions, Metric};
 
 use super::Unit;
 use crate::profile::Source;
@@ -44,6 +44,23 @@ impl Measure {
     }
 }
 
+/// With less, the lateness of a few interrupts would show in the length of a cycle.
+const LEAST_TIMED_NS: f64 = 20e6;
+
+/// Nanoseconds and cycles.
+fn sums_by_cpu(definitions: &Definitions, part: fn(&CpuTotals) -> (u64, u64)) -> FxHashMap<u32, (f64, f64)> {
+    let mut sums = FxHashMap::<u32, (f64, f64)>::default();
+    for cpu in definitions.totals.iter().flat_map(|totals| &totals.cpus) {
+        let (sum, (ns, cycles)) = (sums.entry(cpu.cpu).or_default(), part(cpu));
+        *sum = (sum.0 + ns as f64, sum.1 + cycles as f64);
+    }
+    sums
+}
+
+fn total(sums: &FxHashMap<u32, (f64, f64)>) -> (f64, f64) {
+    sums.values().fold((0.0, 0.0), |all, one| (all.0 + one.0, all.1 + one.1))
+}
+
 /// One recording's rule for a sample's value.
 pub enum Clock {
     Period,
@@ -59,20 +76,28 @@ impl Clock {
         if metric.unit != "cycles" {
             return Some(Self::Period);
         }
-        let mut sums = FxHashMap::<u32, (f64, f64)>::default();
-        for cpu in definitions.totals.iter().flat_map(|totals| &totals.cpus) {
-            let sum = sums.entry(cpu.cpu).or_default();
-            *sum = (sum.0 + cpu.busy_ns as f64, sum.1 + cpu.event_count as f64);
+        if metric.cycles_per_second == 0
+            && definitions.totals.iter().flat_map(|it| &it.cpus).all(|cpu| cpu.timed_ns == 0)
+        {
+            return Self::by_busy_time(metric, definitions);
+        }
+        let sums = sums_by_cpu(definitions, |cpu| (cpu.timed_ns, cpu.timed_cycles));
+        let ratio = |(ns, cycles): (f64, f64)| (ns >= LEAST_TIMED_NS && cycles > 0.0).then(|| ns / cycles);
+        let at_start = || (metric.cycles_per_second > 0).then(|| 1e9 / metric.cycles_per_second as f64);
+        let Some(all) = ratio(total(&sums)).or_else(at_start) else { return Self::by_busy_time(metric, definitions) };
+        Some(Self::Cycles(sums.iter().filter_map(|(&cpu, &sum)| Some((cpu, ratio(sum)?))).collect(), all))
+    }
+
+    /// For a recording that did not time its cycles. It is too low if the CPUs count while they are idle.
+    fn by_busy_time(metric: &Metric, definitions: &Definitions) -> Option<Self> {
+        let mut sums = sums_by_cpu(definitions, |cpu| (cpu.busy_ns, cpu.event_count));
+        let (all_busy, all_cycles) = total(&sums);
+        if all_busy == 0.0 || all_cycles == 0.0 {
+            return 1_000_000_000u64.checked_div(metric.frequency).map(Self::Fixed);
         }
         // Busy time comes in ticks, so a CPU that did little may have none.
         sums.retain(|_, &mut (busy, cycles)| busy > 0.0 && cycles > 0.0);
-        let all = sums.values().copied().reduce(|all, one| (all.0 + one.0, all.1 + one.1));
-        match all {
-            Some(all) => {
-                Some(Self::Cycles(sums.iter().map(|(&cpu, sum)| (cpu, sum.0 / sum.1)).collect(), all.0 / all.1))
-            }
-            None => 1_000_000_000u64.checked_div(metric.frequency).map(Self::Fixed),
-        }
+        Some(Self::Cycles(sums.iter().map(|(&cpu, sum)| (cpu, sum.0 / sum.1)).collect(), all_busy / all_cycles))
     }
 
     #[inline]
@@ -82,5 +107,36 @@ impl Clock {
             Self::Cycles(each, all) => (period as f64 * each.get(&cpu).unwrap_or(all) + 0.5) as u64,
             Self::Fixed(ns) => *ns,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use spent_recording::Totals;
+
+    use super::*;
+
+    const MS: u64 = 1_000_000;
+
+    /// The time of a million cycles on each of three CPUs, in a recording that started at 1 GHz.
+    fn times(cpus: Vec<CpuTotals>) -> [u64; 3] {
+        let metric = Metric { unit: "cycles".into(), cycles_per_second: 1_000_000_000, ..Metric::default() };
+        let definitions = Definitions { totals: vec![Totals { cpus, ..Totals::default() }], ..Definitions::default() };
+        let clock = Clock::of(&metric, &definitions).unwrap();
+        [0, 1, 2].map(|cpu| clock.value(cpu, 1_000_000))
+    }
+
+    #[test]
+    fn cycles_that_a_cpu_counts_while_it_is_idle_do_not_shorten_the_others() {
+        let polling = CpuTotals { busy_ns: 100 * MS, event_count: 2000 * MS, ..CpuTotals::default() };
+        assert_eq!(times(vec![CpuTotals { timed_ns: 90 * MS, timed_cycles: 180 * MS, ..polling }]), [MS / 2; 3]);
+        assert_eq!(times(vec![polling]), [MS; 3]);
+    }
+
+    #[test]
+    fn a_cpu_has_its_own_speed_only_if_enough_of_its_cycles_were_timed() {
+        let timed =
+            |cpu, ms, cycles| CpuTotals { cpu, timed_ns: ms * MS, timed_cycles: cycles * MS, ..CpuTotals::default() };
+        assert_eq!(times(vec![timed(0, 100, 400), timed(1, 99, 99), timed(2, 1, 1)]), [MS / 4, MS, MS * 2 / 5]);
     }
 }

@@ -218,7 +218,10 @@ fn an_older_recordings_ledger_tells_threads_apart_by_its_own_births() {
 }
 
 fn with_metric(event: &str, unit: &str) -> Header {
-    Header { metric: Some(Metric { event: event.into(), unit: unit.into(), frequency: 1000, period: 0 }), ..header() }
+    Header {
+        metric: Some(Metric { event: event.into(), unit: unit.into(), frequency: 1000, ..Metric::default() }),
+        ..header()
+    }
 }
 
 #[test]

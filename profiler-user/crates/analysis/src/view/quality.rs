@@ -77,6 +77,7 @@ fn why_truncated(cause: Truncation, max_stack: u32) -> &'static str {
             "because the process's files or memory were too slow to read: record for longer, or keep its binaries on a \
              local disk"
         }
+        Truncation::KernelEntry => "on the way into or out of the kernel, where the program's registers are not known",
         Truncation::Other => "for a cause that a newer spent can name",
     }
 }

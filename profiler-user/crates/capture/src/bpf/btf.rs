@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
+const ENUM: u32 = 6;
 /// Typedef, volatile, const, restrict and type tag: another name for the type that they point to.
 const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
 const TYPEDEF: u32 = 8;
@@ -17,7 +18,7 @@ pub struct KernelTypes<'a> {
     strings: &'a [u8],
     /// Where each type starts, by its ID minus 1.
     starts: Vec<u32>,
-    /// The first struct or typedef of each name.
+    /// The first struct, enum or typedef of each name.
     named: FxHashMap<&'a [u8], u32>,
 }
 
@@ -27,7 +28,7 @@ fn word(bytes: &[u8], offset: usize) -> Option<u32> {
 
 impl<'a> KernelTypes<'a> {
     pub fn parse(btf: &'a [u8]) -> Result<Self> {
-        Self::index(btf).context("the kernel's BTF has a form that this spent does not know; try a newer spent")
+        Self::index(btf).context("the kernel's BTF has a form that this spent does not know")
     }
 
     fn index(btf: &'a [u8]) -> Option<Self> {
@@ -39,7 +40,7 @@ impl<'a> KernelTypes<'a> {
         while let Some(info) = word(this.types, start + 4) {
             this.starts.push(start as u32);
             let (kind, members) = (info >> 24 & 0x1f, info as usize & 0xffff);
-            if kind == STRUCT || kind == TYPEDEF {
+            if matches!(kind, STRUCT | ENUM | TYPEDEF) {
                 let name = this.string(word(this.types, start)?)?;
                 let id = this.named.entry(name).or_insert(this.starts.len() as u32);
                 if kind == STRUCT
@@ -53,7 +54,7 @@ impl<'a> KernelTypes<'a> {
                     1 | 14 | 17 => 4,
                     3 => 12,
                     STRUCT | UNION | 15 | 19 => 12 * members,
-                    6 | 13 => 8 * members,
+                    ENUM | 13 => 8 * members,
                     2 | 7..=12 | 16 | 18 => 0,
                     _ => return None,
                 };
@@ -65,8 +66,17 @@ impl<'a> KernelTypes<'a> {
         Some(std::ffi::CStr::from_bytes_until_nul(self.strings.get(offset as usize..)?).ok()?.to_bytes())
     }
 
-    pub fn has_typedef(&self, name: &str) -> bool {
+    pub fn has_type(&self, name: &str) -> bool {
         self.named.contains_key(name.as_bytes())
+    }
+
+    pub fn has_enumerator(&self, owner: &str, name: &str) -> bool {
+        let Some(&id) = self.named.get(owner.as_bytes()) else { return false };
+        let start = self.starts[id as usize - 1] as usize;
+        let count = word(self.types, start + 4).unwrap_or(0) as usize & 0xffff;
+        (0..count).any(|index| {
+            word(self.types, start + 12 + 8 * index).and_then(|at| self.string(at)) == Some(name.as_bytes())
+        })
     }
 
     /// In bytes. A dot in `path` leads into an embedded struct.

@@ -98,6 +98,11 @@ impl Control {
     }
 
     /// Indexed by CPU.
+    /// It is kept only for a hardware event.
+    pub fn last_sample_was_idle(&self, cpu: u32) -> bool {
+        self.counters.u64_at(cpu as usize * size_of::<Counters>() + offset_of!(Counters, was_idle)).load(SeqCst) != 0
+    }
+
     pub fn counters(&self) -> Vec<Counters> {
         let mut counters = vec![Counters::default(); self.cpus as usize];
         for (index, word) in bytemuck::cast_slice_mut::<_, u64>(&mut counters).iter_mut().enumerate() {

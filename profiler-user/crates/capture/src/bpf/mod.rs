@@ -2,6 +2,7 @@
 
 mod btf;
 mod control;
+mod features;
 mod kernel_names;
 mod ledgers;
 mod overflow;
@@ -19,6 +20,7 @@ use anyhow::{Context, Result, bail};
 use aya::Ebpf;
 use aya::maps::Map;
 pub use control::Control;
+pub use features::check_kernel_features;
 pub use kernel_names::KernelNames;
 pub use ledgers::Ledgers;
 pub use overflow::Overflow;

@@ -8,13 +8,13 @@ use anyhow::{Context, Result, anyhow};
 use aya::maps::{HashMap, Map, MapData};
 use aya::programs::{BtfTracePoint, Iter, KProbe, PerfEvent, Program, ProgramError, ProgramFd, RawTracePoint};
 use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
-use spent_ebpf::config::{Config, Offsets, slot};
+use spent_ebpf::config::{Config, slot};
 use spent_ebpf::ledger::{Ledger, MAX_THREADS};
 use spent_ebpf::overflow;
 use spent_ebpf::records::{KERNEL_NAME_BYTES, MAX_SYSCALL_ENTRIES, SyscallCounts, SyscallKey};
 
-use super::btf::KernelTypes;
 use super::control::bitmap_words;
+use super::features::Kernel;
 use super::program_log::ProgramLog;
 use super::{
     Control, KernelNames, KernelTables, Ledgers, Overflow, Plain, Record, RecordParser, RingDirectory, raw,
@@ -102,18 +102,6 @@ fn attach_typed_hooks(object: &mut Ebpf, config: &Config, hooks: &Hooks, has_res
     Ok(())
 }
 
-/// Also says whether the kernel has a tracepoint where a thread resumes.
-fn read_kernel_types() -> Result<(Offsets, bool)> {
-    let btf = std::fs::read("/sys/kernel/btf/vmlinux").context("cannot read the kernel's BTF")?;
-    let types = KernelTypes::parse(&btf)?;
-    let offsets = Offsets::resolve(|owner, member| match types.offset(owner, member) {
-        // IPv6 and Unix sockets are optional, and nothing reads their members in a kernel without them.
-        None if owner.starts_with("unix_") || member.contains("_v6_") => Ok(0),
-        offset => offset.with_context(|| format!("this kernel's struct {owner} has no {member}; try a newer spent")),
-    })?;
-    Ok((offsets, types.has_typedef("btf_trace_sched_exit_tp")))
-}
-
 impl Programs {
     /// How many CPU numbers there can be.
     pub fn possible_cpus() -> Result<u32> {
@@ -122,7 +110,7 @@ impl Programs {
 
     /// They start with the clock paused at 0.
     pub fn load(config: &Config, hooks: Hooks) -> Result<Self> {
-        let (offsets, has_resume_tracepoint) = read_kernel_types()?;
+        let Kernel { offsets, has_resume_tracepoint } = Kernel::read()?;
         let is_verbose = log::log_enabled!(log::Level::Debug);
         let scratch_slots = if config.ledger == 0 { config.cpus } else { slot::ITERATOR * config.cpus + 1 };
         let mut object = EbpfLoader::new()
@@ -133,7 +121,7 @@ impl Programs {
             .override_global(aya_log::LEVEL, &(if is_verbose { u8::MAX } else { 0 }), false)
             .map_max_entries("AYA_LOGS", if is_verbose { 1 << 17 } else { 1 })
             .map_max_entries("COUNTERS", config.cpus)
-            .map_max_entries("RINGS", config.cpus)
+            .map_max_entries("RINGS", 2 * config.cpus)
             .map_max_entries("SCRATCH", scratch_slots)
             .map_max_entries("PIDS", bitmap_words(config.by_pid))
             .map_max_entries("TIDS", bitmap_words(config.by_tid))

@@ -62,6 +62,7 @@ fn is_valid_length(section_kind: u32, bytes: usize) -> Option<bool> {
         section::LEDGER => bytes == size_of::<Ledger>(),
         section::EXEC => bytes == size_of::<Exec>(),
         section::SOFTIRQ => bytes == WORD,
+        section::GUEST => bytes == 0,
         _ => return None,
     })
 }
@@ -183,6 +184,10 @@ impl Record {
 
     pub fn leaf(&self) -> Option<&Leaf> {
         self.fixed_section(section::LEAF)
+    }
+
+    pub fn is_in_guest(&self) -> bool {
+        self.section(section::GUEST).is_some()
     }
 
     /// For the sample of an idle CPU that was serving a softirq: its number.

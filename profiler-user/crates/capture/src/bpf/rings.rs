@@ -1,4 +1,4 @@
-//! The ring that carries one CPU's records.
+//! A ring that carries one CPU's records.
 
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -21,19 +21,20 @@ pub struct Ring {
 }
 
 impl Ring {
-    /// Makes a ring and hands it to the programs.
+    /// Makes a ring and hands it to the programs. `index` is a CPU's number for its ring of the hooks' records.
+    /// Add the number of possible CPUs for its ring of samples from NMIs.
     ///
     /// It waits for an RCU grace period, so make many at once.
-    pub fn install(rings: &RingDirectory, cpu: u32, bytes: u32) -> Result<Self> {
+    pub fn install(rings: &RingDirectory, index: u32, bytes: u32) -> Result<Self> {
         let install = || -> Result<_> {
             let definition = aya_obj::Map::new_from_params(BPF_MAP_TYPE_RINGBUF as u32, 0, 0, bytes, 0);
             let ring = RingBuf::try_from(Map::RingBuf(MapData::create(definition, "RING", None)?))?;
             // aya writes to a map only through an exclusive handle, so each thread makes its own.
             let directory = MapData::from_fd(rings.map.fd().as_fd().try_clone_to_owned()?)?;
-            ArrayOfMaps::try_from(Map::ArrayOfMaps(directory))?.set(cpu, &ring, 0)?;
+            ArrayOfMaps::try_from(Map::ArrayOfMaps(directory))?.set(index, &ring, 0)?;
             Ok(ring)
         };
-        let ring = install().with_context(|| format!("cannot make a ring of {} KiB for CPU {cpu}", bytes >> 10))?;
+        let ring = install().with_context(|| format!("cannot make a ring of {} KiB", bytes >> 10))?;
         Ok(Self { ring, bytes: bytes as usize, parser: rings.parser.clone() })
     }
 

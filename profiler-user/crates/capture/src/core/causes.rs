@@ -2,14 +2,20 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use spent_ebpf::records::{Object, WaitDetails};
+use spent_ebpf::records::{COMPAT_SYSCALL, Object, WaitDetails};
 use spent_recording::{Address, Cause, Reason, State, WakerKind};
 use spent_sys::side_band::until_nul;
+use syscalls::Sysno;
 
-use crate::arch::kernel::{self, INTERRUPT_ENTRIES, PAGE_FAULT_ENTRIES};
+use crate::arch::kernel::{INTERRUPT_ENTRIES, PAGE_FAULT_ENTRIES};
 
+/// The 32-bit ABI has numbers of its own, which are not looked up.
 pub fn syscall_name(number: u64) -> String {
-    kernel::syscall_name(number).map_or_else(|| kernel::unnamed_syscall(number), str::to_owned)
+    match Sysno::new(number as usize) {
+        Some(syscall) => syscall.name().to_owned(),
+        None if number & COMPAT_SYSCALL != 0 => format!("32-bit syscall {}", number as u32),
+        None => format!("syscall {}", number as i32),
+    }
 }
 
 fn any_starts_with(functions: &[&str], prefixes: &[&str]) -> bool {
@@ -54,7 +60,7 @@ pub fn waker_kind(functions: &[&str]) -> (WakerKind, usize) {
 /// The address of the futex that a wait is for, which is the only one that [`blocked`] may ask to have named.
 /// It does not ask if the stack shows that the thread was stopped, or took a page fault.
 pub fn lock_address(details: &WaitDetails) -> Option<Address> {
-    let syscall = kernel::syscall_name(u64::try_from(details.syscall).ok()?)?;
+    let syscall = Sysno::new(details.syscall.try_into().ok()?)?.name();
     matches!(syscall, "futex" | "futex_wait").then_some(Address(details.arguments[0]))
 }
 
@@ -72,6 +78,8 @@ pub fn blocked(details: &WaitDetails, functions: &[&str], lock_name: impl FnOnce
         _ if matches!(reason, Reason::PageFault | Reason::Disk | Reason::Lock) => false,
         "accept" | "accept4" | "wait4" | "waitid" | "pause" | "rt_sigsuspend" | "rt_sigtimedwait" => true,
         "epoll_wait" | "epoll_pwait" | "epoll_pwait2" => true,
+        // arm64 has no `pause`, so the C library polls nothing for ever.
+        "ppoll" if object.descriptors == 0 && details.arguments[2] == 0 => true,
         // A kernel thread that has nothing to do.
         "" => any_starts_with(functions, &["kthread", "ret_from_fork"]),
         _ => object.descriptors > 1,
@@ -164,8 +172,6 @@ fn describe(object: &Object) -> String {
 
 #[cfg(test)]
 mod tests {
-    use spent_ebpf::records::COMPAT_SYSCALL;
-
     use super::*;
 
     fn wait_in(syscall: i64) -> WaitDetails {
@@ -195,15 +201,12 @@ mod tests {
 
     #[test]
     fn the_innermost_context_is_the_waker() {
-        let kind = |stack: &str| waker_kind(&stack.split(' ').collect::<Vec<_>>());
+        let kind = |stack: &str| waker_kind(&Vec::from_iter(stack.replace("IRQ", INTERRUPT_ENTRIES[0]).split(' ')));
         assert_eq!(kind("try_to_wake_up futex_wake do_syscall_64"), (WakerKind::Task, 3));
-        assert_eq!(kind("try_to_wake_up blk_mq_end_request asm_common_interrupt vfs_read"), (WakerKind::Irq, 3));
-        assert_eq!(kind("try_to_wake_up hrtimer_wakeup asm_sysvec_apic_timer_interrupt"), (WakerKind::Timer, 3));
-        assert_eq!(
-            kind("try_to_wake_up net_rx_action handle_softirqs asm_common_interrupt f"),
-            (WakerKind::Softirq, 4)
-        );
-        assert_eq!(kind("try_to_wake_up asm_common_interrupt call_timer_fn __do_softirq"), (WakerKind::Irq, 2));
+        assert_eq!(kind("try_to_wake_up blk_mq_end_request IRQ vfs_read"), (WakerKind::Irq, 3));
+        assert_eq!(kind("try_to_wake_up hrtimer_wakeup IRQ"), (WakerKind::Timer, 3));
+        assert_eq!(kind("try_to_wake_up net_rx_action handle_softirqs IRQ f"), (WakerKind::Softirq, 4));
+        assert_eq!(kind("try_to_wake_up IRQ call_timer_fn __do_softirq"), (WakerKind::Irq, 2));
         assert_eq!(kind("try_to_wake_up process_backlog __do_softirq __dev_queue_xmit"), (WakerKind::Task, 4));
         assert_eq!(kind(" "), (WakerKind::Unknown, 2));
     }

@@ -11,6 +11,10 @@ use super::causes;
 use crate::stack::{KernelFrame, bare_module};
 
 static BPF: LazyLock<Arc<Module>> = LazyLock::new(|| Arc::new(bare_module(ModuleKind::Kernel, "[bpf]")));
+static GUEST: LazyLock<Arc<KernelFrame>> = LazyLock::new(|| {
+    let module = Arc::new(bare_module(ModuleKind::Kernel, "[kernel]"));
+    Arc::new(KernelFrame { module, function: "[KVM guest]".into(), offset: 0, is_built_in: true })
+});
 
 #[derive(Clone, Default)]
 pub struct KernelStack {
@@ -29,6 +33,11 @@ pub struct KernelFrames {
 }
 
 impl KernelStack {
+    /// Without a frame of its own, a guest's time would be charged to the `ioctl` that runs it.
+    pub fn of_guest() -> Self {
+        Self { frames: vec![GUEST.clone()], is_too_deep: false }
+    }
+
     pub fn functions(&self) -> Vec<&str> {
         self.frames.iter().map(|frame| &*frame.function).collect()
     }

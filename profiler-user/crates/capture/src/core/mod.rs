@@ -131,6 +131,9 @@ impl Core {
     fn dispatch_released(&mut self) {
         while let Some(next) = self.inbox.peek() {
             let kernel = match next {
+                Arrival::Program(record) if record.is_in_guest && record.kernel_frames.is_empty() => {
+                    Some(KernelStack::of_guest())
+                }
                 Arrival::Program(record) => self.kernel_frames.stack(&record.kernel_frames),
                 Arrival::SideBand(_) => Some(KernelStack::default()),
             };

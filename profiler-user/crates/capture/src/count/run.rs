@@ -38,6 +38,10 @@ enum Stop {
 /// Counts until the duration is over, the target ends or a signal asks, and writes the recording.
 /// If it fails, COMMAND has either done nothing or is left running.
 pub fn run(settings: &Settings, output: impl Write, observer: &dyn Observer) -> Result<Outcome> {
+    anyhow::ensure!(
+        crate::arch::probes::COUNTS_LINES || !settings.lines,
+        "--lines works only on x86-64; leave it out to count calls, or use `spent annotate` for the time on each line"
+    );
     launch::raise_file_limit();
     let mut session = Session::new(settings, observer)?;
     let mut recorder = Recorder::new(output, settings, observer)?;

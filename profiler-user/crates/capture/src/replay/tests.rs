@@ -238,6 +238,28 @@ fn a_32_bit_stack_is_truncated() {
 }
 
 #[test]
+fn an_nmi_that_can_read_no_user_memory_keeps_only_its_leaf() {
+    assert_first_sample_becomes("first: [UnreadableStack] touch", |sample| {
+        change_copy(sample, |start, memory| (start.missing_pages, *memory) = (1, StackMemory::Copy(Vec::new())));
+    });
+}
+
+#[test]
+fn an_nmi_in_the_kernels_entry_code_gets_no_user_frames() {
+    assert_first_sample_becomes("first: [KernelEntry] kernel", |sample| {
+        end_in_kernel(sample, Ending::EnteringKernel);
+        walk_of(sample).frames.clear();
+        sample.kernel_frames = vec![Address(0xffff_ffff_8100_0000)];
+    });
+}
+
+#[test]
+fn a_kvm_guests_time_has_a_frame_of_its_own() {
+    let stack = "first: _start main before_fork fault touch [KVM guest]";
+    assert_first_sample_becomes(stack, |sample| sample.is_in_guest = true);
+}
+
+#[test]
 fn a_kernel_stack_that_fills_its_section_is_truncated() {
     let stack = |cause, depth| format!("first: {cause}_start main before_fork fault touch{}", " kernel".repeat(depth));
     for (cause, depth) in [("", MAX_KERNEL_FRAMES - 1), ("[KernelTooDeep] ", MAX_KERNEL_FRAMES)] {

@@ -1,29 +1,34 @@
-//! Each online CPU's events and ring, and its exact times.
+//! Each online CPU's events and rings, and its exact times.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use anyhow::{Context, Result};
 use rustix::event::epoll;
+use spent_ebpf::config::{Config, Counters};
 use spent_recording::{CpuTotals, MonotonicTime};
 use spent_sys::perf::Sampler;
 use spent_sys::procfs::{self, CpuTimes};
 use spent_sys::side_band::{self, SideBand};
 
 use crate::Settings;
-use crate::bpf::{Overflow, Programs, Record, Ring};
+use crate::bpf::{Control, Overflow, Programs, Record, Ring};
 
 struct Events {
     side_band: SideBand,
+    /// For a hardware event; see [`Events::end_idle_throttle`].
+    throttles: Option<SideBand>,
     /// None where `-C` takes no samples. All count the same event.
     samplers: Vec<Sampler>,
     counted: u64,
 }
 
+#[derive(Default)]
 struct Cpu {
-    ring: Ring,
+    rings: Vec<Ring>,
     events: Option<Events>,
-    seen: u64,
+    /// As they were when the totals were last taken.
+    counters: Counters,
 }
 
 pub struct Cpus {
@@ -31,16 +36,26 @@ pub struct Cpus {
     overflow: Overflow,
     /// Readable when a ring wants to be drained.
     wake_ups: OwnedFd,
-    ring_bytes: u32,
+    config: Config,
     /// When /proc/stat was last read, if the recording has been active since.
     times: Option<BTreeMap<u32, CpuTimes>>,
     totals: Vec<CpuTotals>,
+    /// The CPUs on which the event got no hardware counter.
+    without_counter: BTreeSet<u32>,
 }
 
 impl Cpus {
-    pub fn new(ring_bytes: u32, overflow: Overflow) -> Result<Self> {
+    pub fn new(config: Config, overflow: Overflow) -> Result<Self> {
         let wake_ups = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        Ok(Self { cpus: BTreeMap::new(), overflow, wake_ups, ring_bytes, times: None, totals: Vec::new() })
+        Ok(Self {
+            cpus: BTreeMap::new(),
+            overflow,
+            wake_ups,
+            config,
+            times: None,
+            totals: Vec::new(),
+            without_counter: BTreeSet::new(),
+        })
     }
 
     pub fn wake_ups(&self) -> BorrowedFd<'_> {
@@ -54,17 +69,18 @@ impl Cpus {
     /// Opens events on each online CPU that has none. Returns whether there was any.
     pub fn open_online(&mut self, settings: &Settings, programs: &Programs) -> Result<bool> {
         let online: Vec<u32> = procfs::cpu_times()?.into_keys().collect();
-        let (rings, bytes) = (programs.rings(), self.ring_bytes);
+        let (directory, Config { cpus, ring_bytes, nmi_ring_bytes, .. }) = (programs.rings(), self.config);
         let new_rings: Vec<_> = std::thread::scope(|scope| {
             let new = online.iter().filter(|cpu| !self.cpus.contains_key(cpu));
-            let threads: Vec<_> =
-                new.map(|&cpu| (cpu, scope.spawn(move || Ring::install(rings, cpu, bytes)))).collect();
+            let wanted = new.flat_map(|&cpu| [(cpu, cpu, ring_bytes), (cpu, cpus + cpu, nmi_ring_bytes)]);
+            let install = |(cpu, index, bytes)| (cpu, scope.spawn(move || Ring::install(directory, index, bytes)));
+            let threads = Vec::from_iter(wanted.filter(|&(.., bytes)| bytes != 0).map(install));
             threads.into_iter().map(|(cpu, thread)| (cpu, thread.join().expect("it does not panic"))).collect()
         });
         for (number, ring) in new_rings {
             let ring = ring?;
             Self::watch(&self.wake_ups, &ring)?;
-            self.cpus.insert(number, Cpu { ring, events: None, seen: 0 });
+            self.cpus.entry(number).or_default().rings.push(ring);
         }
 
         let mut opened = false;
@@ -72,9 +88,10 @@ impl Cpus {
             if cpu.events.as_mut().is_some_and(|events| events.side_band.is_alive()) {
                 continue;
             }
-            match Events::open(number, bytes, settings, programs) {
+            match Events::open(number, ring_bytes.max(nmi_ring_bytes), settings, programs) {
                 Ok(events) => {
                     Self::watch(&self.wake_ups, &events.side_band)?;
+                    events.throttles.iter().try_for_each(|throttles| Self::watch(&self.wake_ups, throttles))?;
                     events.set_enabled(self.times.is_some())?;
                     cpu.events = Some(events);
                     opened = true;
@@ -89,12 +106,21 @@ impl Cpus {
     /// Takes a ringful at most from each. Returns the time up to which all was taken.
     pub fn drain_rings(&mut self, mut visit: impl FnMut(Record)) -> MonotonicTime {
         self.overflow.drain(&mut visit);
-        let left_after = self.cpus.values_mut().filter_map(|cpu| cpu.ring.drain(&mut visit)).min();
+        let left_after =
+            self.cpus.values_mut().flat_map(|cpu| &mut cpu.rings).filter_map(|ring| ring.drain(&mut visit)).min();
         left_after.map_or(MonotonicTime::MAX, MonotonicTime)
     }
 
-    pub fn drain_side_bands(&mut self, mut visit: impl FnMut(MonotonicTime, side_band::Record)) {
-        for events in self.cpus.values_mut().filter_map(|cpu| cpu.events.as_mut()) {
+    pub fn drain_side_bands(&mut self, control: &Control, mut visit: impl FnMut(MonotonicTime, side_band::Record)) {
+        for (&number, cpu) in &mut self.cpus {
+            let Some(events) = &mut cpu.events else { continue };
+            let mut throttles = Vec::new();
+            events.throttles.iter_mut().for_each(|ring| ring.drain(|bytes| throttles.extend(side_band::parse(bytes))));
+            if !throttles.is_empty() && self.times.is_some() && control.last_sample_was_idle(number) {
+                events.end_idle_throttle();
+                throttles.pop();
+            }
+            throttles.into_iter().for_each(|(time, record)| visit(time, record));
             events
                 .side_band
                 .drain(|bytes| side_band::parse(bytes).into_iter().for_each(|(time, record)| visit(time, record)));
@@ -131,16 +157,30 @@ impl Cpus {
         for (&number, cpu) in &mut self.cpus {
             let Some(Events { samplers, counted, .. }) = &mut cpu.events else { continue };
             let Some(sampler) = samplers.first() else { continue };
-            let (count, seen) = (sampler.count()?, counters[number as usize].periods_seen);
+            let Some(count) = sampler.count()? else {
+                self.without_counter.insert(number);
+                continue;
+            };
+            let now = counters[number as usize];
+            let before = std::mem::replace(&mut cpu.counters, now);
             self.totals.push(CpuTotals {
                 cpu: number,
                 event_count: count.saturating_sub(std::mem::replace(counted, count)),
-                event_seen: seen - std::mem::replace(&mut cpu.seen, seen),
+                event_seen: now.periods_seen - before.periods_seen,
+                timed_cycles: now.timed_cycles - before.timed_cycles,
+                timed_ns: now.timed_ns - before.timed_ns,
                 ..CpuTotals::default()
             });
         }
         self.totals.retain(|totals| settings.target.has_cpu(totals.cpu));
         Ok(std::mem::take(&mut self.totals))
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        let cpus = Vec::from_iter(self.without_counter.iter().map(u32::to_string)).join(",");
+        (!cpus.is_empty()).then(|| {
+            format!("CPU {cpus} has no samples, as other programs hold its hardware counters: record with -e cpu-clock")
+        })
     }
 }
 
@@ -153,14 +193,30 @@ impl Events {
         if !settings.target.has_cpu(cpu) {
             programs.control.exclude_cpu(cpu);
         }
+        let throttles = settings.event.is_hardware().then(|| SideBand::for_throttles(cpu));
+        let throttles = throttles.transpose().with_context(|| failed("perf's records"))?;
         let mut samplers = Vec::new();
         if let Some(attr) = settings.event.attr_for(cpu).filter(|_| settings.target.has_cpu(cpu)) {
-            for rate in settings.draw_rates() {
-                let sampler = Sampler::open(attr, rate, cpu, programs.sampler(), side_band.as_fd());
+            for rate in settings.draw_rates(cpu) {
+                let sampler = Sampler::open(
+                    attr,
+                    rate,
+                    cpu,
+                    programs.sampler(),
+                    throttles.as_ref().unwrap_or(&side_band).as_fd(),
+                );
                 samplers.push(sampler.with_context(|| failed(&settings.event.name))?);
             }
         }
-        Ok(Self { samplers, side_band, counted: 0 })
+        Ok(Self { samplers, side_band, throttles, counted: 0 })
+    }
+
+    /// The kernel limits the samples between two ticks, and an idle CPU has no tick. So one that counts while it is
+    /// idle gets throttled, and the next task would have no samples until its first tick. A restart ends that.
+    fn end_idle_throttle(&self) {
+        if let Err(error) = self.set_enabled(false).and_then(|()| self.set_enabled(true)) {
+            log::debug!("cannot restart a throttled event: {error}");
+        }
     }
 
     fn set_enabled(&self, enabled: bool) -> Result<()> {

@@ -77,7 +77,7 @@ impl<'a> Session<'a> {
         let mut programs =
             Programs::load(&config, Hooks { syscalls: settings.syscalls, kernel_function: full_kernel_name })?;
         let driver = start::driver(settings, &mut programs, output)?;
-        let mut cpus = Cpus::new(config.ring_bytes, programs.take_overflow()?)?;
+        let mut cpus = Cpus::new(config, programs.take_overflow()?)?;
         cpus.open_online(settings, &programs)?;
         task::release_free_memory();
         let mut session = Self {
@@ -179,11 +179,13 @@ impl<'a> Session<'a> {
         let Self { cpus, driver, programs, .. } = self;
         let drained_until = cpus.drain_rings(|record| driver.send(Event::Program(Record::decode(&record)), programs));
         // These come second, so that every mapping that a sample could have used is here with it.
-        cpus.drain_side_bands(|time, record| {
+        let mut side_band = Vec::new();
+        cpus.drain_side_bands(&programs.control, |time, record| side_band.push((time, record)));
+        for (time, record) in side_band {
             let is_followed = matches!(record, side_band::Record::Exited { pid, .. }
                 if self.settings.target.is_by_pid() && programs.control.follows_process(pid));
             driver.send(Event::SideBand(SideBandRecord { time, record, is_followed }), programs);
-        });
+        }
         let until = wanted.min(drained_until);
         self.send(Event::CaughtUp(until));
         self.programs.flush_log();
@@ -253,7 +255,8 @@ impl<'a> Session<'a> {
         const HIDDEN: &str = "kernel functions have no names, as the kernel hides its addresses: \
             set sysctl kernel.kptr_restrict=1, and run with CAP_SYSLOG";
         let lacks_names = self.settings.needs_kernel_names() && self.driver.hides_kernel_names();
-        self.settings.warnings.iter().cloned().chain(lacks_names.then(|| HIDDEN.to_owned())).collect()
+        let own = lacks_names.then(|| HIDDEN.to_owned()).into_iter().chain(self.cpus.warning());
+        self.settings.warnings.iter().cloned().chain(own).collect()
     }
 
     /// Takes the workers' results, and gives them their new jobs. Returns whether a checkpoint is on disk, in which

@@ -45,6 +45,7 @@ impl Syscalls {
                 rows.push(Record {
                     time,
                     cpu: 0,
+                    is_in_guest: false,
                     task: counts.task.into(),
                     body,
                     kernel_frames: Vec::new(),

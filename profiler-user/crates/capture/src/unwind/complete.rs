@@ -43,6 +43,7 @@ impl Walker<'_> {
             (None, Ending::Complete) => Ok(()),
             (None, Ending::NoReturnAddress) => self.end_without_return_address(frames),
             (None, Ending::TooDeep) => Err(Truncation::TooDeep),
+            (None, Ending::EnteringKernel) => Err(Truncation::KernelEntry),
             (None, Ending::Compat) => Err(Truncation::Compat),
             (None, Ending::Unfinished) => Err(Truncation::CopyLimit),
         }

@@ -1,14 +1,15 @@
 //! Walks a stack in user space, with the same step as the kernel, and the full CFI where that is not enough.
 
-use spent_ebpf::arch::{self, Cursor, Rule, Step};
+use spent_ebpf::arch::{self, Cursor, FRAME_RECORD_BYTES, Rule, SIGNAL_FAULT_ADDRESS, Step};
 use spent_ebpf::records::{Leaf, Unfinished, UserFrame};
 use spent_recording::{Address, Truncation};
 
 use super::guesses::{Guess, Verdict};
 use super::stack::StackTop;
 use super::{GENERATED, Guesses, Stack, Tables, Text};
-use crate::arch::evaluate::{self, Failure, Frame};
-use crate::arch::frames::{caller_sp, fault_address};
+use crate::arch::dwarf::{self, Failure};
+use crate::arch::evaluate::Frame;
+use crate::arch::frames;
 use crate::process::{Backing, FileId, Mapping};
 
 const NO_EVIDENCE: Failure = Failure::Truncation(Truncation::NoUnwindData);
@@ -131,7 +132,8 @@ impl Walker<'_> {
 
     /// Walks the top of the stack up to the frame that the frame pointer led to, and adds the frames between.
     fn check_leaf(&mut self, leaf: &Leaf, return_address: u64, frames: &mut Vec<u64>) -> Option<bool> {
-        let (top, joint) = (StackTop { leaf: Some(leaf), return_address }, caller_sp(&leaf.cursor));
+        let (top, joint) =
+            (StackTop { leaf: Some(leaf), return_address }, leaf.cursor.fp.wrapping_add(FRAME_RECORD_BYTES));
         let mut climb = Climb { until_sp: Some(joint), ..Climb::new(Frame::at(leaf.cursor), &top, 0) };
         let mut found = Vec::new();
         if self.climb(&mut climb, &mut found).is_err() || climb.frame.cursor.sp != joint {
@@ -191,7 +193,8 @@ impl Walker<'_> {
                     caller
                 }
             };
-            climb.fault_address = if rule == Rule::SIGNAL { fault_address(&cursor, climb.stack) } else { None };
+            let signal_frame = Some(cursor.sp).filter(|_| rule == Rule::SIGNAL);
+            climb.fault_address = signal_frame.and_then(|at| climb.stack.word(at.wrapping_add(SIGNAL_FAULT_ADDRESS)));
             (climb.frame, climb.was_guess) = (caller, rule.is_guess());
         }
         Ok(())
@@ -222,6 +225,9 @@ impl Walker<'_> {
             (true, true) => self.guesses.may_be_own_return_address(&mut self.text, self.tables, cursor.pc),
         };
         climb.sp_is_exact = verdict.leaves_sp_at_cfa;
+        if climb.sp_is_exact {
+            frames::confirm_sp(&mut cursor);
+        }
         is_credible.then(|| Frame::at(cursor)).ok_or(NO_EVIDENCE)
     }
 
@@ -231,9 +237,9 @@ impl Walker<'_> {
         let cursor = frame.cursor;
         if (rule == Rule::COMPLEX || *all_registers && rule != Rule::OUTERMOST)
             && let Some((file, offset)) = self.text.file_at(cursor.address())
-            && let Some(caller) = self
-                .tables
-                .with_cfi(file, offset, |_, cfi, entry, address| evaluate::step(cfi, entry, address, frame, *stack))
+            && let Some(caller) = self.tables.with_cfi(file, offset, |_, cfi, entry, address| {
+                dwarf::with_row(cfi, entry, address, |row| frame.step_by_cfi(row, *stack))
+            })
         {
             return caller;
         }

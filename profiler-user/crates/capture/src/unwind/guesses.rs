@@ -6,14 +6,12 @@
 //! does the kernel follow frame pointers. Elsewhere it sends a copy of the stack.
 
 use rustc_hash::FxHashMap;
-use spent_ebpf::arch::{Cursor, Rule};
+use spent_ebpf::arch::{Cursor, FRAME_RECORD_BYTES, Rule};
 use spent_recording::{Address, Tid};
 
 use super::{Stack, Tables, Text};
-use crate::arch::calls::{self, Before};
-use crate::arch::exits::{self, Ahead, Exit};
-use crate::arch::frames;
 use crate::arch::generated::{PYTHON_TRAMPOLINE_RULE, WINDOW, generated_code_rule};
+use crate::arch::{Ahead, Before, Exit, calls, exits, frames};
 use crate::process::{FileId, Process};
 
 /// Stands for the file of generated code.
@@ -198,11 +196,13 @@ impl Guesses {
         }
 
         // If the frame pointer skips a caller, then that one's return address lies below it.
-        let words = frames::own_bytes(&cursor)?.checked_sub(subroutine_bytes)? as usize / 8;
+        let words = cursor.guessed_size()?.checked_sub(FRAME_RECORD_BYTES + subroutine_bytes)? as usize / 8;
         let bottom = cursor.sp + subroutine_bytes;
         let known = (0..words.min(MAX_SEARCHED_WORDS)).map_while(|index| stack.word(bottom + 8 * index as u64));
         let clean_words = known.clone().take_while(|&word| !self.may_be_return_address(text, word)).count();
-        if clean_words == words {
+        // A leaf that has no frame may have it in a register instead.
+        let in_register = frames::return_address_in_register(&cursor);
+        if clean_words == words && !in_register.is_some_and(|word| self.may_be_return_address(text, word)) {
             self.note(file, 1);
             return own_frame(false);
         }

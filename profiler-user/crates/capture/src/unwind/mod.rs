@@ -2,6 +2,7 @@
 
 mod complete;
 mod finish;
+mod go;
 mod guesses;
 pub(crate) mod page;
 mod published;

@@ -8,8 +8,9 @@ use spent_ebpf::arch::Rule;
 use spent_ebpf::tables::{PAGE_SHIFT, Row};
 use spent_symbols::binary::{Binary, Cfi, DebugSearch, GoTable, Wanted, catch_panic};
 
+use super::go;
+use crate::arch::cfi;
 use crate::arch::gaps::{self, Code, MARGIN, USUAL_PADDING};
-use crate::arch::{cfi, go};
 
 /// Go's runtime comes first in a program, and has about 2,000 functions in 30 pages.
 const MAX_GO_RUNTIME_FUNCTIONS: usize = 8192;
@@ -17,6 +18,11 @@ const MAX_URGENT_PAGES: usize = 64;
 
 /// Rules by link-time address, in rising order. Each holds up to the next.
 pub type Rules = Vec<(u64, Rule)>;
+
+/// The rule that holds at an address.
+pub fn rule_at(rules: &Rules, address: u64) -> Rule {
+    rules[..rules.partition_point(|rule| rule.0 <= address)].last().map_or(Rule::COMPLEX, |rule| rule.1)
+}
 
 /// What compiling a page needs, and is worth keeping from one page of a binary to the next.
 pub struct Sources {
@@ -115,7 +121,7 @@ fn native_rules(binary: &Binary, sources: &Sources, segment_start: u64, wanted: 
         }
     }
     for entry in cfi.entries_in(wanted.clone()) {
-        rules.extend(cfi::rules(cfi, entry, wanted.clone()));
+        rules.extend(cfi::rules(binary, cfi, entry, wanted.clone()));
     }
     rules.sort_by_key(|rule| rule.0);
     rules

@@ -7,7 +7,7 @@ use spent_ebpf::arch::Rule;
 use spent_recording::Truncation;
 
 use super::{Root, Walker};
-use crate::arch::calls::{self, Before};
+use crate::arch::{Before, calls};
 
 impl Walker<'_> {
     fn is_certain(&mut self, address: u64) -> bool {

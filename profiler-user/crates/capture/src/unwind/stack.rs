@@ -6,7 +6,9 @@ use spent_ebpf::records::{Leaf, MEMORY_PAGE, Unfinished};
 use spent_recording::{Address, Tid, Truncation};
 use spent_sys::task;
 
-use crate::arch::frames::{SAVED_FP, SAVED_RETURN_ADDRESS};
+/// Offsets from the frame pointer.
+const SAVED_FP: u64 = 0;
+const SAVED_RETURN_ADDRESS: u64 = 8;
 
 pub trait Stack {
     fn word(&self, address: u64) -> Option<u64>;
@@ -37,7 +39,8 @@ impl Stack for CopiedStack<'_> {
         let is_copied = !(gap_start..gap_end).contains(&address);
         let address = if address >= gap_end { address.wrapping_sub(gap_end.wrapping_sub(gap_start)) } else { address };
         let Some(&word) = self.words.get(address.wrapping_sub(start) as usize / 8).filter(|_| is_copied) else {
-            self.why_missing.set(Truncation::CopyLimit);
+            let was_unreadable = self.words.is_empty() && self.unfinished.missing_pages != 0;
+            self.why_missing.set(if was_unreadable { Truncation::UnreadableStack } else { Truncation::CopyLimit });
             return None;
         };
         self.why_missing.set(Truncation::UnreadableStack);

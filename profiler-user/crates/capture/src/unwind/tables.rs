@@ -104,8 +104,7 @@ impl Tables {
             return known;
         }
         let agrees = self.with_cfi(file, offset, |binary, _, entry, address| {
-            let found = gaps::rule_in_function(Code::new(entry.start, &code_of(binary, entry)), address);
-            found.is_some_and(|found| found.has_same_cfa(rule))
+            gaps::confirms(Code::new(entry.start, &code_of(binary, entry)), address, rule)
         });
         *lock(&table.certain).entry(offset).or_insert(agrees.unwrap_or(true))
     }

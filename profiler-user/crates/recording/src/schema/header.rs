@@ -66,6 +66,9 @@ pub struct Metric {
     pub frequency: u64,
     #[prost(uint64, tag = "4")]
     pub period: u64,
+    /// For cycles: how many a CPU counted in a second, just before the recording. 0 if that is not known.
+    #[prost(uint64, tag = "5")]
+    pub cycles_per_second: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Enumeration)]

@@ -64,6 +64,11 @@ pub struct CpuTotals {
     /// The sum of the periods that the eBPF program saw, for every task. A clock's leave out idle time.
     #[prost(uint64, tag = "6")]
     pub event_seen: u64,
+    /// For cycles: their number and their time between two samples, summed over those of one unbroken run of a thread.
+    #[prost(uint64, tag = "7")]
+    pub timed_cycles: u64,
+    #[prost(uint64, tag = "8")]
+    pub timed_ns: Nanos,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]

@@ -29,6 +29,8 @@ pub enum Truncation {
     KernelTooDeep = 11,
     /// The process's files or memory took so long to read that its stacks were dropped.
     Backlog = 12,
+    /// An NMI came while the kernel was saving or restoring the user's registers.
+    KernelEntry = 13,
     /// A cause that a later version added.
     Other = 31,
 }

@@ -1,5 +1,6 @@
 //! What differs by CPU architecture. A file's own header chooses it, so any machine can symbolize any file.
 
+mod aarch64;
 mod x86_64;
 
 use std::ops::Range;
@@ -7,6 +8,7 @@ use std::ops::Range;
 #[derive(Clone, Copy, Default)]
 pub enum Arch {
     X86_64,
+    Aarch64,
     /// Its symbols and DWARF are read, but not its relocations or its machine code.
     #[default]
     Other,
@@ -43,13 +45,20 @@ impl Arch {
     pub fn of_elf(machine: u16) -> Self {
         match machine {
             object::elf::EM_X86_64 => Self::X86_64,
+            object::elf::EM_AARCH64 => Self::Aarch64,
             _ => Self::Other,
         }
+    }
+
+    /// Whether a symbol only marks the start of code or of data, as arm64's `$x` and `$d.7` do.
+    pub fn is_mapping_symbol(self, name: &str) -> bool {
+        matches!(self, Self::Aarch64) && matches!(name.split('.').next(), Some("$x" | "$d"))
     }
 
     pub fn relocation_kind(self, r_type: u32) -> RelocationKind {
         match self {
             Self::X86_64 => x86_64::relocation_kind(r_type),
+            Self::Aarch64 => aarch64::relocation_kind(r_type),
             Self::Other => RelocationKind::Other,
         }
     }
@@ -58,6 +67,7 @@ impl Arch {
     pub fn plt_stubs(self, code: &[u8], address: u64) -> Vec<PltStub> {
         match self {
             Self::X86_64 => x86_64::plt_stubs(code, address),
+            Self::Aarch64 => aarch64::plt_stubs(code, address),
             Self::Other => Vec::new(),
         }
     }
@@ -66,6 +76,7 @@ impl Arch {
     pub fn first_jump_target(self, code: &[u8], address: u64) -> Option<u64> {
         match self {
             Self::X86_64 => x86_64::first_jump_target(code, address),
+            Self::Aarch64 => aarch64::first_jump_target(code, address),
             Self::Other => None,
         }
     }

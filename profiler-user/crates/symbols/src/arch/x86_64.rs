@@ -64,6 +64,6 @@ mod tests {
 
     #[test]
     fn the_code_of_another_architecture_is_not_decoded_as_x86() {
-        assert_eq!(Arch::of_elf(elf::EM_AARCH64).plt_stubs(&LAZY_STUB, 0x1000), []);
+        assert_eq!(Arch::of_elf(elf::EM_RISCV).plt_stubs(&LAZY_STUB, 0x1000), []);
     }
 }

@@ -8,6 +8,9 @@ use super::{Binary, Section, catch_panic};
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
+/// It adds arm64's instruction for signed return addresses, whose code no other architecture of ours uses.
+const VENDOR: gimli::Vendor = gimli::Vendor::AArch64;
+
 #[derive(Default)]
 pub struct Cfi {
     eh_frame: Vec<u8>,
@@ -91,11 +94,15 @@ impl Cfi {
     }
 
     pub fn eh_frame(&self) -> EhFrame<Bytes<'_>> {
-        EhFrame::new(&self.eh_frame, LittleEndian)
+        let mut section = EhFrame::new(&self.eh_frame, LittleEndian);
+        section.set_vendor(VENDOR);
+        section
     }
 
     pub fn debug_frame(&self) -> DebugFrame<Bytes<'_>> {
-        DebugFrame::new(&self.debug_frame, LittleEndian)
+        let mut section = DebugFrame::new(&self.debug_frame, LittleEndian);
+        section.set_vendor(VENDOR);
+        section
     }
 
     pub fn bases(&self) -> &BaseAddresses {

@@ -168,7 +168,7 @@ impl SymbolTable {
                 continue;
             }
             // nasm's labels within macros start with `..@`.
-            if name == ".." {
+            if name == ".." || file.arch().is_mapping_symbol(name) {
                 continue;
             }
             let source_file = String::from_utf8_lossy(&source_file[..source_file.len().min(MAX_FILE_NAME_BYTES)]);

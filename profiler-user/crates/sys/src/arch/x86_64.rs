@@ -23,6 +23,11 @@ pub(crate) fn system_call_of(tid: Tid) -> SystemCall {
     }
 }
 
+/// The bits of a return address that are not its signature. x86-64 signs none.
+pub fn code_address_mask() -> u64 {
+    u64::MAX
+}
+
 /// Does nothing. It is there to time a uprobe on an instruction that the kernel emulates.
 // SAFETY: it only returns.
 #[unsafe(naked)]

@@ -4,6 +4,7 @@ mod pmu;
 mod spelling;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd};
@@ -21,6 +22,8 @@ pub struct Event {
     pub name: String,
     /// Of a sample's period: "ns", "cycles" or "events".
     pub unit: &'static str,
+    /// For cycles: how many a CPU counted in a second, when the event was tried.
+    pub cycles_per_second: Option<u64>,
     /// More than one on a hybrid processor, where each kind of core has its own PMU.
     encodings: Vec<Encoding>,
 }
@@ -38,6 +41,7 @@ struct Encoding {
 #[derive(Debug)]
 pub enum Refusal {
     CountsOnly,
+    Busy,
     Denied,
     Unsupported,
     Failed(io::Error),
@@ -59,8 +63,8 @@ impl Event {
         let pmus = Pmu::all(Path::new(PMUS));
         let refuse = |why: &dyn std::fmt::Display| anyhow!("cannot sample {name:?}: {why}; {}", alternatives(&pmus));
         let event = spelling::parse(name, &pmus).map_err(|why| refuse(&why))?;
-        match event.try_open() {
-            Ok(()) => Ok(event),
+        match event.tried() {
+            Ok(event) => Ok(event),
             Err(Refusal::Denied) => bail!("cannot sample {name:?}: {}", Refusal::Denied),
             Err(why) => Err(refuse(&why)),
         }
@@ -69,8 +73,8 @@ impl Event {
     /// `cycles`, or else `cpu-clock` with a line that says so.
     pub fn default_event() -> Result<(Self, Option<String>)> {
         let cycles = spelling::parse("cycles", &Pmu::all(Path::new(PMUS)))?;
-        let why = match cycles.try_open() {
-            Ok(()) => return Ok((cycles, None)),
+        let why = match cycles.tried() {
+            Ok(cycles) => return Ok((cycles, None)),
             Err(Refusal::Unsupported) => "this machine has no PMU to count cycles".to_owned(),
             Err(why) => format!("cycles cannot be sampled here ({why})"),
         };
@@ -81,6 +85,29 @@ impl Event {
     pub fn attr_for(&self, cpu: u32) -> Option<perf_event_attr> {
         let exists = |encoding: &&Encoding| encoding.pmu.as_ref().is_none_or(|pmu| pmu.covers(cpu));
         self.encodings.iter().find(exists).map(Encoding::attr)
+    }
+
+    /// Whether its samples may come in an NMI.
+    pub fn is_hardware(&self) -> bool {
+        self.encodings.iter().any(|encoding| encoding.perf_type != perf_event_open_sys::bindings::PERF_TYPE_SOFTWARE)
+    }
+
+    /// The most cycles that a CPU may count in a second. It may have been slow when the event was tried.
+    pub fn top_speed(&self, cpu: u32) -> Option<u64> {
+        let measured = self.cycles_per_second?;
+        let path = format!("/sys/devices/system/cpu/cpu{cpu}/cpufreq/cpuinfo_max_freq");
+        let kilohertz = std::fs::read_to_string(path).ok().and_then(|text| text.trim().parse::<u64>().ok());
+        let follows_core_clock = !self.name.contains("ref-cycles") && !self.name.contains("bus-cycles");
+        Some(measured.max(kilohertz.filter(|_| follows_core_clock).unwrap_or(0) * 1000))
+    }
+
+    fn tried(mut self) -> Result<Self, Refusal> {
+        self.try_open()?;
+        let cpu = rustix::thread::sched_getcpu() as u32;
+        if let Some(attr) = self.attr_for(cpu).filter(|_| self.unit == "cycles") {
+            self.cycles_per_second = Some(trial::run(attr, cpu)?);
+        }
+        Ok(self)
     }
 
     fn try_open(&self) -> Result<(), Refusal> {
@@ -134,6 +161,7 @@ impl std::fmt::Display for Refusal {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Self::CountsOnly => formatter.write_str("it counts but raises no interrupts"),
+            Self::Busy => formatter.write_str("other programs hold every hardware counter"),
             Self::Denied => formatter.write_str("the kernel denies access to perf events; run with sudo"),
             Self::Unsupported => formatter.write_str("this machine has no counter for it"),
             Self::Failed(error) => write!(formatter, "perf_event_open failed: {error}"),

@@ -102,7 +102,7 @@ pub fn parse(name: &str, pmus: &[Pmu]) -> Result<Event> {
         (_, Some(PERF_COUNT_HW_CPU_CYCLES | PERF_COUNT_HW_REF_CPU_CYCLES | PERF_COUNT_HW_BUS_CYCLES)) => "cycles",
         _ => "events",
     };
-    Ok(Event { name: name.to_owned(), unit, encodings })
+    Ok(Event { name: name.to_owned(), unit, cycles_per_second: None, encodings })
 }
 
 /// perf's modifiers follow a colon or the closing slash. Its tracepoints have a colon too.

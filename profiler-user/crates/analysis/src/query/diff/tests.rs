@@ -9,7 +9,7 @@ const MS: u64 = 1_000_000;
 
 /// One busy thread in one build of `app`. Each function has an offset, a name, and milliseconds of self time.
 fn selection(build: u8, functions: &[(u64, &str, u64)]) -> Selection {
-    let metric = Metric { event: "cpu-clock".into(), unit: "ns".into(), frequency: 1000, period: 0 };
+    let metric = Metric { event: "cpu-clock".into(), unit: "ns".into(), frequency: 1000, ..Metric::default() };
     let mut writer = Writer::new(Vec::new(), &Header { metric: Some(metric), ..Header::default() }).unwrap();
     let module =
         Module { kind: ModuleKind::File.into(), path: "/bin/app".into(), build_id: vec![build], ..Module::default() };

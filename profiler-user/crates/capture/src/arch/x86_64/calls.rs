@@ -3,19 +3,11 @@
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 
 use super::gaps::Code;
+use crate::arch::Before;
 use crate::unwind::text::ReadCode;
 
 /// Without prefixes, which do not matter when it is read from its end.
 const LONGEST_CALL: usize = 7;
-
-/// What lies before an address.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Before {
-    DirectCall { target: u64 },
-    IndirectCall,
-    NoCall,
-    Unreadable,
-}
 
 pub fn instruction_at(code: &mut impl ReadCode, address: u64) -> Option<Instruction> {
     let mut bytes = [0; 15];

@@ -2,16 +2,12 @@
 
 use std::ops::Range;
 
-use gimli::{
-    CfaRule, Encoding, EndianSlice, Expression, Format, LittleEndian, Operation, RegisterRule, UnwindContext,
-    UnwindSection, UnwindTableRow, X86_64,
-};
+use gimli::{CfaRule, Encoding, Expression, Format, LittleEndian, Operation, RegisterRule, X86_64};
 use spent_ebpf::arch::{Indirect, Rule};
-use spent_symbols::binary::{Cfi, CfiEntry};
+use spent_symbols::binary::{Binary, Cfi, CfiEntry};
 
+use crate::arch::dwarf::{self, Bytes, Row};
 use crate::unwind::page::Rules;
-
-pub type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
 /// `rsp + 8 + ((rip & 15) >= 11) << 3`
 const PLT_CFA: &[u8] = b"\x77\x08\x80\x00\x3f\x1a\x3b\x2a\x33\x24\x22";
@@ -20,47 +16,16 @@ const SIGNAL_CFA: &[u8] = b"\x77\xa0\x01\x06";
 /// `rbp + 0`
 const AT_FP: &[u8] = b"\x76\x00";
 
-/// The rules of one entry, as far as they touch `wanted`. What cannot be parsed is left to fail in user space.
-pub fn rules(cfi: &Cfi, entry: &CfiEntry, wanted: Range<u64>) -> Rules {
-    let mut rules = Rules::new();
-    let mut done = entry.start;
-    let result = if entry.in_debug_frame {
-        add_rules(&cfi.debug_frame(), cfi, entry, &wanted, &mut rules, &mut done)
-    } else {
-        add_rules(&cfi.eh_frame(), cfi, entry, &wanted, &mut rules, &mut done)
-    };
-    if result.is_err() && done < entry.end() {
-        rules.push((done, Rule::COMPLEX));
-    }
-    rules
+/// The rules of one entry, as far as they touch `wanted`.
+pub fn rules(_: &Binary, cfi: &Cfi, entry: &CfiEntry, wanted: Range<u64>) -> Rules {
+    dwarf::rules(cfi, entry, wanted, compact)
 }
 
-fn add_rules<'a, S: UnwindSection<Bytes<'a>>>(
-    section: &S,
-    cfi: &Cfi,
-    entry: &CfiEntry,
-    wanted: &Range<u64>,
-    rules: &mut Rules,
-    done: &mut u64,
-) -> gimli::Result<()> {
-    let fde = section.fde_from_offset(cfi.bases(), (entry.offset as usize).into(), S::cie_from_offset)?;
-    let mut context = UnwindContext::new();
-    let mut table = fde.rows(section, cfi.bases(), &mut context)?;
-    while let Some(row) = table.next_row()?.filter(|row| row.start_address() < wanted.end.min(entry.end())) {
-        if row.end_address() > wanted.start {
-            rules.push((row.start_address(), compact(section, row, fde.is_signal_trampoline())));
-        }
-        *done = row.end_address();
-    }
-    Ok(())
-}
-
-fn compact<'a>(section: &impl UnwindSection<Bytes<'a>>, row: &UnwindTableRow<usize>, is_signal: bool) -> Rule {
-    let bytes =
-        |expression: &gimli::UnwindExpression<usize>| expression.get(section).map_or(&[][..], |code| code.0.slice());
-    match (row.register(X86_64::RA), row.cfa()) {
+fn compact(row: &Row) -> Rule {
+    let bytes = |expression: &gimli::UnwindExpression<usize>| row.bytes(expression);
+    match (row.register(row.return_address), row.cfa()) {
         (Some(RegisterRule::Undefined), _) => return Rule::OUTERMOST,
-        (_, CfaRule::Expression(cfa)) if is_signal && bytes(cfa) == SIGNAL_CFA => return Rule::SIGNAL,
+        (_, CfaRule::Expression(cfa)) if row.is_signal && bytes(cfa) == SIGNAL_CFA => return Rule::SIGNAL,
         // OCaml marks its switches of stack as signal frames, to get debuggers past them.
         (Some(RegisterRule::Offset(-8)), _) if row.register(X86_64::RSP).is_none() => {}
         _ => return Rule::COMPLEX,

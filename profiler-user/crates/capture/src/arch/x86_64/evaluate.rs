@@ -1,47 +1,17 @@
 //! One step with every register that is known: by a compact rule, or by the full CFI and its DWARF expressions.
 
-use gimli::{CfaRule, EvaluationResult, Register, RegisterRule, UnwindContext, UnwindSection, Value, X86_64};
+use gimli::{Register, RegisterRule, X86_64};
 use spent_ebpf::arch::{self, Cursor, Registers, Rule, Step};
 use spent_recording::Truncation;
-use spent_symbols::binary::{Cfi, CfiEntry};
 
-use super::cfi::Bytes;
+use crate::arch::dwarf::{BAD, Failure, Row};
 use crate::unwind::Stack;
-
-const MAX_OPERATIONS: u32 = 1000;
 
 #[derive(Clone, Copy)]
 pub struct Frame {
     pub cursor: Cursor,
     /// By DWARF number. The cursor has the three that it carries.
     others: [Option<u64>; 16],
-}
-
-pub enum Failure {
-    /// A compact step lost a register that this one needs.
-    UnknownRegister,
-    Unreadable,
-    /// As [`spent_ebpf::arch::Step::NoReturnAddress`].
-    NoReturnAddress,
-    Truncation(Truncation),
-}
-
-impl Failure {
-    pub fn truncation(self, stack: &impl Stack) -> Truncation {
-        match self {
-            Self::UnknownRegister | Self::NoReturnAddress => Truncation::BadUnwindData,
-            Self::Unreadable => stack.why_missing(),
-            Self::Truncation(truncation) => truncation,
-        }
-    }
-}
-
-const BAD: Failure = Failure::Truncation(Truncation::BadUnwindData);
-
-impl From<gimli::Error> for Failure {
-    fn from(_: gimli::Error) -> Self {
-        BAD
-    }
 }
 
 impl Frame {
@@ -52,7 +22,7 @@ impl Frame {
     pub fn leaf(r: &Registers) -> Self {
         let all =
             [r.ax, r.dx, r.cx, r.bx, r.si, r.di, r.bp, r.sp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14, r.r15];
-        Self { cursor: r.cursor(), others: all.map(Some) }
+        Self { cursor: r.cursor(u64::MAX), others: all.map(Some) }
     }
 
     fn get(&self, register: Register) -> Result<u64, Failure> {
@@ -122,98 +92,34 @@ impl Frame {
     fn rule_after_clone(&self) -> Result<Rule, Failure> {
         Ok(if self.get(X86_64::RAX)? == 0 { Rule::OUTERMOST } else { Rule::LEAF })
     }
-}
 
-/// The caller, or `None` from the outermost frame. `address` is the frame's link-time address.
-pub fn step(
-    cfi: &Cfi,
-    entry: &CfiEntry,
-    address: u64,
-    frame: &Frame,
-    stack: &impl Stack,
-) -> Result<Option<Frame>, Failure> {
-    if entry.in_debug_frame {
-        step_in(&cfi.debug_frame(), cfi, entry, address, frame, stack)
-    } else {
-        step_in(&cfi.eh_frame(), cfi, entry, address, frame, stack)
-    }
-}
-
-fn step_in<'a, S: UnwindSection<Bytes<'a>>>(
-    section: &S,
-    cfi: &Cfi,
-    entry: &CfiEntry,
-    address: u64,
-    frame: &Frame,
-    stack: &impl Stack,
-) -> Result<Option<Frame>, Failure> {
-    let fde = section.fde_from_offset(cfi.bases(), (entry.offset as usize).into(), S::cie_from_offset)?;
-    let mut context = UnwindContext::new();
-    let row = fde.unwind_info_for_address(section, cfi.bases(), &mut context, address)?;
-    let compute = |expression: gimli::UnwindExpression<usize>, cfa| {
-        evaluate(expression.get(section)?.evaluation(fde.cie().encoding()), cfa, frame, stack)
-    };
-    let cfa = match *row.cfa() {
-        CfaRule::RegisterAndOffset { register, offset } => frame.get(register)?.wrapping_add_signed(offset),
-        CfaRule::Expression(expression) => compute(expression, None)?,
-    };
-    let read = |address| stack.word(address).ok_or(Failure::Unreadable);
-    let restore = |register| match row.register(register) {
-        None | Some(RegisterRule::SameValue | RegisterRule::Undefined) => frame.get(register),
-        Some(RegisterRule::Offset(offset)) => read(cfa.wrapping_add_signed(offset)),
-        Some(RegisterRule::ValOffset(offset)) => Ok(cfa.wrapping_add_signed(offset)),
-        Some(RegisterRule::Register(other)) => frame.get(other),
-        Some(RegisterRule::Expression(expression)) => read(compute(expression, Some(cfa))?),
-        Some(RegisterRule::ValExpression(expression)) => compute(expression, Some(cfa)),
-        Some(_) => Err(BAD),
-    };
-
-    let bx = restore(X86_64::RBX).ok();
-    // A signal's frame has the address of the interrupted instruction, and keeps it elsewhere than a call does.
-    let was_called = !fde.is_signal_trampoline() || row.register(X86_64::RA) == Some(RegisterRule::Offset(-8));
-    let cursor = Cursor {
-        pc: match row.register(X86_64::RA) {
-            Some(RegisterRule::Undefined) => return Ok(None),
-            None | Some(RegisterRule::SameValue) => return Err(BAD),
-            _ => restore(X86_64::RA)?,
-        },
-        sp: if row.register(X86_64::RSP).is_some() { restore(X86_64::RSP)? } else { cfa },
-        // In an epilogue the CFI may still point through a register that is already restored.
-        fp: restore(X86_64::RBP).unwrap_or(frame.cursor.fp),
-        pc_is_return_address: was_called.into(),
-        bx_at: if bx.is_some() { Cursor::BX_IS_HERE } else { 0 },
-        bx: bx.unwrap_or(0),
-    };
-    if (cursor.pc, cursor.sp) == (frame.cursor.pc, frame.cursor.sp) {
-        return Err(BAD);
-    }
-    if was_called && cursor.pc == 0 {
-        return Err(if cursor.sp.is_multiple_of(16) { Failure::NoReturnAddress } else { BAD });
-    }
-    Ok(Some(Frame { cursor, others: std::array::from_fn(|number| restore(Register(number as u16)).ok()) }))
-}
-
-fn evaluate(
-    mut evaluation: gimli::Evaluation<Bytes>,
-    cfa: Option<u64>,
-    frame: &Frame,
-    stack: &impl Stack,
-) -> Result<u64, Failure> {
-    evaluation.set_max_iterations(MAX_OPERATIONS);
-    if let Some(cfa) = cfa {
-        evaluation.set_initial_value(cfa);
-    }
-    let mut state = evaluation.evaluate()?;
-    loop {
-        state = match state {
-            EvaluationResult::Complete => return Ok(evaluation.value_result().ok_or(BAD)?.to_u64(u64::MAX)?),
-            EvaluationResult::RequiresRegister { register, .. } => {
-                evaluation.resume_with_register(Value::Generic(frame.get(register)?))?
-            }
-            EvaluationResult::RequiresMemory { address, size: 8, .. } => {
-                evaluation.resume_with_memory(Value::Generic(stack.word(address).ok_or(Failure::Unreadable)?))?
-            }
-            _ => return Err(BAD),
+    /// The caller, or `None` from the outermost frame.
+    pub fn step_by_cfi(&self, row: &Row, stack: &impl Stack) -> Result<Option<Self>, Failure> {
+        let get = &|register| self.get(register);
+        let cfa = row.compute_cfa(get, stack)?;
+        let restore = |register| row.restore(register, cfa, get, stack);
+        let bx = restore(X86_64::RBX).ok();
+        // A signal's frame has the address of the interrupted instruction, and keeps it elsewhere than a call does.
+        let was_called = !row.is_signal || row.register(X86_64::RA) == Some(RegisterRule::Offset(-8));
+        let cursor = Cursor {
+            pc: match row.register(X86_64::RA) {
+                Some(RegisterRule::Undefined) => return Ok(None),
+                None | Some(RegisterRule::SameValue) => return Err(BAD),
+                _ => restore(X86_64::RA)?,
+            },
+            sp: if row.register(X86_64::RSP).is_some() { restore(X86_64::RSP)? } else { cfa },
+            // In an epilogue the CFI may still point through a register that is already restored.
+            fp: restore(X86_64::RBP).unwrap_or(self.cursor.fp),
+            pc_is_return_address: was_called.into(),
+            bx_at: if bx.is_some() { Cursor::BX_IS_HERE } else { 0 },
+            bx: bx.unwrap_or(0),
         };
+        if (cursor.pc, cursor.sp) == (self.cursor.pc, self.cursor.sp) {
+            return Err(BAD);
+        }
+        if was_called && cursor.pc == 0 {
+            return Err(if cursor.sp.is_multiple_of(16) { Failure::NoReturnAddress } else { BAD });
+        }
+        Ok(Some(Self { cursor, others: std::array::from_fn(|number| restore(Register(number as u16)).ok()) }))
     }
 }

@@ -11,6 +11,7 @@ use spent_ebpf::arch::Rule;
 
 use super::calls::instruction_at;
 use super::gaps::{ends_block, writes};
+use crate::arch::{Ahead, Exit};
 use crate::unwind::text::ReadCode;
 
 /// How many instructions one search follows.
@@ -21,24 +22,6 @@ const REACH: u64 = 16 << 10;
 const MAX_PROLOGUES: usize = 2;
 /// The two encodings of `mov rbp, rsp`.
 const SET_FP: [[u8; 3]; 2] = [*b"\x48\x89\xe5", *b"\x48\x8b\xec"];
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Exit {
-    pub rule: Rule,
-    /// The way there passes a call. If that never returns, the rule is that of some other code.
-    pub passes_call: bool,
-    /// The caller goes on with its stack pointer at the CFA. Some runtimes move it.
-    pub leaves_sp_at_cfa: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Ahead {
-    pub exit: Option<Exit>,
-    /// It gets to an indirect jump without touching the stack, as a stub does, and an interpreter too.
-    pub only_jumps: bool,
-    /// It is a subroutine within its function, and has this many bytes on top of that function's frame.
-    pub subroutine_bytes: u64,
-}
 
 /// Bytes above what a register held at the start.
 #[derive(Clone, Copy, PartialEq)]

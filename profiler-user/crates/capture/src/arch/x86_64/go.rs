@@ -2,65 +2,38 @@
 //!
 //! The table is preferred to Go's DWARF, which says nothing of frame pointers or of where a stack ends.
 
-use std::ops::Range;
-
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 use spent_ebpf::arch::{Indirect, Rule};
 use spent_symbols::binary::{Binary, GoFunction, GoTable};
 
 use super::gaps::{Code, writes};
-use crate::unwind::page::Rules;
+use crate::arch::GoDepths;
+use crate::unwind::page::{Rules, rule_at};
 
-/// The most changes of depth that are decoded for one page.
-const MAX_RUNS: usize = 1 << 17;
 /// How much of a function is read to find its prologue, or where it switches stacks.
 const PROLOGUE_BYTES: u64 = 64;
 const MAX_SWITCHING_BYTES: u64 = 2048;
-/// The runtime has about twenty such functions in all.
-const MAX_SWITCHING_FUNCTIONS: usize = 64;
 
 /// These leave a goroutine for the scheduler's stack for good, and it may be running elsewhere by now.
 const LEAVE_GOROUTINE: [&[u8]; 3] = [b"runtime.mcall", b"runtime.morestack", b"gogo"];
 const ENTRY_POINTS: [&[u8]; 2] = [b"_rt0_amd64_linux", b"_rt0_amd64"];
 
-type Depths = [(Range<u64>, i32)];
-
-pub fn is_runtime(function: &[u8]) -> bool {
-    function.starts_with(b"runtime.") || function.starts_with(b"internal/runtime/")
-}
-
-/// The addresses and rules of each Go function that touches `wanted`.
-pub fn rules(binary: &Binary, table: &GoTable, wanted: Range<u64>) -> Vec<(Range<u64>, Rules)> {
-    let (mut runs_left, mut switching_functions) = (MAX_RUNS, 0);
-    // One more byte, as the signal stub's rule starts just before it.
-    let functions = table.functions_in(wanted.start..wanted.end.saturating_add(1));
-    let functions = functions.take((wanted.end - wanted.start) as usize + 1).filter_map(|function| {
-        let depths = function.stack_depths().take(runs_left).take_while(|(run, _)| run.start <= wanted.end);
-        let depths: Vec<_> = depths.collect();
-        runs_left -= depths.len();
-        // C code that Go's own linker placed has no depths.
-        let addresses = function.start..depths.last()?.0.end;
-        let whole = |rule| Some((addresses.clone(), vec![(addresses.start, rule)]));
-        match function.name() {
-            b"runtime.sigreturn" | b"runtime.sigreturn__sigaction" => {
-                let start = function.start.saturating_sub(1);
-                Some((start..addresses.end, vec![(start, Rule::SIGNAL)]))
-            }
-            // Go's own tracebacks stop at a signal handler, but the kernel's frame leads on.
-            b"runtime.sigtramp" => Some((addresses, plain(binary, &function, &depths))),
-            name if function.is_top_frame() || ENTRY_POINTS.contains(&name) => whole(Rule::OUTERMOST),
-            _ if function.switches_stacks() && switching_functions < MAX_SWITCHING_FUNCTIONS => {
-                switching_functions += 1;
-                Some((addresses, switching(binary, &function, &depths)))
-            }
-            _ => Some((addresses, plain(binary, &function, &depths))),
+/// The rules of one function. Its instructions are followed only if `may_read`.
+pub fn rules(binary: &Binary, _: &GoTable, function: &GoFunction, depths: &GoDepths, may_read: bool) -> Rules {
+    match function.name() {
+        b"runtime.sigreturn" | b"runtime.sigreturn__sigaction" => {
+            vec![(function.start.saturating_sub(1), Rule::SIGNAL)]
         }
-    });
-    functions.collect()
+        // Go's own tracebacks stop at a signal handler, but the kernel's frame leads on.
+        b"runtime.sigtramp" => plain(binary, function, depths),
+        name if function.is_top_frame() || ENTRY_POINTS.contains(&name) => vec![(function.start, Rule::OUTERMOST)],
+        _ if function.switches_stacks() && may_read => switching(binary, function, depths),
+        _ => plain(binary, function, depths),
+    }
 }
 
 /// The address from which the caller's frame pointer lies just below the return address, while there is a frame.
-fn frame_pointer_saved_from(binary: &Binary, depths: &Depths) -> Option<u64> {
+fn frame_pointer_saved_from(binary: &Binary, depths: &GoDepths) -> Option<u64> {
     let (first, depth) = depths.iter().find(|(_, depth)| *depth > 0)?;
     let bytes = binary.read_at_address(first.start.checked_sub(1)?, PROLOGUE_BYTES)?;
     // `push rbp`
@@ -76,7 +49,7 @@ fn frame_pointer_saved_from(binary: &Binary, depths: &Depths) -> Option<u64> {
     is_save.then_some(store.next_ip())
 }
 
-fn plain(binary: &Binary, function: &GoFunction, depths: &Depths) -> Rules {
+fn plain(binary: &Binary, function: &GoFunction, depths: &GoDepths) -> Rules {
     let saved_from = frame_pointer_saved_from(binary, depths).unwrap_or(function.end);
     let mut rules = Rules::new();
     for (run, depth) in depths {
@@ -92,11 +65,11 @@ fn plain(binary: &Binary, function: &GoFunction, depths: &Depths) -> Rules {
 
 /// For the runtime's assembly that sets the stack pointer. While it is elsewhere, the frame pointer leads back,
 /// if the function has a frame.
-fn switching(binary: &Binary, function: &GoFunction, depths: &Depths) -> Rules {
+fn switching(binary: &Binary, function: &GoFunction, depths: &GoDepths) -> Rules {
     let plain = plain(binary, function, depths);
     let length = (function.end - function.start).min(MAX_SWITCHING_BYTES);
     let Some(bytes) = binary.read_at_address(function.start, length) else { return plain };
-    let plain_at = |address| plain[plain.partition_point(|rule| rule.0 <= address).saturating_sub(1)].1;
+    let plain_at = |address| rule_at(&plain, address);
     let is_clone = function.name() == b"runtime.clone";
     let is_final = is_clone || LEAVE_GOROUTINE.contains(&function.name());
     let (mut code, mut info) = (Code::new(function.start, &bytes), InstructionInfoFactory::new());

@@ -12,6 +12,8 @@ use crate::arch::ProbeSite;
 /// `int3`, which the kernel writes over the start of a probed instruction.
 pub const BREAKPOINT: &[u8] = &[0xcc];
 
+pub const COUNTS_LINES: bool = true;
+
 /// Whether a mapped file is one of Valgrind's tools, or QEMU in user mode.
 pub fn is_binary_translator(file_name: &str) -> bool {
     file_name.ends_with("-amd64-linux") || file_name.starts_with("qemu-x86_64")

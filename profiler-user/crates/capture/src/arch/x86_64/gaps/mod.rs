@@ -57,8 +57,12 @@ pub fn rules(mut code: Code, wanted: Range<u64>, entry_point: u64) -> Rules {
     overlay(rules, overrides.map(|(addresses, rule)| (addresses.clone(), vec![(addresses.start, rule)])), wanted)
 }
 
-/// The rule at an address of one whole function, if a path from its start leads there.
-pub fn rule_in_function(function: Code, address: u64) -> Option<Rule> {
+/// Whether a path from the start of a function leads to this address, and finds the frame as the rule does.
+pub fn confirms(function: Code, address: u64, rule: Rule) -> bool {
+    rule_in_function(function, address).is_some_and(|found| found.has_same_cfa(rule))
+}
+
+fn rule_in_function(function: Code, address: u64) -> Option<Rule> {
     let start = function.start;
     let mut flow = Flow::new(function);
     flow.attempt(start, State::ENTRY)?;

@@ -35,7 +35,7 @@ fn agreement(path: &str, pages: usize) -> (f64, f64) {
         let bytes = &bytes[..bytes.len().min((wanted.end + MARGIN - first) as usize)];
         let found = rules(Code::new(first, bytes), wanted.clone(), 0);
         for entry in binary.cfi().entries_in(wanted.clone()) {
-            let stated = cfi::rules(binary.cfi(), entry, wanted.clone());
+            let stated = cfi::rules(&binary, binary.cfi(), entry, wanted.clone());
             let mut address = entry.start;
             while let Some(instruction) = whole.at(address).filter(|_| address < entry.end()) {
                 let (found, stated) = (rule_at(&found, address), rule_at(&stated, address));

@@ -1,5 +1,7 @@
 //! The unwind step, on stacks that the tests lay out themselves.
 
+#![cfg(target_arch = "x86_64")]
+
 use std::collections::HashMap;
 
 use proptest::prelude::*;
