@@ -10,7 +10,7 @@ const SPENT: &str = env!("CARGO_BIN_EXE_spent");
 fn assert_obstacle(wrapper: &[&str], topic: &str, words: &[&str]) {
     let scratch = Scratch::new();
     let spent = |arguments: &[&str]| run(scratch.command(wrapper[0]).args(&wrapper[1..]).arg(SPENT).args(arguments));
-    let record = spent(&["record", "--", "touch", "ran"]);
+    let record = spent(&["record", "-e", "cpu-clock", "--", "touch", "ran"]);
     assert_refused(&record, words);
     assert_eq!(record.status, 125);
     assert!(!scratch.path("ran").exists() && !scratch.path("profile.spent").exists());
@@ -20,9 +20,18 @@ fn assert_obstacle(wrapper: &[&str], topic: &str, words: &[&str]) {
     assert!(words.iter().all(|word| diagnosis(&doctor, "FAIL", topic).contains(word)), "{}", doctor.stdout);
 }
 
-case!(an_old_kernel_is_refused, Host, Tool("setarch"));
-fn an_old_kernel_is_refused() {
-    assert_obstacle(&["setarch", "--uname-2.6"], "kernel", &["Linux 2.6", "too old", "6.1 or later"]);
+case!(a_low_version_number_is_no_obstacle, Host, Root, Tool("setarch"));
+fn a_low_version_number_is_no_obstacle() {
+    let scratch = Scratch::new();
+    run(scratch.command("setarch").args(["--uname-2.6", SPENT, "record", "--", "true"])).succeeded();
+    assert!(scratch.profile(&[]).info["kernel"].as_str().unwrap().starts_with("2.6"));
+}
+
+case!(a_kernel_that_lacks_a_feature_is_told_which, Host, Root, Tool("unshare"));
+fn a_kernel_that_lacks_a_feature_is_told_which() {
+    let stage = r#"LC_ALL=C sed s/BPF_FUNC_loop/BPF_FUNC_gone/ /sys/kernel/btf/vmlinux >btf &&
+        mount --bind btf /sys/kernel/btf/vmlinux && exec "$0" "$@""#;
+    assert_obstacle(&["unshare", "--mount", "sh", "-c", stage], "features", &["bpf_loop", "5.17", "6.1 or later"]);
 }
 
 case!(a_kernel_without_btf_is_refused, Host, Root, Tool("unshare"));
