@@ -37,8 +37,7 @@ pub struct Config {
     pub ring_bytes: u32,
     /// Not 0 if the event is the hardware's, whose samples may come in an NMI. They then have rings of their own.
     pub nmi_ring_bytes: u32,
-    /// The event counts cycles, so the programs measure how long one takes.
-    pub times_cycles: u32,
+    pub padding: u32,
     /// How many CPU numbers there can be.
     pub cpus: u32,
 }
@@ -203,11 +202,11 @@ pub struct Counters {
     /// The cycles and the time between two samples, summed over those between which one thread kept the CPU.
     pub timed_cycles: u64,
     pub timed_ns: u64,
-    /// The thread's run and the clock at the last sample.
+    /// The thread's run, or 0 for an idle CPU, and the clock at the last sample.
     pub last_run: u64,
     pub last_sampled_at: u64,
-    /// Whether the last sample found the CPU idle.
-    pub was_idle: u64,
+    /// The periods of the samples that found the CPU busy.
+    pub busy_cycles: u64,
 }
 
 /// The words of a bitmap with a bit for every possible PID.

@@ -196,7 +196,7 @@ impl Task {
     #[inline(always)]
     pub fn kernel_stack_holds(self, sp: u64) -> bool {
         let bottom: u64 = read(self.0 + offset!(task_stack));
-        (bottom..=self.user_registers().address()).contains(&sp)
+        (bottom..=self.user_registers_address()).contains(&sp)
     }
 
     #[inline(always)]
@@ -210,6 +210,13 @@ impl Task {
         let mm: u64 = self.get(offset!(task_mm));
         let is_user = self.get::<u32>(offset!(task_flags)) & NEVER_IN_USER_MODE == 0;
         (is_user && mm != 0 && member::<u64>(mm, offset!(mm_start_code)) != 0).then_some(mm)
+    }
+
+    /// As a plain number. The verifier allows no arithmetic with the pointer, and a read hides that it was one.
+    #[inline(always)]
+    pub fn user_registers_address(self) -> u64 {
+        let pointer = self.user_registers().address();
+        read(&raw const pointer as u64)
     }
 
     /// The registers that it had when it last entered the kernel.

@@ -37,9 +37,6 @@ fn sample(context: &PerfEventContext) -> Option<()> {
     // No other program that adds to it can interrupt this one.
     counters.periods_seen += period;
     if config!(nmi_ring_bytes) != 0 {
-        counters.was_idle = task.is_idle().into();
-    }
-    if config!(times_cycles) != 0 {
         time_cycles(counters, task, period, clock.read(monotonic_now()));
     }
 
@@ -86,8 +83,11 @@ fn sample(context: &PerfEventContext) -> Option<()> {
 /// two samples of one unbroken run tells how long a cycle takes.
 #[inline(always)]
 fn time_cycles(counters: &mut Counters, task: Task, period: u64, now: u64) {
-    let run = task.run_id();
-    if run == counters.last_run && !task.is_idle() {
+    let run = if task.is_idle() { 0 } else { task.run_id() };
+    if run != 0 {
+        counters.busy_cycles += period;
+    }
+    if run != 0 && run == counters.last_run {
         counters.timed_cycles += period;
         counters.timed_ns += now.saturating_sub(counters.last_sampled_at);
     }
@@ -96,5 +96,5 @@ fn time_cycles(counters: &mut Counters, task: Task, period: u64, now: u64) {
 
 #[inline(always)]
 fn lacks_user_registers(task: Task, interrupted: SavedRegisters) -> bool {
-    arch::is_entering_kernel(interrupted.sp(), task.user_registers().address()) && task.user_memory().is_some()
+    arch::is_entering_kernel(interrupted.sp(), task.user_registers_address()) && task.user_memory().is_some()
 }

@@ -51,7 +51,7 @@ fn base(cursor: &Cursor, rule: Rule) -> Result<u64, Step> {
 /// Moves the cursor to its caller, and leaves it as it was if it cannot. `read` gets a word of the stack.
 #[inline(always)]
 pub fn step(cursor: &mut Cursor, rule: Rule, mut read: impl FnMut(u64) -> Option<u64>) -> Step {
-    if rule == Rule::SIGNAL {
+    if rule == Rule::SIGNAL && cursor.sp_is_lower_bound == 0 {
         return step_over_signal(cursor, read).map_or(Step::Unreadable, |()| Step::Caller);
     }
     let base = match base(cursor, rule) {
@@ -110,7 +110,8 @@ pub fn step_to_goroutine(
         let goroutine = read(thread.wrapping_add(rule.operand()))?;
         (goroutine, read(goroutine.wrapping_add(GO_SAVED_SP))?)
     } else {
-        let (goroutine, depth) = (read(cursor.sp)?, read(cursor.sp.wrapping_add(8))?);
+        let sp = Some(cursor.sp).filter(|_| cursor.sp_is_lower_bound == 0)?;
+        let (goroutine, depth) = (read(sp)?, read(sp.wrapping_add(8))?);
         (goroutine, read(goroutine.wrapping_add(GO_STACK_TOP))?.wrapping_sub(depth))
     };
     let (fp, pc) = (read(sp.wrapping_sub(8))?, read(sp)?);

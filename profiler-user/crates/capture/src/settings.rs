@@ -180,7 +180,7 @@ impl Settings {
             record_waits: self.records_waits().into(),
             ring_bytes,
             nmi_ring_bytes,
-            times_cycles: (self.event.unit == "cycles").into(),
+            padding: 0,
             address_mask: spent_sys::arch::code_address_mask(),
             cpus: Programs::possible_cpus()?,
         })

@@ -3,3 +3,4 @@
 mod arm64;
 mod cycles;
 mod foreign;
+mod nmi;

@@ -46,6 +46,8 @@ impl Measure {
 
 /// With less, the lateness of a few interrupts would show in the length of a cycle.
 const LEAST_TIMED_NS: f64 = 20e6;
+/// The kernel counts busy time in ticks, and this is a hundred of them or more.
+const LEAST_BUSY_NS: f64 = 1e9;
 
 /// Nanoseconds and cycles.
 fn sums_by_cpu(definitions: &Definitions, part: fn(&CpuTotals) -> (u64, u64)) -> FxHashMap<u32, (f64, f64)> {
@@ -83,8 +85,12 @@ impl Clock {
         }
         let sums = sums_by_cpu(definitions, |cpu| (cpu.timed_ns, cpu.timed_cycles));
         let ratio = |(ns, cycles): (f64, f64)| (ns >= LEAST_TIMED_NS && cycles > 0.0).then(|| ns / cycles);
+        let (busy_ns, busy_cycles) = total(&sums_by_cpu(definitions, |cpu| (cpu.busy_ns, cpu.busy_cycles)));
+        let while_busy = (busy_ns >= LEAST_BUSY_NS && busy_cycles > 0.0).then(|| busy_ns / busy_cycles);
         let at_start = || (metric.cycles_per_second > 0).then(|| 1e9 / metric.cycles_per_second as f64);
-        let Some(all) = ratio(total(&sums)).or_else(at_start) else { return Self::by_busy_time(metric, definitions) };
+        let Some(all) = ratio(total(&sums)).or(while_busy).or_else(at_start) else {
+            return Self::by_busy_time(metric, definitions);
+        };
         Some(Self::Cycles(sums.iter().filter_map(|(&cpu, &sum)| Some((cpu, ratio(sum)?))).collect(), all))
     }
 
@@ -131,6 +137,13 @@ mod tests {
         let polling = CpuTotals { busy_ns: 100 * MS, event_count: 2000 * MS, ..CpuTotals::default() };
         assert_eq!(times(vec![CpuTotals { timed_ns: 90 * MS, timed_cycles: 180 * MS, ..polling }]), [MS / 2; 3]);
         assert_eq!(times(vec![polling]), [MS; 3]);
+    }
+
+    #[test]
+    fn runs_too_short_to_be_timed_go_by_the_busy_time_and_the_cycles_sampled_in_it() {
+        let busy =
+            CpuTotals { busy_ns: 1000 * MS, busy_cycles: 4000 * MS, event_count: 40_000 * MS, ..CpuTotals::default() };
+        assert_eq!(times(vec![busy]), [MS / 4; 3]);
     }
 
     #[test]

@@ -100,7 +100,7 @@ impl Control {
     /// Indexed by CPU.
     /// It is kept only for a hardware event.
     pub fn last_sample_was_idle(&self, cpu: u32) -> bool {
-        self.counters.u64_at(cpu as usize * size_of::<Counters>() + offset_of!(Counters, was_idle)).load(SeqCst) != 0
+        self.counters.u64_at(cpu as usize * size_of::<Counters>() + offset_of!(Counters, last_run)).load(SeqCst) == 0
     }
 
     pub fn counters(&self) -> Vec<Counters> {

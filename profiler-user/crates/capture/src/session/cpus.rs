@@ -1,6 +1,6 @@
 //! Each online CPU's events and rings, and its exact times.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use anyhow::{Context, Result};
@@ -40,8 +40,8 @@ pub struct Cpus {
     /// When /proc/stat was last read, if the recording has been active since.
     times: Option<BTreeMap<u32, CpuTimes>>,
     totals: Vec<CpuTotals>,
-    /// The CPUs on which the event got no hardware counter.
-    without_counter: BTreeSet<u32>,
+    /// The CPUs on which the event has had no hardware counter in this window, and whether it says so yet.
+    without_counter: BTreeMap<u32, bool>,
 }
 
 impl Cpus {
@@ -54,7 +54,7 @@ impl Cpus {
             config,
             times: None,
             totals: Vec::new(),
-            without_counter: BTreeSet::new(),
+            without_counter: BTreeMap::new(),
         })
     }
 
@@ -158,7 +158,9 @@ impl Cpus {
             let Some(Events { samplers, counted, .. }) = &mut cpu.events else { continue };
             let Some(sampler) = samplers.first() else { continue };
             let Some(count) = sampler.count()? else {
-                self.without_counter.insert(number);
+                self.without_counter.entry(number).or_insert(false);
+                // Turning it on again tries once more for a counter.
+                sampler.set_enabled(self.times.is_some())?;
                 continue;
             };
             let now = counters[number as usize];
@@ -168,6 +170,7 @@ impl Cpus {
                 event_count: count.saturating_sub(std::mem::replace(counted, count)),
                 event_seen: now.periods_seen - before.periods_seen,
                 timed_cycles: now.timed_cycles - before.timed_cycles,
+                busy_cycles: now.busy_cycles - before.busy_cycles,
                 timed_ns: now.timed_ns - before.timed_ns,
                 ..CpuTotals::default()
             });
@@ -176,10 +179,19 @@ impl Cpus {
         Ok(std::mem::take(&mut self.totals))
     }
 
-    pub fn warning(&self) -> Option<String> {
-        let cpus = Vec::from_iter(self.without_counter.iter().map(u32::to_string)).join(",");
+    pub fn start_window(&mut self) {
+        self.without_counter.clear();
+    }
+
+    /// For the CPUs that this window has yet to warn of.
+    pub fn take_warning(&mut self) -> Option<String> {
+        let new = self
+            .without_counter
+            .iter_mut()
+            .filter_map(|(cpu, is_told)| (!std::mem::replace(is_told, true)).then_some(cpu));
+        let cpus = Vec::from_iter(new.map(u32::to_string)).join(",");
         (!cpus.is_empty()).then(|| {
-            format!("CPU {cpus} has no samples, as other programs hold its hardware counters: record with -e cpu-clock")
+            format!("CPU {cpus} lacks samples, as other programs held its hardware counters: record with -e cpu-clock")
         })
     }
 }

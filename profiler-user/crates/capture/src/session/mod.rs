@@ -122,6 +122,7 @@ impl<'a> Session<'a> {
     fn open_window(&mut self, origin: MonotonicTime) {
         let header = Box::new(self.settings.header(task::unix_now() - (monotonic_now() - origin)));
         self.is_new_window = true;
+        self.cpus.start_window();
         self.send(Event::NewWindow { header, origin });
     }
 
@@ -237,13 +238,14 @@ impl<'a> Session<'a> {
         }
         let time = self.catch_up();
         let needs_scan = self.cpus.open_online(self.settings, &self.programs)?;
-        let totals = Totals {
+        let mut totals = Totals {
             losses: self.losses.take(&self.programs, skipped),
             cpus: self.cpus.take_totals(self.settings, &self.programs)?,
             warnings: if std::mem::take(&mut self.is_new_window) { self.warnings() } else { Vec::new() },
             exit_status: self.exit_status.map(i32::from),
             ..Totals::default()
         };
+        totals.warnings.extend(self.cpus.take_warning());
         self.driver.forget_kernel_modules();
         self.send(Event::Checkpoint(Box::new(Checkpoint { time, totals, needs_scan })));
         (self.flushed_until, self.phase) = (time, Phase::Flushing);
@@ -255,8 +257,7 @@ impl<'a> Session<'a> {
         const HIDDEN: &str = "kernel functions have no names, as the kernel hides its addresses: \
             set sysctl kernel.kptr_restrict=1, and run with CAP_SYSLOG";
         let lacks_names = self.settings.needs_kernel_names() && self.driver.hides_kernel_names();
-        let own = lacks_names.then(|| HIDDEN.to_owned()).into_iter().chain(self.cpus.warning());
-        self.settings.warnings.iter().cloned().chain(own).collect()
+        self.settings.warnings.iter().cloned().chain(lacks_names.then(|| HIDDEN.to_owned())).collect()
     }
 
     /// Takes the workers' results, and gives them their new jobs. Returns whether a checkpoint is on disk, in which

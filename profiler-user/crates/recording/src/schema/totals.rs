@@ -69,6 +69,9 @@ pub struct CpuTotals {
     pub timed_cycles: u64,
     #[prost(uint64, tag = "8")]
     pub timed_ns: Nanos,
+    /// For cycles: the part of `event_seen` whose samples found the CPU busy.
+    #[prost(uint64, tag = "9")]
+    pub busy_cycles: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]

@@ -169,6 +169,8 @@ fn from_terms(pmu: &Pmu, terms: &str) -> Result<Encoding> {
 fn on_hybrid_core(core: &Pmu, perf_type: u32, config: u64) -> Encoding {
     let encoding = match perf_type {
         PERF_TYPE_RAW => plain(core.perf_type, config),
+        // Arm's older drivers refuse that, and all of them choose the PMU by the event's CPU.
+        _ if !core.name.starts_with("cpu") => plain(perf_type, config),
         _ => plain(perf_type, config | u64::from(core.perf_type) << PERF_PMU_TYPE_SHIFT),
     };
     Encoding { pmu: Some(core.clone()), ..encoding }

@@ -1,6 +1,7 @@
 //! Counts this thread's cycles for a moment. Opening the event is no proof that it works: some hypervisors never
 //! raise its interrupt, and other programs' pinned events can hold every counter.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Acquire;
@@ -17,9 +18,9 @@ use crate::shared::Shared;
 /// Under a millisecond on any CPU, and yet far more than an interrupt takes.
 const PERIOD: u64 = 400_000;
 /// Long enough to tell the clock rate.
-const SHORTEST: Duration = Duration::from_millis(1);
+const COUNTING: Duration = Duration::from_millis(1);
 /// A bus clock may have only 25 MHz.
-const LONGEST: Duration = Duration::from_millis(50);
+const LONGEST_WAIT: Duration = Duration::from_millis(50);
 
 struct Outcome {
     /// Absent if the event got no counter.
@@ -29,12 +30,12 @@ struct Outcome {
 
 /// Returns how many cycles this CPU counts in a second.
 pub fn run(attr: perf_event_attr, cpu: u32) -> Result<u64, Refusal> {
-    let on_cpu = move || {
+    let on_cpu = move || -> io::Result<_> {
         // On a hybrid processor, the event counts on one kind of core.
         let mut cpus = CpuSet::new();
         cpus.set(cpu as usize);
         sched_setaffinity(None, &cpus)?;
-        count(attr)
+        Ok(Outcome { cycles_and_ns: count(attr, cpu)?, has_fired: fires(attr, cpu)? })
     };
     judge(std::thread::spawn(on_cpu).join().expect("it does not panic").map_err(Refusal::Failed)?)
 }
@@ -43,23 +44,34 @@ fn cpu_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
-fn count(mut attr: perf_event_attr) -> io::Result<Outcome> {
-    attr.sample_period = PERIOD;
-    attr.read_format = bindings::PERF_FORMAT_TOTAL_TIME_RUNNING.into();
-    attr.set_pinned(1);
-    let event = perf::open_for(attr, 0, -1)?;
-    let ring = Shared::map(event.as_fd(), 0, 2 * rustix::param::page_size())?;
-    let has_fired = || ring.u64_at(std::mem::offset_of!(perf_event_mmap_page, data_head)).load(Acquire) > 0;
-    // The first use of a virtual PMU is slow, so what came before the loop is left out.
-    let Ok([cycles_before, ns_before]) = perf::read_count(&event) else {
-        return Ok(Outcome { cycles_and_ns: None, has_fired: false });
-    };
+fn spin(longest: Duration, is_done: impl Fn() -> bool) {
     let start = cpu_time();
-    while cpu_time() - start < if has_fired() { SHORTEST } else { LONGEST } {
+    while !is_done() && cpu_time() - start < longest {
         (0..1000).for_each(|turn| _ = std::hint::black_box(turn));
     }
-    let cycles_and_ns = perf::read_count(&event).ok().map(|[cycles, ns]| [cycles - cycles_before, ns - ns_before]);
-    Ok(Outcome { cycles_and_ns, has_fired: has_fired() })
+}
+
+fn open(mut attr: perf_event_attr, period: u64, cpu: u32) -> io::Result<File> {
+    (attr.sample_period, attr.read_format) = (period, bindings::PERF_FORMAT_TOTAL_TIME_RUNNING.into());
+    attr.set_pinned(1);
+    perf::open_for(attr, 0, cpu as i32)
+}
+
+/// It takes no samples, since the kernel might throttle them, and that would stop the count.
+fn count(attr: perf_event_attr, cpu: u32) -> io::Result<Option<[u64; 2]>> {
+    let event = open(attr, 0, cpu)?;
+    // The first use of a virtual PMU is slow, so what came before the loop is left out.
+    let Ok([cycles_before, ns_before]) = perf::read_count(&event) else { return Ok(None) };
+    spin(COUNTING, || false);
+    Ok(perf::read_count(&event).ok().map(|[cycles, ns]| [cycles - cycles_before, ns - ns_before]))
+}
+
+fn fires(attr: perf_event_attr, cpu: u32) -> io::Result<bool> {
+    let event = open(attr, PERIOD, cpu)?;
+    let ring = Shared::map(event.as_fd(), 0, 2 * rustix::param::page_size())?;
+    let has_fired = || ring.u64_at(std::mem::offset_of!(perf_event_mmap_page, data_head)).load(Acquire) > 0;
+    spin(LONGEST_WAIT, has_fired);
+    Ok(has_fired())
 }
 
 fn judge(Outcome { cycles_and_ns, has_fired }: Outcome) -> Result<u64, Refusal> {

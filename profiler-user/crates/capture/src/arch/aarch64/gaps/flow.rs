@@ -20,6 +20,8 @@ pub struct Flow<'a> {
     /// The addresses that this code calls.
     pub functions: BTreeSet<u64>,
     steps_left: usize,
+    /// It is following a new thread's code, in which it looks for no further thread. That bounds the recursion.
+    is_in_child: bool,
     /// The state at each indirect jump, which may be a `switch`.
     pub switches: BTreeMap<u64, State>,
 }
@@ -28,6 +30,8 @@ pub struct Flow<'a> {
 struct Visit {
     state: State,
     is_assumed: bool,
+    /// Its place in the trail.
+    turn: usize,
 }
 
 /// How sure it is that code is entered in some state. A path that returns, or joins known code, confirms it.
@@ -62,6 +66,7 @@ impl<'a> Flow<'a> {
             trail: Vec::new(),
             functions: calls.collect(),
             steps_left: count * STEPS_PER_INSTRUCTION,
+            is_in_child: false,
             switches: BTreeMap::new(),
         }
     }
@@ -75,7 +80,7 @@ impl<'a> Flow<'a> {
     }
 
     pub fn rule_at(&self, address: u64) -> Option<Rule> {
-        let Visit { state, is_assumed } = self.visits[self.index(address)?]?;
+        let Visit { state, is_assumed, .. } = self.visits[self.index(address)?]?;
         let guess = Some(state.rule().assumed()).filter(|rule| rule.is_guess()).unwrap_or(Rule::FRAME_POINTER);
         Some(if is_assumed { guess } else { state.rule() })
     }
@@ -139,10 +144,10 @@ impl<'a> Flow<'a> {
                 if !state.is_outermost && known.state.rule() != state.rule() {
                     return None;
                 }
-                paths.is_confirmed = paths.is_confirmed || !known.is_assumed && !self.trail[first..].contains(&index);
+                paths.is_confirmed = paths.is_confirmed || !known.is_assumed && known.turn < first;
                 continue;
             }
-            self.visits[index] = Some(Visit { state, is_assumed: false });
+            self.visits[index] = Some(Visit { state, is_assumed: false, turn: self.trail.len() });
             self.trail.push(index);
             let after = state.after(operation)?;
             let next = address.wrapping_add(INSTRUCTION_BYTES);
@@ -155,9 +160,12 @@ impl<'a> Flow<'a> {
                 // It goes on in a function that has a frame of its own.
                 Operation::Jump(_) if state.is_outermost => {}
                 _ => {
-                    let child = idioms::thread_start(&self.code, address).filter(|_| state == State::ENTRY);
+                    let child = idioms::thread_start(&self.code, address)
+                        .filter(|_| state == State::ENTRY && !self.is_in_child);
                     if let Some((_, child)) = child {
+                        self.is_in_child = true;
                         self.enter(child, State::OUTERMOST, Belief::Sure);
+                        self.is_in_child = false;
                     }
                     let is_child = |to: &u64| self.state_at(*to).is_some_and(|it| it.is_outermost);
                     pending.extend(operation.successors(address).filter(|to| !is_child(to)).map(|to| (to, after)));

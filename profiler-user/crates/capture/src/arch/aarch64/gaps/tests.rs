@@ -96,6 +96,12 @@ fn a_new_thread_has_no_caller() {
 }
 
 #[test]
+fn threads_that_start_threads_without_end_do_not_overflow_the_stack() {
+    let nested = [0xd280_1b88, 0xd400_0001, 0xb400_0040, RET, 0xd63f_0020].repeat(4000);
+    assert_eq!(each_rule(&nested)[..3], [Rule::LEAF, Rule::LEAF, Rule::CLONE]);
+}
+
+#[test]
 fn a_function_after_a_call_that_never_returns_has_its_own_frame() {
     // str x30, [sp, #-16]!; bl; and then: sub sp, sp, #32; add sp, sp, #32; ret
     let found = each_rule(&[0xf81f_0ffe, CALL_FAR, 0xd100_83ff, 0x9100_83ff, RET]);
