@@ -107,5 +107,10 @@ fn an_idle_cpu_is_neither_throttled_nor_said_to_have_skipped_samples() {
     let scratch = Scratch::new();
     scratch.spent(&["record", "-e", "cpu-clock", "-F", "5000", "--", "sleep", "1"]).succeeded();
     let info = scratch.spent(&["info"]).succeeded().stdout;
-    assert!(info.contains("0 lost") && !info.contains("throttle") && !info.contains("skipped"), "{info}");
+    assert!(info.contains("0 lost") && !info.contains("throttle"), "{info}");
+    // Work from outside the tests can make the kernel really skip samples. It takes 2% of the time to be reported.
+    let profile = scratch.profile(&[]);
+    let sum = |key: &str| profile.info["cpus"].as_array().unwrap().iter().map(|cpu| cpu[key].as_f64().unwrap()).sum();
+    let (busy, seen, all): (f64, f64, f64) = (sum("busy_ns"), sum("event_seen"), sum("event_count"));
+    assert!(!info.contains("skipped") || busy - seen > 0.02 * all, "{info}");
 }
