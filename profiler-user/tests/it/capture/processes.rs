@@ -104,12 +104,15 @@ case!(a_pid_namespace_is_a_whole_system_with_its_own_numbers, Both, Root, Tool("
 fn a_pid_namespace_is_a_whole_system_with_its_own_numbers() {
     let (scratch, program) = (Scratch::new(), c("lives", &[]));
     let _outsider = Running::start(scratch.command(&c("spinners", &[])).arg("outsider:0"));
-    let record = [env!("CARGO_BIN_EXE_spent"), "record", "-a", "-F", "499", "--off-cpu", "--"];
+    let record = [env!("CARGO_BIN_EXE_spent"), "record", "-a", "-F", "99", "--off-cpu", "--"];
     let own_namespace = ["--pid", "--fork", "--mount-proc"];
     let nested = ["unshare", "--pid", "--fork", &program, "work", "300"];
     run(scratch.command("unshare").args(own_namespace).args(record).args(nested)).succeeded();
     let profile = scratch.profile(&[]);
     profile.assert_share(1.0, |_| true, |row| row.pid < 100 && row.comm != "outsider");
     // A runnable thread may move on while its stack is read, which truncates that stack.
-    profile.assert_share(1.0, |row| row.has("work") && row.state == "running", |row| row.complete && row.pid > 1);
+    // How many copies a crowded ring shortens depends on the reader's speed.
+    let is_whole = |row: &Row| row.complete || row.cut.as_deref() == Some("copy-limit");
+    profile.assert_share(1.0, |row| row.has("work") && row.state == "running", |row| is_whole(row) && row.pid > 1);
+    assert!(profile.weight(|row| row.passes(&["main", "work"])) > 0.0);
 }

@@ -150,7 +150,8 @@ fn a_process_is_recorded_with_the_descendants_that_it_has_and_those_to_come() {
 case!(interrupts_that_an_idle_cpu_serves_are_recorded, Guest, Root);
 fn interrupts_that_an_idle_cpu_serves_are_recorded() {
     let scratch = Scratch::new();
-    let recorder = scratch.start_recording(&["-a", "-F", "999"]);
+    // At a higher rate, an emulated recorder is so busy with its own samples that the CPUs are hardly ever idle.
+    let recorder = scratch.start_recording(&["-a", "-F", "99"]);
     // The guest's files are the host's, and each answer comes as an interrupt while this thread sleeps.
     let size = || scratch.path("profile.spent").metadata().unwrap().len();
     wait_until("they are in the recording", || {

@@ -32,6 +32,7 @@ pub struct Row {
     pub weight: u64,
     pub ns: Option<u64>,
     pub complete: bool,
+    pub cut: Option<String>,
     pub stack: Vec<Frame>,
     pub reason: Option<String>,
     pub syscall: Option<String>,
