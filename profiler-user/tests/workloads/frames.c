@@ -149,6 +149,7 @@ FRAME void has_huge_frame(void) {
 }
 
 FRAME void enter(const char *kind) {
+    if (!strcmp(kind, "resume")) kill(getppid(), SIGUSR1);
     if (!strcmp(kind, "small")) small_calls();
     if (!strcmp(kind, "clock")) reads_clock();
     if (!strcmp(kind, "libc")) uses_libc();

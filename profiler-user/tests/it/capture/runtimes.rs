@@ -53,7 +53,9 @@ fn musl_is_complete_without_its_cfi() {
     shell(&scratch, &format!("strip -o stripped {program}"));
     let dynamic = compile("musl-gcc", "frames.c", &["-O2", "-fno-builtin"]);
     for program in ["./stripped", &dynamic] {
-        assert_complete(&scratch.record(&["--", program, "libc", "thread", "signal"]), NEARLY_ALL);
+        // The loader's first instructions have no caller to show, and their share depends on the speed of the disk.
+        let profile = scratch.record(&["--paused", "--", program, "resume", "libc", "thread", "signal"]);
+        assert_complete(&profile, NEARLY_ALL);
     }
 }
 
@@ -88,11 +90,9 @@ fn go_is_complete_stripped_or_not() {
             |row| row.passes(&["main.repeat", "main.readsClock"]),
         );
         profile.assert_share(0.9, |row| row.has("runtime.systemstack"), |row| row.complete);
-        profile.assert_share(
-            0.8,
-            |row| row.has("runtime.sigtramp"),
-            |row| row.passes(&["main.signals", "runtime.sigtramp"]),
-        );
+        // The runtime also sends signals by the clock, to preempt any other code.
+        profile.assert_share(0.9, |row| row.has("runtime.sigtramp"), |row| row.complete);
+        assert!(profile.weight(|row| row.passes(&["main.repeat", "main.signals", "runtime.sigtramp"])) > 0.0);
     }
 }
 

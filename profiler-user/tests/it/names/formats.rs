@@ -74,7 +74,9 @@ fn plt_stubs_and_aliases_have_the_names_that_people_know() {
         fs::copy(c("stubs", &["-fno-builtin", linking]), scratch.path("app")).unwrap();
         let profile = scratch.record(&["-F", "5000", "--", "./app", "plt"]);
         let is_stub = |row: &Row| ["abs@plt", "malloc@plt", "free@plt"].iter().any(|stub| row.has(stub));
-        profile.assert_share(NEARLY_ALL, |row| in_app(row) && calls(row).last() != Some(&"main"), is_stub);
+        let is_below_main = |row: &Row| in_app(row) && row.has("main") && calls(row).last() != Some(&"main");
+        // The loop also reads the clock, through a stub of its own.
+        profile.assert_share(NEARLY_ALL, |row| is_below_main(row) && !row.has("cpu_ns"), is_stub);
         for known in ["malloc", "free"] {
             assert!(profile.weight(|row| row.passes(&["main", known])) > 0.0, "{known}");
         }
