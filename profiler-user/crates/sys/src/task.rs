@@ -1,6 +1,7 @@
 //! System calls that the standard library lacks: clocks, readiness, other tasks.
 
 use std::fmt::Display;
+use std::mem::offset_of;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::LazyLock;
 use std::{fs, io};
@@ -54,6 +55,25 @@ pub fn exists(pid: Pid, tid: Tid) -> bool {
     // SAFETY: signal 0 is only a check.
     let result = unsafe { libc::syscall(libc::SYS_tgkill, pid.0, tid.0, 0) };
     result == 0 || io::Error::last_os_error().raw_os_error() != Some(libc::ESRCH)
+}
+
+/// Runs `work` on a thread of its own, which can open no file. If the kernel has no seccomp, it can.
+pub fn without_opening_files<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let instruction = |code: u32, skip_if_false, k| libc::sock_filter { code: code as u16, jt: 0, jf: skip_if_false, k };
+    let filter = [
+        instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, offset_of!(libc::seccomp_data, nr) as u32),
+        instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, libc::SYS_openat as u32),
+        instruction(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ERRNO | libc::ENOENT as u32),
+        instruction(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let confined = || {
+        let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
+        let _ = rustix::thread::set_no_new_privs(true);
+        // SAFETY: the kernel only reads the program. Both settings end with this thread.
+        unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program) };
+        work()
+    };
+    std::thread::scope(|scope| scope.spawn(confined).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// From now on, a large block goes back to the kernel when it is freed. glibc would keep up to 64 MiB in each arena.

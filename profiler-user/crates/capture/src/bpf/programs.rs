@@ -55,6 +55,12 @@ where
     Ok(object.program_mut(name).with_context(|| format!("the eBPF object has no program {name}"))?.try_into()?)
 }
 
+/// aya's constructor would parse all of the kernel's BTF, which takes longer than the rest of the start.
+/// The object has no relocations that need it.
+fn loader<'a>() -> EbpfLoader<'a> {
+    spent_sys::task::without_opening_files(EbpfLoader::new)
+}
+
 /// Keeps the verifier's log, which runs to many pages, for `-v`.
 fn explain(name: &str) -> impl FnOnce(ProgramError) -> anyhow::Error {
     move |error| match error {
@@ -113,8 +119,7 @@ impl Programs {
         let Kernel { offsets, has_resume_tracepoint } = Kernel::read()?;
         let is_verbose = log::log_enabled!(log::Level::Debug);
         let scratch_slots = if config.ledger == 0 { config.cpus } else { slot::ITERATOR * config.cpus + 1 };
-        let mut object = EbpfLoader::new()
-            .btf(None)
+        let mut object = loader()
             .verifier_log_level(if is_verbose { VerifierLogLevel::DEBUG } else { VerifierLogLevel::DISABLE })
             .override_global("CONFIG", &Plain(*config), true)
             .override_global("OFFSETS", &Plain(offsets), true)
