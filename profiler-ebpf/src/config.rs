@@ -37,7 +37,8 @@ pub struct Config {
     pub ring_bytes: u32,
     /// Not 0 if the event is the hardware's, whose samples may come in an NMI. They then have rings of their own.
     pub nmi_ring_bytes: u32,
-    pub padding: u32,
+    /// Interpreters' frames are wanted.
+    pub runtimes: u32,
     /// How many CPU numbers there can be.
     pub cpus: u32,
 }
@@ -81,6 +82,10 @@ offsets! {
     task_comm: "task_struct" "comm",
     task_files: "task_struct" "files",
     task_exec_id: "task_struct" "self_exec_id",
+    task_parent_exec_id: "task_struct" "parent_exec_id",
+    task_parent: "task_struct" "real_parent",
+    task_signal: "task_struct" "signal",
+    signal_threads: "signal_struct" "nr_threads",
     task_cgroups: "task_struct" "cgroups",
     task_tls: "task_struct" crate::arch::THREAD_POINTER_MEMBER,
     mm_start_code: "mm_struct" "start_code",
@@ -150,6 +155,10 @@ pub struct Control {
     pub wake_wanted: u32,
     /// Set when a record goes into an overflow map; cleared by the reader before it looks there.
     pub has_overflow: u64,
+    /// Set once some runtime's walker is loaded.
+    pub has_walkers: u64,
+    /// The programs describe all interpreted code anew when this changes.
+    pub code_epoch: u64,
 }
 
 /// A clock that stands still while the recording is paused, so that paused time is in no total.

@@ -11,6 +11,7 @@ pub mod ledger;
 pub mod overflow;
 pub mod probes;
 pub mod records;
+pub mod runtimes;
 pub mod stack_copy;
 pub mod tables;
 

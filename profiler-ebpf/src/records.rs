@@ -57,6 +57,10 @@ pub mod section {
     pub const SOFTIRQ: u32 = 9;
     /// Empty: the sample is of a KVM guest's code, for which the kernel gives no frames.
     pub const GUEST: u32 = 10;
+    /// The low 32 bits of the stack pointer of each of the [`USER_FRAMES`], in a process with an interpreter.
+    pub const STACK_POINTERS: u32 = 11;
+    /// The [`crate::runtimes::chain::Entry`]s of an interpreter's frames.
+    pub const CHAIN: u32 = 12;
 }
 
 /// How the walk of the user stack ended.

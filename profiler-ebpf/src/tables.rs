@@ -21,6 +21,11 @@ pub const MAX_PAGES: u32 = 1 << 15;
 pub const MAX_PROCESSES: u32 = 1 << 13;
 pub const MAX_MAPPINGS: usize = 60;
 
+/// The kernel notes which interpreted code it has described, in so many sets of two.
+pub const KNOWN_CODE_SETS: u32 = 1 << 14;
+/// And where it last found each interpreter's thread, in so many slots.
+pub const HINTS: u32 = 1 << 12;
+
 /// The rule from `offset` up to the next row's. A page's first row starts where the page does.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]

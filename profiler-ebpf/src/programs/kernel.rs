@@ -120,6 +120,22 @@ impl Task {
         Self(self.get(offset!(task_leader)))
     }
 
+    #[inline(always)]
+    pub fn parent(self) -> Self {
+        Self(self.get(offset!(task_parent)))
+    }
+
+    /// Whether it has made no exec since its fork.
+    #[inline(always)]
+    pub fn runs_parents_program(self) -> bool {
+        self.get::<u64>(offset!(task_exec_id)) == self.get::<u64>(offset!(task_parent_exec_id))
+    }
+
+    #[inline(always)]
+    pub fn is_only_thread(self) -> bool {
+        member::<u32>(self.get(offset!(task_signal)), offset!(signal_threads)) == 1
+    }
+
     /// 0 for the idle task, and for a task that the profiler's namespace cannot see.
     #[inline(always)]
     pub fn tid(self) -> u32 {

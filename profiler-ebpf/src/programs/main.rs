@@ -8,6 +8,7 @@
 #![expect(clippy::undocumented_unsafe_blocks, reason = "all have the one reason that is given above")]
 
 mod filter;
+mod interpreters;
 mod kernel;
 mod maps;
 mod object;

@@ -1,13 +1,14 @@
 //! Every map and global. User space sets the sizes that are 1 here.
 
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
-use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, PerCpuArray, RingBuf};
+use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, PerCpuArray, ProgramArray, RingBuf};
 use aya_ebpf::helpers::bpf_get_smp_processor_id;
 use aya_ebpf::macros::btf_map;
 use spent_ebpf::config::{Config, Control, Counters, Offsets};
 use spent_ebpf::ledger::{Ledger, Wait};
 use spent_ebpf::overflow;
 use spent_ebpf::records::{KERNEL_NAME_BYTES, SyscallCounts, SyscallKey, ThreadEnd};
+use spent_ebpf::runtimes::{Interpreter, MAX_RUNTIMES};
 use spent_ebpf::tables::{MAX_PAGES, MAX_PARTS, MAX_PROCESSES, PART_ROWS, PageKey, PageSpan, ProcessMappings};
 
 use crate::scratch::Scratch;
@@ -91,6 +92,24 @@ pub static PAGES: HashMap<PageKey, PageSpan, { MAX_PAGES as usize }, ON_DEMAND> 
 pub static PARTS: ArrayOfMaps<Part, { MAX_PARTS as usize }> = ArrayOfMaps::new();
 /// Holds `Row`s. If they were declared as a struct, Linux 6.1 would refuse a part that was made without BTF.
 pub type Part = Array<u64, { PART_ROWS as usize }, SHARED>;
+
+/// By PID.
+#[btf_map]
+pub static INTERPRETERS: HashMap<u32, Interpreter, 1, ON_DEMAND> = HashMap::new();
+#[btf_map]
+pub static KNOWN_CODE: Array<[u64; 2], 1> = Array::new();
+/// Each is a key and its value.
+#[btf_map]
+pub static HINTS: Array<[u64; 2], 1> = Array::new();
+
+/// The walkers for one hook, by runtime.
+pub type Walkers = ProgramArray<MAX_RUNTIMES>;
+#[btf_map]
+pub static SAMPLE_WALKERS: Walkers = ProgramArray::new();
+#[btf_map]
+pub static RESUME_WALKERS: Walkers = ProgramArray::new();
+#[btf_map]
+pub static WAKING_WALKERS: Walkers = ProgramArray::new();
 
 /// By task pointer, since an exec from a thread changes its TID.
 #[btf_map]

@@ -11,22 +11,22 @@ use spent_ebpf::ledger::RUNNING;
 use spent_ebpf::records::kind;
 
 use crate::kernel::{Task, clock_now};
-use crate::maps::{RESUMING, count, counters, entry, load};
+use crate::maps::{RESUME_WALKERS, RESUMING, count, counters, entry, load};
 use crate::scratch::Scratch;
 use crate::threads::ledger_of;
-use crate::{filter, object, on_switch, overflow, walk};
+use crate::{filter, interpreters, object, on_switch, overflow, walk};
 
 /// For Linux 6.16 and later. It also fires with no switch, and then finds nothing to record.
 #[btf_tracepoint(function = "sched_exit_tp")]
 fn on_resume(context: BtfTracePointContext) -> i32 {
-    resume(context.as_ptr());
+    resume(&context);
     0
 }
 
 /// On `finish_task_switch`, for the kernels before.
 #[kprobe]
 fn on_resume_probe(context: ProbeContext) -> u32 {
-    resume(context.as_ptr());
+    resume(&context);
     0
 }
 
@@ -40,7 +40,7 @@ fn arrive_late(task: Task) {
 }
 
 #[inline(always)]
-fn resume(context: *mut c_void) -> Option<()> {
+fn resume(context: &impl EbpfContext) -> Option<()> {
     let (resuming, task) = (entry(RESUMING.get_ptr_mut(0))?, Task::current());
     if resuming.arrived != task.0 {
         resuming.arrived = task.0;
@@ -62,9 +62,10 @@ fn resume(context: *mut c_void) -> Option<()> {
     let details = scratch.add_details();
     details.ledger.id = resuming.birth;
     details.wait = resuming.wait;
-    scratch.add_own_kernel_frames(context);
+    scratch.add_own_kernel_frames(context.as_ptr());
     walk::add_user_frames(scratch, task);
     object::describe(details, task, |to, bytes, from| unsafe { bpf_probe_read_user(to, bytes, from as *const c_void) });
+    interpreters::hand_over(scratch, context, &RESUME_WALKERS);
     if !overflow::send_wait(scratch) {
         count!(lost_waits);
     }

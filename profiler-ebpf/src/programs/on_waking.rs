@@ -9,10 +9,10 @@ use spent_ebpf::ledger::{BLOCKED, wait_key};
 use spent_ebpf::records::kind;
 
 use crate::kernel::{Task, clock_now};
-use crate::maps::{config, count, load, store};
+use crate::maps::{WAKING_WALKERS, config, count, load, store};
 use crate::scratch::Scratch;
 use crate::threads::{birth, ledger_of, random};
-use crate::{filter, overflow, walk};
+use crate::{filter, interpreters, overflow, walk};
 
 #[btf_tracepoint(function = "sched_waking")]
 fn on_waking(context: BtfTracePointContext) -> i32 {
@@ -50,6 +50,7 @@ fn waking(context: &BtfTracePointContext) -> Option<()> {
     if scratch.header().task.pid != 0 {
         walk::add_user_frames(scratch, waker);
     }
+    interpreters::hand_over(scratch, context, &WAKING_WALKERS);
     if !overflow::send_wait(scratch) {
         count!(lost_wakers);
     }

@@ -2,19 +2,24 @@
 
 use core::ffi::c_void;
 
-use aya_ebpf::helpers::generated::bpf_get_stack;
+use aya_ebpf::helpers::generated::{bpf_get_stack, bpf_probe_read_kernel};
 use spent_ebpf::config::slot;
 use spent_ebpf::records::{
-    FixedRecord, Header, MAX_COPY_BYTES, MAX_KERNEL_FRAMES, SectionHeader, WaitDetails, ending, section,
+    FixedRecord, Header, MAX_COPY_BYTES, MAX_KERNEL_FRAMES, MAX_USER_FRAMES, SectionHeader, WaitDetails, ending,
+    section,
 };
 
+use crate::interpreters::{ChainWalk, Found};
 use crate::kernel::{Task, monotonic_now, opaque};
 use crate::maps::{SCRATCH, config, count, cpu, entry};
 use crate::ring::Ring;
 use crate::walk::{RuleCache, Walk};
 
 /// Room for the deepest stack, or for a shallower one and a copy.
-pub const RECORD_BYTES: u64 = MAX_COPY_BYTES as u64 + (12 << 10);
+pub const NATIVE_BYTES: u64 = MAX_COPY_BYTES as u64 + (12 << 10);
+/// An interpreter's frames get what the native ones leave, and this at least.
+const RECORD_BYTES: u64 = NATIVE_BYTES + (24 << 10);
+const STACK_POINTER_BYTES: u64 = MAX_USER_FRAMES as u64 * 4;
 pub const KERNEL_STACK_BYTES: u32 = MAX_KERNEL_FRAMES as u32 * 8;
 
 const SECTION_HEADER_BYTES: u64 = size_of::<SectionHeader>() as u64;
@@ -27,18 +32,31 @@ pub struct Scratch {
     /// Where the contents of the open section start.
     section_start: u64,
     pub ring: Ring,
+    pub interpreter: Found,
     pub walk: Walk,
     record: [u64; RECORD_BYTES as usize / 8],
     pub rules: RuleCache,
+    pub chain: ChainWalk,
 }
 
 impl Scratch {
+    /// As the last program in this slot left it.
+    #[inline(always)]
+    pub fn of<'a>(slot: u32) -> Option<&'a mut Self> {
+        Self::on_cpu(slot, cpu())
+    }
+
+    #[inline(always)]
+    fn on_cpu<'a>(slot: u32, cpu: u32) -> Option<&'a mut Self> {
+        entry(SCRATCH.get_ptr_mut(slot * config!(cpus) + if slot == slot::ITERATOR { 0 } else { cpu }))
+    }
+
     /// Starts a record about `task` in this program's slot.
     #[inline(always)]
     pub fn begin<'a>(slot: u32, kind: u8, task: Task, birth: u64, value: u64) -> Option<&'a mut Self> {
         let cpu = cpu();
-        let index = slot * config!(cpus) + if slot == slot::ITERATOR { 0 } else { cpu };
-        let scratch = entry(SCRATCH.get_ptr_mut(index))?;
+        let scratch = Self::on_cpu(slot, cpu)?;
+        scratch.interpreter = Found::default();
         scratch.length = size_of::<Header>() as u64;
         scratch.ring = if slot == slot::SAMPLE { Ring::for_samples(cpu) } else { Ring::for_hooks(cpu) };
         let header = scratch.header();
@@ -109,6 +127,31 @@ impl Scratch {
     #[inline(always)]
     pub fn end(&mut self, bytes: u64) -> Option<*mut c_void> {
         self.at(self.length, bytes)
+    }
+
+    /// While the user frames are added, their stack pointers wait at the far end of the record.
+    #[inline(always)]
+    fn stack_pointers(&mut self) -> &mut [u32; MAX_USER_FRAMES as usize] {
+        unsafe { &mut *self.record.as_mut_ptr().byte_add((RECORD_BYTES - STACK_POINTER_BYTES) as usize).cast() }
+    }
+
+    /// For the user frame that is added next.
+    #[inline(always)]
+    pub fn note_stack_pointer(&mut self, sp: u64) {
+        let index = opaque(self.section_bytes() / 8) % u64::from(MAX_USER_FRAMES);
+        self.stack_pointers()[index as usize] = sp as u32;
+    }
+
+    /// Call it just after the section of user frames is closed.
+    #[inline(never)]
+    pub fn add_stack_pointers(&mut self) {
+        let bytes = opaque((self.section_bytes() / 2).wrapping_add(4) & !7).min(STACK_POINTER_BYTES);
+        self.open_section();
+        if let Some(end) = self.end(STACK_POINTER_BYTES) {
+            unsafe { bpf_probe_read_kernel(end, bytes as u32, self.stack_pointers().as_ptr().cast()) };
+            self.length += bytes;
+        }
+        self.close_section(section::STACK_POINTERS);
     }
 
     /// Adds the kernel frames that `take` writes; it returns their size or an error.

@@ -8,9 +8,10 @@ use spent_ebpf::records::{Leaf, MAX_COPY_BYTES, MEMORY_PAGE, Unfinished, UserFra
 use spent_ebpf::stack_copy::{Stack, plan_stack_copy};
 use spent_ebpf::tables::{BLOCK_SHIFT, BLOCKS, MAX_MAPPINGS, Mapping, PAGE_SHIFT, PageKey, ProcessMappings, Row};
 
+use crate::interpreters;
 use crate::kernel::{GO_ON, STOP, Task, member, opaque, read, read_into, read_user_into, repeat};
 use crate::maps::{MAPPINGS, PAGES, PARTS, Part, config, load, offset};
-use crate::scratch::{RECORD_BYTES, Scratch};
+use crate::scratch::{NATIVE_BYTES, Scratch};
 
 /// The stack is read in blocks of this size, as a call to the helper costs more than its bytes.
 const WINDOW_BYTES: u64 = 1024;
@@ -222,6 +223,9 @@ extern "C" fn walk_frame(_: u64, context: &mut Context) -> i64 {
         None if load(&scratch.walk.cursor).called_null() => Rule::LEAF,
         None => Rule::COMPLEX,
     };
+    if config!(runtimes) != 0 && scratch.interpreter.pid != 0 {
+        scratch.note_stack_pointer(scratch.walk.cursor.sp);
+    }
     let mut frame = UserFrame(arch::frame_address(&scratch.walk.cursor, rule));
     if rule.is_guess() {
         (rule, frame) = guess(scratch, rule);
@@ -282,7 +286,7 @@ fn add_copy(mut scratch: &mut Scratch, registers: SavedRegisters, main_top: u64)
     scratch.open_section();
     // A crowded ring loses the rest of this stack, and not the samples to come.
     let room_in_ring = u64::from(scratch.ring.bytes / 4 * 3).saturating_sub(scratch.ring.bytes_in_use());
-    let room_in_record = (RECORD_BYTES - MEMORY_PAGE).saturating_sub(scratch.length);
+    let room_in_record = (NATIVE_BYTES - MEMORY_PAGE).saturating_sub(scratch.length);
     let stack = Stack {
         leaf_sp: registers.sp(),
         stopped_sp: scratch.walk.cursor.sp,
@@ -348,7 +352,9 @@ pub fn add_user_frames(scratch: &mut Scratch, task: Task) {
     let header = scratch.header();
     header.ending = ending::UNFINISHED;
     scratch.walk.wants_leaf = 0;
-    if let Some(process) = unsafe { MAPPINGS.get(header.task.mappings_key) } {
+    let process = unsafe { MAPPINGS.get(header.task.mappings_key) };
+    interpreters::find(scratch, task, process.is_none());
+    if let Some(process) = process {
         header.version = process.version;
         header.ending = ending::TOO_DEEP;
         scratch.walk.mapping.length = 0;
@@ -356,6 +362,9 @@ pub fn add_user_frames(scratch: &mut Scratch, task: Task) {
         scratch.open_section();
         repeat(config!(max_stack), walk_frame, &mut Context { scratch, process });
         scratch.close_section(section::USER_FRAMES);
+        if config!(runtimes) != 0 && load(&scratch.interpreter.pid) != 0 {
+            scratch.add_stack_pointers();
+        }
     }
     if load(&scratch.header().ending) == ending::UNFINISHED {
         add_copy(scratch, registers, member(mm, offset!(mm_start_stack)));

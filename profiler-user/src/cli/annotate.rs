@@ -54,7 +54,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         ensure!(args.counts.is_none(), "with --counts, FILE must be a recording of `spent record`");
         return counts::run(&args, &input::load_counts(&recordings, &args.select)?, None);
     }
-    let selection = input::load(&recordings, &args.select.select(States::Running), SPLIT)?;
+    let selection = input::load(&recordings, &args.select.select(States::Running, !args.asm), SPLIT)?;
     if let Some(path) = &args.counts {
         return counts::run(&args, &input::load_counts_beside(path)?, Some(&selection));
     }

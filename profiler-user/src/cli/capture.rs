@@ -45,6 +45,9 @@ pub struct CaptureFlags {
     /// Drop kernel frames, and charge their time to the user function that entered the kernel
     #[arg(long)]
     no_kernel: bool,
+    /// Record native frames alone, and not the functions of Python, Ruby and PHP programs
+    #[arg(long)]
+    no_runtimes: bool,
     /// Keep only the samples that were taken in this mode
     #[arg(long)]
     mode: Option<ModeFlag>,
@@ -104,6 +107,7 @@ impl CaptureFlags {
             off_cpu: self.off_cpu,
             syscalls: self.syscalls,
             no_kernel: self.no_kernel,
+            no_runtimes: self.no_runtimes,
             mode: self.mode.map_or(Mode::All, Mode::from),
             max_stack: self.max_stack,
             paused: self.paused,

@@ -78,7 +78,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let first = input::open(args.first.as_slice())?;
     let second = args.second.as_ref().map(|path| input::open(std::slice::from_ref(path))).transpose()?;
-    let select = args.select.select(States::Running);
+    let select = args.select.select(States::Running, !args.json);
     let load = |recordings, range: &Option<TimeRange>| {
         let (from, to) = range.as_ref().map_or((select.from, select.to), |range| range.ends);
         input::load(recordings, &Select { from, to, ..select.clone() }, SPLIT)

@@ -65,11 +65,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         )));
     }
     let states = if args.format == Format::Jsonl { States::All } else { States::Running };
-    let mut selection = args.input.load(&args.select.select(states), split)?;
+    let mut selection = args.input.load(&args.select.select(states, false), split)?;
     let losses = input::warn_of_losses(&selection);
     // For the formats that can hold a comment.
     selection.notes.extend(quality::unfinished(&selection).into_iter().chain(losses));
-    if args.select.select(States::All).states != selection.select.states && selection.facts.header.off_cpu {
+    if args.select.select(States::All, false).states != selection.select.states && selection.facts.header.off_cpu {
         print::warn("this is CPU time alone; add --state all or --state off-cpu for the waits");
     }
     print::to_file(&args.output, |out| Ok(write(&selection, out)?))?;

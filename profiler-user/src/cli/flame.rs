@@ -35,7 +35,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let is_svg = is("svg");
     let selection =
-        args.input.load(&args.select.select(States::All), if is_svg { svg::SPLIT } else { flame::SPLIT })?;
+        args.input.load(&args.select.select(States::All, true), if is_svg { svg::SPLIT } else { flame::SPLIT })?;
     ensure!(!selection.rows.is_empty(), "there is nothing to draw");
     input::warn_of_losses(&selection);
     if is_svg {

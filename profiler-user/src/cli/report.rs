@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use indexmap::IndexSet;
 use spent_analysis::count::{self, Counts};
+use spent_analysis::profile::Frames;
 use spent_analysis::query::tree::{Shape, find_function, tree};
 use spent_analysis::query::{self, Key, Select, Selection, Split, States, Threads};
 use spent_analysis::view::report::{self, Layout, json, screen};
@@ -119,7 +120,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let split = Key::split(&args.by, slices.min(100_000) as u32);
     let select = Select {
         leaves_only: args.counts.is_none() && Key::need_leaves_only(&args.by),
-        ..args.select.select(States::All)
+        ..args.select.select(States::All, !args.json)
     };
     let selection = input::load(&recordings, &select, split)?;
     if let Some(path) = &args.counts {
@@ -180,7 +181,7 @@ fn shape(args: &Args, selection: &Selection) -> Result<Option<Shape>> {
 pub fn closing_summary(path: &Path, out: &mut dyn Write) -> Result<()> {
     let files = [path.to_owned()];
     let split = Split { threads: Threads::Together, ..Split::default() };
-    let selection = query::run(&input::open(&files)?, &Select::default(), split)?;
+    let selection = query::run(&input::open(&files)?, &Select { frames: Frames::App, ..Select::default() }, split)?;
     let layout = layout(if path == Path::new(input::DEFAULT_FILE) { &[] } else { &files }, None, io::stderr());
     let mut text = anstream::StripStream::new(Vec::new());
     screen::closing(&selection, &layout, &mut text)?;

@@ -4,6 +4,7 @@ use clap::ValueEnum;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
 use regex::Regex;
+use spent_analysis::profile::Frames;
 use spent_analysis::query::{Moment, Select, States};
 use spent_recording::{Mode, Pid, Tid};
 
@@ -33,12 +34,25 @@ enum StateFlag {
     All,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum FramesFlag {
+    /// Every frame
+    All,
+    /// All but the interpreter's own native frames
+    App,
+    /// The native frames alone
+    Native,
+}
+
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Selection", about = None, long_about = None)]
 pub struct SelectArgs {
     /// Drop kernel frames, and charge their time to the user frame that entered the kernel
     #[arg(long)]
     no_kernel: bool,
+    /// Which frames of Python, Ruby and PHP programs to keep [default: app; all in exports and with --json]
+    #[arg(long, ignore_case = true)]
+    frames: Option<FramesFlag>,
     /// Keep only the time in this mode; a wait counts as kernel mode
     #[arg(long, ignore_case = true)]
     mode: Option<ModeFlag>,
@@ -97,6 +111,7 @@ impl SelectArgs {
             Moment::TimeOfDay(time) => time.to_string(),
         };
         let values = [
+            ("--frames", self.frames.and_then(word)),
             ("--mode", self.mode.and_then(word)),
             ("--state", self.state.and_then(word)),
             ("-p", joined(&self.pid)),
@@ -112,9 +127,15 @@ impl SelectArgs {
         self.no_kernel.then_some(("--no-kernel", None)).into_iter().chain(comms).chain(values).collect()
     }
 
-    /// `states` applies when there is no `--state`.
-    pub fn select(&self, states: States) -> Select {
+    /// `states` applies when there is no `--state`. People get other frames by default than programs do.
+    pub fn select(&self, states: States, is_for_people: bool) -> Select {
         Select {
+            frames: match self.frames {
+                Some(FramesFlag::Native) => Frames::Native,
+                Some(FramesFlag::App) => Frames::App,
+                None if is_for_people => Frames::App,
+                Some(FramesFlag::All) | None => Frames::All,
+            },
             no_kernel: self.no_kernel,
             leaves_only: false,
             mode: self.mode.map_or(Mode::All, Mode::from),

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use spent_analysis::export::joined;
-use spent_analysis::profile::{Pid, Recordings, Source};
+use spent_analysis::profile::{Frames, Pid, Recordings, Source};
 use spent_analysis::query::{self, Select, Selection, Split, States, Threads};
 
 use super::history::{History, KEPT, Latest, Window};
@@ -31,6 +31,7 @@ pub struct App {
     /// The one process that is shown, with its command.
     pub only: Option<(Pid, String)>,
     pub no_kernel: bool,
+    pub frames: Frames,
     pub is_frozen: bool,
     pub shows_callers: bool,
     pub shows_help: bool,
@@ -63,6 +64,7 @@ impl App {
             span: FIRST_SPAN,
             only: None,
             no_kernel: false,
+            frames: Frames::App,
             is_frozen: false,
             shows_callers: false,
             shows_help: false,
@@ -94,7 +96,8 @@ impl App {
         let threads = if self.tab == Tab::Processes { Threads::Each } else { Threads::Together };
         let pids = self.only.iter().filter(|_| self.tab != Tab::Processes).map(|only| only.0).collect();
         let run = |states| {
-            let select = Select { no_kernel: self.no_kernel, states, pids: Vec::clone(&pids), ..Select::default() };
+            let (no_kernel, frames) = (self.no_kernel, self.frames);
+            let select = Select { no_kernel, frames, states, pids: Vec::clone(&pids), ..Select::default() };
             query::run(&recordings, &select, Split { threads, ..Split::default() })
         };
         let selection = run(if self.tab == Tab::Functions { States::Running } else { States::All })?;
@@ -186,6 +189,9 @@ impl App {
             KeyCode::Char('c') => self.toggle_callers(),
             KeyCode::Esc | KeyCode::Backspace => self.go_back(),
             KeyCode::Char('k') => self.change(|app| app.no_kernel ^= true),
+            KeyCode::Char('i') => {
+                self.change(|app| app.frames = if app.frames == Frames::App { Frames::All } else { Frames::App });
+            }
             KeyCode::Char('+' | '=') => self.change(|app| app.span = (app.span + 1).min(SPANS.len() - 1)),
             KeyCode::Char('-') => self.change(|app| app.span = app.span.saturating_sub(1)),
             KeyCode::Char(' ') => self.is_frozen ^= true,

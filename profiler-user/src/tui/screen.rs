@@ -7,7 +7,7 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span, Text};
 use ratatui::widgets::{Paragraph, Wrap};
-use spent_analysis::profile::State;
+use spent_analysis::profile::{Frames, State};
 use spent_analysis::query::Quality;
 use spent_analysis::view::info::sampling;
 use spent_analysis::view::quality;
@@ -31,7 +31,7 @@ const KEYS: [(&str, &str); 7] = [
     ("s", "save"),
 ];
 
-const HELP: [(&str, &str); 11] = [
+const HELP: [(&str, &str); 12] = [
     ("1 2 3, Tab", "functions, waits, processes"),
     ("↑ ↓ PgUp PgDn", "choose a row; the cursor stays with it as the order changes"),
     ("Home, End", "the first row, whichever it is; the last row"),
@@ -39,6 +39,7 @@ const HELP: [(&str, &str); 11] = [
     ("c", "the callers, or a process's call tree, on and off"),
     ("Esc", "close the callers, or go back to all processes"),
     ("k", "kernel frames on and off; their time stays, with the user function"),
+    ("i", "an interpreter's own native frames on and off; their time stays, with the script's function"),
     ("Space", "hold the screen still; the capture goes on"),
     ("+ -", "sum up more or fewer seconds, from 1 to 60"),
     ("s", "save the last minute as a recording, for spent report and spent flame"),
@@ -66,10 +67,13 @@ fn tabs(app: &App) -> Line<'static> {
     let mut line =
         Line::from_iter(tabs.map(|(tab, name)| if tab == app.tab { name.bold().reversed() } else { name.into() }));
     let only = app.only.as_ref().filter(|_| app.tab != Tab::Processes);
+    let has_runtime_frames = app.selection.as_ref().is_some_and(|selection| selection.profile.has_runtime_frames);
+    let hides_interpreter = has_runtime_frames && app.frames == Frames::App;
     let marks = [
         app.is_frozen.then(|| "PAUSED".to_owned()),
         only.map(|(pid, command)| format!("only {} ({pid})", safe(command))),
         app.no_kernel.then(|| "no kernel frames".to_owned()),
+        hides_interpreter.then(|| "no interpreter frames".to_owned()),
     ];
     line.extend(marks.into_iter().flatten().map(|mark| format!("  [{mark}]").bold()));
     line

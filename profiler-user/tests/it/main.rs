@@ -14,6 +14,7 @@ mod agent;
 mod arch;
 mod capture;
 mod count;
+mod interpreters;
 mod machine;
 mod names;
 mod outputs;

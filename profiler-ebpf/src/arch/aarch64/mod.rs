@@ -18,8 +18,13 @@ pub static PROFILE_OBJECT: &crate::Aligned<[u8]> = &crate::Aligned(*include_byte
 pub const RED_ZONE: u64 = 16;
 /// How wide a user address is, unless the process asks for wider ones.
 pub const USER_ADDRESS_BITS: u32 = 48;
-/// Where a `task_struct` keeps the thread pointer. The kernel updates it when the thread leaves a CPU.
+/// Where a `task_struct` keeps the thread pointer.
 pub const THREAD_POINTER_MEMBER: &str = "thread.uw.tp_value";
+/// Whether that member is brought up to date only when the thread leaves a CPU.
+pub const THREAD_POINTER_LAGS: bool = true;
+/// Thread-local variables lie above the thread pointer.
+pub const THREAD_LOCALS_DIRECTION: i64 = 1;
+pub const FUTEX_SYSCALL: i64 = 98;
 
 /// No prologue here points the frame pointer at no frame for a moment.
 #[inline(always)]

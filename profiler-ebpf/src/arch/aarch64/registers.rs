@@ -103,6 +103,12 @@ impl SavedRegisters {
         self.flags() & IS_32_BIT != 0
     }
 
+    /// The last two registers that a call preserves, in which an interpreter may keep its frame and its position.
+    #[inline(always)]
+    pub fn pinned(self) -> [u64; 2] {
+        [load!(self.user.x[27]), load!(self.user.x[28])]
+    }
+
     /// Negative outside a system call. 32-bit code has numbers of its own.
     #[inline(always)]
     pub fn syscall(self) -> i64 {

@@ -20,6 +20,11 @@ pub const RED_ZONE: u64 = 128;
 pub const USER_ADDRESS_BITS: u32 = 47;
 /// Where a `task_struct` keeps the thread pointer.
 pub const THREAD_POINTER_MEMBER: &str = "thread.fsbase";
+/// Whether that member is brought up to date only when the thread leaves a CPU.
+pub const THREAD_POINTER_LAGS: bool = false;
+/// Thread-local variables lie below the thread pointer.
+pub const THREAD_LOCALS_DIRECTION: i64 = -1;
+pub const FUTEX_SYSCALL: i64 = 202;
 
 /// Whether the code starts with `add rbp, N`, before which the frame pointer points at no frame.
 #[inline(always)]

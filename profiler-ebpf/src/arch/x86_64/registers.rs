@@ -106,6 +106,12 @@ impl SavedRegisters {
         load!(self.cs as u16) == COMPAT_SEGMENT
     }
 
+    /// The last two registers that a call preserves, in which an interpreter may keep its frame and its position.
+    #[inline(always)]
+    pub fn pinned(self) -> [u64; 2] {
+        [load!(self.r14), load!(self.r15)]
+    }
+
     /// Negative outside a system call. 32-bit code has numbers of its own.
     #[inline(always)]
     pub fn syscall(self) -> i64 {

@@ -20,6 +20,7 @@ mod record;
 #[cfg(all(test, target_arch = "x86_64"))]
 mod replay;
 mod request;
+mod runtimes;
 mod session;
 mod settings;
 mod stack;

@@ -9,6 +9,8 @@ use spent_recording::{ActiveTime, Address, MonotonicTime, Pid, SyscallTotals, Ti
 use spent_sys::side_band::until_nul;
 
 use crate::bpf::Record as RawRecord;
+use crate::runtimes::Chain;
+use crate::unwind::WalkedFrame;
 
 #[derive(Clone)]
 pub struct Record {
@@ -75,6 +77,9 @@ pub struct ThreadLife(pub u64);
 pub struct KernelWalk {
     /// Leaf first.
     pub frames: Vec<UserFrame>,
+    /// The low half of each frame's, if the process has an interpreter.
+    pub stack_pointers: Vec<u32>,
+    pub chain: Option<Box<Chain>>,
     pub ending: Ending,
     /// The version of the process's mappings that the kernel used.
     pub version: u32,
@@ -129,13 +134,20 @@ impl KernelWalk {
         self.frames.iter().map(|frame| Address(frame.address()))
     }
 
+    pub fn walked_frames(&self) -> Vec<WalkedFrame> {
+        let stack_pointers = self.stack_pointers.iter().copied().chain(std::iter::repeat(0));
+        self.frames.iter().zip(stack_pointers).map(|(frame, sp)| WalkedFrame { address: frame.address(), sp }).collect()
+    }
+
     /// The memory that it holds.
     pub fn bytes(&self) -> usize {
         let copy = match &self.rest {
             Some((_, StackMemory::Copy(words))) => size_of::<Unfinished>() + size_of_val(&words[..]),
             _ => 0,
         };
-        size_of::<Self>() + size_of_val(&self.frames[..]) + self.leaf.as_ref().map_or(0, |_| size_of::<Leaf>()) + copy
+        let chain = self.chain.as_ref().map_or(0, |chain| chain.bytes()) + size_of_val(&self.stack_pointers[..]);
+        let leaf = self.leaf.as_ref().map_or(0, |_| size_of::<Leaf>());
+        size_of::<Self>() + size_of_val(&self.frames[..]) + leaf + copy + chain
     }
 
     fn of(raw: &RawRecord) -> Option<Self> {
@@ -158,11 +170,25 @@ impl KernelWalk {
             (Box::new(*unfinished), memory)
         });
         let leaf = raw.leaf().copied().map(Box::new);
-        Some(Self { frames: raw.user_frames().to_vec(), ending, version: header.version, leaf, rest })
+        let (stack_pointers, chain) =
+            (raw.stack_pointers().to_vec(), raw.chain().and_then(Chain::decode).map(Box::new));
+        Some(Self {
+            frames: raw.user_frames().to_vec(),
+            stack_pointers,
+            chain,
+            ending,
+            version: header.version,
+            leaf,
+            rest,
+        })
     }
 }
 
 impl Record {
+    pub fn chain_mut(&mut self) -> Option<&mut Chain> {
+        Arc::make_mut(self.user_walk.as_mut().filter(|walk| walk.chain.is_some())?).chain.as_deref_mut()
+    }
+
     pub fn decode(raw: &RawRecord) -> Self {
         let header = raw.header();
         let body = match header.kind {

@@ -113,7 +113,8 @@ pub struct StackQuestion {
     pub task: Task,
     pub time: MonotonicTime,
     pub walk: Option<Arc<KernelWalk>>,
-    /// A futex to name.
+    /// The futex that it waits for, and the same if that has to be named.
+    pub futex: Option<Address>,
     pub lock: Option<Address>,
 }
 

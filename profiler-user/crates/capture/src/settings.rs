@@ -82,6 +82,7 @@ pub struct Settings {
     pub off_cpu: bool,
     pub syscalls: bool,
     pub no_kernel: bool,
+    pub no_runtimes: bool,
     pub mode: Mode,
     pub max_stack: u32,
     pub paused: bool,
@@ -180,7 +181,7 @@ impl Settings {
             record_waits: self.records_waits().into(),
             ring_bytes,
             nmi_ring_bytes,
-            padding: 0,
+            runtimes: (!self.no_runtimes).into(),
             address_mask: spent_sys::arch::code_address_mask(),
             cpus: Programs::possible_cpus()?,
         })

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use spent_recording::{Address, FileOffset, Module, ModuleKind, Owner, Truncation};
+use spent_recording::{Address, FileOffset, Module, ModuleKind, Owner, Runtime, Truncation};
 
 use crate::process::MappedFile;
+use crate::record::Task;
+use crate::runtimes::Code;
 
 #[derive(Clone)]
 pub enum RawFrame {
@@ -23,6 +25,13 @@ pub enum RawFrame {
         address: Address,
         source: Arc<JitSource>,
     },
+    /// One of an interpreter's own frames.
+    Interpreted {
+        code: Arc<Code>,
+        line: u32,
+    },
+    /// The machine code that an interpreter's JIT compiler made. The interpreter's own frames tell what it runs.
+    Compiled(Runtime),
     Unmapped(Address),
 }
 
@@ -38,6 +47,18 @@ pub struct UserStack {
     /// Leaf first.
     pub frames: Vec<RawFrame>,
     pub truncation: Option<Truncation>,
+    /// The address of an interpreter's state for the thread, or 0.
+    pub thread_state: u64,
+    pub lock_wait: Option<Box<LockWait>>,
+}
+
+/// A wait for an interpreter's global lock.
+#[derive(Clone)]
+pub struct LockWait {
+    /// As it was when the wait ended. It has the interpreter's frames alone.
+    pub holder: UserStack,
+    /// Known once the holder has been in a record of its own.
+    pub holders_task: Option<Task>,
 }
 
 /// A module that has no file.
@@ -48,14 +69,23 @@ pub fn bare_module(kind: ModuleKind, path: &str) -> Module {
 impl RawFrame {
     /// Whether it can be written with no help from a worker.
     pub fn is_ready(&self) -> bool {
-        !matches!(self, Self::Native { file, .. } if file.module.get().is_none())
+        match self {
+            Self::Native { file, .. } => file.module.get().is_some(),
+            Self::Interpreted { code, .. } => code.qualified_name().is_some(),
+            _ => true,
+        }
     }
 }
 
 impl UserStack {
     /// Stands for a stack that was dropped, because its process kept the workers waiting.
     pub fn dropped() -> Self {
-        Self { frames: Vec::new(), truncation: Some(Truncation::Backlog) }
+        Self { truncation: Some(Truncation::Backlog), ..Self::default() }
+    }
+
+    /// With those of the lock's holder.
+    pub fn all_frames(&self) -> impl Iterator<Item = &RawFrame> {
+        self.frames.iter().chain(self.lock_wait.iter().flat_map(|wait| &wait.holder.frames))
     }
 }
 

@@ -124,6 +124,10 @@ impl Symbolizer {
         let mut strings = IndexSet::<Arc<str>, FxBuildHasher>::from_iter(["".into()]);
         let mut names = Names::default();
         for ((index, module), own) in (0..).zip(modules).zip(by_module).filter(|(_, own)| !own.is_empty()) {
+            // A script's frames have their names and lines in themselves.
+            if module.kind() == ModuleKind::Script {
+                continue;
+            }
             let known = has_file(module).then(|| &*self.cache.of(module));
             let remedy = match known {
                 Some(known) => known.remedy.clone(),

@@ -59,7 +59,8 @@ pub fn exists(pid: Pid, tid: Tid) -> bool {
 
 /// Runs `work` on a thread of its own, which can open no file. If the kernel has no seccomp, it can.
 pub fn without_opening_files<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    let instruction = |code: u32, skip_if_false, k| libc::sock_filter { code: code as u16, jt: 0, jf: skip_if_false, k };
+    let instruction =
+        |code: u32, skip_if_false, k| libc::sock_filter { code: code as u16, jt: 0, jf: skip_if_false, k };
     let filter = [
         instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, offset_of!(libc::seccomp_data, nr) as u32),
         instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, libc::SYS_openat as u32),

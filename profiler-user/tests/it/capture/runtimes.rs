@@ -231,10 +231,11 @@ fn python_with_trampolines() -> Option<&'static str> {
 const PYTHON_3_12: fn() -> Option<String> =
     || python_with_trampolines().is_none().then(|| "Python 3.12 or later is not installed".to_owned());
 
-case!(python_functions_appear_between_the_interpreters_frames, Host, Root, Check(PYTHON_3_12));
-fn python_functions_appear_between_the_interpreters_frames() {
+case!(with_no_runtimes_pythons_own_perf_map_names_its_functions, Host, Root, Check(PYTHON_3_12));
+fn with_no_runtimes_pythons_own_perf_map_names_its_functions() {
     let script = format!("{} -X perf {} 400", python_with_trampolines().unwrap(), source("interpreted.py"));
-    let profile = record_shell(&Scratch::new(), &script);
+    let profile = Scratch::new().record(&["--no-runtimes", "--", "sh", "-ec", &script]);
+    profile.rows.iter().for_each(|row| _ = std::fs::remove_file(format!("/tmp/perf-{}.map", row.pid)));
     assert_complete(&profile, 0.98);
     let chain = ["Py_BytesMain", "py::outer", "_PyEval_EvalFrameDefault", "py::inner"];
     profile.assert_share(0.98, |row| has_like(row, "py::inner"), |row| passes_like(row, &chain));

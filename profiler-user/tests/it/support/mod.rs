@@ -9,7 +9,7 @@ mod steady;
 mod workload;
 
 pub use case::Need::*;
-pub use case::{Case, Place, in_guest};
+pub use case::{Case, Need, Place, in_guest};
 pub use profile::{Frame, NEARLY_ALL, Profile, Row, assert_near, sampling_error};
 pub use run::{Ran, Running, Scratch, run, wait_until};
 pub use rustix::process::Signal;

@@ -47,6 +47,7 @@ pub struct Frame {
     pub file: Option<String>,
     pub line: Option<u32>,
     pub inline: bool,
+    pub runtime: Option<String>,
     pub kind: String,
 }
 

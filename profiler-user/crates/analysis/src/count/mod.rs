@@ -82,7 +82,8 @@ impl Counts {
         let mut functions = IndexMap::new();
         for source in recordings.sources() {
             let (_, definitions) = recordings.open(source)?;
-            let mut import = Import::new(&mut selection.profile, &definitions, &source.header.host, false, &|_| 0);
+            let mut import =
+                Import::new(&mut selection.profile, &definitions, &source.header.host, Default::default(), &|_| 0);
             let frames = (0..definitions.frames.len() as u32).map(recording::FrameId);
             let outermost: Vec<Frame> = frames.map(|frame| import.outermost_frame(frame)).collect();
 

@@ -60,8 +60,8 @@ impl fx::StaticSchemaMarker for WaitMarker {
 struct Builder<'a> {
     profile: &'a Profile,
     out: fx::Profile,
-    /// For native, kernel and JIT code.
-    code: [fx::CategoryHandle; 3],
+    /// For native, kernel, JIT and interpreted code.
+    code: [fx::CategoryHandle; 4],
     /// For runnable and blocked threads.
     waiting: [fx::CategoryHandle; 2],
     /// By [`FunctionId`].
@@ -131,6 +131,7 @@ impl Builder<'_> {
                 FrameKind::Native => self.code[0],
                 FrameKind::Kernel => self.code[1],
                 FrameKind::Jit => self.code[2],
+                FrameKind::Interpreted => self.code[3],
                 FrameKind::Marker => fx::CategoryHandle::OTHER,
             };
             handle = Some(self.push(thread, handle, self.frames[frame.function.index()].clone(), category));
@@ -171,8 +172,12 @@ pub fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
     );
     fx.set_os_name(&format!("Linux {}", header.kernel));
     fx.set_symbolicated(true);
-    let code =
-        [("User", fx::CategoryColor::Yellow), ("Kernel", fx::CategoryColor::Orange), ("JIT", fx::CategoryColor::Green)];
+    let code = [
+        ("User", fx::CategoryColor::Yellow),
+        ("Kernel", fx::CategoryColor::Orange),
+        ("JIT", fx::CategoryColor::Green),
+        ("Script", fx::CategoryColor::LightBlue),
+    ];
     let waiting = [("Runnable", fx::CategoryColor::Purple), ("Blocked", fx::CategoryColor::Blue)];
     let mut builder = Builder {
         profile,

@@ -44,6 +44,8 @@ struct Frame<'a> {
     line: Option<u32>,
     inline: bool,
     kind: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    runtime: Option<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -72,6 +74,7 @@ fn frames(profile: &Profile, stack: StackId) -> Vec<Frame<'_>> {
             line: Some(frame.line).filter(|&line| line > 0),
             inline: frame.inline,
             kind: frame.kind.word(),
+            runtime: (frame.kind == FrameKind::Interpreted).then(|| module.runtime().word()),
         }
     })
     .collect()

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use spent_recording::{self as recording, Definitions, FrameName, Location, ModuleKind, Names};
+use spent_recording::{self as recording, Definitions, FrameName, Location, ModuleKind, Names, ScriptLines};
 
+use super::frames::interpreted_stacks;
 use super::functions::Origin;
 use super::*;
 
@@ -82,6 +83,7 @@ pub struct Import<'a> {
     from: &'a Definitions,
     pub host: HostId,
     no_kernel: bool,
+    frames: Frames,
     mark: &'a dyn Fn(&str) -> u8,
     names: Vec<Option<NameIn<'a>>>,
     bodies: Bodies<'a>,
@@ -93,6 +95,9 @@ pub struct Import<'a> {
     sites: Vec<Option<Site>>,
     expanded: Vec<FrameId>,
     stacks: Vec<Option<Imported>>,
+    /// The same for the stacks with interpreted frames, and their callers. Only there are frames dropped.
+    interpreted_stacks: Vec<Option<Imported>>,
+    is_interpreted: Vec<bool>,
     threads: Vec<Option<ThreadId>>,
     causes: Vec<Option<CauseId>>,
 }
@@ -103,7 +108,7 @@ impl<'a> Import<'a> {
         profile: &'a mut Profile,
         from: &'a Definitions,
         host: &str,
-        no_kernel: bool,
+        (no_kernel, frames): (bool, Frames),
         mark: &'a dyn Fn(&str) -> u8,
     ) -> Self {
         let modules: Vec<_> = from.modules.iter().map(|module| profile.add_module(module.clone())).collect();
@@ -121,7 +126,11 @@ impl<'a> Import<'a> {
         profile
             .users
             .extend(from.processes.iter().filter_map(|it| it.user.as_ref().or(unknown_user.as_ref()).cloned()));
+        let is_interpreted = interpreted_stacks(from);
         Self {
+            interpreted_stacks: vec![None; is_interpreted.len()],
+            is_interpreted,
+            frames,
             bodies: bodies(from, &names),
             unknown_user,
             host: HostId(intern(&mut profile.hosts, host.to_owned())),
@@ -210,10 +219,12 @@ impl<'a> Import<'a> {
     }
 
     fn node(&mut self, id: recording::StackId) -> Imported {
+        let is_interpreted = self.is_interpreted.get(id.0 as usize) == Some(&true);
+        self.profile.has_runtime_frames |= is_interpreted;
         let mut pending = Vec::new();
         let mut at = id;
         let mut imported = loop {
-            match (self.stacks[at.0 as usize], at.node()) {
+            match (*self.imported(at, is_interpreted), at.node()) {
                 (Some(known), _) => break known,
                 (None, None) => break self.root(at),
                 (None, Some(node)) => {
@@ -226,26 +237,57 @@ impl<'a> Import<'a> {
         for (at, frame) in pending.into_iter().rev() {
             let site = self.site(frame);
             imported.marks |= site.marks;
-            for &frame in &self.expanded[site.frames.start as usize..site.frames.end as usize] {
+            let frames = &self.expanded[site.frames.start as usize..site.frames.end as usize];
+            for &frame in if is_interpreted && self.is_dropped(frames[0]) { &[] } else { frames } {
                 if self.no_kernel && self.profile[frame].kind == FrameKind::Kernel {
                     imported.dropped_frames = true;
                 } else {
                     imported.stack = self.profile.push_frame(imported.stack, frame);
                 }
             }
-            self.stacks[at.0 as usize] = Some(imported);
+            *self.imported(at, is_interpreted) = Some(imported);
         }
         imported
     }
 
+    fn imported(&mut self, id: recording::StackId, is_interpreted: bool) -> &mut Option<Imported> {
+        let stacks = if is_interpreted { &mut self.interpreted_stacks } else { &mut self.stacks };
+        &mut stacks[id.0 as usize]
+    }
+
+    /// For a frame of a stack that has interpreted ones. What is inlined in it goes with it.
+    fn is_dropped(&self, frame: FrameId) -> bool {
+        let frame = &self.profile[frame];
+        match self.frames {
+            Frames::All => false,
+            Frames::App => is_runtimes_own(&self.profile[frame.module], self.profile.name(frame)),
+            Frames::Native => frame.kind == FrameKind::Interpreted,
+        }
+    }
+
     fn root(&mut self, recorded: recording::StackId) -> Imported {
         const TRUNCATED: &str = "[truncated]";
-        let root = StackId::from_root(recorded);
+        let lacks_only_interpreted_frames = recorded.truncation() == Some(Truncation::RuntimeNotReady);
+        let is_whole = self.frames == Frames::Native && lacks_only_interpreted_frames;
+        let root = StackId::from_root(if is_whole { recording::StackId::root(None) } else { recorded });
         let (stack, marks) = match root.truncation() {
             Some(_) => (self.profile.push_stand_in(root, TRUNCATED, FrameKind::Marker), (self.mark)(TRUNCATED)),
             None => (root, 0),
         };
         *self.stacks[recorded.0 as usize].insert(Imported { stack, marks, dropped_frames: false })
+    }
+
+    /// It has its name and its lines in itself, and its module is its source file.
+    fn script_site(&mut self, recorded: &recording::Frame, module: ModuleId) -> Site {
+        let (kind, offset, path) =
+            (FrameKind::Interpreted, FileOffset(0), &self.from.modules[recorded.module as usize].path);
+        let function = self.profile.add_function(&recorded.symbol, (module, offset), kind, Origin::Declared(path));
+        let (ScriptLines { line, start_line }, file) = (recorded.offset.into(), Some(self.profile.add_file(path)));
+        let frame =
+            Frame { function, kind, module, offset, offset_in_function: None, file, line, start_line, inline: false };
+        self.expanded.push(FrameId(intern(&mut self.profile.frames, frame)));
+        let end = self.expanded.len() as u32;
+        Site { frames: end - 1..end, marks: (self.mark)(&recorded.symbol) }
     }
 
     fn site(&mut self, id: recording::FrameId) -> Site {
@@ -257,6 +299,10 @@ impl<'a> Import<'a> {
         let kind = match self.profile[module].kind() {
             ModuleKind::Kernel => FrameKind::Kernel,
             ModuleKind::Jit => FrameKind::Jit,
+            ModuleKind::Script => {
+                let site = self.script_site(recorded, module);
+                return self.sites[id.index()].insert(site).clone();
+            }
             _ => FrameKind::Native,
         };
         let name = self.names[id.index()];

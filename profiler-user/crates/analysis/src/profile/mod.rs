@@ -6,6 +6,7 @@
 mod facts;
 #[cfg(any(test, feature = "fixture"))]
 pub mod fixture;
+mod frames;
 mod functions;
 mod ids;
 mod import;
@@ -19,6 +20,7 @@ use std::num::NonZeroU64;
 use std::ops::Index;
 
 pub use facts::{Calls, Facts};
+pub use frames::{Frames, is_runtimes_own};
 pub use functions::Function;
 use functions::Functions;
 pub use ids::*;
@@ -30,7 +32,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 pub use safe::safe;
 pub use source::{Recordings, Source, Zone};
 pub use spent_recording::{
-    Address, Credentials, FileOffset, Module, Nanos, Pid, Reason, State, Tid, Truncation, UnixTime, WakerKind,
+    Address, Credentials, FileOffset, Module, Nanos, Pid, Reason, Runtime, State, Tid, Truncation, UnixTime, WakerKind,
 };
 pub use words::Word;
 
@@ -39,6 +41,8 @@ pub enum FrameKind {
     Native,
     Kernel,
     Jit,
+    /// A function of a script, from its interpreter's own frames.
+    Interpreted,
     /// Not code: `[truncated]` at the root of a truncated stack, or `[no stack]`.
     Marker,
 }
@@ -50,6 +54,7 @@ pub struct Frame {
     /// The very build that ran.
     pub module: ModuleId,
     /// Kernel and JIT code has no file. There it counts from the start of the symbol, or from address 0 with none.
+    /// It is 0 in a script.
     pub offset: FileOffset,
     /// How far `offset` is from the start of the function that was not inlined.
     pub offset_in_function: Option<u64>,
@@ -165,6 +170,8 @@ pub struct Profile {
     users: Table<Credentials>,
     threads: Table<Thread>,
     causes: Table<Cause>,
+    /// Some stack has had interpreted frames, whether they were kept or not.
+    pub has_runtime_frames: bool,
 }
 
 impl Default for Profile {
@@ -191,6 +198,7 @@ impl Default for Profile {
             users: Table::default(),
             threads: Table::default(),
             causes: Table::from_iter([running]),
+            has_runtime_frames: false,
         }
     }
 }

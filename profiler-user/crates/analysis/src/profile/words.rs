@@ -23,7 +23,7 @@ macro_rules! words {
 words! {
     State { Running "running" Runnable "runnable" Blocked "blocked" }
     Mode { All "all" User "user" Kernel "kernel" }
-    FrameKind { Native "native" Kernel "kernel" Jit "jit" Marker "marker" }
+    FrameKind { Native "native" Kernel "kernel" Jit "jit" Interpreted "interpreted" Marker "marker" }
     WakerKind { Unknown "unknown" Task "task" Timer "timer" Irq "irq" Softirq "softirq" }
     Reason {
         Other "other" Lock "lock" Sleep "sleep" Disk "disk" Network "network" Pipe "pipe" Poll "poll" Child "child"
@@ -38,6 +38,7 @@ words! {
         TooDeep "too-deep" NoUnwindData "no-unwind-data" UnknownMapping "unknown-mapping"
         UnreadableFile "unreadable-file" CopyLimit "copy-limit" UnreadableStack "unreadable-stack"
         ReplacedMapping "replaced-mapping" Compat "32-bit" BadUnwindData "bad-unwind-data" ThreadMoved "thread-moved"
-        KernelTooDeep "kernel-too-deep" Backlog "backlog" KernelEntry "kernel-entry" Other "other"
+        KernelTooDeep "kernel-too-deep" Backlog "backlog" KernelEntry "kernel-entry"
+        BrokenChain "broken-chain" RuntimeNotReady "runtime-not-ready" Other "other"
     }
 }

@@ -1,8 +1,10 @@
 //! What frames tell about a stack: whose code it is, how it entered the kernel, what it waits for.
 
+use spent_recording::GLOBAL_LOCK;
+
 use super::Selection;
 use crate::arch::{Arch, KernelEntry};
-use crate::profile::{Cause, FrameKind, Function, FunctionId, Profile, Reason, StackId};
+use crate::profile::{Cause, Frame, FrameKind, Function, FunctionId, Profile, Reason, StackId, is_runtimes_own};
 
 const SYSTEM_MODULES: &[&str] = &[
     "libc.so",
@@ -60,7 +62,11 @@ impl<'a> Roles<'a> {
         let profile = &selection.profile;
         let is_own = |function: &Function| {
             let (name, module) = (function.name.trim_start_matches('<'), profile.module_name(function.module));
+            if function.kind == FrameKind::Interpreted {
+                return !is_library_script(&profile[function.module].path);
+            }
             matches!(function.kind, FrameKind::Native | FrameKind::Jit)
+                && !is_runtimes_own(&profile[function.module], name)
                 && !SYSTEM_MODULES.iter().any(|system| module.starts_with(system))
                 && !RUNTIME_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
                 && name != "_start"
@@ -76,19 +82,26 @@ impl<'a> Roles<'a> {
 
     /// The innermost function on `stack` that a person would recognise, other than `except`.
     pub fn responsible(&self, stack: StackId, except: Option<FunctionId>) -> Option<FunctionId> {
+        self.responsible_frame(stack, except).map(|frame| frame.function)
+    }
+
+    pub fn responsible_frame(&self, stack: StackId, except: Option<FunctionId>) -> Option<&'a Frame> {
         let profile = self.profile;
         let frames = profile.walk(stack).map(|frame| &profile[frame]);
         let frames = frames.filter(|frame| Some(frame.function) != except && frame.kind != FrameKind::Marker);
         let mut own = frames.clone().filter(|frame| {
             self.is_own(frame.function) && !profile.file(frame).is_some_and(|file| file.starts_with("/usr/include/"))
         });
-        (own.clone().find(|frame| profile[frame.function].named))
+        // An interpreted program's extensions and libraries are what it calls, and not what it is.
+        let mut interpreted = frames.clone().filter(|frame| frame.kind == FrameKind::Interpreted);
+        (interpreted.clone().find(|frame| self.is_own(frame.function)))
+            .or_else(|| interpreted.next())
+            .or_else(|| own.clone().find(|frame| profile[frame.function].named))
             .or_else(|| own.next())
             .or_else(|| frames.clone().find(|frame| frame.kind != FrameKind::Kernel))
             .or_else(|| {
                 frames.clone().find(|frame| !SCHEDULER_WORDS.iter().any(|word| profile.name(frame).contains(word)))
             })
-            .map(|frame| frame.function)
     }
 
     fn kernel_names(&self, stack: StackId) -> impl Iterator<Item = &'a str> {
@@ -132,11 +145,29 @@ impl<'a> Roles<'a> {
         if cause.for_work {
             return Some(&cause.syscall);
         }
+        if cause.object == GLOBAL_LOCK {
+            return None;
+        }
         let mut names =
             frames.filter(|frame| frame.kind != FrameKind::Kernel).map(|frame| profile.name(frame)).take(16);
         let (_, label) = names.find_map(|name| FUTEX_USES.iter().find(|(part, _)| name.contains(part)))?;
         label.filter(|_| !names.take(4).any(|name| GLOBAL_LOCK_TAKERS.contains(&name)))
     }
+}
+
+/// Whether a script is of the language's standard library or of an installed package, and so not the program's own.
+fn is_library_script(path: &str) -> bool {
+    const FOLDERS: [&str; 8] = [
+        "/lib/python",
+        "/lib64/python",
+        "-packages/",
+        "/lib/ruby/",
+        "/gems/",
+        "/vendor/",
+        "/usr/share/php/",
+        "/usr/share/ruby",
+    ];
+    path.starts_with("<frozen ") || path.starts_with("<internal:") || FOLDERS.iter().any(|it| path.contains(it))
 }
 
 /// A system call's handler may end in a jump to its `ksys_` or `__sys_` helper, and so be on no stack.

@@ -49,7 +49,8 @@ pub fn describe(recordings: &Recordings, select: &Select, split: Split) -> Resul
 
         let start = recordings.start_of(source);
         let times = times.start.saturating_sub(start)..times.end - start;
-        let mut import = Import::new(&mut profile, &definitions, &source.header.host, select.no_kernel, &mark);
+        let kept = (select.no_kernel, select.frames);
+        let mut import = Import::new(&mut profile, &definitions, &source.header.host, kept, &mark);
         let wanted: Vec<bool> = (definitions.threads.iter())
             .map(|thread| select.wants_thread(thread, &definitions.processes[thread.process as usize]))
             .collect();

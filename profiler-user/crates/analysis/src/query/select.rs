@@ -4,7 +4,7 @@ use regex::Regex;
 use spent_recording::{Mode, Process, Thread};
 
 use super::Moment;
-use crate::profile::{Pid, State, Tid};
+use crate::profile::{Frames, Pid, State, Tid};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum States {
@@ -32,6 +32,7 @@ impl States {
 #[derive(Clone, Debug, Default)]
 pub struct Select {
     pub no_kernel: bool,
+    pub frames: Frames,
     /// One stack stands for all with the same leaf function, which saves memory where callers don't matter.
     pub leaves_only: bool,
     pub mode: Mode,

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::roles::Roles;
 use super::{Amount, Selection};
-use crate::profile::{CauseId, FunctionId, Reason, StackId, State};
+use crate::profile::{CauseId, FileId, FrameKind, FunctionId, Reason, StackId, State};
 
 /// An object gets a row of its own from this share of the waits that are otherwise alike.
 const OWN_ROW_SHARE: f64 = 0.2;
@@ -20,6 +20,8 @@ pub struct Activity<'a> {
     pub syscall: &'a str,
     pub reason: Option<Reason>,
     pub from: Option<FunctionId>,
+    /// The line of `from`, if that is interpreted.
+    pub line: Option<(FileId, u32)>,
 }
 
 #[derive(Debug)]
@@ -41,12 +43,14 @@ pub fn wall_rows(selection: &Selection) -> Vec<WallRow<'_>> {
     for ((cause, stack), amount) in sums {
         let cause = &profile[cause];
         let for_work = stack.and_then(|stack| roles.wait_for_work(stack, cause));
-        let from = stack.and_then(|stack| roles.responsible(stack, None));
+        let from = stack.and_then(|stack| roles.responsible_frame(stack, None));
+        let in_script = from.filter(|frame| frame.kind == FrameKind::Interpreted && frame.line > 0);
+        let (from, line) = (from.map(|frame| frame.function), in_script.and_then(|it| Some((it.file?, it.line))));
         let (syscall, reason, object) = match for_work {
             Some(_) => ("", None, ""),
             None => (cause.syscall.as_str(), cause.reason, cause.object.as_str()),
         };
-        let activity = Activity { for_work, state: cause.state, syscall, reason, from };
+        let activity = Activity { for_work, state: cause.state, syscall, reason, from, line };
         *activities.entry(activity).or_default().entry(object).or_default() += amount;
     }
 

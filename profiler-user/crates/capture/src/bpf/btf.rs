@@ -12,6 +12,44 @@ const ENUM: u32 = 6;
 /// Typedef, volatile, const, restrict and type tag: another name for the type that they point to.
 const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
 const TYPEDEF: u32 = 8;
+const POINTER: u32 = 2;
+const FUNCTION: u32 = 12;
+
+const RESUME_TRACEPOINT: &str = "btf_trace_sched_exit_tp";
+const TRACEPOINTS: [&str; 6] = [
+    RESUME_TRACEPOINT,
+    "btf_trace_sched_wakeup_new",
+    "btf_trace_sched_waking",
+    "btf_trace_sched_switch",
+    "btf_trace_sys_enter",
+    "btf_trace_sys_exit",
+];
+const TASK_ITERATOR: &str = "bpf_iter_task";
+
+/// The name, the kind and the ID of each type to which a program is attached, if the kernel has it.
+#[derive(Clone)]
+pub struct AttachPoints(Vec<(&'static str, u32, u32)>);
+
+impl AttachPoints {
+    /// Whether there is a tracepoint where a thread resumes.
+    pub fn has_resume_tracepoint(&self) -> bool {
+        self.0.iter().any(|&(name, ..)| name == RESUME_TRACEPOINT)
+    }
+
+    /// aya takes an ID only from a BTF. This one has just these types at their places, and is quick to parse.
+    pub fn stand_in(&self) -> Result<aya::Btf> {
+        let count = self.0.iter().map(|&(.., id)| id as usize).max().unwrap_or(0);
+        let (mut types, mut strings) = (vec![[0, POINTER << 24, 0]; count], vec![0]);
+        for &(name, kind, id) in &self.0 {
+            types[id as usize - 1] = [strings.len() as u32, kind << 24, 0];
+            strings.extend(name.bytes().chain([0]));
+        }
+        let type_bytes = size_of_val(&types[..]) as u32;
+        let header = [0x0001_eb9f, 24, 0, type_bytes, type_bytes, strings.len() as u32];
+        let bytes = [bytemuck::cast_slice(&header), bytemuck::cast_slice(&types), &strings[..]].concat();
+        Ok(aya::Btf::parse(&bytes, Default::default())?)
+    }
+}
 
 pub struct KernelTypes<'a> {
     types: &'a [u8],
@@ -68,6 +106,15 @@ impl<'a> KernelTypes<'a> {
 
     pub fn has_type(&self, name: &str) -> bool {
         self.named.contains_key(name.as_bytes())
+    }
+
+    pub fn attach_points(&self) -> AttachPoints {
+        let typedefs = TRACEPOINTS.iter().filter_map(|&name| Some((name, TYPEDEF, *self.named.get(name.as_bytes())?)));
+        let iterator = (1..).zip(&self.starts).find(|&(_, &start)| {
+            word(self.types, start as usize + 4).is_some_and(|info| info >> 24 & 0x1f == FUNCTION)
+                && word(self.types, start as usize).and_then(|name| self.string(name)) == Some(TASK_ITERATOR.as_bytes())
+        });
+        AttachPoints(typedefs.chain(iterator.map(|(id, _)| (TASK_ITERATOR, FUNCTION, id))).collect())
     }
 
     pub fn has_enumerator(&self, owner: &str, name: &str) -> bool {

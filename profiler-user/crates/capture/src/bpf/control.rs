@@ -77,6 +77,16 @@ impl Control {
         move || control.u64_at(offset_of!(config::Control, has_overflow)).swap(0, SeqCst) != 0
     }
 
+    /// Returns what makes the programs look for each process's interpreter from then on.
+    pub(super) fn announce_walkers(&self) -> impl Fn() + Send + Sync + use<> {
+        let control = self.control.clone();
+        move || control.u64_at(offset_of!(config::Control, has_walkers)).store(1, SeqCst)
+    }
+
+    pub fn set_code_epoch(&self, epoch: u64) {
+        self.control.u64_at(offset_of!(config::Control, code_epoch)).store(epoch, SeqCst);
+    }
+
     pub fn follow_process(&self, Pid(pid): Pid) {
         self.pids.u64_at(bit(pid).0).fetch_or(bit(pid).1, SeqCst);
     }

@@ -5,7 +5,7 @@ use anyhow::Result;
 use spent_ebpf::config::Offsets;
 use spent_sys::machine::{Fault, Finding};
 
-use super::btf::KernelTypes;
+use super::btf::{AttachPoints, KernelTypes};
 
 enum Sign {
     Helper(&'static str),
@@ -23,8 +23,7 @@ const NEEDED: [(Sign, &str, &str); 5] = [
 
 pub struct Kernel {
     pub offsets: Offsets,
-    /// It has a tracepoint where a thread resumes.
-    pub has_resume_tracepoint: bool,
+    pub attach_points: AttachPoints,
 }
 
 /// For `spent doctor`.
@@ -43,7 +42,7 @@ impl Kernel {
             offset(&types, owner, member)
                 .ok_or_else(|| unknown(&format!("this kernel's struct {owner} has no {member}")))
         })?;
-        Ok(Self { offsets, has_resume_tracepoint: types.has_type("btf_trace_sched_exit_tp") })
+        Ok(Self { offsets, attach_points: types.attach_points() })
     }
 }
 

@@ -13,6 +13,7 @@ mod raw;
 mod record;
 mod rings;
 mod tables;
+mod walkers;
 
 use std::os::fd::AsFd;
 
@@ -29,6 +30,7 @@ pub use record::{Record, RecordError, RecordParser};
 pub use rings::{Ring, RingDirectory};
 use spent_sys::shared::Shared;
 pub use tables::{KernelPages, KernelTables};
+pub use walkers::Walkers;
 
 /// Lets aya take the shared structs, which cannot implement its trait themselves.
 #[derive(Clone, Copy)]

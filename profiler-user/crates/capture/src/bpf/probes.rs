@@ -49,7 +49,7 @@ impl ProbeProgram {
     /// It counts while the clock of `programs` runs.
     pub fn load(programs: &mut Programs, slots: u32) -> Result<Self> {
         let hits = PerCpuArray::create(slots, 0).context("cannot make the probes' counters")?;
-        let instructions = link_program(programs.object(), hits.map())?;
+        let instructions = link_program(&programs.object(), hits.map())?;
         let multi = syscalls::load(&instructions, true).ok().filter(|program| syscalls::has_multi(program.as_fd()));
         let has_multi = multi.is_some();
         log::debug!("uprobe_multi is {}", if has_multi { "used" } else { "missing" });

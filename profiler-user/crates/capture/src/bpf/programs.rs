@@ -2,7 +2,7 @@
 
 use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::{HashMap, Map, MapData};
@@ -12,17 +12,22 @@ use spent_ebpf::config::{Config, slot};
 use spent_ebpf::ledger::{Ledger, MAX_THREADS};
 use spent_ebpf::overflow;
 use spent_ebpf::records::{KERNEL_NAME_BYTES, MAX_SYSCALL_ENTRIES, SyscallCounts, SyscallKey};
+use spent_ebpf::tables::{HINTS, KNOWN_CODE_SETS, MAX_PROCESSES};
 
+use super::btf::AttachPoints;
 use super::control::bitmap_words;
 use super::features::Kernel;
 use super::program_log::ProgramLog;
 use super::{
-    Control, KernelNames, KernelTables, Ledgers, Overflow, Plain, Record, RecordParser, RingDirectory, raw,
+    Control, KernelNames, KernelTables, Ledgers, Overflow, Plain, Record, RecordParser, RingDirectory, Walkers, raw,
     share_array, take_map,
 };
+use crate::lock;
 
 pub struct Programs {
-    object: Ebpf,
+    /// A worker takes it to load a runtime's walkers.
+    object: Arc<Mutex<Ebpf>>,
+    pub walkers: Arc<Walkers>,
     sampler: ProgramFd,
     log: Option<ProgramLog>,
     ledgers: Ledgers,
@@ -48,7 +53,7 @@ pub struct Skipped {
     pub syscall_exits: u64,
 }
 
-fn program<'a, P>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut P>
+pub(super) fn program<'a, P>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut P>
 where
     &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
 {
@@ -62,7 +67,7 @@ fn loader<'a>() -> EbpfLoader<'a> {
 }
 
 /// Keeps the verifier's log, which runs to many pages, for `-v`.
-fn explain(name: &str) -> impl FnOnce(ProgramError) -> anyhow::Error {
+pub(super) fn explain(name: &str) -> impl FnOnce(ProgramError) -> anyhow::Error {
     move |error| match error {
         ProgramError::LoadError { io_error, verifier_log } => {
             log::debug!("the verifier's log for {name}:\n{verifier_log}");
@@ -84,10 +89,10 @@ fn attach_raw(object: &mut Ebpf, name: &str, tracepoint: &str) -> Result<()> {
     program.load().and_then(|()| program.attach(tracepoint)).map(drop).map_err(explain(name))
 }
 
-/// The hooks of `--off-cpu` and `--syscalls`, for which aya has to parse the kernel's BTF again.
-fn attach_typed_hooks(object: &mut Ebpf, config: &Config, hooks: &Hooks, has_resume_tracepoint: bool) -> Result<()> {
-    let btf = Btf::from_sys_fs()?;
-    if config.record_waits != 0 && has_resume_tracepoint {
+/// The hooks of `--off-cpu` and `--syscalls`.
+fn attach_typed_hooks(object: &mut Ebpf, config: &Config, hooks: &Hooks, points: &AttachPoints) -> Result<()> {
+    let btf = points.stand_in()?;
+    if config.record_waits != 0 && points.has_resume_tracepoint() {
         attach_tracepoint(object, &btf, "on_resume", "sched_exit_tp")?;
     } else if config.record_waits != 0 {
         let function = (hooks.kernel_function)("finish_task_switch")
@@ -116,7 +121,7 @@ impl Programs {
 
     /// They start with the clock paused at 0.
     pub fn load(config: &Config, hooks: Hooks) -> Result<Self> {
-        let Kernel { offsets, has_resume_tracepoint } = Kernel::read()?;
+        let Kernel { offsets, attach_points } = Kernel::read()?;
         let is_verbose = log::log_enabled!(log::Level::Debug);
         let scratch_slots = if config.ledger == 0 { config.cpus } else { slot::ITERATOR * config.cpus + 1 };
         let mut object = loader()
@@ -134,6 +139,9 @@ impl Programs {
             .map_max_entries("ENDS_OVERFLOW", if config.ledger == 0 { 1 } else { MAX_THREADS })
             .map_max_entries("WAITS_OVERFLOW", if config.record_waits == 0 { 1 } else { overflow::MAX_RECORDS })
             .map_max_entries("SYSCALLS", if hooks.syscalls { MAX_SYSCALL_ENTRIES } else { 1 })
+            .map_max_entries("INTERPRETERS", if config.runtimes == 0 { 1 } else { MAX_PROCESSES })
+            .map_max_entries("KNOWN_CODE", if config.runtimes == 0 { 1 } else { KNOWN_CODE_SETS })
+            .map_max_entries("HINTS", if config.runtimes == 0 { 1 } else { HINTS })
             .load(&spent_ebpf::PROFILE_OBJECT.0)
             .context("cannot make the eBPF maps; run `spent doctor`")?;
 
@@ -157,45 +165,52 @@ impl Programs {
             attach_raw(&mut object, "on_softirq_entry", "softirq_entry")?;
         }
         if config.ledger != 0 || hooks.syscalls {
-            attach_typed_hooks(&mut object, config, &hooks, has_resume_tracepoint)?;
+            attach_typed_hooks(&mut object, config, &hooks, &attach_points)?;
         }
 
         let Some(Map::ArrayOfMaps(rings)) = object.take_map("RINGS") else {
             anyhow::bail!("the eBPF object has no map RINGS");
         };
         let parser = RecordParser::default();
+        let log = is_verbose.then(|| ProgramLog::new(&mut object)).transpose()?;
+        let ledgers = Ledgers(Arc::new(take_map(&mut object, "LEDGER")?));
+        let (syscalls, control) = (take_map(&mut object, "SYSCALLS")?, Control::new(&object, config)?);
+        let object = Arc::new(Mutex::new(object));
         Ok(Self {
+            walkers: Arc::new(Walkers::new(&object, attach_points, config, &control)?),
             sampler,
             rings: RingDirectory { map: rings, parser: parser.clone() },
             parser,
-            log: is_verbose.then(|| ProgramLog::new(&mut object)).transpose()?,
-            ledgers: Ledgers(Arc::new(take_map(&mut object, "LEDGER")?)),
-            syscalls: take_map(&mut object, "SYSCALLS")?,
-            control: Control::new(&object, config)?,
+            log,
+            ledgers,
+            syscalls,
+            control,
             tables,
             object,
         })
     }
 
-    pub(super) fn object(&mut self) -> &mut Ebpf {
-        &mut self.object
+    pub(super) fn object(&self) -> MutexGuard<'_, Ebpf> {
+        lock(&self.object)
     }
 
     pub fn kernel_names(&mut self) -> Result<KernelNames> {
-        let answer = share_array(&self.object, "KERNEL_NAME", KERNEL_NAME_BYTES)?;
-        let program: &mut RawTracePoint = program(&mut self.object, "name_address")?;
+        let mut object = self.object();
+        let answer = share_array(&object, "KERNEL_NAME", KERNEL_NAME_BYTES)?;
+        let program: &mut RawTracePoint = program(&mut object, "name_address")?;
         program.load().map_err(explain("name_address"))?;
         Ok(KernelNames { program: program.fd()?.try_clone()?, answer })
     }
 
     /// Only one can have it.
     pub fn take_overflow(&mut self) -> Result<Overflow> {
-        Overflow::new(&mut self.object, &self.control, self.parser.clone())
+        Overflow::new(&mut self.object(), &self.control, self.parser.clone())
     }
 
     pub fn skipped(&self) -> Skipped {
+        let object = self.object();
         let misses = |name| {
-            let loaded = self.object.program(name).and_then(|program| program.fd().ok());
+            let loaded = object.program(name).and_then(|program| program.fd().ok());
             loaded.and_then(|program| raw::recursion_misses(program.as_fd()).ok()).unwrap_or(0)
         };
         Skipped {
@@ -226,7 +241,8 @@ impl Programs {
 
     /// A record for each thread in the ledger, after adding those that match and are not in it yet.
     pub fn visit_threads(&mut self) -> Result<Vec<Record>> {
-        let iterator: &mut Iter = program(&mut self.object, "visit_task")?;
+        let mut object = self.object();
+        let iterator: &mut Iter = program(&mut object, "visit_task")?;
         let link = iterator.attach()?;
         let mut file = iterator.take_link(link)?.into_file()?;
         let mut bytes = Vec::new();

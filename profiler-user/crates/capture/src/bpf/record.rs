@@ -63,6 +63,8 @@ fn is_valid_length(section_kind: u32, bytes: usize) -> Option<bool> {
         section::EXEC => bytes == size_of::<Exec>(),
         section::SOFTIRQ => bytes == WORD,
         section::GUEST => bytes == 0,
+        section::STACK_POINTERS => bytes <= MAX_USER_FRAMES as usize * size_of::<u32>(),
+        section::CHAIN => true,
         _ => return None,
     })
 }
@@ -175,6 +177,15 @@ impl Record {
 
     pub fn user_frames(&self) -> &[UserFrame] {
         bytemuck::cast_slice(self.section(section::USER_FRAMES).unwrap_or_default())
+    }
+
+    /// For each user frame, if the process has an interpreter.
+    pub fn stack_pointers(&self) -> &[u32] {
+        bytemuck::cast_slice(self.section(section::STACK_POINTERS).unwrap_or_default())
+    }
+
+    pub fn chain(&self) -> Option<&[u8]> {
+        self.section(section::CHAIN).map(bytemuck::cast_slice)
     }
 
     /// Where the kernel's walk stopped, and the copy of the stack.

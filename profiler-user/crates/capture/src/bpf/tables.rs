@@ -1,4 +1,4 @@
-//! Puts pages of unwind tables, and processes' mappings, into the kernel.
+//! Puts pages of unwind tables, and processes' mappings and interpreters, into the kernel.
 
 use std::os::fd::AsFd;
 use std::sync::atomic::AtomicU64;
@@ -11,7 +11,9 @@ use aya::Ebpf;
 use aya::maps::{Array, ArrayOfMaps, HashMap, IterableMap, MapData};
 use bytemuck::Zeroable;
 use rustc_hash::FxHashSet;
+use spent_ebpf::runtimes::Interpreter;
 use spent_ebpf::tables::{MAX_PAGES, MAX_PARTS, Mapping, PART_ROWS, PageKey, PageSpan, ProcessMappings, Row};
+use spent_recording::Pid;
 use spent_sys::shared::Shared;
 
 use super::{Plain, take_map};
@@ -33,6 +35,7 @@ struct Part {
 
 pub struct KernelTables {
     processes: HashMap<MapData, u64, Plain<ProcessMappings>>,
+    interpreters: HashMap<MapData, u32, Plain<Interpreter>>,
     pub pages: Arc<KernelPages>,
 }
 
@@ -65,7 +68,7 @@ impl KernelTables {
             not_before: Instant::now(),
         };
         let pages = Arc::new(KernelPages { store: Mutex::new(store), failures: AtomicU64::new(0) });
-        Ok(Self { processes: take_map(object, "MAPPINGS")?, pages })
+        Ok(Self { processes: take_map(object, "MAPPINGS")?, interpreters: take_map(object, "INTERPRETERS")?, pages })
     }
 
     /// A new part waits for an RCU grace period, so the first is made before any stack needs it.
@@ -82,6 +85,13 @@ impl KernelTables {
         let mut process = ProcessMappings { version, count: mappings.len() as u32, ..ProcessMappings::zeroed() };
         process.mappings[..mappings.len()].copy_from_slice(mappings);
         self.pages.count_failure(self.processes.insert(key, Plain(process), 0).map_err(Into::into));
+    }
+
+    pub fn set_interpreter(&mut self, Pid(pid): Pid, interpreter: Option<Interpreter>) {
+        match interpreter {
+            Some(it) => self.pages.count_failure(self.interpreters.insert(pid, Plain(it), 0).map_err(Into::into)),
+            None => _ = self.interpreters.remove(&pid),
+        }
     }
 
     pub fn remove_mappings(&mut self, key: u64) {

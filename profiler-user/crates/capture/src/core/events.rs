@@ -1,6 +1,7 @@
 //! What goes into the core, and what comes out.
 
 use spent_ebpf::config::Clock;
+use spent_ebpf::runtimes::Interpreter;
 use spent_ebpf::tables::Mapping;
 use spent_recording::{Address, Header, MonotonicTime, Pid, Totals};
 use spent_sys::files::Root;
@@ -85,6 +86,10 @@ pub enum Effect {
     RemoveMappings {
         key: u64,
     },
+    /// Tell the kernel where a process has its runtime, or that it has none.
+    SetInterpreter(Pid, Option<Box<Interpreter>>),
+    /// Have the kernel describe all interpreted code anew.
+    SetCodeEpoch(u64),
     SetClock(Clock),
     /// Append to the current window's file.
     Write(Vec<u8>),

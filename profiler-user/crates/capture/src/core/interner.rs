@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use spent_recording::{FrameId, ModuleKind, MonotonicTime, StackId, ThreadId, Truncation};
+use spent_recording::{FrameId, Module, ModuleKind, MonotonicTime, StackId, ThreadId, Truncation};
 
 use super::kernel_frames::KernelStack;
 use super::window::Window;
@@ -91,6 +91,12 @@ fn user_frame(window: &mut Window, process: &Description, frame: &RawFrame, time
             window.writer.frame(module, *offset, name)
         }
         RawFrame::UnnamedJit { address, source } => window.unnamed_jit_frame(process, source, *address, time),
+        RawFrame::Interpreted { code, line } => window.script_frame(code, *line),
+        RawFrame::Compiled(runtime) => {
+            let module =
+                window.writer.module(Module { runtime: (*runtime).into(), ..bare_module(ModuleKind::Jit, "[jit]") });
+            window.writer.frame(module, 0, &format!("[compiled {}]", runtime.word()))
+        }
         RawFrame::Unmapped(address) => {
             let module = window.writer.module(bare_module(ModuleKind::Unknown, "[unknown]"));
             window.writer.frame(module, address.0, "")

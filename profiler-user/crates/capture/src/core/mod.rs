@@ -33,11 +33,13 @@ use self::tracker::{Context, Item, Tracker};
 pub use self::window::ClosedWindow;
 use crate::record::{Body, Ending, Record};
 use crate::request::{Reply, Request};
+use crate::runtimes::CodeBook;
 
 pub struct Core {
     options: Options,
     inbox: Inbox,
     kernel_frames: KernelFrames,
+    code: CodeBook,
     tracker: Tracker,
     context: Context,
     timeline: Timeline,
@@ -53,6 +55,7 @@ impl Core {
         Self {
             inbox: Inbox::default(),
             kernel_frames: KernelFrames::new(options.max_kernel_frames),
+            code: CodeBook::default(),
             tracker: Tracker::default(),
             context: Context::new(options.own_root.clone()),
             timeline: Timeline::default(),
@@ -66,7 +69,10 @@ impl Core {
     #[must_use]
     pub fn handle(&mut self, event: Event) -> Vec<Effect> {
         match event {
-            Event::Program(record) => self.inbox.add(Arrival::Program(record)),
+            Event::Program(mut record) => {
+                record.chain_mut().into_iter().for_each(|chain| self.code.learn(chain));
+                self.inbox.add(Arrival::Program(record));
+            }
             Event::SideBand(record) => self.inbox.add(Arrival::SideBand(record)),
             Event::CaughtUp(time) => {
                 self.inbox.release_until(time);
@@ -176,6 +182,7 @@ impl Core {
         if !has_task || is_on_other_cpu {
             record.user_walk = None;
         }
+        record.chain_mut().into_iter().for_each(|chain| self.code.resolve(chain));
         let was_unfinished = record.user_walk.as_ref().is_some_and(|walk| walk.ending == Ending::Unfinished);
         let entry = RecordEntry { record, kernel, waker_kind, was_unfinished, process: None, user: None, lock: None };
         if has_task {
@@ -227,6 +234,7 @@ impl Core {
         self.context.buffer.push(Entry::Checkpoint(checkpoint));
         self.tracker.tidy(time, needs_scan, &mut self.context);
         self.kernel_frames.forget_loadable();
+        self.context.effects.extend(self.code.make_room().map(Effect::SetCodeEpoch));
         if !std::mem::replace(&mut self.is_tidying, true) {
             self.context.effects.push(Effect::Request(Request::Tidy(time)));
         }

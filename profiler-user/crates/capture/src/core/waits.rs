@@ -7,11 +7,12 @@ use rustc_hash::FxHashMap;
 use spent_ebpf::ledger::{self, wait_key};
 use spent_ebpf::records::WaitDetails;
 use spent_recording::{
-    ActiveTime, Address, Cause, CauseId, MonotonicTime, Nanos, StackId, State, ThreadId, Wait, Waker, WakerKind,
+    ActiveTime, Address, Cause, CauseId, MonotonicTime, Nanos, StackId, State, ThreadId, Tid, Wait, Waker, WakerKind,
 };
 
 use super::causes;
 use super::interner::{Interner, Place};
+use super::kernel_frames::KernelStack;
 use super::timeline::Timeline;
 use super::window::Window;
 use crate::record::ThreadLife;
@@ -70,12 +71,29 @@ impl Waits {
     ) {
         let (window, interner, timeline) = to;
         let mut wait = OffCpu::new(details, cpu, place, lock);
+        self.charge_lock_holder(&mut wait);
         for row in self.rows(&mut wait, true, (window, interner, timeline)) {
             window.add_wait(row);
         }
         self.wakers.remove(&wait.key());
         if self.open.get(&wait.thread).is_some_and(|(open, _)| open.times.start <= wait.times.start) {
             self.open.remove(&wait.thread);
+        }
+    }
+
+    /// Most waits for an interpreter's global lock end by a timer, after which the waiter asks the holder to let go.
+    fn charge_lock_holder(&mut self, wait: &mut OffCpu) {
+        let Some(lock_wait) = wait.place.user.as_mut().and_then(|user| user.lock_wait.take()) else { return };
+        let was_handed_over = self.wakers.get(&wait.key()).is_some_and(|(kind, _)| *kind == WakerKind::Task);
+        if !was_handed_over && lock_wait.holder.thread_state != 0 {
+            let holder = Place {
+                task: lock_wait.holders_task.unwrap_or_default(),
+                time: wait.place.time,
+                process: wait.place.process.clone(),
+                user: Some(lock_wait.holder),
+                kernel: KernelStack::default(),
+            };
+            self.add_waker(wait.key(), WakerKind::Task, holder);
         }
     }
 
@@ -138,8 +156,8 @@ impl Waits {
 }
 
 fn intern_waker(kind: WakerKind, place: &Place, window: &mut Window, interner: &Interner) -> Waker {
-    let thread = place.process.is_some().then(|| place.thread(window).0);
-    let has_no_frames = thread.is_none() && interner.drops_kernel_frames;
+    let thread = (place.process.is_some() && place.task.tid != Tid(0)).then(|| place.thread(window).0);
+    let has_no_frames = place.process.is_none() && interner.drops_kernel_frames;
     let stack = if has_no_frames { StackId::root(None) } else { interner.stack(window, place) };
     Waker { kind: kind.into(), thread, stack: stack.0 }
 }

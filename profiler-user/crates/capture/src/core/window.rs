@@ -5,13 +5,14 @@ use std::sync::{Arc, Mutex};
 use rustc_hash::FxHashMap;
 use spent_recording::{
     self as recording, Address, Credentials, FrameId, Header, Module, ModuleId, ModuleKind, MonotonicTime, Nanos,
-    ProcessId, Sample, Thread, ThreadId, Tid, Totals, Wait, Writer,
+    ProcessId, Sample, ScriptLines, Thread, ThreadId, Tid, Totals, Wait, Writer,
 };
 use spent_symbols::binary::Binary;
 
 use crate::process::{Description, FileId, Life, MappedFile, ProcessKey};
 use crate::record::{Task, ThreadLife};
 use crate::request::{LateLookup, LookupState};
+use crate::runtimes::Code;
 use crate::stack::{JitSource, KernelFrame, bare_module};
 
 const IN_MEMORY: &str = "writing to memory cannot fail";
@@ -32,6 +33,8 @@ pub struct Window {
     jit_module: Option<ModuleId>,
     /// By where each frame is in memory. The frame is held, so that no other gets that place.
     kernel_frames: FxHashMap<usize, (FrameId, Arc<KernelFrame>)>,
+    /// The same, with the line.
+    script_frames: FxHashMap<(usize, u32), (FrameId, Arc<Code>)>,
     unnamed_code: FxHashMap<ProcessKey, UnnamedCode>,
     late_lookups: Vec<Arc<LateLookup>>,
     binaries: Vec<Option<Arc<Binary>>>,
@@ -73,6 +76,7 @@ impl Window {
             modules: FxHashMap::default(),
             jit_module: None,
             kernel_frames: FxHashMap::default(),
+            script_frames: FxHashMap::default(),
             unnamed_code: FxHashMap::default(),
             late_lookups: Vec::new(),
             binaries: Vec::new(),
@@ -148,6 +152,16 @@ impl Window {
         self.kernel_frames.entry(Arc::as_ptr(frame).addr()).or_insert_with(intern).0
     }
 
+    pub fn script_frame(&mut self, code: &Arc<Code>, line: u32) -> FrameId {
+        let intern = || {
+            let module = Module { runtime: code.runtime.into(), ..bare_module(ModuleKind::Script, &code.file) };
+            let (module, lines) = (self.writer.module(module), ScriptLines { line, start_line: code.first_line });
+            let name = code.qualified_name().expect("a frame's code has been named");
+            (self.writer.frame(module, lines.into(), name), code.clone())
+        };
+        self.script_frames.entry((Arc::as_ptr(code).addr(), line)).or_insert_with(intern).0
+    }
+
     pub fn file_module(&mut self, file: &MappedFile) -> ModuleId {
         if let Some(&id) = self.modules.get(&file.id) {
             return id;
@@ -163,6 +177,9 @@ impl Window {
                 self.totals.warnings.push(format!("{trouble}: {}", ClosedWindow::RAISE_FILE_LIMIT));
             }
             self.lacked_descriptors.push(id);
+        }
+        if let Some(Some(Err(warning))) = file.runtime.get() {
+            self.totals.warnings.push(warning.clone());
         }
         self.modules.insert(file.id, id);
         id
@@ -211,6 +228,7 @@ impl Window {
             self.writer.exit(id, life.end().unwrap_or(now) - self.origin);
         }
         self.kernel_frames.retain(|_, (_, frame)| frame.is_built_in);
+        self.script_frames.clear();
         // Files that nothing maps any more are held only for their names.
         self.binaries.iter_mut().flatten().filter_map(Arc::get_mut).for_each(Binary::forget_tables);
         self.writer.flush(std::mem::take(&mut self.totals)).expect(IN_MEMORY);

@@ -7,6 +7,9 @@ use std::sync::{Arc, OnceLock};
 
 use spent_recording::{Address, FileOffset, Module};
 use spent_symbols::binary::Binary;
+use spent_sys::procfs::MappedRange;
+
+use crate::runtimes::Build;
 
 /// A global variable lies no further than this above its file's code.
 const MAX_FILE_SPAN: u64 = 1 << 32;
@@ -26,13 +29,24 @@ pub struct MappedFile {
     pub lacked_descriptor: bool,
     /// How a recording refers to it. Most mapped files are in no stack, so a worker sets this when one is.
     pub module: OnceLock<Module>,
+    /// The runtime that it holds, or a warning that this cannot be read. A worker sets it when the file is mapped.
+    pub runtime: OnceLock<Option<Result<Arc<Build>, String>>>,
 }
 
 #[derive(Clone)]
 pub enum Backing {
     File(Arc<MappedFile>),
     /// Memory with no file behind it, where a JIT compiler puts its code.
-    Generated,
+    Generated {
+        is_shared: bool,
+    },
+}
+
+impl Backing {
+    /// For a range that has no file.
+    pub fn generated(range: &MappedRange) -> Self {
+        Self::Generated { is_shared: range.inode != 0 }
+    }
 }
 
 #[derive(Clone)]
@@ -47,12 +61,22 @@ impl Mapping {
     pub fn file(&self) -> Option<&Arc<MappedFile>> {
         match &self.backing {
             Backing::File(file) => Some(file),
-            Backing::Generated => None,
+            Backing::Generated { .. } => None,
         }
     }
 
     pub fn file_offset(&self, address: Address) -> FileOffset {
         self.offset + (address - self.addresses.start)
+    }
+
+    /// What was added to its file's link-time addresses. It reads the file's headers, unless they have been.
+    pub fn load_bias(&self) -> Option<u64> {
+        // The mapping starts at a page boundary, which may lie before its segment.
+        let mapped = self.offset.0..self.file_offset(self.addresses.end).0;
+        let mut segments = self.file()?.binary.as_ref()?.code_segments();
+        let (offsets, start) =
+            segments.find(|(offsets, _)| offsets.start < mapped.end && mapped.start < offsets.end)?;
+        Some(self.addresses.start.0.wrapping_sub(mapped.start.wrapping_sub(offsets.start).wrapping_add(start)))
     }
 
     fn part(&self, addresses: Range<Address>) -> Self {

@@ -13,6 +13,7 @@ use spent_recording::{Address, Pid};
 use spent_sys::files::Root;
 use spent_sys::identity::Identity;
 
+use crate::runtimes::Interpreter;
 use crate::stack::RawFrame;
 
 /// One process between two execs. It is cheap to copy.
@@ -33,6 +34,8 @@ pub struct Process {
     pub user: Option<Arc<Identity>>,
     /// The first file that it mapped, which is its executable.
     pub program: Option<FileId>,
+    /// The first runtime that it mapped.
+    pub interpreter: Option<Interpreter>,
 }
 
 /// A process as a recording describes it.
@@ -60,6 +63,7 @@ impl Process {
             command_line: None,
             user: None,
             program: None,
+            interpreter: None,
         }
     }
 

@@ -39,6 +39,10 @@ impl KernelMaps for EmptyMaps {
     fn arrivals(&self, _: u64) -> Option<u64> {
         Some(ARRIVALS)
     }
+
+    fn load_walker(&self, _: spent_recording::Runtime) -> anyhow::Result<()> {
+        Ok(())
+    }
 }
 
 struct Replay {
@@ -69,7 +73,7 @@ impl Replay {
             max_kernel_frames: MAX_KERNEL_FRAMES,
         });
         let search = DebugSearch::default();
-        let options = workers::Options { own_root: stream.root(), argv: Argv::All, max_frames, search };
+        let options = workers::Options { own_root: stream.root(), argv: Argv::All, max_frames, runtimes: true, search };
         let mut replay = Self {
             core,
             workers: Workers::new(options, Arc::new(EmptyMaps)),
@@ -116,6 +120,7 @@ impl Replay {
             Effect::RemoveMappings { key } => self.published.retain(|&published| published != key),
             Effect::Write(bytes) => self.written.extend(bytes),
             Effect::Flushed => self.has_flushed = true,
+            Effect::SetInterpreter(..) | Effect::SetCodeEpoch(_) => {}
             Effect::SetClock(_) | Effect::Settled | Effect::WindowClosed(_) => {}
         }
         None

@@ -79,6 +79,10 @@ impl Driver {
                 }
                 Effect::SetMappings { key, version, mappings } => programs.tables.set_mappings(key, version, &mappings),
                 Effect::RemoveMappings { key } => programs.tables.remove_mappings(key),
+                Effect::SetInterpreter(pid, interpreter) => {
+                    programs.tables.set_interpreter(pid, interpreter.map(|it| *it))
+                }
+                Effect::SetCodeEpoch(epoch) => programs.control.set_code_epoch(epoch),
                 Effect::SetClock(clock) => programs.control.set_clock(clock),
                 Effect::Write(mut bytes) => self.unwritten.append(&mut bytes),
                 Effect::Settled => self.has_settled = true,

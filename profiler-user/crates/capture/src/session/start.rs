@@ -5,14 +5,14 @@ use std::sync::Arc;
 use anyhow::Result;
 use spent_ebpf::records::MAX_KERNEL_FRAMES;
 use spent_ebpf::tables::{PageKey, Row};
-use spent_recording::Pid;
+use spent_recording::{Pid, Runtime};
 use spent_symbols::KernelSymbols;
 use spent_sys::files::Root;
 use spent_sys::{family, machine, procfs};
 
 use super::Output;
 use super::driver::Driver;
-use crate::bpf::{Control, KernelPages, Ledgers, Programs};
+use crate::bpf::{Control, KernelPages, Ledgers, Programs, Walkers};
 use crate::core::{self, Core};
 use crate::workers::{self, KernelMaps, Workers};
 use crate::{Settings, Target};
@@ -20,6 +20,7 @@ use crate::{Settings, Target};
 struct Maps {
     pages: Arc<KernelPages>,
     ledgers: Ledgers,
+    walkers: Arc<Walkers>,
 }
 
 impl KernelMaps for Maps {
@@ -33,6 +34,10 @@ impl KernelMaps for Maps {
 
     fn arrivals(&self, ledger_key: u64) -> Option<u64> {
         self.ledgers.get(ledger_key).map(|ledger| ledger.arrivals)
+    }
+
+    fn load_walker(&self, runtime: Runtime) -> Result<()> {
+        self.walkers.load(runtime)
     }
 }
 
@@ -52,9 +57,11 @@ pub fn driver(settings: &Settings, programs: &mut Programs, output: Output) -> R
         own_root,
         argv: settings.argv,
         max_frames: settings.max_stack as usize,
+        runtimes: !settings.no_runtimes,
         search: settings.naming.clone(),
     };
-    let maps = Maps { pages: programs.tables.pages.clone(), ledgers: programs.ledgers() };
+    let maps =
+        Maps { pages: programs.tables.pages.clone(), ledgers: programs.ledgers(), walkers: programs.walkers.clone() };
     Ok(Driver::new(core, Workers::new(options, Arc::new(maps)), kernel_symbols, output)?)
 }
 

@@ -3,7 +3,7 @@
 use spent_ebpf::arch::RED_ZONE;
 use spent_recording::Truncation;
 
-use super::{CopiedStack, LiveStack, Walker};
+use super::{CopiedStack, LiveStack, WalkedFrame, Walker};
 use crate::record::{Ending, KernelWalk, StackMemory};
 
 impl Walker<'_> {
@@ -13,7 +13,7 @@ impl Walker<'_> {
         &mut self,
         walk: &KernelWalk,
         stale: Option<usize>,
-        frames: &mut Vec<u64>,
+        frames: &mut Vec<WalkedFrame>,
     ) -> Result<(), Truncation> {
         let copied = match &walk.rest {
             Some((start, StackMemory::Live { .. })) => return self.walk(start, &LiveStack::new(self.text.tid), frames),

@@ -21,6 +21,14 @@ pub struct Root {
     pub rule: Rule,
 }
 
+#[derive(Clone, Copy)]
+pub struct WalkedFrame {
+    /// Inside its instruction.
+    pub address: u64,
+    /// The low half of its stack pointer, which is enough to place an interpreter's frames. It may be 0 without one.
+    pub sp: u32,
+}
+
 pub struct Walker<'a> {
     pub tables: &'a Tables,
     pub guesses: &'a mut Guesses,
@@ -69,7 +77,12 @@ fn file_of(mapping: &Mapping) -> FileId {
 
 impl Walker<'_> {
     /// Walks from the leaf, into an empty `frames`.
-    pub fn walk(&mut self, start: &Unfinished, stack: &impl Stack, frames: &mut Vec<u64>) -> Result<(), Truncation> {
+    pub fn walk(
+        &mut self,
+        start: &Unfinished,
+        stack: &impl Stack,
+        frames: &mut Vec<WalkedFrame>,
+    ) -> Result<(), Truncation> {
         let from_leaf = || Climb::new(Frame::leaf(&start.leaf), stack, start.thread_pointer);
         let mut climb = from_leaf();
         let mut result = self.climb(&mut climb, frames);
@@ -82,7 +95,12 @@ impl Walker<'_> {
     }
 
     /// Goes on from where the kernel stopped, when the copy does not hold the frames before that.
-    pub fn resume(&mut self, start: &Unfinished, stack: &impl Stack, frames: &mut Vec<u64>) -> Result<(), Truncation> {
+    pub fn resume(
+        &mut self,
+        start: &Unfinished,
+        stack: &impl Stack,
+        frames: &mut Vec<WalkedFrame>,
+    ) -> Result<(), Truncation> {
         let mut climb = Climb::new(Frame::at(start.cursor), stack, start.thread_pointer);
         match self.climb(&mut climb, frames) {
             Err(Failure::UnknownRegister) => Err(Truncation::CopyLimit),
@@ -98,7 +116,7 @@ impl Walker<'_> {
         walked: &[UserFrame],
         next: Option<u64>,
         leaf: Option<&Leaf>,
-        frames: &mut Vec<u64>,
+        frames: &mut Vec<WalkedFrame>,
     ) -> Result<(), Truncation> {
         let mut sp_is_exact_after = None;
         for (index, frame) in walked.iter().enumerate().filter(|(_, frame)| frame.is_guess()) {
@@ -131,7 +149,7 @@ impl Walker<'_> {
     }
 
     /// Walks the top of the stack up to the frame that the frame pointer led to, and adds the frames between.
-    fn check_leaf(&mut self, leaf: &Leaf, return_address: u64, frames: &mut Vec<u64>) -> Option<bool> {
+    fn check_leaf(&mut self, leaf: &Leaf, return_address: u64, frames: &mut Vec<WalkedFrame>) -> Option<bool> {
         let (top, joint) =
             (StackTop { leaf: Some(leaf), return_address }, leaf.cursor.fp.wrapping_add(FRAME_RECORD_BYTES));
         let mut climb = Climb { until_sp: Some(joint), ..Climb::new(Frame::at(leaf.cursor), &top, 0) };
@@ -148,7 +166,7 @@ impl Walker<'_> {
         &mut self,
         result: Result<(), Failure>,
         climb: &Climb<impl Stack>,
-        frames: &mut [u64],
+        frames: &mut [WalkedFrame],
     ) -> Result<(), Truncation> {
         match result {
             Ok(()) => Ok(()),
@@ -159,13 +177,13 @@ impl Walker<'_> {
         }
     }
 
-    fn climb(&mut self, climb: &mut Climb<impl Stack>, frames: &mut Vec<u64>) -> Result<(), Failure> {
+    fn climb(&mut self, climb: &mut Climb<impl Stack>, frames: &mut Vec<WalkedFrame>) -> Result<(), Failure> {
         while climb.until_sp != Some(climb.frame.cursor.sp) {
             if frames.len() >= self.max_frames {
                 return Err(Failure::Truncation(Truncation::TooDeep));
             }
             let cursor = climb.frame.cursor;
-            let address = cursor.address();
+            let (address, sp) = (cursor.address(), cursor.sp as u32);
             let mapping = self.text.mapping_at(address);
             let rule = match mapping {
                 Some(mapping @ Mapping { backing: Backing::File(file), .. }) => {
@@ -175,7 +193,7 @@ impl Walker<'_> {
                 // A call to a bad address faults before anything else is pushed.
                 None if cursor.called_null() || climb.fault_address == Some(cursor.pc) => Some(Rule::LEAF),
                 None => {
-                    frames.extend(frames.is_empty().then_some(address));
+                    frames.extend(frames.is_empty().then_some(WalkedFrame { address, sp }));
                     return Err(Failure::Truncation(if climb.was_guess {
                         Truncation::NoUnwindData
                     } else {
@@ -183,9 +201,13 @@ impl Walker<'_> {
                     }));
                 }
             };
-            frames.push(arch::frame_address(&cursor, rule.unwrap_or(Rule::COMPLEX)));
+            frames.push(WalkedFrame { address: arch::frame_address(&cursor, rule.unwrap_or(Rule::COMPLEX)), sp });
             let rule = rule.ok_or(Failure::Truncation(Truncation::UnreadableFile))?;
             let caller = match mapping.filter(|_| rule.is_guess()) {
+                // A runtime's rule does not hold in its compiler's stubs, nor if that was told to keep frame pointers.
+                Some(mapping) if mapping.file().is_none() && rule != Rule::FRAME_POINTER => self
+                    .step_by_guess(climb, rule, mapping)
+                    .or_else(|_| self.step_by_guess(climb, Rule::FRAME_POINTER, mapping))?,
                 Some(mapping) => self.step_by_guess(climb, rule, mapping)?,
                 None => {
                     let Some(caller) = self.step(climb, rule)? else { return Ok(()) };

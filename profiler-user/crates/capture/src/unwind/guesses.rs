@@ -71,7 +71,11 @@ pub struct Guesses {
 impl Guesses {
     /// The rule for a whole mapping of generated code.
     pub fn generated_rule(&mut self, process: &Process, tid: Tid, address: u64) -> Rule {
-        let start = process.mappings.find(Address(address)).map_or(0, |mapping| mapping.addresses.start.0);
+        let mapping = process.mappings.find(Address(address));
+        if let Some(rule) = mapping.and_then(|mapping| process.interpreter.as_ref()?.compiled_code_rule(mapping)) {
+            return rule;
+        }
+        let start = mapping.map_or(0, |mapping| mapping.addresses.start.0);
         *self.generated_rules.entry(start).or_insert_with(|| {
             let guess = if process.comm.starts_with("python") { PYTHON_TRAMPOLINE_RULE } else { Rule::FRAME_POINTER };
             let mut code = [0; WINDOW];

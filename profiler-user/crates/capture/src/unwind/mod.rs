@@ -11,7 +11,7 @@ mod stack;
 mod tables;
 pub(crate) mod text;
 
-pub use finish::{Root, Walker};
+pub use finish::{Root, WalkedFrame, Walker};
 pub use guesses::{GENERATED, Guesses};
 pub use page::{Sources, compile_page};
 pub(crate) use published::Published;

@@ -6,7 +6,7 @@
 use spent_ebpf::arch::Rule;
 use spent_recording::Truncation;
 
-use super::{Root, Walker};
+use super::{Root, WalkedFrame, Walker};
 use crate::arch::{Before, calls};
 
 impl Walker<'_> {
@@ -15,17 +15,17 @@ impl Walker<'_> {
     }
 
     /// Ends a walk whose last frame has 0, or no address at all, where its rule expects the return address.
-    pub fn end_without_return_address(&mut self, frames: &mut [u64]) -> Result<(), Truncation> {
-        if self.ends_at_root(frames, None) || frames.last().is_some_and(|&last| self.is_certain(last)) {
+    pub fn end_without_return_address(&mut self, frames: &mut [WalkedFrame]) -> Result<(), Truncation> {
+        if self.ends_at_root(frames, None) || frames.last().is_some_and(|last| self.is_certain(last.address)) {
             return Ok(());
         }
         Err(Truncation::BadUnwindData)
     }
 
     /// Whether the last frame, from which no step led on, is a runtime's own root. `fp` is its frame pointer.
-    pub(super) fn ends_at_root(&mut self, frames: &mut [u64], fp: Option<u64>) -> bool {
+    pub(super) fn ends_at_root(&mut self, frames: &mut [WalkedFrame], fp: Option<u64>) -> bool {
         let [.., callee, last] = frames else { return false };
-        let (address, return_address) = (*last, last.wrapping_add(1));
+        let (address, return_address) = (last.address, last.address.wrapping_add(1));
         let Some((file, offset)) = self.text.file_at(address) else { return false };
         let is_root = match (self.guesses.before(&mut self.text, return_address), self.tables.rule(file, offset)) {
             (Before::Unreadable, _) | (_, None | Some(Rule::SIGNAL)) => None,
@@ -37,9 +37,9 @@ impl Walker<'_> {
                 (has_no_frame && calls::is_trap(&mut self.text, return_address)).then_some(Rule::OUTERMOST)
             }
         };
-        let Some(rule) = is_root.filter(|_| self.is_certain(*callee)) else { return false };
+        let Some(rule) = is_root.filter(|_| self.is_certain(callee.address)) else { return false };
         if rule == Rule::PLANTED {
-            *last = return_address;
+            last.address = return_address;
         }
         self.root = Some(Root { address, rule });
         true

@@ -48,7 +48,8 @@ pub fn generated_parts(new: &NewMapping, process: &Process) -> Vec<Mapping> {
         }
     }
     parts.push(start..end);
-    let generated = |addresses| Mapping { addresses, offset: new.range.offset, backing: Backing::Generated };
+    let generated =
+        |addresses| Mapping { addresses, offset: new.range.offset, backing: Backing::generated(&new.range) };
     parts.into_iter().filter(|part| !part.is_empty()).map(generated).collect()
 }
 

@@ -98,7 +98,7 @@ impl Files {
             return Backing::File(self.vdso.clone());
         }
         if mapping.range.is_anonymous() {
-            return Backing::Generated;
+            return Backing::generated(&mapping.range);
         }
         let identity = self.identify(mapping, root);
         let held = self.held(&identity, mapping.time);
@@ -108,7 +108,7 @@ impl Files {
         let file = self.read(mapping, root, identity.path.clone());
         let is_memory = identity.path.as_os_str().as_bytes().starts_with(b"/memfd:");
         if is_memory && !file.binary.as_deref().is_some_and(Binary::is_elf) {
-            return Backing::Generated;
+            return Backing::Generated { is_shared: false };
         }
         let file = Arc::new(file);
         let mut open = lock(&self.open);

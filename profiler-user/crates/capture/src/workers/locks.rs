@@ -33,11 +33,7 @@ impl LockNames {
         let mapping = process.mappings.file_before_data(address)?;
         let file = mapping.file()?;
         let binary = file.binary.as_ref()?;
-        // The mapping starts at a page boundary, which may lie before its segment.
-        let mapped = mapping.offset.0..mapping.file_offset(mapping.addresses.end).0;
-        let (offsets, start) =
-            binary.code_segments().find(|(offsets, _)| offsets.start < mapped.end && mapped.start < offsets.end)?;
-        let linked = mapping.file_offset(address).0.wrapping_sub(offsets.start).wrapping_add(start);
+        let linked = address.0.wrapping_sub(mapping.load_bias()?);
 
         if let Some(known) = lock(&self.variables).get(&(file.id, linked)) {
             return known.clone();

@@ -14,6 +14,7 @@ mod stacks;
 use std::sync::Arc;
 
 use spent_ebpf::tables::{PageKey, Row};
+use spent_recording::Runtime;
 use spent_symbols::binary::DebugSearch;
 use spent_sys::files::Root;
 use spent_sys::{procfs, task};
@@ -22,8 +23,9 @@ pub use self::files::Files;
 use self::locks::LockNames;
 use self::pages::Pages;
 pub use self::scan::scan;
-use crate::process::{Argv, Process};
+use crate::process::{Argv, Backing, Process};
 use crate::request::{Answer, Question, Reply, Request};
+use crate::runtimes::recognize;
 use crate::unwind::Tables;
 
 /// The kernel's maps that workers use.
@@ -33,12 +35,15 @@ pub trait KernelMaps: Send + Sync {
     fn add_page(&self, key: PageKey, rows: &[Row]);
     /// How often a thread has gone on to a CPU. `None` once it has ended.
     fn arrivals(&self, ledger_key: u64) -> Option<u64>;
+    fn load_walker(&self, runtime: Runtime) -> anyhow::Result<()>;
 }
 
 pub struct Options {
     pub own_root: Root,
     pub argv: Argv,
     pub max_frames: usize,
+    /// Whether interpreters are looked for.
+    pub runtimes: bool,
     pub search: DebugSearch,
 }
 
@@ -85,17 +90,32 @@ impl Workers {
         self.pages.stop();
     }
 
+    fn find_runtimes<'a>(&self, backings: impl Iterator<Item = &'a Backing>) {
+        for backing in backings.filter(|_| self.options.runtimes) {
+            if let Backing::File(file) = backing {
+                file.runtime.get_or_init(|| recognize(file, &self.tables, |runtime| self.kernel.load_walker(runtime)));
+            }
+        }
+    }
+
     fn answer(&self, process: Process, question: Question) -> Answer {
         match question {
             Question::Scan { time, is_first } => match scan::missed_exec(&process, is_first) {
                 Some(comm) => Answer::MissedExec { comm, time },
-                None => Answer::Scanned(Box::new(scan(process, &self.files, self.options.argv, time))),
+                None => {
+                    let scan = scan(process, &self.files, self.options.argv, time);
+                    self.find_runtimes(scan.mappings.iter().map(|mapping| &mapping.backing));
+                    Answer::Scanned(Box::new(scan))
+                }
             },
             Question::Exec { is_new, record } => {
                 Answer::Exec(describe::exec(&process, is_new, record.as_deref(), &self.options.own_root))
             }
             Question::Open(mappings) => {
-                Answer::Opened(mappings.iter().map(|mapping| scan::open(&process, mapping, &self.files)).collect())
+                let backings =
+                    Vec::from_iter(mappings.iter().map(|mapping| scan::open(&process, mapping, &self.files)));
+                self.find_runtimes(backings.iter().flatten());
+                Answer::Opened(backings)
             }
             Question::FindGenerated(mapping) => Answer::Generated(copies::generated_parts(&mapping, &process)),
             Question::Describe { thread_name, is_new_exec } => {

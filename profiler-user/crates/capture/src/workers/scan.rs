@@ -60,7 +60,7 @@ fn read_mappings(process: &mut Process, tid: Tid, files: &Files, time: Monotonic
                 let (addresses, offset) = (new.range.addresses, new.range.offset);
                 insert(process, Mapping { addresses, offset, backing: Backing::File(file) });
             }
-            Some(Backing::Generated) => {
+            Some(Backing::Generated { .. }) => {
                 copies::generated_parts(&new, process).into_iter().for_each(|part| insert(process, part));
             }
             None => {}

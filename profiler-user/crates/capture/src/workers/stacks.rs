@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use spent_ebpf::arch::Rule;
+use spent_ebpf::runtimes::Thread;
 use spent_recording::{Address, Module, ModuleKind, Truncation};
 use spent_symbols::module_of;
 
@@ -12,14 +13,17 @@ use super::pages::Page;
 use crate::process::{Backing, MappedFile, Mapping, Process};
 use crate::record::{KernelWalk, StackMemory, Task};
 use crate::request::{StackAnswer, StackQuestion, UnwindState, Unwound};
+use crate::runtimes::{Chain, LiveProcess, merge};
 use crate::stack::{RawFrame, UserStack, bare_module};
-use crate::unwind::{GENERATED, Published, Text, Walker, page_of};
+use crate::unwind::{GENERATED, Published, Text, WalkedFrame, Walker, page_of};
 
 /// A walk that is over, before its addresses are looked up.
 struct Walked {
     /// Leaf first.
-    addresses: Vec<u64>,
+    frames: Vec<WalkedFrame>,
     truncation: Option<Truncation>,
+    /// For a thread that is stuck, of which the kernel took none.
+    chain: Option<Chain>,
 }
 
 /// One batch of a process's walks.
@@ -28,6 +32,7 @@ struct Unwinder<'a> {
     process: &'a Process,
     published: &'a mut Published,
     hot_files: Vec<Arc<MappedFile>>,
+    live: LiveProcess,
 }
 
 impl Workers {
@@ -37,17 +42,19 @@ impl Workers {
         questions: Vec<StackQuestion>,
         mut state: Box<UnwindState>,
     ) -> Unwound {
-        let mut unwinder = Unwinder { workers: self, process, published: &mut state.published, hot_files: Vec::new() };
+        let (published, hot_files, live) = (&mut state.published, Vec::new(), LiveProcess::default());
+        let mut unwinder = Unwinder { workers: self, process, published, hot_files, live };
         let mut jit = JitFrames::new(process, &mut state.jit_source);
         let mut stacks = Vec::new();
-        for StackQuestion { task, time, walk, lock } in questions {
+        for StackQuestion { task, time, walk, futex, lock } in questions {
             let stack = walk.map(|walk| {
-                let Walked { addresses, truncation } = unwinder.walk(&walk, &task);
+                let Walked { frames: walked, truncation, chain } = unwinder.walk(&walk, &task, futex);
                 let frame = |address| process.frame(address).unwrap_or_else(|| jit.frame(address, time));
-                UserStack {
-                    frames: addresses.into_iter().map(Address).map(frame).inspect(identify_file).collect(),
-                    truncation,
-                }
+                let frames = walked.iter().map(|frame| Address(frame.address)).map(frame).collect();
+                let native = UserStack { frames, truncation, ..UserStack::default() };
+                let stack = merge(process, chain.as_ref().or(walk.chain.as_deref()), &walked, native);
+                stack.all_frames().for_each(|frame| make_ready(frame, process));
+                stack
             });
             stacks.push(StackAnswer { stack, lock_name: lock.map(|address| self.locks.name(process, address)) });
             // Until the kernel has the new mappings, every sample sends a copy of the stack. Let the core send them.
@@ -59,17 +66,23 @@ impl Workers {
     }
 }
 
-fn identify_file(frame: &RawFrame) {
-    let RawFrame::Native { file, .. } = frame else { return };
+fn make_ready(frame: &RawFrame, process: &Process) {
+    match frame {
+        RawFrame::Native { file, .. } => _ = file.module.get_or_init(|| identify(file)),
+        RawFrame::Interpreted { code, .. } => code.qualify(process),
+        _ => {}
+    }
+}
+
+fn identify(file: &MappedFile) -> Module {
     let kind = if file.is_vdso { ModuleKind::Vdso } else { ModuleKind::File };
-    file.module.get_or_init(|| match &file.binary {
-        Some(binary) => Module { kind: kind.into(), ..module_of(binary) },
-        None => bare_module(kind, &file.path.to_string_lossy()),
-    });
+    let Some(binary) = &file.binary else { return bare_module(kind, &file.path.to_string_lossy()) };
+    let runtime = file.runtime.get().and_then(|found| Some(found.as_ref()?.as_ref().ok()?.runtime()));
+    Module { kind: kind.into(), runtime: runtime.unwrap_or_default().into(), ..module_of(binary) }
 }
 
 impl Unwinder<'_> {
-    fn walk(&mut self, walk: &KernelWalk, task: &Task) -> Walked {
+    fn walk(&mut self, walk: &KernelWalk, task: &Task, futex: Option<Address>) -> Walked {
         let stale = self.published.first_stale(walk);
         let mut walker = Walker {
             tables: &self.workers.tables,
@@ -78,17 +91,22 @@ impl Unwinder<'_> {
             max_frames: self.workers.options.max_frames,
             root: None,
         };
-        let mut addresses = Vec::from_iter(walk.addresses().map(|address| address.0));
-        let truncation = walker.complete(walk, stale, &mut addresses).err();
-        let (mut walked, root) = (Walked { addresses, truncation }, walker.root);
+        let mut frames = walk.walked_frames();
+        let truncation = walker.complete(walk, stale, &mut frames).err();
+        let (mut walked, root) = (Walked { frames, truncation, chain: None }, walker.root);
         self.published.end_walk();
 
-        let Some((_, memory)) = &walk.rest else { return walked };
-        if let &StackMemory::Live { ledger_key, arrivals } = memory
-            && self.workers.kernel.arrivals(ledger_key) != Some(arrivals)
-        {
-            walked.addresses.truncate(1);
-            return Walked { truncation: Some(Truncation::ThreadMoved), ..walked };
+        let Some((start, memory)) = &walk.rest else { return walked };
+        if let &StackMemory::Live { ledger_key, arrivals } = memory {
+            let thread =
+                Thread { pointer: start.thread_pointer, futex: futex.map_or(0, |it| it.0), ..Thread::default() };
+            let max_frames = self.workers.options.max_frames as u32;
+            let interpreter = self.process.interpreter.as_ref();
+            walked.chain = interpreter.and_then(|it| self.live.chain(it, task.tid, &thread, max_frames));
+            if self.workers.kernel.arrivals(ledger_key) != Some(arrivals) {
+                walked.frames.truncate(1);
+                return Walked { truncation: Some(Truncation::ThreadMoved), chain: None, ..walked };
+            }
         }
         // Most processes are seen once or never. A stack that outgrew its copy cannot wait, though.
         self.published.copies_walked += u32::from(matches!(memory, StackMemory::Copy(_)));
@@ -106,7 +124,8 @@ impl Unwinder<'_> {
         // Go calls the vDSO on another stack, so a copy could not make up for its absence.
         let is_vdso = |mapping: &&Mapping| mapping.file().is_some_and(|file| file.is_vdso);
         let vdso = self.published.is_empty().then(|| mappings.at_or_below(Address(u64::MAX)).find(is_vdso)).flatten();
-        for address in walked.addresses.iter().copied().map(Address).chain(vdso.map(|vdso| vdso.addresses.start)) {
+        let addresses = walked.frames.iter().map(|frame| Address(frame.address));
+        for address in addresses.chain(vdso.map(|vdso| vdso.addresses.start)) {
             match mappings.find(address) {
                 Some(mapping @ Mapping { backing: Backing::File(file), .. }) => {
                     self.publish_file(mapping, file, address, walked.truncation == Some(Truncation::CopyLimit));
@@ -141,6 +160,12 @@ impl Unwinder<'_> {
                 (self.process.mappings.generated_run(address), guesses.kernel_rule(GENERATED))
             }
             Rule::FRAME_POINTER => (mapping.addresses.clone(), guesses.kernel_rule(GENERATED)),
+            // YJIT makes its pages executable one by one.
+            rule if self.process.interpreter.as_ref().is_some_and(|it| it.compiled_code_rule(mapping).is_some())
+                && matches!(mapping.backing, Backing::Generated { is_shared: false }) =>
+            {
+                (self.process.mappings.generated_run(address), rule)
+            }
             rule => (mapping.addresses.clone(), rule),
         };
         self.published.add(addresses, mapping.offset, GENERATED, rule);

@@ -13,6 +13,48 @@ pub enum ModuleKind {
     Kernel = 3,
     /// Generated code; a frame's offset is within its symbol, or its address if it has none.
     Jit = 4,
+    /// A source file that a runtime interprets; a frame's offset is [`ScriptLines`].
+    Script = 5,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Enumeration)]
+pub enum Runtime {
+    None = 0,
+    Python = 1,
+    Ruby = 2,
+    Php = 3,
+}
+
+impl Runtime {
+    /// Its name in JSON, and that of its eBPF programs.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Python => "python",
+            Self::Ruby => "ruby",
+            Self::Php => "php",
+        }
+    }
+}
+
+/// Where in its script a frame is. Each is 0 when unknown.
+#[derive(Clone, Copy)]
+pub struct ScriptLines {
+    pub line: u32,
+    /// The first line of its function.
+    pub start_line: u32,
+}
+
+impl From<u64> for ScriptLines {
+    fn from(offset: u64) -> Self {
+        Self { line: offset as u32, start_line: (offset >> 32) as u32 }
+    }
+}
+
+impl From<ScriptLines> for u64 {
+    fn from(lines: ScriptLines) -> Self {
+        u64::from(lines.start_line) << 32 | u64::from(lines.line)
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Message)]
@@ -34,6 +76,9 @@ pub struct Module {
     /// Empty in older recordings.
     #[prost(message, repeated, tag = "6")]
     pub code_segments: Vec<CodeSegment>,
+    /// For a script, the runtime that ran it. Any other module that has one is that runtime's own code.
+    #[prost(enumeration = "Runtime", tag = "7")]
+    pub runtime: i32,
     /// For generated code that has no name: the process, whose perf map may yet name it.
     #[prost(message, optional, tag = "15")]
     pub owner: Option<super::Owner>,
@@ -67,7 +112,7 @@ pub struct Frame {
     /// Lies inside the instruction that ran: 1 is already taken off a return address.
     #[prost(uint64, tag = "2")]
     pub offset: u64,
-    /// For kernel and JIT frames, whose names exist only while they run.
+    /// For kernel, JIT and script frames, whose names exist only while they run.
     #[prost(string, tag = "3")]
     pub symbol: String,
 }

@@ -2,6 +2,9 @@
 
 use prost::{Enumeration, Message};
 
+/// The object of a wait for Python's GIL or Ruby's GVL.
+pub const GLOBAL_LOCK: &str = "GIL";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]
 pub enum State {
     Running = 0,

@@ -161,7 +161,7 @@ impl Seek for Cursor<'_> {
 
 /// Refuses the huge tables that a sparse file can claim at no cost.
 #[derive(Clone, Copy)]
-struct Bounded<R>(R);
+pub struct Bounded<R>(pub R);
 
 impl<'a, R: ReadRef<'a>> ReadRef<'a> for Bounded<R> {
     fn len(self) -> Result<u64, ()> {

@@ -69,11 +69,11 @@ impl Symbol<'_> {
 pub(super) struct RawSymbol {
     pub name: u32,
     pub address: u64,
-    size: u64,
+    pub size: u64,
     kind: u8,
     is_local: bool,
     is_weak: bool,
-    section: u16,
+    pub section: u16,
 }
 
 pub(super) fn raw_symbols(binary: &Binary, table: &str) -> Vec<RawSymbol> {

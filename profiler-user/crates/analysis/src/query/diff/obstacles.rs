@@ -3,7 +3,7 @@
 use spent_recording::{LossKind, Mode};
 
 use super::Comparison;
-use crate::profile::{Nanos, State};
+use crate::profile::{Frames, Nanos, State};
 use crate::query::{Quality, Selection, States};
 
 /// A few lost events move no total by more than its noise.
@@ -54,7 +54,9 @@ fn differing_options(sides: [&Selection; 2]) -> impl Iterator<Item = &'static st
         (mode, has_kernel_frames, options.off_cpu && select.states != States::Running)
     }));
     let differ = |test: fn(&_, &_) -> bool| options.windows(2).any(|pair| test(&pair[0], &pair[1]));
+    let [old, new] = sides.map(|side| side.profile.has_runtime_frames && select.frames != Frames::Native);
     let flags = [
+        (old != new, "--no-runtimes"),
         (differ(|a: &(Mode, bool, bool), b| a.0 != b.0), "--mode"),
         (differ(|a, b| a.0 == b.0 && a.1 != b.1), "--no-kernel"),
         (differ(|a, b| a.2 != b.2), "--off-cpu"),

@@ -7,7 +7,7 @@ use spent_recording::Mode;
 use unicode_width::UnicodeWidthStr;
 
 use super::Layout;
-use crate::profile::{State, Word, file_name};
+use crate::profile::{Frames, State, Word, file_name};
 use crate::query::{Quality, Selection, States, Unit};
 use crate::view::table::{BOLD, paragraph};
 use crate::view::text::{clock, count, counted, fit, safe, share, time};
@@ -55,6 +55,12 @@ pub fn filters(selection: &Selection) -> Vec<String> {
         States::OffCpu => Some("off-CPU"),
         _ => None,
     };
+    let frames = match select.frames {
+        _ if !selection.profile.has_runtime_frames => None,
+        Frames::All => None,
+        Frames::App => Some("the program's frames (--frames all adds its interpreter's)"),
+        Frames::Native => Some("native frames"),
+    };
     let filters = [
         id_list("pid", &select.pids),
         id_list("tid", &select.tids),
@@ -67,6 +73,7 @@ pub fn filters(selection: &Selection) -> Vec<String> {
         }),
         select.focus.as_ref().map(|pattern| format!("stacks with /{pattern}/")),
         select.ignore.as_ref().map(|pattern| format!("stacks without /{pattern}/")),
+        frames.map(str::to_owned),
     ];
     filters.into_iter().flatten().collect()
 }

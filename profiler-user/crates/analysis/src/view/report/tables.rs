@@ -83,6 +83,8 @@ pub fn wall_time(selection: &Selection, rows: &[&WallRow], shown_in: ShownIn) ->
         [heaviest, ..] => format!("{} +{}", shown_in.short_path(heaviest), row.objects.len() - 1),
     };
     let longest = |row: &WallRow| if row.amount.longest > 0 { time(row.amount.longest) } else { String::new() };
+    let line =
+        |row: &WallRow| row.activity.line.map(|(file, line)| place(&selection.profile[file], line)).unwrap_or_default();
     let from_column = if shown_in == ShownIn::Top { Subject } else { Name };
     let mut table = Table::default();
     table
@@ -92,7 +94,8 @@ pub fn wall_time(selection: &Selection, rows: &[&WallRow], shown_in: ShownIn) ->
         .column("WHAT", Text, rows().map(activity_name))
         .column("ON", Text, rows().map(objects))
         .column("LONGEST", Number, rows().map(longest))
-        .column("FROM", from_column, rows().map(|row| name_of(&selection.profile, row.activity.from)));
+        .column("FROM", from_column, rows().map(|row| name_of(&selection.profile, row.activity.from)))
+        .column("LINE", Text, rows().map(line));
     table
 }
 

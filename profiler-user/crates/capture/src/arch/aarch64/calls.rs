@@ -29,3 +29,12 @@ pub fn jumps_out(function: Code) -> bool {
         _ => false,
     })
 }
+
+/// The targets of a function's direct jumps to other code.
+pub fn outside_targets(function: Code) -> Vec<u64> {
+    let targets = function.operations().filter_map(|(_, operation)| match operation {
+        Operation::Jump(target) | Operation::Branch(target) => Some(target),
+        _ => None,
+    });
+    targets.filter(|target| !function.addresses().contains(target)).collect()
+}

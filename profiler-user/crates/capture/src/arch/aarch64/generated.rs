@@ -11,3 +11,8 @@ pub const PYTHON_TRAMPOLINE_RULE: Rule = Rule::FRAME_POINTER;
 pub fn generated_code_rule(_code: &[u8; WINDOW]) -> Rule {
     Rule::FRAME_POINTER
 }
+
+/// Ruby's YJIT keeps a frame record too.
+pub fn yjit_rule() -> Rule {
+    Rule::FRAME_POINTER
+}

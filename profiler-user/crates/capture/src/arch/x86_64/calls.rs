@@ -54,6 +54,14 @@ pub fn jumps_out(mut function: Code) -> bool {
     })
 }
 
+/// The targets of a function's direct jumps to other code.
+pub fn outside_targets(mut function: Code) -> Vec<u64> {
+    let addresses = function.addresses();
+    let instructions = std::iter::successors(function.at(addresses.start), |last| function.at(last.next_ip()));
+    let jumps = instructions.filter(|it| it.is_jmp_short_or_near() || it.is_jcc_short_or_near());
+    jumps.map(|jump| jump.near_branch_target()).filter(|target| !addresses.contains(target)).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -16,3 +16,8 @@ pub fn generated_code_rule(code: &[u8; WINDOW]) -> Rule {
     let is_python = code.windows(PYTHON_TRAMPOLINE.len()).any(|bytes| bytes == PYTHON_TRAMPOLINE);
     if is_python { PYTHON_TRAMPOLINE_RULE } else { Rule::FRAME_POINTER }
 }
+
+/// Ruby's YJIT saves three registers on its way in, the last of them rbx, and then leaves the stack alone.
+pub fn yjit_rule() -> Rule {
+    Rule::from_sp(32, 0).with_bx(Some(32)).assumed()
+}

@@ -78,9 +78,9 @@ pub struct Child {
 
 impl Item {
     pub fn mapped(tid: Tid, range: MappedRange, time: MonotonicTime) -> Self {
-        let has_no_file = range.is_anonymous() && !range.is_vdso();
+        let backing = (range.is_anonymous() && !range.is_vdso()).then(|| Backing::generated(&range));
         let mapping = Box::new(NewMapping { tid, range, time });
-        if has_no_file { Self::Opened(mapping, Some(Backing::Generated)) } else { Self::Mapped(mapping) }
+        if backing.is_some() { Self::Opened(mapping, backing) } else { Self::Mapped(mapping) }
     }
 
     /// Whether the items after it may be of another program, with another root.

@@ -76,7 +76,11 @@ mod tests {
         let mut mappings = Mappings::default();
         for start in [100, 200, 300, 400] {
             let addresses = range(start, start + 100);
-            mappings.insert(Mapping { addresses, offset: FileOffset(0), backing: Backing::Generated });
+            mappings.insert(Mapping {
+                addresses,
+                offset: FileOffset(0),
+                backing: Backing::Generated { is_shared: false },
+            });
         }
         let (mut mappings, mut pruning) = (Arc::new(mappings), Pruning::default());
         pruning.mark(&mappings, &[range(50, 100), range(250, 300)], MonotonicTime(10));

@@ -345,6 +345,7 @@ impl Queue {
         self.bytes -= bytes;
         context.queued_bytes -= bytes;
         entry.process = Some(process);
+        self.tracked.iter_mut().for_each(|tracked| tracked.note_interpreter_thread(&mut entry));
         context.buffer.fill(slot, Entry::Record(entry));
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use spent_recording::Address;
+use spent_recording::{Address, GLOBAL_LOCK};
 
 use super::context::Context;
 use super::tracked::Tracked;
@@ -10,9 +10,11 @@ use crate::core::causes;
 use crate::core::reorder::RecordEntry;
 use crate::record::{Body, Ending, KernelWalk};
 use crate::request::{Question, StackAnswer, StackQuestion, UnwindState};
+use crate::runtimes::merge;
 use crate::stack::{RawFrame, UserStack};
 
 const MAX_LOCK_NAMES: usize = 1 << 12;
+const MAX_INTERPRETER_THREADS: usize = 1 << 12;
 
 impl Tracked {
     /// Returns false, and changes nothing, if the record needs a worker.
@@ -40,7 +42,27 @@ impl Tracked {
         for address in walk.addresses() {
             frames.push(self.process.frame(address).filter(RawFrame::is_ready)?);
         }
-        Some(UserStack { frames, truncation: None })
+        let native = UserStack { frames, ..UserStack::default() };
+        if self.process.interpreter.is_none() {
+            return Some(native);
+        }
+        let stack = merge(&self.process, walk.chain.as_deref(), &walk.walked_frames(), native);
+        Some(stack).filter(|stack| stack.all_frames().all(RawFrame::is_ready))
+    }
+
+    /// Notes which thread the record's interpreter state is of, and finds the holder of the lock that it waits for.
+    pub fn note_interpreter_thread(&mut self, entry: &mut RecordEntry) {
+        let Some(stack) = &mut entry.user else { return };
+        if stack.thread_state != 0 {
+            if self.interpreter_threads.len() >= MAX_INTERPRETER_THREADS {
+                self.interpreter_threads.clear();
+            }
+            self.interpreter_threads.insert(stack.thread_state, entry.record.task);
+        }
+        if let Some(wait) = &mut stack.lock_wait {
+            wait.holders_task = self.interpreter_threads.get(&wait.holder.thread_state).copied();
+            entry.lock = Some(GLOBAL_LOCK.into());
+        }
     }
 
     fn known_lock_name(&self, entry: &RecordEntry) -> Option<Arc<str>> {
@@ -66,6 +88,7 @@ impl Tracked {
             task: entry.record.task,
             time: entry.record.time,
             walk: entry.record.user_walk.clone(),
+            futex: lock_of(entry),
             lock: self.lock_to_name(entry),
         });
         Question::Unwind(stacks.collect(), Box::new(std::mem::take(&mut self.unwind)))

@@ -12,7 +12,9 @@ use super::pruning::Pruning;
 use crate::core::Effect;
 use crate::core::reorder::Entry;
 use crate::process::{Description, Life, Mapping, Process};
+use crate::record::Task;
 use crate::request::{ExecFacts, Scan, UnwindState};
+use crate::runtimes::Interpreter;
 
 pub struct Tracked {
     pub process: Process,
@@ -29,6 +31,10 @@ pub struct Tracked {
     /// The key under which the kernel has its mappings, and their version.
     kernel_key: Option<u64>,
     kernel_version: u32,
+    /// The ID of the interpreter that the kernel has for it.
+    kernel_interpreter: Option<u64>,
+    /// By the address of the interpreter's state for each.
+    pub(super) interpreter_threads: FxHashMap<u64, Task>,
     pub(super) lock_names: FxHashMap<Address, Arc<str>>,
     pub(super) has_unnamed_code: bool,
 }
@@ -46,6 +52,8 @@ impl Tracked {
             unwind: UnwindState::default(),
             kernel_key: None,
             kernel_version: 0,
+            kernel_interpreter: None,
+            interpreter_threads: FxHashMap::default(),
             lock_names: FxHashMap::default(),
             has_unnamed_code: false,
         }
@@ -123,6 +131,11 @@ impl Tracked {
     pub fn insert(&mut self, mapping: Mapping) {
         let (addresses, file) = (mapping.addresses.clone(), mapping.file().map(|file| file.id));
         self.process.program = self.process.program.or(file);
+        // An extension may bring in a second copy of the runtime, which nothing uses.
+        let may_be_interpreter = self.process.interpreter.as_ref().is_none_or(|known| Some(known.file) == file);
+        if may_be_interpreter && let Some(interpreter) = Interpreter::in_mapping(&mapping) {
+            self.process.interpreter = Some(interpreter);
+        }
         self.pruning.spare(addresses.clone());
         let replaced_code = Arc::make_mut(&mut self.process.mappings).insert(mapping);
         if file.is_some() || replaced_code {
@@ -139,8 +152,18 @@ impl Tracked {
         self.unwind.published.withdraw(Address(0)..Address(u64::MAX), true, true, self.kernel_version);
     }
 
-    /// Sends the kernel the mappings, if they have changed.
+    fn update_interpreter(&mut self, context: &mut Context) {
+        let interpreter = self.process.interpreter.as_ref().filter(|_| !self.process.has_ended());
+        let id = interpreter.map(Interpreter::id);
+        if std::mem::replace(&mut self.kernel_interpreter, id) != id {
+            let interpreter = interpreter.map(|interpreter| Box::new(interpreter.for_kernel()));
+            context.effects.push(Effect::SetInterpreter(self.process.pid(), interpreter));
+        }
+    }
+
+    /// Sends the kernel the interpreter and the mappings, if they have changed.
     pub fn update_kernel(&mut self, context: &mut Context) {
+        self.update_interpreter(context);
         let Some((key, mappings)) = self.unwind.published.take_change() else { return };
         if self.kernel_key != Some(key) {
             self.remove_from_kernel(context);
@@ -158,6 +181,7 @@ impl Tracked {
     /// Returns whether the process has ended.
     pub fn end_thread(&mut self, tid: Tid, time: MonotonicTime, context: &mut Context) -> bool {
         self.threads.remove(&tid);
+        self.interpreter_threads.retain(|_, task| task.tid != tid);
         if self.threads.is_empty() {
             self.end(time, context);
         }
@@ -166,6 +190,7 @@ impl Tracked {
 
     fn end(&mut self, time: MonotonicTime, context: &mut Context) {
         self.process.life.set_end(time);
+        self.update_interpreter(context);
         self.remove_from_kernel(context);
     }
 

@@ -1,0 +1,154 @@
+//! Decodes what a walker wrote.
+
+use std::sync::Arc;
+
+use spent_ebpf::runtimes::chain::{Entry, ending, kind};
+
+use super::{Code, by_id};
+
+const ENTRY_BYTES: usize = size_of::<Entry>();
+/// No more of a function's or a file's name is kept.
+const MAX_NAME_BYTES: usize = 1024;
+
+#[derive(Clone, Default)]
+pub struct Chain {
+    /// The ID of the interpreter whose addresses were used.
+    pub interpreter: u64,
+    pub own: ThreadChain,
+    /// There if the thread waits for the runtime's global lock. Its state is 0 if the holder is not known.
+    pub lock_holder: Option<ThreadChain>,
+    /// By ID.
+    pub described: Vec<(u64, Arc<Code>)>,
+}
+
+#[derive(Clone)]
+pub struct ThreadChain {
+    /// The address of the runtime's state for the thread, or 0.
+    pub state: u64,
+    /// From the innermost on.
+    pub links: Vec<Link>,
+    /// One of [`ending`].
+    pub ending: u32,
+}
+
+/// As the entries of the same [`kind`]s.
+#[derive(Clone)]
+pub enum Link {
+    /// It has its code once that is looked up and found.
+    Frame {
+        id: u64,
+        position: u32,
+        code: Option<Arc<Code>>,
+    },
+    StackAnchor(u64),
+    EvaluatorAnchor,
+    FiberRoot,
+}
+
+/// What a walker copied of one function.
+pub struct Description<'a> {
+    pub first_line: u32,
+    pub dialect: u16,
+    pub parts: Vec<Part<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Part<'a> {
+    pub bytes: &'a [u8],
+    pub detail: u16,
+}
+
+impl<'a> Part<'a> {
+    pub fn name_bytes(self) -> &'a [u8] {
+        &self.bytes[..self.bytes.len().min(MAX_NAME_BYTES)]
+    }
+
+    pub fn name(self) -> String {
+        String::from_utf8_lossy(self.name_bytes()).into_owned()
+    }
+}
+
+impl Default for ThreadChain {
+    fn default() -> Self {
+        Self { state: 0, links: Vec::new(), ending: ending::TOO_DEEP }
+    }
+}
+
+fn take_entry(bytes: &mut &[u8]) -> Option<Entry> {
+    Some(bytemuck::pod_read_unaligned(bytes.split_off(..ENTRY_BYTES)?))
+}
+
+fn take_part<'a>(bytes: &mut &'a [u8]) -> Option<Part<'a>> {
+    let mut rest = *bytes;
+    let Entry { number, detail, .. } = take_entry(&mut rest).filter(|entry| entry.kind == kind::PART)?;
+    let padded = rest.split_off(..(number as usize).next_multiple_of(ENTRY_BYTES))?;
+    *bytes = rest;
+    Some(Part { bytes: &padded[..number as usize], detail })
+}
+
+impl Chain {
+    /// `None` if it does not start as a chain does.
+    pub fn decode(mut bytes: &[u8]) -> Option<Self> {
+        let first = take_entry(&mut bytes).filter(|entry| entry.kind == kind::INTERPRETER)?;
+        let (runtime, mut chain) = (by_id(first.detail)?, Self { interpreter: first.value, ..Self::default() });
+        while let Some(Entry { value, number, kind, detail }) = take_entry(&mut bytes) {
+            let thread = chain.lock_holder.as_mut().unwrap_or(&mut chain.own);
+            match kind {
+                kind::THREAD if thread.state == 0 => thread.state = value,
+                kind::FRAME => thread.links.push(Link::Frame { id: value, position: number, code: None }),
+                kind::STACK_ANCHOR => thread.links.push(Link::StackAnchor(value)),
+                kind::EVALUATOR_ANCHOR => thread.links.push(Link::EvaluatorAnchor),
+                kind::FIBER_ROOT => thread.links.push(Link::FiberRoot),
+                kind::END => thread.ending = number,
+                kind::LOCK_WAIT => chain.lock_holder = Some(ThreadChain { state: value, ..ThreadChain::default() }),
+                kind::CODE => {
+                    let parts = std::iter::from_fn(|| take_part(&mut bytes)).collect();
+                    let code = runtime.decode(&Description { first_line: number, dialect: detail, parts });
+                    chain.described.extend(code.map(|code| (value, Arc::new(code))));
+                }
+                _ => {}
+            }
+        }
+        Some(chain)
+    }
+
+    pub fn bytes(&self) -> usize {
+        let links = |thread: &ThreadChain| size_of_val(&thread.links[..]);
+        size_of::<Self>() + links(&self.own) + self.lock_holder.as_ref().map_or(0, links)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_description_gives_bounded_names_and_a_line_for_any_position(
+            runtime in 1..=3u32,
+            dialect in 9..16u32,
+            first_line: u32,
+            position: u32,
+            parts in prop::collection::vec((prop::collection::vec(any::<u8>(), 0..300), 0..5u32), 0..7),
+        ) {
+            let mut bytes = bytemuck::cast_slice(&[Entry::interpreter(1, runtime), Entry::code(7, first_line, dialect)]).to_vec();
+            for (part, detail) in parts {
+                bytes.extend(bytemuck::bytes_of(&Entry::part(part.len() as u32, detail)));
+                bytes.extend(part);
+                bytes.resize(bytes.len().next_multiple_of(ENTRY_BYTES), 0);
+            }
+            bytes.extend(bytemuck::bytes_of(&Entry::end(ending::WHOLE)));
+            let chain = Chain::decode(&bytes).unwrap();
+            prop_assert_eq!(chain.own.ending, ending::WHOLE);
+            for (_, code) in chain.described {
+                code.line_at(position);
+                prop_assert!(code.name.len() + code.file.len() <= 12 * MAX_NAME_BYTES);
+            }
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! The frames of Python, Ruby and PHP programs. `cargo xtask runtimes` runs these on every version.
+
+mod php;
+mod python;
+mod ruby;
+mod views;
+
+use std::io::Write;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use crate::support::*;
+
+/// The interpreter that this variable names, or else those that are installed of some usual ones.
+fn interpreters(variable: &str, usual: &[&str]) -> Vec<String> {
+    let runs = |program: &&&str| Command::new(program).arg("--version").output().is_ok_and(|ran| ran.status.success());
+    env::var(variable).map_or_else(|_| usual.iter().filter(runs).map(|it| it.to_string()).collect(), |it| vec![it])
+}
+
+fn script(name: &str) -> String {
+    workload_source(&format!("scripts/{name}")).into_os_string().into_string().unwrap()
+}
+
+/// The number of the line of a script that ends in this comment.
+fn line_of(script: &str, comment: &str) -> u32 {
+    let source = fs::read_to_string(script).unwrap();
+    (1..).zip(source.lines()).find(|(_, line)| line.ends_with(&format!("# {comment}"))).unwrap().0
+}
+
+/// Starts a script, and waits until it is ready to begin its work.
+fn start(scratch: &Scratch, command: &[&str]) -> Running {
+    println!("running {command:?}");
+    let mut workload = Running::start(scratch.command(command[0]).args(&command[1..]).stdin(Stdio::piped()));
+    assert_eq!(workload.line(), "ready");
+    workload
+}
+
+fn begin(workload: &mut Running) {
+    workload.child.stdin.take().unwrap().write_all(b"\n").unwrap();
+}
+
+/// Attaches to a script that is already running, and records all of its work.
+fn record_script(scratch: &Scratch, flags: &[&str], command: &[&str]) -> Profile {
+    let mut workload = start(scratch, command);
+    // An emulated CPU would have no time left at the usual rate.
+    let rate = if in_guest() { "299" } else { "999" };
+    let recorder = scratch.start_recording(&[flags, &["-F", rate, "-p", &workload.pid()]].concat());
+    begin(&mut workload);
+    let ran = workload.finish().succeeded();
+    recorder.finish().succeeded();
+    Profile { recorder: Some(ran), ..scratch.profile(&[]) }
+}
+
+fn interpreted(stack: &[Frame]) -> impl DoubleEndedIterator<Item = &Frame> {
+    stack.iter().filter(|frame| frame.kind == "interpreted")
+}
+
+/// Whether the innermost interpreted frames have these names, from the outermost on.
+fn ends_with(stack: &[Frame], functions: &[&str]) -> bool {
+    let mut frames = interpreted(stack).rev();
+    functions.iter().rev().all(|function| frames.next().is_some_and(|frame| frame.is(function)))
+}
+
+/// What a `shares` script calls its three functions, and the callers of the first and of the last.
+pub struct Names {
+    runtime: &'static str,
+    functions: [&'static str; 3],
+    callers: [&'static str; 2],
+}
+
+const SHARES: [&str; 3] = ["light", "total", "größe"];
+
+/// `is_compiled` allows a function's first line for its time, as compiled code does not tell its position.
+fn assert_shares(command: &[&str], names: &Names, is_compiled: bool) -> Profile {
+    let (profile, script) = (record_script(&Scratch::new(), &[], command), command[command.len() - 1]);
+    profile.assert_share(NEARLY_ALL, |_| true, |row| row.complete);
+    let all = profile.weight(|row| names.functions.iter().any(|function| row.has(function)));
+    for (key, function) in SHARES.into_iter().zip(names.functions) {
+        let truth = profile.figure(key) / SHARES.map(|key| profile.figure(key)).iter().sum::<f64>();
+        // Each function has four turns, and each turn can gain or lose a sample at either end.
+        let tolerance = 0.02 + profile.stolen_ns() / all;
+        assert_near(function, profile.weight(|row| row.has(function)) / all, truth, tolerance);
+
+        let line = line_of(script, key);
+        let lines = if is_compiled { line - 6..=line } else { line..=line };
+        let is_on_line = |frame: &Frame| {
+            frame.file.as_deref().map(Path::new) == Some(Path::new(script))
+                && frame.runtime.as_deref() == Some(names.runtime)
+                && lines.contains(&frame.line.unwrap())
+        };
+        let leaf_is = |row: &Row, is: &dyn Fn(&Frame) -> bool| interpreted(&row.stack).next_back().is_some_and(is);
+        // The other lines run once for every 30,000 turns of this one.
+        profile.assert_share(0.97, |row| row.has(function), |row| leaf_is(row, &is_on_line));
+    }
+    for (index, key) in [(0, "light"), (2, "größe")] {
+        let (caller, line) = (names.callers[index / 2], line_of(script, &format!("calls {key}")));
+        let is_call = |frame: &Frame| frame.is(caller) && frame.line == Some(line);
+        profile.assert_share(NEARLY_ALL, |row| row.has(names.functions[index]), |row| row.stack.iter().any(is_call));
+    }
+    profile
+}
+
+/// The workload's own account is the time in which `wake_often` was neither running nor runnable. Its sleeps are
+/// taken off that as the recording has them, since each lasts longer than it asks for.
+fn assert_global_lock_is_charged_to_the_spinner(command: &[&str], [waiter, hog]: [&str; 2]) {
+    let profile = record_script(&Scratch::new(), &["--off-cpu"], command);
+    let is_blocked = |row: &Row| row.state == "blocked" && row.has(waiter);
+    let is_for_lock = |row: &Row| is_blocked(row) && row.object.as_deref() == Some("GIL");
+    let (own, waited) = (profile.figure("blocked"), profile.weight(is_for_lock));
+    let asleep = profile.weight(|row| is_blocked(row) && !is_for_lock(row));
+    // It sleeps for 1 ms, and the spinner then keeps the lock for 5 ms or more.
+    assert!(asleep < waited / 2.0, "{asleep} ns of sleep beside {waited} ns for the lock");
+    assert_near("the wait for the lock, over the thread's own account", waited / (own - asleep), 1.0, 0.1);
+    profile.assert_share(1.0, is_for_lock, |row| row.reason.as_deref() == Some("lock"));
+    let is_spinner = |row: &Row| {
+        let waker = row.waker.as_ref().unwrap();
+        waker.tid == Some(profile.figure("spinner") as u32) && waker.stack.iter().any(|frame| frame.is(hog))
+    };
+    profile.assert_share(0.9, is_for_lock, is_spinner);
+}
+
+/// Its stack can only come from user space, as the thread never runs during the recording.
+fn assert_stuck_thread_has_its_frames(command: &[&str], function: &str) {
+    let scratch = Scratch::new();
+    let mut workload = start(&scratch, command);
+    begin(&mut workload);
+    assert_eq!(workload.line(), "stuck");
+    let threads = || fs::read_dir(format!("/proc/{}/task", workload.pid())).unwrap().map(|task| task.unwrap().path());
+    let is_asleep = |task: std::path::PathBuf| fs::read_to_string(task.join("stat")).unwrap().contains(") S ");
+    wait_until("both threads are asleep", || threads().all(is_asleep));
+    let profile = scratch.record(&["--off-cpu", "-p", &workload.pid(), "-d", "0.2"]);
+    profile.assert_share(1.0, |row| row.state == "blocked", |row| row.complete && row.object.as_deref() != Some("GIL"));
+    let line = Some(line_of(command[1], "never returns"));
+    profile.assert_share(1.0, |row| row.has(function), |row| interpreted(&row.stack).any(|frame| frame.line == line));
+}
