@@ -7,6 +7,7 @@ mod cross;
 mod dist;
 mod ebpf;
 mod example;
+mod runtimes;
 mod shell;
 mod tally;
 mod test;
@@ -23,6 +24,7 @@ enum Task {
     Run,
     Test(test::Args),
     Vm(vm::Args),
+    Runtimes(runtimes::Args),
     BuildEbpf(ebpf::Args),
     Bench(bench::Args),
     Dist(dist::Args),
@@ -34,6 +36,7 @@ fn main() -> anyhow::Result<ExitCode> {
         Task::Run => example::run()?,
         Task::Test(args) => return test::run(args),
         Task::Vm(args) => return vm::run(args),
+        Task::Runtimes(args) => return runtimes::run(args),
         Task::BuildEbpf(args) => ebpf::run(args)?,
         Task::Bench(args) => return bench::run(args),
         Task::Dist(args) => dist::run(args)?,

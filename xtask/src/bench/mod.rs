@@ -6,6 +6,7 @@ mod agent;
 mod figures;
 mod load;
 mod profilers;
+mod python;
 mod reading;
 mod sampling;
 mod switches;
@@ -34,7 +35,7 @@ pub struct Args {
     /// One short round, to see that the benchmarks work; the figures mean little
     #[arg(long)]
     quick: bool,
-    /// First build profile-bee and lightswitch into the cache folder, which takes long
+    /// First put py-spy, profile-bee and lightswitch into the cache folder, which takes long
     #[arg(long)]
     install_peers: bool,
     #[command(flatten)]
@@ -50,6 +51,8 @@ enum Name {
     Sampling,
     /// Time added to a context switch by --off-cpu, beside offcputime
     Switches,
+    /// Python's own frames, beside --no-runtimes and py-spy
+    Python,
     /// From launch to the first sample
     Startup,
     /// `report` on 250 million samples, and on a tenth of them
@@ -128,6 +131,7 @@ fn measure(name: Name, bench: &Bench) -> Result<()> {
     match name {
         Name::Sampling => sampling::beside_peers(bench),
         Name::Switches => switches::beside_offcputime(bench),
+        Name::Python => python::beside_py_spy(bench),
         Name::Startup => sampling::startup(bench),
         Name::Report => reading::report(bench),
         Name::Page => reading::page(bench),

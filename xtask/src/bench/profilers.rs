@@ -39,7 +39,16 @@ pub struct Outcome {
     pub later_report_seconds: f64,
 }
 
+pub fn peer(name: &str) -> Option<PathBuf> {
+    let installed = ["peers/bin", "peers/python/bin"].map(|folder| cache_dir().join(folder).join(name));
+    installed.into_iter().find(|path| path.exists()).or(find_program(name))
+}
+
 pub fn install_peers() -> Result<()> {
+    let mut pip = Command::new("python3");
+    pip.args(["-m", "pip", "install", "--upgrade", "py-spy", "--target"])
+        .arg(cache_dir().join("peers/python"))
+        .run()?;
     let install = |arguments: &[&str]| {
         let mut install = cargo();
         install.args(["install", "--locked", "--root"]).arg(cache_dir().join("peers")).args(arguments);
@@ -77,8 +86,6 @@ impl Profiler {
     }
 
     pub fn program(self, bench: &Bench) -> Option<PathBuf> {
-        let peer =
-            |name| Some(cache_dir().join("peers/bin").join(name)).filter(|path| path.exists()).or(find_program(name));
         match self {
             Self::Spent | Self::SpentWithoutDebugFiles => Some(bench.spent.clone()),
             Self::Perf => peer("perf"),
@@ -139,7 +146,8 @@ fn record_and_report(
 }
 
 fn spent(bench: &Bench, mut record: Command) -> Result<Outcome> {
-    record.args(["record", "-e", "cpu-clock", "-F", "999", "--"]);
+    // These peers take native stacks alone. Python's own frames have a benchmark of their own.
+    record.args(["record", "--no-runtimes", "-e", "cpu-clock", "-F", "999", "--"]);
     record_and_report(bench, [record, bench.spent(&["report"])], "profile.spent", || {
         let (mut samples, mut complete) = (0.0, 0.0);
         for line in bench.spent(&["export", "--format", "jsonl"]).read()?.lines() {

@@ -83,7 +83,7 @@ fn assert_shares(command: &[&str], names: &Names, is_compiled: bool) -> Profile 
         assert_near(function, profile.weight(|row| row.has(function)) / all, truth, tolerance);
 
         let line = line_of(script, key);
-        let lines = if is_compiled { line - 6..=line } else { line..=line };
+        let lines = if is_compiled { line.saturating_sub(6)..=line } else { line..=line };
         let is_on_line = |frame: &Frame| {
             frame.file.as_deref().map(Path::new) == Some(Path::new(script))
                 && frame.runtime.as_deref() == Some(names.runtime)

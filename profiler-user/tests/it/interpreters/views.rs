@@ -23,7 +23,7 @@ fn screens_keep_the_programs_frames_and_exports_keep_all() {
     assert!(report.contains("--frames all") && !report.contains(EVALUATOR), "{report}");
     assert!(output(&["annotate"]).contains("while count: count -= 1  # total"));
     for arguments in
-        [&["report", "--json"][..], &["export", "--format", "folded"], &["export", "--format", "callgrind"]]
+        [&["report", "--tree", "--json"][..], &["export", "--format", "folded"], &["export", "--format", "callgrind"]]
     {
         assert!([EVALUATOR, "Cart.total"].iter().all(|name| output(arguments).contains(name)), "{arguments:?}");
     }

@@ -1,6 +1,7 @@
 # Does one kind of work for each argument, once it has read a line.
 import asyncio
 import ctypes
+import gc
 import os
 import sys
 import threading
@@ -88,6 +89,8 @@ def reuse():
         addresses.add(id(scope[f"made_{number:02}"].__code__))
         (call_odd if number % 2 else call_even)(scope[f"made_{number:02}"])
         scope.clear()
+        # A free-threaded build frees code only here.
+        gc.collect()
     print("addresses", len(addresses))
 
 
@@ -97,9 +100,9 @@ def hog(stop):
             pass
 
 
-def run_delay():
-    with open("/proc/thread-self/schedstat") as file:
-        return int(file.read().split()[1])
+def run_delay(file=os.open("/proc/thread-self/schedstat", os.O_RDONLY)):
+    """Each system call hands the GIL over, which adds to the delay. So it makes just one."""
+    return int(os.pread(file, 100, 0).split()[1])
 
 
 def gil():

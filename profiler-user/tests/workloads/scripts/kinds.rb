@@ -1,6 +1,9 @@
 # Does one kind of work for each argument, once it has read a line.
 def now(clock) = Process.clock_gettime(clock, :nanosecond)
-def run_delay = File.read("/proc/thread-self/schedstat").split[1].to_i
+
+# Each system call hands the GVL over, which adds to the delay. So it makes just one.
+SCHEDSTAT = File.open("/proc/thread-self/schedstat")
+def run_delay = SCHEDSTAT.pread(100, 0).split[1].to_i
 
 def hog(stop)
   2000.times {} while stop.empty?

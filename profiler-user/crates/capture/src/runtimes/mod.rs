@@ -6,6 +6,7 @@
 
 mod chain;
 mod code;
+mod expected;
 mod live;
 mod merge;
 mod php;
@@ -24,6 +25,7 @@ use spent_symbols::binary::Glance;
 pub use self::chain::Chain;
 use self::chain::Description;
 pub use self::code::{Code, CodeBook};
+pub use self::expected::expected;
 pub use self::live::LiveProcess;
 pub use self::merge::merge;
 use self::recognize::Candidate;

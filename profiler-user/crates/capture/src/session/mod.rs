@@ -76,6 +76,7 @@ impl<'a> Session<'a> {
         let config = settings.config(procfs::cpu_times()?.len())?;
         let mut programs =
             Programs::load(&config, Hooks { syscalls: settings.syscalls, kernel_function: full_kernel_name })?;
+        start::load_expected_walkers(settings, &programs);
         let driver = start::driver(settings, &mut programs, output)?;
         let mut cpus = Cpus::new(config, programs.take_overflow()?)?;
         cpus.open_online(settings, &programs)?;

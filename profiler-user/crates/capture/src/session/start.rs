@@ -15,7 +15,7 @@ use super::driver::Driver;
 use crate::bpf::{Control, KernelPages, Ledgers, Programs, Walkers};
 use crate::core::{self, Core};
 use crate::workers::{self, KernelMaps, Workers};
-use crate::{Settings, Target};
+use crate::{Settings, Target, runtimes};
 
 struct Maps {
     pages: Arc<KernelPages>,
@@ -63,6 +63,12 @@ pub fn driver(settings: &Settings, programs: &mut Programs, output: Output) -> R
     let maps =
         Maps { pages: programs.tables.pages.clone(), ledgers: programs.ledgers(), walkers: programs.walkers.clone() };
     Ok(Driver::new(core, Workers::new(options, Arc::new(maps)), kernel_symbols, output)?)
+}
+
+pub fn load_expected_walkers(settings: &Settings, programs: &Programs) {
+    let command = settings.command.as_ref().filter(|_| settings.target.follows_command && !settings.no_runtimes);
+    // A failure is reported if that runtime is really seen.
+    command.iter().flat_map(|it| runtimes::expected(&it.words)).for_each(|runtime| _ = programs.walkers.load(runtime));
 }
 
 /// Has the programs follow the target. Returns the processes that it may be made of.

@@ -1,0 +1,54 @@
+//! Runs the interpreters' tests on every version that conda-forge has.
+
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result};
+
+use crate::arch::Arch;
+use crate::shell::{Run, cache_dir, find_program, integration_tests, sudo_env, workspace};
+use crate::tally::Tally;
+
+/// A `t` marks a free-threaded build. Debian's own versions are those of `cargo xtask test`.
+const VERSIONS: [(&str, &[&str]); 3] = [
+    ("python", &["3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15"]),
+    ("ruby", &["3.1", "3.2", "3.3", "3.4", "4.0"]),
+    ("php", &["8.1", "8.5"]),
+];
+
+/// Install every version of Python, Ruby and PHP from conda-forge, and run the tests of each under sudo
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run only the versions whose names contain this, such as ruby or python-3.14
+    filter: Option<String>,
+}
+
+/// Returns the interpreter's path. An environment cannot be moved, so it is made in its place.
+fn install(language: &str, version: &str) -> Result<PathBuf> {
+    let prefix = cache_dir().join(format!("runtimes/{language}-{version}"));
+    let program = prefix.join("bin").join(language);
+    if !program.exists() {
+        let micromamba = find_program("micromamba").context("install micromamba, which fetches the interpreters")?;
+        let mut create = Command::new(micromamba);
+        create.args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"]).arg(&prefix);
+        create.arg(format!("{language}={}", version.trim_end_matches('t')));
+        create.args((language == "python").then(|| format!("python_abi=*=*_cp{}", version.replace('.', "")))).run()?;
+    }
+    Ok(program)
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let (tests, mut tally) = (integration_tests(Arch::HOST)?, Tally::default());
+    for (language, version) in VERSIONS.iter().flat_map(|(language, all)| all.iter().map(move |it| (language, it))) {
+        let name = format!("{language}-{version}");
+        if args.filter.as_ref().is_none_or(|filter| name.contains(filter)) {
+            println!("\n== {name}");
+            let chosen = format!("SPENT_TEST_{}={}", language.to_uppercase(), install(language, version)?.display());
+            let mut command = sudo_env();
+            command.args(["SPENT_TEST_PLACE=host", &chosen]).arg(&tests);
+            command.args(["--color=never", &format!("interpreters::{language}::")]);
+            tally.run(&name, command.current_dir(workspace().join("profiler-user")))?;
+        }
+    }
+    Ok(tally.conclude())
+}
