@@ -7,7 +7,7 @@ use crate::support::*;
 
 const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
 
-case!(the_tutorials_commands_run_and_show_what_it_says, Host, Root, Tool("cc"), Tool("sqlite3"), Tool("objcopy"));
+case!(the_tutorials_commands_run_and_show_what_it_says, Host, Root, Tool("cc"), Tool("sqlite3"), Tool("objcopy"), Tool("python3"));
 fn the_tutorials_commands_run_and_show_what_it_says() {
     let (scratch, checkout) = (Scratch::new(), Path::new(PACKAGE).parent().unwrap());
     std::os::unix::fs::symlink(checkout.join("examples"), scratch.path("examples")).unwrap();
@@ -22,6 +22,8 @@ fn the_tutorials_commands_run_and_show_what_it_says() {
     assert_eq!(in_look_up("stripped.spent"), 0.0);
     assert!(in_look_up("named.spent") > 0.0);
     assert!(scratch.spent(&["report", "waits.spent"]).stdout.contains("fdatasync"));
+    let report = scratch.spent(&["report", "python.spent"]).stdout;
+    assert!(report.contains("Catalog.price") && report.contains("GIL"), "{report}");
 }
 
 case!(a_recording_of_each_format_version_opens_whole, Host, EachArch);

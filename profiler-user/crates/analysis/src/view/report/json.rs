@@ -109,6 +109,7 @@ pub fn screen(selection: &Selection, limit: usize) -> Value {
             json!({
                 "state": activity.state.word(), "for_work": activity.for_work, "syscall": known(activity.syscall),
                 "reason": activity.reason.map(Word::word), "objects": row.objects, "from": name(activity.from),
+                "file": activity.line.map(|(file, _)| &profile[file]), "line": activity.line.map(|(_, line)| line),
                 "ns": row.amount.value, "share": share(row.amount.value, whole), "longest_ns": row.amount.longest,
             })
         });
