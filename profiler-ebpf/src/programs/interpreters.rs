@@ -39,6 +39,7 @@ pub struct Found {
 pub struct ChainWalk {
     thread: Thread,
     epoch: u64,
+    unreadable: u64,
     /// The code that this record describes. If the record is lost, the reader does not know it after all.
     remembered_count: u64,
     /// Room for the [`Walk`] of any runtime.
@@ -89,9 +90,18 @@ impl Target for Scratch {
     #[inline(always)]
     fn read<T: Pod>(&mut self, to: &mut T, address: u64, bytes: u64) -> bool {
         // Walkers follow null pointers freely. An address in the kernel fails as well, and with no costly fault.
-        let address = if address < MEMORY_PAGE { u64::MAX } else { address };
+        let from = if address < MEMORY_PAGE { u64::MAX } else { address };
         let bytes = opaque(bytes).min(size_of::<T>() as u64);
-        unsafe { bpf_probe_read_user((to as *mut T).cast(), bytes as u32, address as *const c_void) == 0 }
+        let is_read = unsafe { bpf_probe_read_user((to as *mut T).cast(), bytes as u32, from as *const c_void) } == 0;
+        if !is_read && from != u64::MAX {
+            self.chain.unreadable = address;
+        }
+        is_read
+    }
+
+    #[inline(always)]
+    fn last_unreadable(&mut self) -> u64 {
+        self.chain.unreadable
     }
 
     #[inline(always)]
@@ -108,8 +118,11 @@ impl Target for Scratch {
         let bytes = opaque(bytes.into()).min(MAX_PART_BYTES);
         let to = unsafe { end.byte_add(ENTRY_BYTES as usize) };
         let is_read = unsafe { bpf_probe_read_user(to, bytes as u32, address as *const c_void) } == 0 || bytes == 0;
+        if !is_read {
+            self.chain.unreadable = address;
+        }
         let bytes = if is_read { bytes } else { 0 };
-        unsafe { *end.cast() = Entry::part(bytes as u32, detail) };
+        unsafe { *end.cast() = Entry::part(bytes as u32, detail, is_read) };
         self.length += ENTRY_BYTES + bytes.next_multiple_of(ENTRY_BYTES);
         is_read
     }
@@ -181,6 +194,7 @@ fn add_chain<W: Walker, const SLOT: u32>(scratch: &mut Scratch) -> Option<()> {
     let (task, registers) = (Task::current(), Task::current().user_registers());
     let is_futex_wait = SLOT == slot::RESUME && registers.syscall() == arch::FUTEX_SYSCALL;
     scratch.chain.epoch = load(&control()?.code_epoch);
+    scratch.chain.unreadable = 0;
     scratch.chain.thread = Thread {
         process_key: scratch.header().task.mappings_key,
         pointer: task.get(offset!(task_tls)),

@@ -24,8 +24,10 @@ pub mod kind {
     /// Starts the description of the code whose ID is `value`. `number` is its first line, and `detail` a dialect.
     pub const CODE: u16 = 7;
     /// A part of that description. `number` bytes follow it, padded to whole entries.
+    /// `value` is not 0 if they could not be read.
     pub const PART: u16 = 8;
     /// `number` is one of [`super::ending`]. A chain that lacks it found no room.
+    /// `value` is the last address that could not be read, or 0.
     pub const END: u16 = 9;
     /// The thread waits for the global lock. `value` is the holder's state, whose chain follows, or 0.
     pub const LOCK_WAIT: u16 = 10;
@@ -104,13 +106,13 @@ impl Entry {
     }
 
     #[inline(always)]
-    pub fn part(bytes: u32, detail: u32) -> Self {
-        Self::new(kind::PART, 0, bytes, detail as u16)
+    pub fn part(bytes: u32, detail: u32, is_read: bool) -> Self {
+        Self::new(kind::PART, (!is_read).into(), bytes, detail as u16)
     }
 
     #[inline(always)]
-    pub fn end(ending: u32) -> Self {
-        Self::new(kind::END, 0, ending, 0)
+    pub fn end(ending: u32, unreadable: u64) -> Self {
+        Self::new(kind::END, unreadable, ending, 0)
     }
 
     #[inline(always)]

@@ -63,6 +63,14 @@ pub struct Thread {
     pub pinned_registers: [u64; 2],
 }
 
+impl Thread {
+    /// A pthread's ID is the address of its control block, which ends at or near the thread pointer.
+    #[inline(always)]
+    fn has_id(&self, id: u64) -> bool {
+        self.pointer.wrapping_sub(id) < 4096
+    }
+}
+
 /// What a walk starts from.
 #[derive(Clone, Copy)]
 pub struct Subject<'a> {
@@ -162,7 +170,8 @@ impl<W: Walker> Walk<W> {
 
     #[inline(always)]
     pub fn end(&self, target: &mut impl Target) {
-        target.add(Entry::end(self.ending));
+        let unreadable = target.last_unreadable();
+        target.add(Entry::end(self.ending, unreadable));
     }
 }
 

@@ -33,7 +33,8 @@ const USER_FUNCTION: u8 = 2;
 const EVAL_CODE: u8 = 4;
 
 const CLASS_NAME: u32 = 8;
-const STRING_LENGTH: u32 = 16;
+/// Its length follows.
+const STRING_HASH: u64 = 8;
 const STRING_TEXT: u64 = 24;
 const OP_BYTES: u64 = 32;
 const OP_LINE: u32 = 24;
@@ -48,11 +49,18 @@ pub struct Php {
     function: Block,
 }
 
-/// Finds a string's characters, and returns their fingerprint.
+/// Finds a string's characters, and returns their fingerprint. That is 0 if there is a string and it cannot be read.
 #[inline(never)]
 fn text(target: &mut impl Target, string: u64, to: &mut Part) -> u64 {
-    *to = Part::new(string.wrapping_add(STRING_TEXT), target.word(string, STRING_LENGTH));
-    target.fingerprint(*to)
+    let mut header = [0u64; 2];
+    let is_read = target.read(&mut header, string.wrapping_add(STRING_HASH), 16);
+    let [hash, length] = header;
+    *to = Part::new(string.wrapping_add(STRING_TEXT), length);
+    match (is_read || string == 0, hash) {
+        (false, _) => 0,
+        (true, 0) => mix(string, target.fingerprint(*to)) | 1,
+        (true, hash) => hash,
+    }
 }
 
 impl Php {
@@ -71,15 +79,24 @@ impl Php {
     }
 
     #[inline(always)]
-    fn add_frame(&mut self, subject: Subject, target: &mut impl Target, call: u64) {
+    fn add_frame(&mut self, subject: Subject, target: &mut impl Target, call: u64) -> Step {
         let layout = subject.interpreter.layout::<Layout>();
         let first_line = self.function.field(layout.function_file.wrapping_add(8)) as u32;
         let class_name = target.word(self.function.field(FUNCTION_CLASS), CLASS_NAME);
         let [name, file, class] = &mut self.names;
-        let mut id = mix(first_line.into(), text(target, self.function.field(FUNCTION_NAME), name));
-        id = mix(id, text(target, self.function.field(layout.function_file), file));
-        id = mix(id, text(target, class_name, class));
-        id = mix(id, subject.thread.process_key);
+        let hashes = [
+            text(target, self.function.field(FUNCTION_NAME), name),
+            text(target, self.function.field(layout.function_file), file),
+            text(target, class_name, class),
+        ];
+        if hashes[0] == 0
+            || hashes[1] == 0
+            || hashes[2] == 0
+            || class_name == 0 && self.function.field(FUNCTION_CLASS) != 0
+        {
+            return Step::End(ending::BROKEN);
+        }
+        let id = hashes.into_iter().fold(mix(subject.thread.process_key, first_line.into()), mix);
         if !target.knows(id)
             && target.add(Entry::code(id, first_line, 0))
                 & target.add_whole(*name)
@@ -93,6 +110,7 @@ impl Php {
         if self.call.field(CALL_FLAGS) & CALLED_FROM_C != 0 {
             target.add(Entry::EVALUATOR_ANCHOR);
         }
+        Step::Frame
     }
 }
 
@@ -130,8 +148,7 @@ impl Walker for Php {
             USER_FUNCTION | EVAL_CODE
                 if self.function.load(target, function, layout.function_file.wrapping_add(16)) =>
             {
-                self.add_frame(subject, target, call);
-                Step::Frame
+                self.add_frame(subject, target, call)
             }
             _ => Step::End(ending::BROKEN),
         }

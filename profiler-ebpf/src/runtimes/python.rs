@@ -81,8 +81,8 @@ mod stage {
 const FIRST_SHIM_OWNER: u8 = 3;
 /// From 3.14, the low bits of a reference say how it is counted.
 const REFERENCE_TAGS: u64 = 3;
-/// A thread's ID is the address of its control block, which ends at or near the thread pointer.
-const LARGEST_CONTROL_BLOCK: u64 = 4096;
+/// From 3.15, a state with no frames points at a placeholder in itself.
+const LARGEST_STATE: u64 = 1536;
 const WINDOW_BYTES: u64 = 1024;
 const PAGE: u64 = crate::records::MEMORY_PAGE;
 
@@ -187,12 +187,11 @@ impl Python {
         let (layout, state, thread) = (subject.interpreter.layout::<Layout>(), self.next, subject.thread);
         let is_read = self.block.load(target, state, layout.thread_id.wrapping_add(8));
         let next = self.block.field(layout.thread_next);
-        let is_own = thread.pointer.wrapping_sub(self.block.field(layout.thread_id)) < LARGEST_CONTROL_BLOCK
-            || thread.owns_any_state != 0 && next == 0;
+        let is_own = thread.has_id(self.block.field(layout.thread_id)) || thread.owns_any_state != 0 && next == 0;
         if is_own && self.block.field(layout.thread_interpreter) == self.interpreter {
             self.ending = ending::WHOLE;
             let frame = self.current_frame(layout, target, self.block.field(layout.thread_frame));
-            if frame != 0 {
+            if frame != 0 && (layout.dialect < 15 || frame.wrapping_sub(state) >= LARGEST_STATE) {
                 if self.stage == stage::LISTED_THREAD {
                     target.set_hint(self.hint_key(subject), state);
                 }
@@ -236,7 +235,9 @@ impl Python {
         let id = mix(subject.thread.process_key, code);
         let version = self.block.field(layout.code_version) as u32;
         if layout.code_version != 0 && version != 0 {
-            return mix(id, version.into());
+            // Each interpreter counts from the start again, so the version alone would not do.
+            let first_line = self.block.field(layout.code_first_line) << 32;
+            return mix(mix(id, first_line | u64::from(version)), self.block.field(layout.code_name));
         }
         let file = self.block.field(layout.code_file);
         if file != self.file[0] {
@@ -344,7 +345,7 @@ impl Walker for Python {
     fn start_at_lock_holder(&mut self, subject: Subject, target: &mut impl Target) -> Option<u64> {
         let layout = subject.interpreter.layout::<Layout>();
         let holder = target.word(Some(self.awaited_gil).filter(|&gil| gil != 0)?, layout.gil_holder);
-        if subject.thread.pointer.wrapping_sub(target.word(holder, layout.thread_id)) < LARGEST_CONTROL_BLOCK {
+        if subject.thread.has_id(target.word(holder, layout.thread_id)) {
             return Some(0);
         }
         let pointer = target.word(holder, layout.thread_frame);

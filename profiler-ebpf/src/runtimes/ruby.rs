@@ -19,8 +19,10 @@ pub struct Layout {
     /// Where an instruction sequence has its table of lines.
     pub body_lines: u32,
     pub thread_context: u32,
-    /// A thread waits for the GVL on a condition variable here: in itself, or in the native thread that this leads to.
+    /// A thread's native part, or from 3.2 a pointer to that. It has the pthread's ID, and the condition variable on
+    /// which the thread waits for the GVL.
     pub thread_native: u32,
+    pub native_id: u32,
     pub native_bytes: u32,
     /// The function that would wake it from a sleep.
     pub thread_unblock: u32,
@@ -83,6 +85,7 @@ const METHOD_ENTRY: u64 = 0x601a;
 const SEQUENCE: u64 = 0x701a;
 /// Set in an array that holds its elements itself, and in a string that does not.
 const EMBEDDING_FLAG: u64 = 1 << 13;
+const IS_FROZEN: u64 = 1 << 11;
 const METHOD_OWNER: u32 = 32;
 
 const SEARCHED_THREAD_LOCALS: u64 = 1024;
@@ -165,9 +168,19 @@ fn class_text(layout: &Layout, target: &mut impl Target, mut class: u64, to: &mu
     }
     let has_name = matches!(target.word(class, 0) & TYPE, CLASS | MODULE);
     let name = if has_name { class_field(layout, target, class, layout.class_name) } else { 0 };
+    // An anonymous class's first variable is one of the program's own.
+    let name = if target.word(name, 0) & IS_FROZEN != 0 { name } else { 0 };
     let fingerprint = text(layout, target, name, to);
     to.detail = is_singleton.into();
     fingerprint ^ u64::from(is_singleton)
+}
+
+#[inline(always)]
+fn native_part(layout: &Layout, target: &mut impl Target, thread: u64) -> u64 {
+    match layout.is_3_1 {
+        0 => target.word(thread, layout.thread_native),
+        _ => thread.wrapping_add(layout.thread_native.into()),
+    }
 }
 
 impl Ruby {
@@ -193,13 +206,18 @@ impl Ruby {
 
     #[inline(always)]
     fn search(&mut self, subject: Subject, target: &mut impl Target) -> Step {
-        let (index, context) = (self.candidate, Self::thread_local(subject, target, self.candidate));
-        if self.enter(subject.interpreter.layout(), target, context) {
-            target.set_hint(mix(subject.thread.process_key, subject.interpreter.id), index);
-            target.add(Entry::thread(context));
-            return Step::Other;
+        let (layout, index) = (subject.interpreter.layout::<Layout>(), self.candidate);
+        let context = Self::thread_local(subject, target, index);
+        if self.enter(layout, target, context) {
+            // The search may have run on into the stack, which can hold another thread's.
+            let native = native_part(layout, target, self.block.field(CONTEXT_THREAD));
+            if subject.thread.has_id(target.word(native, layout.native_id)) {
+                target.set_hint(mix(subject.thread.process_key, subject.interpreter.id), index);
+                target.add(Entry::thread(context));
+                return Step::Other;
+            }
         }
-        self.candidate += 1;
+        self.candidate = index + 1;
         if index < SEARCHED_THREAD_LOCALS { Step::Other } else { Step::End(ending::NO_THREAD) }
     }
 
@@ -303,10 +321,7 @@ impl Walker for Ruby {
     fn start_at_lock_holder(&mut self, subject: Subject, target: &mut impl Target) -> Option<u64> {
         let (layout, own) = (subject.interpreter.layout::<Layout>(), self.context);
         let thread = target.word(own, CONTEXT_THREAD);
-        let native = match layout.is_3_1 {
-            0 => target.word(thread, layout.thread_native),
-            _ => thread.wrapping_add(layout.thread_native.into()),
-        };
+        let native = native_part(layout, target, thread);
         if subject.thread.futex.wrapping_sub(native) >= layout.native_bytes.into()
             || target.word(thread, layout.thread_unblock) != 0
             || target.word(own, CONTEXT_INTERRUPTS) & u64::from(layout.waking_interrupts) != 0

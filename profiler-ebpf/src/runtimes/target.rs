@@ -9,6 +9,9 @@ pub trait Target {
     /// Reads so many bytes of the process, if `to` has room for them. They are zeros if that fails.
     fn read<T: Pod>(&mut self, to: &mut T, address: u64, bytes: u64) -> bool;
 
+    /// The kernel cannot read a page that the process has yet to touch. If user space reads it, the next walk can.
+    fn last_unreadable(&mut self) -> u64;
+
     /// False if there is no room.
     fn add(&mut self, entry: Entry) -> bool;
 

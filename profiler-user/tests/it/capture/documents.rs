@@ -7,7 +7,15 @@ use crate::support::*;
 
 const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
 
-case!(the_tutorials_commands_run_and_show_what_it_says, Host, Root, Tool("cc"), Tool("sqlite3"), Tool("objcopy"), Tool("python3"));
+case!(
+    the_tutorials_commands_run_and_show_what_it_says,
+    Host,
+    Root,
+    Tool("cc"),
+    Tool("sqlite3"),
+    Tool("objcopy"),
+    Tool("python3")
+);
 fn the_tutorials_commands_run_and_show_what_it_says() {
     let (scratch, checkout) = (Scratch::new(), Path::new(PACKAGE).parent().unwrap());
     std::os::unix::fs::symlink(checkout.join("examples"), scratch.path("examples")).unwrap();

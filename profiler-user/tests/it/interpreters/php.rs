@@ -39,7 +39,12 @@ fn a_request_to_php_fpm_shows_where_it_waits() {
     let pool =
         format!("[global]\nerror_log=/dev/null\n[pool]\nlisten={}\npm=ondemand\npm.max_children=1", socket.display());
     fs::write(scratch.path("fpm.conf"), pool).unwrap();
-    let master = Running::start(scratch.command(FPM).args(["-n", "-F", "-R", "-y"]).arg(scratch.path("fpm.conf")));
+    let master = Running::start(
+        scratch
+            .command(FPM)
+            .args(["-n", "-dzend_extension=opcache", "-dopcache.file_update_protection=0", "-F", "-R", "-y"])
+            .arg(scratch.path("fpm.conf")),
+    );
     wait_until("php-fpm listens", || socket.exists());
     let recorder = scratch.start_recording(&["--off-cpu", "-p", &master.pid()]);
     let mut request = scratch.command("cgi-fcgi");

@@ -78,11 +78,6 @@ impl Clock {
         if metric.unit != "cycles" {
             return Some(Self::Period);
         }
-        if metric.cycles_per_second == 0
-            && definitions.totals.iter().flat_map(|it| &it.cpus).all(|cpu| cpu.timed_ns == 0)
-        {
-            return Self::by_busy_time(metric, definitions);
-        }
         let sums = sums_by_cpu(definitions, |cpu| (cpu.timed_ns, cpu.timed_cycles));
         let ratio = |(ns, cycles): (f64, f64)| (ns >= LEAST_TIMED_NS && cycles > 0.0).then(|| ns / cycles);
         let (busy_ns, busy_cycles) = total(&sums_by_cpu(definitions, |cpu| (cpu.busy_ns, cpu.busy_cycles)));

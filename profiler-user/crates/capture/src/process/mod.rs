@@ -35,7 +35,7 @@ pub struct Process {
     /// The first file that it mapped, which is its executable.
     pub program: Option<FileId>,
     /// The first runtime that it mapped.
-    pub interpreter: Option<Interpreter>,
+    pub interpreter: Option<Arc<Interpreter>>,
 }
 
 /// A process as a recording describes it.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use spent_ebpf::runtimes::chain::{Entry, ending, kind};
+use spent_recording::Address;
 
 use super::{Code, by_id};
 
@@ -17,6 +18,8 @@ pub struct Chain {
     pub own: ThreadChain,
     /// There if the thread waits for the runtime's global lock. Its state is 0 if the holder is not known.
     pub lock_holder: Option<ThreadChain>,
+    /// An address for want of which the chain is broken. The kernel can read it once user space has.
+    pub unreadable: Option<Address>,
     /// By ID.
     pub described: Vec<(u64, Arc<Code>)>,
 }
@@ -78,12 +81,13 @@ fn take_entry(bytes: &mut &[u8]) -> Option<Entry> {
     Some(bytemuck::pod_read_unaligned(bytes.split_off(..ENTRY_BYTES)?))
 }
 
-fn take_part<'a>(bytes: &mut &'a [u8]) -> Option<Part<'a>> {
+/// The inner `None` is for a part that could not be read.
+fn take_part<'a>(bytes: &mut &'a [u8]) -> Option<Option<Part<'a>>> {
     let mut rest = *bytes;
-    let Entry { number, detail, .. } = take_entry(&mut rest).filter(|entry| entry.kind == kind::PART)?;
+    let Entry { value, number, detail, .. } = take_entry(&mut rest).filter(|entry| entry.kind == kind::PART)?;
     let padded = rest.split_off(..(number as usize).next_multiple_of(ENTRY_BYTES))?;
     *bytes = rest;
-    Some(Part { bytes: &padded[..number as usize], detail })
+    Some((value == 0).then(|| Part { bytes: &padded[..number as usize], detail }))
 }
 
 impl Chain {
@@ -91,6 +95,7 @@ impl Chain {
     pub fn decode(mut bytes: &[u8]) -> Option<Self> {
         let first = take_entry(&mut bytes).filter(|entry| entry.kind == kind::INTERPRETER)?;
         let (runtime, mut chain) = (by_id(first.detail)?, Self { interpreter: first.value, ..Self::default() });
+        let mut lacks_part = false;
         while let Some(Entry { value, number, kind, detail }) = take_entry(&mut bytes) {
             let thread = chain.lock_holder.as_mut().unwrap_or(&mut chain.own);
             match kind {
@@ -99,11 +104,18 @@ impl Chain {
                 kind::STACK_ANCHOR => thread.links.push(Link::StackAnchor(value)),
                 kind::EVALUATOR_ANCHOR => thread.links.push(Link::EvaluatorAnchor),
                 kind::FIBER_ROOT => thread.links.push(Link::FiberRoot),
-                kind::END => thread.ending = number,
+                kind::END => {
+                    thread.ending = number;
+                    let is_wanted = value != 0 && (lacks_part || number == ending::BROKEN);
+                    chain.unreadable = chain.unreadable.or(is_wanted.then_some(Address(value)));
+                }
                 kind::LOCK_WAIT => chain.lock_holder = Some(ThreadChain { state: value, ..ThreadChain::default() }),
                 kind::CODE => {
-                    let parts = std::iter::from_fn(|| take_part(&mut bytes)).collect();
-                    let code = runtime.decode(&Description { first_line: number, dialect: detail, parts });
+                    let parts = Vec::from_iter(std::iter::from_fn(|| take_part(&mut bytes)));
+                    let parts: Option<Vec<_>> = parts.into_iter().collect();
+                    lacks_part |= parts.is_none();
+                    let description = parts.map(|parts| Description { first_line: number, dialect: detail, parts });
+                    let code = description.and_then(|description| runtime.decode(&description));
                     chain.described.extend(code.map(|code| (value, Arc::new(code))));
                 }
                 _ => {}
@@ -138,11 +150,11 @@ mod tests {
         ) {
             let mut bytes = bytemuck::cast_slice(&[Entry::interpreter(1, runtime), Entry::code(7, first_line, dialect)]).to_vec();
             for (part, detail) in parts {
-                bytes.extend(bytemuck::bytes_of(&Entry::part(part.len() as u32, detail)));
+                bytes.extend(bytemuck::bytes_of(&Entry::part(part.len() as u32, detail, true)));
                 bytes.extend(part);
                 bytes.resize(bytes.len().next_multiple_of(ENTRY_BYTES), 0);
             }
-            bytes.extend(bytemuck::bytes_of(&Entry::end(ending::WHOLE)));
+            bytes.extend(bytemuck::bytes_of(&Entry::end(ending::WHOLE, 0)));
             let chain = Chain::decode(&bytes).unwrap();
             prop_assert_eq!(chain.own.ending, ending::WHOLE);
             for (_, code) in chain.described {

@@ -110,9 +110,11 @@ impl CodeBook {
     /// may rely on them and yet have an earlier time.
     pub fn learn(&mut self, chain: &mut Chain) {
         for (id, code) in std::mem::take(&mut chain.described) {
-            let code = ByContents(code);
-            let shared = self.distinct.get(&code).map_or(&code.0, |known| &known.0).clone();
-            self.bytes += size_of::<(u64, Arc<Code>)>() + if self.distinct.insert(code) { shared.bytes() } else { 0 };
+            // A name that comes from the source may differ from one container to the next.
+            let (is_shared, code) = (code.qualified_name().is_some(), ByContents(code));
+            let shared = self.distinct.get(&code).filter(|_| is_shared).map_or(&code.0, |known| &known.0).clone();
+            let is_new = !is_shared || self.distinct.insert(code);
+            self.bytes += size_of::<(u64, Arc<Code>)>() + if is_new { shared.bytes() } else { 0 };
             self.current.insert(id, shared);
         }
     }

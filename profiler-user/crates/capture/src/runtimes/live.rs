@@ -36,6 +36,12 @@ impl LiveProcess {
         Some(chain)
     }
 
+    /// Has the kernel map a page of the process and the next, where the object at an address may go on.
+    pub fn touch(&mut self, tid: Tid, Address(address): Address) {
+        self.tid = tid;
+        self.copy(address, &mut [0; MEMORY_PAGE as usize]);
+    }
+
     pub(super) fn walk<W: Walker>(&mut self, subject: Subject) {
         let mut walk = Walk::<W>::zeroed();
         walk.start(self.max_frames, subject, self);
@@ -80,9 +86,15 @@ impl Target for LiveProcess {
         self.copy(address, &mut bytemuck::bytes_of_mut(to)[..size_of::<T>().min(bytes as usize)])
     }
 
+    fn last_unreadable(&mut self) -> u64 {
+        0
+    }
+
     fn add(&mut self, entry: Entry) -> bool {
         let has_room = self.written.len() < MAX_CHAIN_BYTES;
-        self.written.extend(has_room.then_some(bytemuck::bytes_of(&entry)).unwrap_or_default());
+        if has_room {
+            self.written.extend(bytemuck::bytes_of(&entry));
+        }
         has_room
     }
 
@@ -90,7 +102,7 @@ impl Target for LiveProcess {
         let mut part = vec![0; bytes as usize];
         let is_read = self.copy(address, &mut part);
         part.retain(|_| is_read);
-        if !self.add(Entry::part(part.len() as u32, detail)) {
+        if !self.add(Entry::part(part.len() as u32, detail, is_read)) {
             return false;
         }
         part.resize(part.len().next_multiple_of(size_of::<Entry>()), 0);

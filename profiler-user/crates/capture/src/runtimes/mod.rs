@@ -99,7 +99,6 @@ impl Build {
 }
 
 /// A runtime in one process.
-#[derive(Clone)]
 pub struct Interpreter {
     pub file: FileId,
     build: Arc<Build>,

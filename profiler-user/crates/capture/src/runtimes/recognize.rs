@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use spent_ebpf::arch::Rule;
 use spent_recording::Runtime as RuntimeId;
-use spent_symbols::binary::Binary;
+use spent_symbols::binary::{Binary, catch_panic};
 
 use super::{ALL, Build, Unsupported};
 use crate::arch::calls;
@@ -32,7 +32,8 @@ pub fn recognize(
 ) -> Option<Result<Arc<Build>, String>> {
     let binary = file.binary.as_ref().filter(|_| !file.is_vdso)?;
     let (glance, candidate) = (binary.glance(), Candidate { binary, file, tables });
-    let found = ALL.iter().filter(|runtime| runtime.may_be_in(&glance)).find_map(|it| it.examine(&candidate))?;
+    let likely = ALL.iter().filter(|runtime| runtime.may_be_in(&glance));
+    let found = catch_panic(|| likely.clone().find_map(|runtime| runtime.examine(&candidate)))??;
     let path = file.path.display();
     Some(match found {
         Ok(build) => load_walker(build.runtime())

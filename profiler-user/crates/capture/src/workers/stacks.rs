@@ -96,6 +96,9 @@ impl Unwinder<'_> {
         let (mut walked, root) = (Walked { frames, truncation, chain: None }, walker.root);
         self.published.end_walk();
 
+        if let Some(address) = walk.chain.as_ref().and_then(|chain| chain.unreadable) {
+            self.live.touch(task.tid, address);
+        }
         let Some((start, memory)) = &walk.rest else { return walked };
         if let &StackMemory::Live { ledger_key, arrivals } = memory {
             let thread =

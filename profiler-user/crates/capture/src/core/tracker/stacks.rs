@@ -34,6 +34,7 @@ impl Tracked {
     fn stack_as_walked(&self, walk: &KernelWalk) -> Option<UserStack> {
         let is_sure = walk.ending == Ending::Complete
             && !walk.frames.iter().any(|frame| frame.is_guess())
+            && walk.chain.as_ref().is_none_or(|chain| chain.unreadable.is_none())
             && self.unwind.published.first_stale(walk).is_none();
         if !is_sure {
             return None;

@@ -134,7 +134,7 @@ impl Tracked {
         // An extension may bring in a second copy of the runtime, which nothing uses.
         let may_be_interpreter = self.process.interpreter.as_ref().is_none_or(|known| Some(known.file) == file);
         if may_be_interpreter && let Some(interpreter) = Interpreter::in_mapping(&mapping) {
-            self.process.interpreter = Some(interpreter);
+            self.process.interpreter = Some(Arc::new(interpreter));
         }
         self.pruning.spare(addresses.clone());
         let replaced_code = Arc::make_mut(&mut self.process.mappings).insert(mapping);
@@ -153,7 +153,7 @@ impl Tracked {
     }
 
     fn update_interpreter(&mut self, context: &mut Context) {
-        let interpreter = self.process.interpreter.as_ref().filter(|_| !self.process.has_ended());
+        let interpreter = self.process.interpreter.as_deref().filter(|_| !self.process.has_ended());
         let id = interpreter.map(Interpreter::id);
         if std::mem::replace(&mut self.kernel_interpreter, id) != id {
             let interpreter = interpreter.map(|interpreter| Box::new(interpreter.for_kernel()));

@@ -25,7 +25,7 @@ fn version(binary: &Binary) -> Option<String> {
     let size = constants.size();
     // The engine is linked last, after megabytes of its extensions' tables.
     (0..size as usize).step_by(BLOCK_BYTES).rev().take(SEARCHED_BLOCKS).find_map(|start| {
-        let block = binary.part_of(constants, start as u64..size.min((start + BLOCK_BYTES + 32) as u64))?;
+        let block = binary.part_of(constants, start as u64..size.min(start.saturating_add(BLOCK_BYTES + 32) as u64))?;
         let version = block.get(memmem::find(&block, BEFORE_VERSION)? + BEFORE_VERSION.len()..)?;
         Some(String::from_utf8_lossy(version.get(..3)?).into_owned())
     })

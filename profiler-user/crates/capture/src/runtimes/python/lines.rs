@@ -74,3 +74,40 @@ fn signed_number(bytes: &[u8]) -> i32 {
     let number = bytes[..length].iter().rfold(0u32, |high, byte| high << 6 | u32::from(byte & 0x3f));
     if number & 1 == 0 { (number >> 1) as i32 } else { -((number >> 1) as i32) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    type Case = (u16, &'static [u8], &'static [(u32, u32)]);
+
+    /// A loop around a `try`, whose call spans 200 lines. The rows are what `dis.findlinestarts` gives.
+    const CASES: [Case; 3] = [
+        (
+            9,
+            b"\x00\x01\x08\x01\x06\x7f\x00\x4a\x02\x80\x00\xb7\x08\x7f\x00\x4b\x14\x01",
+            &[(0, 2), (8, 3), (14, 204), (16, 3), (24, 205), (44, 206)],
+        ),
+        (
+            10,
+            b"\x08\x01\x06\x01\x00\x7f\x02\x4a\x00\x81\x08\xb6\x00\x7f\x12\x4b\x04\x01",
+            &[(0, 2), (4, 3), (7, 204), (8, 3), (12, 205), (21, 206)],
+        ),
+        (
+            13,
+            b"\x80\x00\xdb\x0d\x0e\x88\x01\xdc\x0d\x0e\x88\x71\xf0\x52\x06\x00\x02\x03\xf6\x53\x06\x49\x03\x0e\x04\
+              \xf1\x03\x00\x0e\x0f\xf0\x58\x06\x00\x0c\x0d\x80\x48\xf8\xf4\x03\x00\x10\x11\x8b\x0e\x92\x24\x88\x0e\
+              \xfa",
+            &[(0, 1), (2, 2), (12, 3), (24, 204), (26, 3), (40, 2), (44, 206), (50, 205)],
+        ),
+    ];
+
+    #[test]
+    fn each_form_gives_the_lines_that_python_does() {
+        for (minor, table, expected) in CASES {
+            let mut rows = decode(table, 1, minor);
+            rows.pop_if(|end| end.1 == 0);
+            assert_eq!(rows, expected, "3.{minor}");
+        }
+    }
+}

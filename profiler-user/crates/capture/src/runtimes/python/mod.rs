@@ -3,6 +3,7 @@
 mod layout;
 mod lines;
 mod scopes;
+mod sources;
 
 use spent_ebpf::runtimes::{Subject, python};
 use spent_recording::Runtime as RuntimeId;
@@ -69,7 +70,7 @@ impl Runtime for Python {
     }
 
     fn qualify(&self, code: &Code, process: &Process) -> Option<String> {
-        scopes::qualified_name(&scopes::read_source(&code.file, process)?, &code.name, code.first_line)
+        sources::outline(&code.file, process)?.qualified_name(&code.name, code.first_line)
     }
 
     /// `-X perf` runs each function through a trampoline with such a name.

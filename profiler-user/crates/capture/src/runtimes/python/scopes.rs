@@ -1,40 +1,29 @@
 //! Qualifies a function's name by its source, for the versions whose code does not know its class.
 
-use std::io::Read;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::ops::Range;
 
-use crate::process::Process;
+/// Python's own limit on the levels of indentation.
+const MAX_DEPTH: usize = 100;
+const MAX_NAME_BYTES: usize = 1024;
 
-const MAX_SOURCE_BYTES: u64 = 4 << 20;
+/// The `def`s and `class`es of a file, in their order.
+pub struct Outline(Vec<Scope>);
 
-/// The path is the process's to choose, so the file must be one that its user may read.
-pub fn read_source(path: &str, process: &Process) -> Option<String> {
-    let file = process.root.open(Some(Path::new(path)).filter(|path| path.is_absolute())?).ok()?;
-    let status = file.metadata().ok()?;
-    let may_read = status.mode() & 0o004 != 0
-        || process.user.as_ref().is_some_and(|user| {
-            let is_in_group = user.gid == status.gid() || user.groups.contains(&status.gid());
-            user.uid == 0 || user.uid == status.uid() || is_in_group && status.mode() & 0o040 != 0
-        });
-    let mut bytes = Vec::new();
-    may_read.then(|| file.take(MAX_SOURCE_BYTES).read_to_end(&mut bytes).ok())??;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
-}
-
-/// A `def` or a `class`.
-struct Scope<'a> {
-    indent: usize,
-    name: &'a str,
+struct Scope {
+    name: String,
     is_function: bool,
+    /// That of its first decorator, if it has one.
+    first_line: u32,
+    /// From the first statement of its body to the next that is outside it.
+    body: Range<u32>,
+    parent: Option<usize>,
 }
 
-impl<'a> Scope<'a> {
-    fn opened_by(line: &'a str) -> Option<Self> {
-        let mut words = line.split(|it: char| it.is_whitespace() || "(:[".contains(it)).filter(|it| !it.is_empty());
-        let keyword = words.find(|&word| word != "async").filter(|word| ["def", "class"].contains(word))?;
-        Some(Self { indent: indent(line), name: words.next()?, is_function: keyword == "def" })
-    }
+/// The name that a line defines, and whether that is a function's.
+fn definition(line: &str) -> Option<(&str, bool)> {
+    let mut words = line.split(|it: char| it.is_whitespace() || "(:[".contains(it)).filter(|it| !it.is_empty());
+    let keyword = words.find(|&word| word != "async").filter(|word| ["def", "class"].contains(word))?;
+    Some((words.next()?, keyword == "def"))
 }
 
 fn indent(line: &str) -> usize {
@@ -87,28 +76,46 @@ fn statements(source: &str) -> impl Iterator<Item = (u32, &str)> {
     })
 }
 
-/// As `__qualname__` has it. `None` if the source has no such function there, as after an edit.
-pub fn qualified_name(source: &str, name: &str, first_line: u32) -> Option<String> {
-    let (mut scopes, mut statements) = (Vec::<Scope>::new(), statements(source).peekable());
-    let mut last = None;
-    while let Some((number, line)) = statements.next_if(|&(number, _)| number <= first_line) {
-        scopes.extend(last.and_then(|(_, line)| Scope::opened_by(line)));
-        while scopes.pop_if(|scope| scope.indent >= indent(line)).is_some() {}
-        last = Some((number, line));
-    }
-    let (number, line) = last?;
-    let is_there = match name {
-        "<module>" => false,
-        // A lambda or a comprehension. On the line of a `def`, it may be in that function or beside it.
-        _ if name.starts_with('<') => Scope::opened_by(line).is_none(),
-        _ => {
-            let mut lines = [line].into_iter().chain(statements.map(|(_, line)| line));
-            let definition = lines.find(|line| !line.trim_start().starts_with('@'))?;
-            number == first_line && Scope::opened_by(definition)?.name == name
+impl Outline {
+    pub fn of(source: &str) -> Self {
+        // Those that are open, each with its indentation.
+        let (mut scopes, mut open) = (Vec::<Scope>::new(), Vec::<(usize, usize)>::new());
+        let mut first_decorator = None;
+        for (number, line) in statements(source) {
+            if let Some(body) = scopes.last_mut().map(|scope| &mut scope.body) {
+                body.start = body.start.min(number);
+            }
+            while let Some((closed, _)) = open.pop_if(|(_, own)| *own >= indent(line)) {
+                scopes[closed].body.end = number;
+            }
+            let first_line = first_decorator.take().unwrap_or(number);
+            if line.trim_start().starts_with('@') {
+                first_decorator = Some(first_line);
+            } else if let Some((name, is_function)) = definition(line).filter(|_| open.len() < MAX_DEPTH) {
+                let parent = open.last().map(|&(index, _)| index);
+                open.push((scopes.len(), indent(line)));
+                scopes.push(Scope { name: name.to_owned(), is_function, first_line, body: u32::MAX..u32::MAX, parent });
+            }
         }
-    };
-    let prefixes = scopes.iter().flat_map(|scope| [scope.name, if scope.is_function { ".<locals>." } else { "." }]);
-    is_there.then(|| prefixes.chain([name]).collect())
+        Self(scopes)
+    }
+
+    /// As `__qualname__` has it. `None` if the source has no such function there, as after an edit.
+    pub fn qualified_name(&self, name: &str, first_line: u32) -> Option<String> {
+        let last = self.0[..self.0.partition_point(|scope| scope.first_line <= first_line)].last()?;
+        let mut around = Vec::from_iter(std::iter::successors(Some(last), |scope| Some(&self.0[scope.parent?])));
+        match name {
+            // A lambda or a comprehension. On the line of a `def`, it may be in that function or beside it.
+            _ if name.starts_with('<') && name != "<module>" && first_line >= last.body.start => {
+                around.retain(|scope| scope.body.contains(&first_line));
+            }
+            _ if last.first_line == first_line && last.name == name => _ = around.remove(0),
+            _ => return None,
+        }
+        let prefixes = around.iter().rev().flat_map(|it| [&*it.name, if it.is_function { ".<locals>." } else { "." }]);
+        let parts = prefixes.chain([name]);
+        (parts.clone().map(str::len).sum::<usize>() <= MAX_NAME_BYTES).then(|| parts.collect())
+    }
 }
 
 #[cfg(test)]
@@ -135,7 +142,7 @@ def total(): pass
         for source in [SOURCE.to_owned(), SOURCE.replace('\n', "\r\n")] {
             let names = [("total", 5), ("add", 9), ("<lambda>", 11), ("total", 13), ("Cart", 1)];
             assert_eq!(
-                names.map(|(name, line)| qualified_name(&source, name, line).unwrap()),
+                names.map(|(name, line)| Outline::of(&source).qualified_name(name, line).unwrap()),
                 ["Cart.total", "Cart.total.<locals>.add", "Cart.total.<locals>.<lambda>", "total", "Cart"]
             );
         }
@@ -144,6 +151,6 @@ def total(): pass
     #[test]
     fn a_source_that_has_changed_qualifies_nothing() {
         let names = [("items", 3), ("total", 9), ("total", 99), ("<module>", 1)];
-        assert_eq!(names.map(|(name, line)| qualified_name(SOURCE, name, line)), [const { None }; 4]);
+        assert_eq!(names.map(|(name, line)| Outline::of(SOURCE).qualified_name(name, line)), [const { None }; 4]);
     }
 }

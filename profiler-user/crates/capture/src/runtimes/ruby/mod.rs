@@ -25,8 +25,8 @@ fn layout(version: &[u32]) -> Option<Layout> {
         frame_bytes: 64,
         body_lines: 120,
         thread_context: 40,
-        thread_native: 104,
-        native_bytes: 64,
+        thread_native: 80,
+        native_bytes: 88,
         thread_unblock: 248 + LARGER_MUTEX,
         ractor_running_context: 520 + 2 * LARGER_MUTEX,
         singleton_flag: 1 << 12,
@@ -37,13 +37,14 @@ fn layout(version: &[u32]) -> Option<Layout> {
         body_lines: 112,
         thread_context: 48,
         thread_native: 40,
-        native_bytes: 88,
+        native_id: 8,
         thread_unblock: 200 + LARGER_MUTEX,
         ..of_3_1
     };
     // From here on a wait for the GVL has no timeout, so its waker is the holder.
     let of_3_3 = Layout {
         frame_bytes: 56,
+        native_id: 16,
         native_bytes: 120,
         thread_unblock: 328 + LARGER_MUTEX,
         waking_interrupts: WAKING_INTERRUPTS,
@@ -104,7 +105,9 @@ fn qualified_name(label: &str, method: &str, class: &str, is_singleton: bool) ->
     // `<main>` and `<class:Cart>` are no methods, and an anonymous class has no name or one with its address.
     let is_method =
         !method.is_empty() && !method.strip_prefix('<').is_some_and(|rest| rest.starts_with(char::is_alphabetic));
-    match label.strip_suffix(method).filter(|_| is_method && class.starts_with(char::is_uppercase)) {
+    let is_constant =
+        class.starts_with(char::is_uppercase) && class.chars().all(|it| it.is_alphanumeric() || "_:".contains(it));
+    match label.strip_suffix(method).filter(|_| is_method && is_constant) {
         Some(blocks) => Some(format!("{blocks}{class}{}{method}", if is_singleton { '.' } else { '#' })),
         None => Some(label.to_owned()).filter(|label| !label.is_empty()),
     }
