@@ -17,7 +17,7 @@ use spent_ebpf::runtimes::chain::{Entry, MAX_PART_BYTES};
 use spent_ebpf::runtimes::{Interpreter, SEARCH_STEPS, Subject, Target, Thread, Walk, Walker, php, python, ruby};
 use spent_ebpf::tables::{HINTS as HINT_SLOTS, KNOWN_CODE_SETS};
 
-use crate::kernel::{GO_ON, STOP, Task, opaque, repeat};
+use crate::kernel::{GO_ON, STOP, Task, at_most, opaque, repeat};
 use crate::maps::{HINTS, INTERPRETERS, KNOWN_CODE, Walkers, config, control, count, entry, load, offset};
 use crate::overflow;
 use crate::scratch::Scratch;
@@ -91,7 +91,7 @@ impl Target for Scratch {
     fn read<T: Pod>(&mut self, to: &mut T, address: u64, bytes: u64) -> bool {
         // Walkers follow null pointers freely. An address in the kernel fails as well, and with no costly fault.
         let from = if address < MEMORY_PAGE { u64::MAX } else { address };
-        let bytes = opaque(bytes).min(size_of::<T>() as u64);
+        let bytes = at_most(bytes, size_of::<T>() as u64);
         let is_read = unsafe { bpf_probe_read_user((to as *mut T).cast(), bytes as u32, from as *const c_void) } == 0;
         if !is_read && from != u64::MAX {
             self.chain.unreadable = address;
@@ -115,7 +115,7 @@ impl Target for Scratch {
     #[inline(never)]
     fn add_part(&mut self, address: u64, bytes: u32, detail: u32) -> bool {
         let Some(end) = self.end(2 * ENTRY_BYTES + MAX_PART_BYTES) else { return false };
-        let bytes = opaque(bytes.into()).min(MAX_PART_BYTES);
+        let bytes = at_most(bytes.into(), MAX_PART_BYTES);
         let to = unsafe { end.byte_add(ENTRY_BYTES as usize) };
         let is_read = unsafe { bpf_probe_read_user(to, bytes as u32, address as *const c_void) } == 0 || bytes == 0;
         if !is_read {

@@ -38,6 +38,21 @@ pub fn opaque(mut value: u64) -> u64 {
     value
 }
 
+/// The lesser of the two. Linux 6.1 would lose the bound if the compiler spilled the value before it compared.
+#[inline(always)]
+pub fn at_most(mut value: u64, most: u64) -> u64 {
+    unsafe {
+        core::arch::asm!(
+            "if {0} <= {1} goto +1",
+            "{0} = {1}",
+            inout(reg) value,
+            in(reg) most,
+            options(nomem, nostack, preserves_flags),
+        );
+    }
+    value
+}
+
 /// Runs `body` until it returns 1. The verifier checks it once, so its state must live in a map.
 #[inline(always)]
 pub fn repeat<T>(limit: u32, body: extern "C" fn(u64, &mut T) -> i64, context: &mut T) {

@@ -10,7 +10,7 @@ use spent_ebpf::records::{
 };
 
 use crate::interpreters::{ChainWalk, Found};
-use crate::kernel::{Task, monotonic_now, opaque};
+use crate::kernel::{Task, at_most, monotonic_now, opaque};
 use crate::maps::{SCRATCH, config, count, cpu, entry};
 use crate::ring::Ring;
 use crate::walk::{RuleCache, Walk};
@@ -120,8 +120,8 @@ impl Scratch {
     /// The place at `offset`, if `bytes` fit there.
     #[inline(always)]
     fn at(&mut self, offset: u64, bytes: u64) -> Option<*mut c_void> {
-        let offset = opaque(offset);
-        (offset <= RECORD_BYTES - bytes).then(|| unsafe { self.record.as_mut_ptr().byte_add(offset as usize).cast() })
+        let last = RECORD_BYTES - bytes;
+        (offset <= last).then(|| unsafe { self.record.as_mut_ptr().byte_add(at_most(offset, last) as usize).cast() })
     }
 
     #[inline(always)]

@@ -101,17 +101,17 @@ fn assert_shares(command: &[&str], names: &Names, is_compiled: bool) -> Profile 
     profile
 }
 
-/// The workload's own account is the time in which `wake_often` was neither running nor runnable. Its sleeps are
-/// taken off that as the recording has them, since each lasts longer than it asks for.
+/// The workload's own account is the time for which `wake_often` was off the CPU. Its sleeps and its waits for a CPU
+/// are taken off that as the recording has them, since they depend on the machine's load.
 fn assert_global_lock_is_charged_to_the_spinner(command: &[&str], [waiter, hog]: [&str; 2]) {
     let profile = record_script(&Scratch::new(), &["--off-cpu"], command);
     let is_blocked = |row: &Row| row.state == "blocked" && row.has(waiter);
     let is_for_lock = |row: &Row| is_blocked(row) && row.object.as_deref() == Some("GIL");
-    let (own, waited) = (profile.figure("blocked"), profile.weight(is_for_lock));
-    let asleep = profile.weight(|row| is_blocked(row) && !is_for_lock(row));
+    let (waited, asleep) = (profile.weight(is_for_lock), profile.weight(|row| is_blocked(row) && !is_for_lock(row)));
+    let own = profile.figure("away") - asleep - profile.weight(|row| row.state == "runnable" && row.has(waiter));
     // It sleeps for 1 ms, and the spinner then keeps the lock for 5 ms or more.
     assert!(asleep < waited / 2.0, "{asleep} ns of sleep beside {waited} ns for the lock");
-    assert_near("the wait for the lock, over the thread's own account", waited / (own - asleep), 1.0, 0.1);
+    assert_near("the wait for the lock, over the thread's own account", waited / own, 1.0, 0.1);
     profile.assert_share(1.0, is_for_lock, |row| row.reason.as_deref() == Some("lock"));
     let is_spinner = |row: &Row| {
         let waker = row.waker.as_ref().unwrap();

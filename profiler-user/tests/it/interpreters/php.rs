@@ -32,7 +32,7 @@ fn functions_that_the_jit_compiled_have_their_shares() {
     }
 }
 
-case!(a_request_to_php_fpm_shows_where_it_waits, Host, Root, Installed(FPM, "php8.2-fpm"), Tool("cgi-fcgi"));
+case!(a_request_to_php_fpm_shows_where_it_waits, Both, Root, Installed(FPM, "php8.2-fpm"), Tool("cgi-fcgi"));
 fn a_request_to_php_fpm_shows_where_it_waits() {
     let (scratch, page) = (Scratch::new(), script("page.php"));
     let socket = scratch.path("socket");

@@ -9,8 +9,9 @@ pub const NAMES: Names = Names {
     callers: ["timed", "outer"],
 };
 
+/// A guest tests the kernel's side, for which one is enough.
 fn pythons() -> Vec<String> {
-    interpreters("SPENT_TEST_PYTHON", &[DEBIANS, "python3.12"])
+    interpreters("SPENT_TEST_PYTHON", if in_guest() { &[DEBIANS] } else { &[DEBIANS, "python3.12"] })
 }
 
 fn for_each_python(flags: &[&str], kinds: &[&str], check: impl Fn(Profile)) {

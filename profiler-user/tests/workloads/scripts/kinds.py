@@ -100,19 +100,13 @@ def hog(stop):
             pass
 
 
-def run_delay(file=os.open("/proc/thread-self/schedstat", os.O_RDONLY)):
-    """Each system call hands the GIL over, which adds to the delay. So it makes just one."""
-    return int(os.pread(file, 100, 0).split()[1])
-
-
 def gil():
     stop = []
     spinner = threading.Thread(target=hog, args=[stop])
     spinner.start()
-    delay, start, cpu = run_delay(), time.monotonic_ns(), time.thread_time_ns()
+    start = time.monotonic_ns() - time.thread_time_ns()
     wake_often()
-    away = time.monotonic_ns() - start - (time.thread_time_ns() - cpu)
-    print("blocked", away - (run_delay() - delay))
+    print("away", time.monotonic_ns() - time.thread_time_ns() - start)
     print("spinner", spinner.native_id)
     stop.append(True)
 

@@ -1,9 +1,6 @@
 # Does one kind of work for each argument, once it has read a line.
 def now(clock) = Process.clock_gettime(clock, :nanosecond)
-
-# Each system call hands the GVL over, which adds to the delay. So it makes just one.
-SCHEDSTAT = File.open("/proc/thread-self/schedstat")
-def run_delay = SCHEDSTAT.pread(100, 0).split[1].to_i
+def time_away = now(Process::CLOCK_MONOTONIC) - now(Process::CLOCK_THREAD_CPUTIME_ID)
 
 def hog(stop)
   2000.times {} while stop.empty?
@@ -16,10 +13,9 @@ end
 def gil
   stop = []
   spinner = Thread.new { hog(stop) }
-  delay, start, cpu = run_delay, now(Process::CLOCK_MONOTONIC), now(Process::CLOCK_THREAD_CPUTIME_ID)
+  start = time_away
   wake_often
-  away = now(Process::CLOCK_MONOTONIC) - start - (now(Process::CLOCK_THREAD_CPUTIME_ID) - cpu)
-  puts "blocked #{away - (run_delay - delay)}"
+  puts "away #{time_away - start}"
   puts "spinner #{spinner.native_thread_id}"
   stop << true
 end

@@ -39,6 +39,8 @@ const IN_FLIGHT: Duration = Duration::from_micros(500);
 const TICK: Duration = Duration::from_millis(10);
 /// The capture starts after this even if a first scan is stalled. That process's records wait for it.
 const LONGEST_FIRST_SCAN: Duration = Duration::from_secs(1);
+/// The same for processes that were named. Until its scan is over, an interpreter's waits would lack their frames.
+const LONGEST_SCAN_OF_TARGET: Duration = Duration::from_secs(15);
 
 const CANNOT_WRITE: &str = "cannot write the recording (what was written so far still opens)";
 
@@ -114,7 +116,8 @@ impl<'a> Session<'a> {
         for pid in start::follow(&self.settings.target, &self.programs.control) {
             self.send(Event::Track(pid, monotonic_now()));
         }
-        while self.driver.core.waits_for_workers() && start.elapsed() < LONGEST_FIRST_SCAN {
+        let longest = if self.settings.target.is_by_id() { LONGEST_SCAN_OF_TARGET } else { LONGEST_FIRST_SCAN };
+        while self.driver.core.waits_for_workers() && start.elapsed() < longest {
             self.exchange(TICK)?;
         }
         Ok(())
