@@ -171,7 +171,8 @@ fn places_by_eu_stack(scratch: &Scratch, pid: &str) -> Places {
 
 fn places_by_spent(scratch: &Scratch, pid: &str) -> Places {
     assert_complete(&scratch.record(&["--off-cpu", "-p", pid, "-d", "0.1"]), 1.0);
-    let rows = scratch.spent(&["export", "--format", "jsonl", "--no-kernel", "--state", "blocked"]).stdout;
+    let rows =
+        scratch.spent(&["export", "--format", "jsonl", "--no-kernel", "--frames=native", "--state=blocked"]).stdout;
     let threads = rows.lines().map(|line| {
         let row: serde_json::Value = serde_json::from_str(line).unwrap();
         let frames = row["stack"].as_array().unwrap().iter().filter(|frame| frame["inline"] == false);

@@ -12,12 +12,12 @@ fn php() -> String {
     interpreters("SPENT_TEST_PHP", &["php"]).remove(0)
 }
 
-case!(functions_have_their_shares_and_lines, Host, Root, Tool("php"));
+case!(functions_have_their_shares_and_lines, Host, Root, Alone, Tool("php"));
 fn functions_have_their_shares_and_lines() {
     assert_shares(&[&php(), "-n", &script("shares.php")], &NAMES, false);
 }
 
-case!(functions_that_the_jit_compiled_have_their_shares, Host, Root, Tool("php"));
+case!(functions_that_the_jit_compiled_have_their_shares, Host, Root, Alone, Tool("php"));
 fn functions_that_the_jit_compiled_have_their_shares() {
     let php = php();
     // From 8.5 it is built in.

@@ -24,12 +24,12 @@ fn is_true(python: &str, expression: &str) -> bool {
     run(Command::new(python).args(["-c", &format!("import sys, sysconfig; assert {expression}")])).status == 0
 }
 
-case!(functions_have_their_shares_and_lines, Host, EachArch, Root, PYTHON);
+case!(functions_have_their_shares_and_lines, Host, EachArch, Root, Alone, PYTHON);
 fn functions_have_their_shares_and_lines() {
     pythons().iter().for_each(|python| _ = assert_shares(&[python, &script("shares.py")], &NAMES, false));
 }
 
-case!(a_function_shows_once_beside_pythons_own_perf_map, Host, Root, Tool("python3.12"));
+case!(a_function_shows_once_beside_pythons_own_perf_map, Host, Root, Alone, Tool("python3.12"));
 fn a_function_shows_once_beside_pythons_own_perf_map() {
     let profile = assert_shares(&["python3.12", "-X", "perf", &script("shares.py")], &NAMES, false);
     fs::remove_file(format!("/tmp/perf-{}.map", profile.rows[0].pid)).unwrap();

@@ -16,12 +16,12 @@ const HAS_YJIT: fn() -> Option<String> = || {
         .then(|| "Ruby has no YJIT".into())
 };
 
-case!(methods_have_their_shares_and_lines, Host, Root, Tool("ruby"));
+case!(methods_have_their_shares_and_lines, Host, Root, Alone, Tool("ruby"));
 fn methods_have_their_shares_and_lines() {
     assert_shares(&[&ruby(), &script("shares.rb")], &NAMES, false);
 }
 
-case!(methods_that_yjit_compiled_have_their_shares, Host, Root, Tool("ruby"), Check(HAS_YJIT));
+case!(methods_that_yjit_compiled_have_their_shares, Host, Root, Alone, Tool("ruby"), Check(HAS_YJIT));
 fn methods_that_yjit_compiled_have_their_shares() {
     let profile = assert_shares(&[&ruby(), "--yjit", "--yjit-call-threshold=1", &script("shares.rb")], &NAMES, true);
     profile.assert_share(0.9, |row| row.has("Object#light"), |row| row.has("[compiled ruby]"));

@@ -173,3 +173,6 @@ print("ready", flush=True)
 sys.stdin.readline()
 for kind in sys.argv[1:]:
     globals()[kind]()
+# Finalizing would add samples that no test is about.
+sys.stdout.flush()
+os._exit(0)
