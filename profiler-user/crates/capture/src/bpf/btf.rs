@@ -74,6 +74,8 @@ impl<'a> KernelTypes<'a> {
         let section = |at| body.get(word(btf, at)? as usize..)?.get(..word(btf, at + 4)? as usize);
         let mut this =
             Self { types: section(8)?, strings: section(16)?, starts: Vec::new(), named: FxHashMap::default() };
+        // A kernel has a named type in about every 256 bytes, and growing the table would hash each again.
+        this.named.reserve(this.types.len() / 256);
         let mut start = 0;
         while let Some(info) = word(this.types, start + 4) {
             this.starts.push(start as u32);

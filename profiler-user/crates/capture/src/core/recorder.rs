@@ -15,6 +15,9 @@ use super::{Checkpoint, Effect, Options};
 use crate::record::{Body, Record};
 use crate::request::Request;
 
+/// In nanoseconds. The finer bits of a sample's time are noise, and would be a tenth of a recording.
+const SAMPLE_TIME_STEP: u64 = 1024;
+
 pub struct Recorder {
     /// Absent until the first is opened.
     window: Option<Window>,
@@ -110,7 +113,8 @@ impl Recorder {
         let interner = &self.interner;
         let mut add_sample = |window: &mut Window, (thread, stack): (ThreadId, StackId), period, in_kernel| {
             self.samples += 1;
-            window.add_sample(Sample { time: window.time(time), cpu, thread, stack, period, in_kernel });
+            let time = window.time(time) / SAMPLE_TIME_STEP * SAMPLE_TIME_STEP;
+            window.add_sample(Sample { time, cpu, thread, stack, period, in_kernel });
         };
         match body {
             Body::Sample { period, in_kernel } => {
