@@ -1,5 +1,6 @@
 //! Memory shared with the kernel.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
@@ -50,6 +51,21 @@ impl Shared {
         // SAFETY: `place` checks the bounds, and nothing else in this process borrows the memory.
         unsafe { self.place::<u8>(offset, from.len()).copy_from_nonoverlapping(from.as_ptr(), from.len()) }
     }
+}
+
+/// Calls `use_it` with the kernel's BTF. From Linux 6.16 that can be mapped, which saves copying megabytes.
+pub fn with_kernel_btf<T>(use_it: impl FnOnce(&[u8]) -> T) -> io::Result<T> {
+    const PATH: &str = "/sys/kernel/btf/vmlinux";
+    let file = File::open(PATH)?;
+    let bytes = file.metadata()?.len() as usize;
+    // SAFETY: the kernel chooses the address, so nothing is mapped over.
+    let mapped = unsafe { mm::mmap(std::ptr::null_mut(), bytes, ProtFlags::READ, MapFlags::PRIVATE, &file, 0) };
+    let Some(start) = mapped.ok().and_then(|start| NonNull::new(start.cast())) else {
+        return Ok(use_it(&std::fs::read(PATH)?));
+    };
+    let mapping = Shared { start, bytes };
+    // SAFETY: the mapping outlives the call, and the kernel never changes its BTF.
+    Ok(use_it(unsafe { std::slice::from_raw_parts(mapping.start.as_ptr(), bytes) }))
 }
 
 impl Drop for Shared {

@@ -4,6 +4,7 @@
 use anyhow::Result;
 use spent_ebpf::config::Offsets;
 use spent_sys::machine::{Fault, Finding};
+use spent_sys::shared::with_kernel_btf;
 
 use super::btf::{AttachPoints, KernelTypes};
 
@@ -33,10 +34,13 @@ pub fn check_kernel_features() -> Finding {
 
 impl Kernel {
     pub fn read() -> Result<Self, Fault> {
+        with_kernel_btf(Self::of)
+            .map_err(|error| Fault::new(format!("cannot read the kernel's BTF: {error}"), "mount /sys/kernel/btf"))?
+    }
+
+    fn of(btf: &[u8]) -> Result<Self, Fault> {
         let unknown = |error: &dyn std::fmt::Display| Fault::new(error.to_string(), "try a newer spent");
-        let btf = std::fs::read("/sys/kernel/btf/vmlinux")
-            .map_err(|error| Fault::new(format!("cannot read the kernel's BTF: {error}"), "mount /sys/kernel/btf"))?;
-        let types = KernelTypes::parse(&btf).map_err(|error| unknown(&error))?;
+        let types = KernelTypes::parse(btf).map_err(|error| unknown(&error))?;
         check_needs(&types)?;
         let offsets = Offsets::resolve(|owner, member| {
             offset(&types, owner, member)

@@ -48,9 +48,8 @@ impl Interner {
             .or(kernel.is_too_deep.then_some(Truncation::KernelTooDeep));
         let mut stack = StackId::root(truncation);
         if let Some((process, user)) = place.process.as_ref().zip(place.user.as_ref()) {
-            for frame in user.frames.iter().rev() {
-                let frame = user_frame(window, process, frame, place.time);
-                stack = window.writer.stack(stack, frame);
+            for (depth, frame) in user.frames.iter().rev().enumerate() {
+                stack = push_user_frame(window, (depth, stack), frame, |it| user_frame(it, process, frame, place.time));
             }
         }
         // A kernel thread keeps one frame, and so does a stack whose frames could have no names.
@@ -72,6 +71,24 @@ impl Interner {
             None => self.stack(window, place),
         }
     }
+}
+
+/// One stack has mostly the same callers as the last, and those then need no lookup.
+fn push_user_frame(
+    window: &mut Window,
+    (depth, callers): (usize, StackId),
+    frame: &RawFrame,
+    intern: impl FnOnce(&mut Window) -> FrameId,
+) -> StackId {
+    let key = if let RawFrame::Native { file, offset } = frame { Some((callers, file.id, *offset)) } else { None };
+    if let Some(&(_, stack)) = window.last_stack.get(depth).filter(|(last, _)| key.is_some() && *last == key) {
+        return stack;
+    }
+    let frame = intern(window);
+    let stack = window.writer.stack(callers, frame);
+    window.last_stack.resize(window.last_stack.len().max(depth + 1), Default::default());
+    window.last_stack[depth] = (key, stack);
+    stack
 }
 
 fn pseudo_frame(window: &mut Window, callers: StackId, name: &str) -> StackId {

@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 use spent_recording::{
-    self as recording, Address, Credentials, FrameId, Header, Module, ModuleId, ModuleKind, MonotonicTime, Nanos,
-    ProcessId, Sample, ScriptLines, Thread, ThreadId, Tid, Totals, Wait, Writer,
+    self as recording, Address, Credentials, FileOffset, FrameId, Header, Module, ModuleId, ModuleKind, MonotonicTime,
+    Nanos, ProcessId, Sample, ScriptLines, StackId, Thread, ThreadId, Tid, Totals, Wait, Writer,
 };
 use spent_symbols::binary::Binary;
 
@@ -18,11 +18,16 @@ use crate::stack::{JitSource, KernelFrame, bare_module};
 const IN_MEMORY: &str = "writing to memory cannot fail";
 const INTERRUPTS: &str = "[interrupts]";
 
+/// A place in a file, under some callers.
+type NativeCall = (StackId, FileId, FileOffset);
+
 pub struct Window {
     /// Its bytes are taken as they come.
     pub writer: Writer<Vec<u8>>,
     /// Since the last flush.
     pub totals: Totals,
+    /// By depth, what the last user stack had there, and the stack up to that.
+    pub last_stack: Vec<(Option<NativeCall>, StackId)>,
     /// Time 0.
     origin: MonotonicTime,
     processes: FxHashMap<ProcessKey, ProcessId>,
@@ -69,6 +74,7 @@ impl Window {
         Self {
             writer: Writer::new(Vec::new(), header).expect(IN_MEMORY),
             totals: Totals::default(),
+            last_stack: Vec::new(),
             origin,
             processes: FxHashMap::default(),
             unended: FxHashMap::default(),
