@@ -13,7 +13,7 @@ use crate::arch::cfi;
 use crate::arch::gaps::{self, Code, MARGIN, USUAL_PADDING};
 
 /// Go's runtime comes first in a program, and has about 2,000 functions in 30 pages.
-const MAX_GO_RUNTIME_FUNCTIONS: usize = 8192;
+pub const MAX_GO_RUNTIME_FUNCTIONS: usize = 8192;
 const MAX_URGENT_PAGES: usize = 64;
 
 /// Rules by link-time address, in rising order. Each holds up to the next.

@@ -11,12 +11,10 @@ use spent_symbols::binary::{Binary, GoFunction, GoTable};
 use super::decode::{Code, FP, G, INSTRUCTION_BYTES, LR, Operation, SP, Transfer};
 use super::{gaps, idioms};
 use crate::arch::GoDepths;
-use crate::unwind::page::{Rules, overlay, rule_at};
+use crate::unwind::page::{MAX_GO_RUNTIME_FUNCTIONS, Rules, overlay, rule_at};
 
 /// How much is read of a function whose instructions matter.
 const MAX_BYTES: u64 = 2048;
-/// Go's runtime comes first in a program, and has about 2,000 functions.
-const MAX_RUNTIME_FUNCTIONS: usize = 8192;
 
 /// These leave a goroutine for the scheduler's stack for good, and it may be running elsewhere by now.
 const LEAVE_GOROUTINE: [&[u8]; 2] = [b"runtime.mcall", b"gogo"];
@@ -31,10 +29,10 @@ pub fn rules(binary: &Binary, table: &GoTable, function: &GoFunction, depths: &G
     let name = function.name().strip_suffix(b".abi0").unwrap_or(function.name());
     let whole = |rule| vec![(function.start, rule)];
     let bytes = || binary.read_at_address(function.start, (function.end - function.start).min(MAX_BYTES));
-    let plain = by_depth(depths, Rule::from_sp);
+    let plain = || by_depth(depths, Rule::from_sp);
     match name {
         // Go's own tracebacks stop at a signal handler, but the kernel's frame leads on.
-        b"runtime.sigtramp" => plain,
+        b"runtime.sigtramp" => plain(),
         _ if function.is_top_frame() || ENTRY_POINTS.contains(&name) => whole(Rule::OUTERMOST),
         _ if name.strip_suffix(b"_noctxt").unwrap_or(name) == GROW_STACK => whole(Rule::OUTERMOST),
         _ if INJECTED.contains(&name) => by_depth(depths, Rule::go_injected),
@@ -44,7 +42,7 @@ pub fn rules(binary: &Binary, table: &GoTable, function: &GoFunction, depths: &G
             let code = Code::new(function.start, &bytes);
             if LEAVE_GOROUTINE.contains(&name) { leaving(code) } else { switching(binary, table, name, code, depths) }
         }
-        _ if has_usual_prologue(binary, depths) => plain,
+        _ if has_usual_prologue(binary, depths) => plain(),
         // Assembly that lays out its own frame, as the calls from C do.
         _ => gaps::rules(Code::new(function.start, &bytes().unwrap_or_default()), function.start..function.end, 0),
     }
@@ -125,7 +123,7 @@ fn switching(binary: &Binary, table: &GoTable, name: &[u8], code: Code, depths: 
 
 /// Where the runtime's `m` has its current goroutine. `systemstack` loads that after its call.
 fn goroutine_offset(binary: &Binary, table: &GoTable) -> Option<i64> {
-    let mut runtime = table.functions_in(0..u64::MAX).take(MAX_RUNTIME_FUNCTIONS);
+    let mut runtime = table.functions_in(0..u64::MAX).take(MAX_GO_RUNTIME_FUNCTIONS);
     let function = runtime.find(|function| function.name() == b"runtime.systemstack")?;
     let Range { start, end } = function.start..function.end;
     let bytes = binary.read_at_address(start, (end - start).min(MAX_BYTES))?;
