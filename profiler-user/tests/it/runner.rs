@@ -134,6 +134,9 @@ pub fn assigned_case() -> Option<&'static Case> {
 
 /// If the test hangs or the runner is interrupted, this ends the test with all that it started.
 pub fn run_in_this_process(case: &Case) {
+    // Under `nohup`, all that a test starts would ignore it too.
+    // SAFETY: it installs no handler.
+    unsafe { libc::signal(libc::SIGHUP, libc::SIG_DFL) };
     let limit = Timespec { tv_sec: if in_guest() { 120 } else { 300 }, tv_nsec: 0 };
     std::thread::spawn(move || {
         // The runner holds the other end of this pipe, and never writes to it.

@@ -85,7 +85,17 @@ case!(even_the_first_samples_under_a_huge_frame_are_complete, Both, EachArch, Ro
 fn even_the_first_samples_under_a_huge_frame_are_complete() {
     let profile = Scratch::new().record(&["-F", "99", "--", &frames(&[]), "huge"]);
     let chain = ["main", "enter", "has_huge_frame", "burn"];
-    profile.assert_share(1.0, |row| row.has("burn"), |row| has_chain(row, &chain));
+    profile.assert_share(
+        1.0,
+        |row| row.has("burn") && row.cut.as_deref() != Some("copy-limit"),
+        |row| has_chain(row, &chain),
+    );
+
+    // The ring holds three such copies. How many more fit depends on how soon the reader takes them out.
+    let burning = || profile.rows.iter().filter(|row| row.has("burn"));
+    let truncated: u64 = burning().filter(|row| !row.complete).map(|row| row.samples).sum();
+    let copied = burning().map(|row| row.samples).sum::<u64>() as f64 - profile.count("unwound_in_kernel");
+    assert!(truncated == 0 || (truncated as f64) < copied, "no copy was enough in {}", profile.info);
 }
 
 case!(code_without_cfi_or_frame_pointers_is_complete, Host, EachArch, Root, Tool("cc"));

@@ -147,9 +147,12 @@ fn rust_is_complete_and_demangled() {
 case!(cpp_is_complete_and_demangled_while_it_throws, Host, Root, Tool("c++"));
 fn cpp_is_complete_and_demangled_while_it_throws() {
     let profile = Scratch::new().record(&["--", &compile("c++", "sorter.cpp", &["-O2"])]);
-    assert_complete(&profile, 0.98);
-    let throwing = |row: &Row| row.has("_Unwind_RaiseException");
-    profile.assert_share(0.95, throwing, |row| passes_like(row, &["main", "shop::Sorter<std::", "__cxa_throw"]));
+    // A throw ends by overwriting its own return address, so its last moments have no true caller.
+    let is_landing = |row: &Row| row.has("_Unwind_RaiseException") && !row.has("__cxa_throw");
+    profile.assert_share(0.98, |row| !is_landing(row), |row| row.complete);
+    profile.assert_share(1.0, |row| row.complete && row.has("_Unwind_RaiseException"), |row| row.has("main"));
+    let is_throwing = |row: &Row| row.has("_Unwind_RaiseException") && row.has("__cxa_throw");
+    profile.assert_share(0.98, is_throwing, |row| passes_like(row, &["main", "shop::Sorter<std::", "__cxa_throw"]));
 }
 
 case!(node_is_complete_and_named_by_perf_map_or_jitdump, Host, Root, Tool("node"));

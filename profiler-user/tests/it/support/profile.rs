@@ -30,6 +30,7 @@ pub struct Row {
     pub cpu: u32,
     pub state: String,
     pub weight: u64,
+    pub samples: u64,
     pub ns: Option<u64>,
     pub complete: bool,
     pub cut: Option<String>,

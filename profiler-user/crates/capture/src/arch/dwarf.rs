@@ -131,6 +131,11 @@ impl<'a> Row<'a> {
         self.table.register(register)
     }
 
+    /// As `_Unwind_RaiseException` does. It saves rax or x0, in which a handler gets its exception.
+    pub fn hands_on_exceptions(&self) -> bool {
+        matches!(self.register(Register(0)), Some(RegisterRule::Offset(_)))
+    }
+
     pub fn bytes(&self, expression: &UnwindExpression<usize>) -> &'a [u8] {
         self.section.get(expression.offset..).and_then(|rest| rest.get(..expression.length)).unwrap_or_default()
     }

@@ -7,15 +7,27 @@ use spent_ebpf::arch::Rule;
 use spent_recording::Truncation;
 
 use super::{Root, WalkedFrame, Walker};
-use crate::arch::{Before, calls};
+use crate::arch::{Before, calls, dwarf};
 
 impl Walker<'_> {
     fn is_certain(&mut self, address: u64) -> bool {
         self.text.file_at(address).is_some_and(|(file, offset)| self.tables.is_certain(file, offset))
     }
 
+    fn hands_on_exceptions(&mut self, address: u64) -> bool {
+        let Some((file, offset)) = self.text.file_at(address) else { return false };
+        let answer = self.tables.with_cfi(file, offset, |_, cfi, entry, address| {
+            dwarf::with_row(cfi, entry, address, |row| Ok(row.hands_on_exceptions()))
+        });
+        matches!(answer, Some(Ok(true)))
+    }
+
     /// Ends a walk whose last frame has 0, or no address at all, where its rule expects the return address.
     pub fn end_without_return_address(&mut self, frames: &mut [WalkedFrame]) -> Result<(), Truncation> {
+        // Such a function ends by putting a handler's address in the place of its own return address.
+        if matches!(frames, [.., callee, _] if self.hands_on_exceptions(callee.address)) {
+            return Err(Truncation::BadUnwindData);
+        }
         if self.ends_at_root(frames, None) || frames.last().is_some_and(|last| self.is_certain(last.address)) {
             return Ok(());
         }
