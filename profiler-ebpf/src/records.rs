@@ -61,6 +61,11 @@ pub mod section {
     pub const STACK_POINTERS: u32 = 11;
     /// The [`crate::runtimes::chain::Entry`]s of an interpreter's frames.
     pub const CHAIN: u32 = 12;
+    /// In place of [`USER_FRAMES`], in a process with a JIT runtime. Each of the runtime's frames is
+    /// [`super::UserFrame::noted`], and its [`crate::runtimes::jit::Note`] follows it.
+    pub const MIXED_FRAMES: u32 = 13;
+    /// A [`super::Collections`], if waits are recorded.
+    pub const COLLECTIONS: u32 = 14;
 }
 
 /// How the walk of the user stack ended.
@@ -76,6 +81,8 @@ pub mod ending {
     pub const NO_RETURN_ADDRESS: u8 = 5;
     /// The kernel was saving or restoring the registers from which the walk would start.
     pub const ENTERING_KERNEL: u8 = 6;
+    /// The last frame is a JIT runtime's, and its unwinder could not step from it.
+    pub const NO_CALLER: u8 = 7;
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -107,7 +114,8 @@ pub struct Header {
     pub kind: u8,
     pub ending: u8,
     pub in_kernel: u8,
-    pub padding: u8,
+    /// The stack has generated code that user space should read before it is gone.
+    pub has_new_code: u8,
     /// The length of the whole record.
     pub bytes: u32,
 }
@@ -151,6 +159,8 @@ impl UserFrame {
     pub const ADDRESS_BITS: u32 = USER_ADDRESS_BITS;
     const IS_GUESS: u64 = 1 << 63;
     const IS_CALL: u64 = 1 << 62;
+    /// For a frame that is no guess.
+    const IS_NOTED: u64 = 1 << 62;
     const _SIZE_FITS: () = assert!(LARGEST_GUESSED_FRAME / 8 < Self::IS_CALL >> Self::ADDRESS_BITS);
 
     /// `size` is from sp to the CFA that the frame pointer gives, or 0 for another kind of guess.
@@ -158,6 +168,16 @@ impl UserFrame {
     pub fn guessed(cursor: &Cursor, size: u64) -> Self {
         let marks = Self::IS_GUESS | (cursor.pc_is_return_address * Self::IS_CALL);
         Self(cursor.address() | marks | ((size / 8) << Self::ADDRESS_BITS))
+    }
+
+    #[inline(always)]
+    pub fn noted(address: u64) -> Self {
+        Self(address | Self::IS_NOTED)
+    }
+
+    /// The same frame without that mark, if it has it.
+    pub fn strip_note(self) -> Option<Self> {
+        (self.0 >> 62 == 1).then_some(Self(self.0 & !Self::IS_NOTED))
     }
 
     pub fn address(self) -> u64 {
@@ -202,6 +222,16 @@ pub struct Leaf {
     /// From the pc and from the sp on; zeros if they could not be read.
     pub code: [u8; 64],
     pub stack: [u64; 32],
+}
+
+/// The state of a runtime's garbage collector.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Collections {
+    /// How many pauses have begun.
+    pub count: u32,
+    /// Not 0 during one.
+    pub is_active: u32,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]

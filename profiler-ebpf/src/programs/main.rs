@@ -9,6 +9,7 @@
 
 mod filter;
 mod interpreters;
+mod jit;
 mod kernel;
 mod maps;
 mod object;
@@ -17,6 +18,7 @@ mod ring;
 mod scratch;
 mod threads;
 mod walk;
+mod walkers;
 
 mod name_address;
 mod on_exec;

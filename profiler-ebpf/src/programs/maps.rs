@@ -11,6 +11,7 @@ use spent_ebpf::records::{KERNEL_NAME_BYTES, SyscallCounts, SyscallKey, ThreadEn
 use spent_ebpf::runtimes::{Interpreter, MAX_RUNTIMES};
 use spent_ebpf::tables::{MAX_PAGES, MAX_PARTS, MAX_PROCESSES, PART_ROWS, PageKey, PageSpan, ProcessMappings};
 
+use crate::jit::CachedSite;
 use crate::scratch::Scratch;
 
 const SHARED: usize = BPF_F_MMAPABLE as usize;
@@ -101,6 +102,8 @@ pub static KNOWN_CODE: Array<[u64; 2], 1> = Array::new();
 /// Each is a key and its value.
 #[btf_map]
 pub static HINTS: Array<[u64; 2], 1> = Array::new();
+#[btf_map]
+pub static SITES: Array<CachedSite, 1> = Array::new();
 
 /// The walkers for one hook, by runtime.
 pub type Walkers = ProgramArray<MAX_RUNTIMES>;

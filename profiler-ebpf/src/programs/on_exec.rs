@@ -65,7 +65,7 @@ fn send(task: Task) -> Option<()> {
 
     let header = &mut record.header;
     (header.time, header.value, header.cpu) = (monotonic_now(), 0, cpu());
-    (header.version, header.ending, header.in_kernel, header.padding) = (0, ending::COMPLETE, 1, 0);
+    (header.version, header.ending, header.in_kernel, header.has_new_code) = (0, ending::COMPLETE, 1, 0);
     task.describe(&mut header.task, threads::birth(task));
     record.contents.header = record.header;
     // The reader should open the new program's files while the process still has them.

@@ -14,7 +14,7 @@ use crate::kernel::{Task, clock_now};
 use crate::maps::{RESUME_WALKERS, RESUMING, count, counters, entry, load};
 use crate::scratch::Scratch;
 use crate::threads::ledger_of;
-use crate::{filter, interpreters, object, on_switch, overflow, walk};
+use crate::{filter, object, on_switch, overflow, walk, walkers};
 
 /// For Linux 6.16 and later. It also fires with no switch, and then finds nothing to record.
 #[btf_tracepoint(function = "sched_exit_tp")]
@@ -65,7 +65,7 @@ fn resume(context: &impl EbpfContext) -> Option<()> {
     scratch.add_own_kernel_frames(context.as_ptr());
     walk::add_user_frames(scratch, task);
     object::describe(details, task, |to, bytes, from| unsafe { bpf_probe_read_user(to, bytes, from as *const c_void) });
-    interpreters::hand_over(scratch, context, &RESUME_WALKERS);
+    walkers::hand_over(scratch, context, &RESUME_WALKERS);
     if !overflow::send_wait(scratch) {
         count!(lost_waits);
     }

@@ -11,7 +11,7 @@ use spent_ebpf::records::{ending, kind, section};
 use crate::kernel::{Task, member, monotonic_now};
 use crate::maps::{SAMPLE_WALKERS, config, control, count, counters, load};
 use crate::scratch::Scratch;
-use crate::{filter, interpreters, threads, walk};
+use crate::{filter, threads, walk, walkers};
 
 /// Returns 0, so that perf writes no sample of its own.
 #[perf_event]
@@ -72,7 +72,7 @@ fn sample(context: &PerfEventContext) -> Option<()> {
     } else {
         walk::add_user_frames(scratch, task);
     }
-    interpreters::hand_over(scratch, context, &SAMPLE_WALKERS);
+    walkers::hand_over(scratch, context, &SAMPLE_WALKERS);
     if !scratch.send() {
         count!(lost_samples);
         debug!(context, "the ring is full: lost a sample of PID {}", scratch.header().task.pid);

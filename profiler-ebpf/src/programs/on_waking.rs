@@ -12,7 +12,7 @@ use crate::kernel::{Task, clock_now};
 use crate::maps::{WAKING_WALKERS, config, count, load, store};
 use crate::scratch::Scratch;
 use crate::threads::{birth, ledger_of, random};
-use crate::{filter, interpreters, overflow, walk};
+use crate::{filter, overflow, walk, walkers};
 
 #[btf_tracepoint(function = "sched_waking")]
 fn on_waking(context: BtfTracePointContext) -> i32 {
@@ -50,7 +50,7 @@ fn waking(context: &BtfTracePointContext) -> Option<()> {
     if scratch.header().task.pid != 0 {
         walk::add_user_frames(scratch, waker);
     }
-    interpreters::hand_over(scratch, context, &WAKING_WALKERS);
+    walkers::hand_over(scratch, context, &WAKING_WALKERS);
     if !overflow::send_wait(scratch) {
         count!(lost_wakers);
     }

@@ -9,11 +9,13 @@ use spent_ebpf::records::{
     section,
 };
 
-use crate::interpreters::{ChainWalk, Found};
+use crate::interpreters::ChainWalk;
+use crate::jit::JitWalk;
 use crate::kernel::{Task, at_most, monotonic_now, opaque};
 use crate::maps::{SCRATCH, config, count, cpu, entry};
 use crate::ring::Ring;
 use crate::walk::{RuleCache, Walk};
+use crate::walkers::Found;
 
 /// Room for the deepest stack, or for a shallower one and a copy.
 pub const NATIVE_BYTES: u64 = MAX_COPY_BYTES as u64 + (12 << 10);
@@ -37,6 +39,7 @@ pub struct Scratch {
     record: [u64; RECORD_BYTES as usize / 8],
     pub rules: RuleCache,
     pub chain: ChainWalk,
+    pub jit: JitWalk,
 }
 
 impl Scratch {
@@ -68,6 +71,7 @@ impl Scratch {
         header.kind = kind;
         header.ending = ending::COMPLETE;
         header.in_kernel = 1;
+        header.has_new_code = 0;
         Some(scratch)
     }
 
@@ -180,7 +184,7 @@ impl Scratch {
     /// False if the ring was full.
     #[inline(always)]
     pub fn send(&mut self) -> bool {
-        let is_urgent = self.header().ending == ending::UNFINISHED;
+        let is_urgent = self.header().ending == ending::UNFINISHED || self.header().has_new_code != 0;
         let (start, length) = self.finish();
         self.ring.send(start, length, is_urgent)
     }

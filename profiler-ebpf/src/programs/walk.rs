@@ -8,10 +8,10 @@ use spent_ebpf::records::{Leaf, MAX_COPY_BYTES, MEMORY_PAGE, Unfinished, UserFra
 use spent_ebpf::stack_copy::{Stack, plan_stack_copy};
 use spent_ebpf::tables::{BLOCK_SHIFT, BLOCKS, MAX_MAPPINGS, Mapping, PAGE_SHIFT, PageKey, ProcessMappings, Row};
 
-use crate::interpreters;
 use crate::kernel::{GO_ON, STOP, Task, member, opaque, read, read_into, read_user_into, repeat};
 use crate::maps::{MAPPINGS, PAGES, PARTS, Part, config, load, offset};
 use crate::scratch::{NATIVE_BYTES, Scratch};
+use crate::walkers;
 
 /// The stack is read in blocks of this size, as a call to the helper costs more than its bytes.
 const WINDOW_BYTES: u64 = 1024;
@@ -19,13 +19,13 @@ const CACHE_BITS: u32 = 10;
 
 #[repr(C)]
 pub struct Walk {
-    cursor: Cursor,
+    pub cursor: Cursor,
     /// The last frame's mapping, which is often the next one's too.
     mapping: Mapping,
     search: Search,
     task: u64,
     /// Whether the record should end with a [`Leaf`].
-    wants_leaf: u64,
+    pub wants_leaf: u64,
     copy: Copying,
     window: Window,
 }
@@ -68,9 +68,17 @@ pub struct CachedRow {
     rule: Rule,
 }
 
-struct Context<'a> {
-    scratch: &'a mut Scratch,
-    process: &'a ProcessMappings,
+pub struct Context<'a> {
+    pub scratch: &'a mut Scratch,
+    pub process: &'a ProcessMappings,
+}
+
+impl Walk {
+    /// 0 if it cannot be read.
+    #[inline(always)]
+    pub fn stack_word(&mut self, address: u64) -> u64 {
+        self.window.read(address).unwrap_or(0)
+    }
 }
 
 impl Window {
@@ -181,6 +189,15 @@ fn find_rule(context: &mut Context) -> Option<Rule> {
     Some(found.rule)
 }
 
+#[inline(always)]
+pub fn next_rule(context: &mut Context) -> Rule {
+    match find_rule(context) {
+        Some(rule) => rule,
+        None if load(&context.scratch.walk.cursor).called_null() => Rule::LEAF,
+        None => Rule::COMPLEX,
+    }
+}
+
 /// The rule to follow where the table has a guess, and the frame with what user space needs to check it.
 #[inline(always)]
 fn guess(scratch: &mut Scratch, rule: Rule) -> (Rule, UserFrame) {
@@ -216,16 +233,16 @@ fn step_to_goroutine(walk: &mut Walk, rule: Rule) -> bool {
 }
 
 extern "C" fn walk_frame(_: u64, context: &mut Context) -> i64 {
-    let found = find_rule(context);
+    let rule = next_rule(context);
     let scratch = &mut *context.scratch;
-    let mut rule = match found {
-        Some(rule) => rule,
-        None if load(&scratch.walk.cursor).called_null() => Rule::LEAF,
-        None => Rule::COMPLEX,
-    };
     if config!(runtimes) != 0 && scratch.interpreter.pid != 0 {
         scratch.note_stack_pointer(scratch.walk.cursor.sp);
     }
+    step_natively(scratch, rule)
+}
+
+#[inline(always)]
+pub fn step_natively(scratch: &mut Scratch, mut rule: Rule) -> i64 {
     let mut frame = UserFrame(arch::frame_address(&scratch.walk.cursor, rule));
     if rule.is_guess() {
         (rule, frame) = guess(scratch, rule);
@@ -347,25 +364,18 @@ pub fn add_registers(scratch: &mut Scratch, task: Task) {
 }
 
 #[inline(always)]
-pub fn add_user_frames(scratch: &mut Scratch, task: Task) {
-    let Some((mm, registers)) = start(scratch, task) else { return };
+pub fn open_frames(scratch: &mut Scratch, process: &ProcessMappings) {
     let header = scratch.header();
-    header.ending = ending::UNFINISHED;
-    scratch.walk.wants_leaf = 0;
-    let process = unsafe { MAPPINGS.get(header.task.mappings_key) };
-    interpreters::find(scratch, task, process.is_none());
-    if let Some(process) = process {
-        header.version = process.version;
-        header.ending = ending::TOO_DEEP;
-        scratch.walk.mapping.length = 0;
-        scratch.walk.window.bytes = 0;
-        scratch.open_section();
-        repeat(config!(max_stack), walk_frame, &mut Context { scratch, process });
-        scratch.close_section(section::USER_FRAMES);
-        if config!(runtimes) != 0 && load(&scratch.interpreter.pid) != 0 {
-            scratch.add_stack_pointers();
-        }
-    }
+    header.version = process.version;
+    header.ending = ending::TOO_DEEP;
+    scratch.walk.mapping.length = 0;
+    scratch.walk.window.bytes = 0;
+    scratch.open_section();
+}
+
+/// Adds what user space needs to check the frames, and to walk the rest.
+#[inline(always)]
+pub fn add_rest(scratch: &mut Scratch, mm: u64, registers: SavedRegisters) {
     if load(&scratch.header().ending) == ending::UNFINISHED {
         add_copy(scratch, registers, member(mm, offset!(mm_start_stack)));
         scratch.walk.wants_leaf = 1;
@@ -373,4 +383,26 @@ pub fn add_user_frames(scratch: &mut Scratch, task: Task) {
     if load(&scratch.walk.wants_leaf) != 0 {
         add_leaf(scratch, registers);
     }
+}
+
+#[inline(always)]
+pub fn add_user_frames(scratch: &mut Scratch, task: Task) {
+    let Some((mm, registers)) = start(scratch, task) else { return };
+    let header = scratch.header();
+    header.ending = ending::UNFINISHED;
+    scratch.walk.wants_leaf = 0;
+    let process = unsafe { MAPPINGS.get(header.task.mappings_key) };
+    walkers::find(scratch, task, process.is_none());
+    if let Some(process) = process {
+        if config!(runtimes) != 0 && scratch.interpreter.walks_native_stack() {
+            return;
+        }
+        open_frames(scratch, process);
+        repeat(config!(max_stack), walk_frame, &mut Context { scratch, process });
+        scratch.close_section(section::USER_FRAMES);
+        if config!(runtimes) != 0 && load(&scratch.interpreter.pid) != 0 {
+            scratch.add_stack_pointers();
+        }
+    }
+    add_rest(scratch, mm, registers);
 }

@@ -2,8 +2,11 @@
 //!
 //! Each runtime has a [`Walker`], which is a step over a [`Target`]. The kernel runs it on samples and waits, and user
 //! space on threads that are stuck. All that it reads is the process's to choose, so nothing is trusted.
+//!
+//! The runtimes in [`jit`] keep no such chain.
 
 pub mod chain;
+pub mod jit;
 pub mod php;
 pub mod python;
 pub mod ruby;
@@ -11,15 +14,17 @@ mod target;
 
 use bytemuck::{Pod, Zeroable};
 use chain::{Entry, ending};
-pub use target::Target;
+pub use target::{Memory, Target};
 
 /// How many runtimes there can be.
 pub const MAX_RUNTIMES: usize = 8;
+/// Those from this number on have a [`jit::Unwinder`], and the others a [`Walker`].
+pub const FIRST_JIT_RUNTIME: u32 = 4;
 /// The steps that a walk may spend on finding its thread.
 pub const SEARCH_STEPS: u32 = 4096;
 
 /// A runtime in one process.
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Interpreter {
     /// Chains carry it, so that user space can tell one that was read with an earlier program's addresses.
@@ -32,7 +37,7 @@ pub struct Interpreter {
     pub layout: Layout,
 }
 
-pub type Layout = [u32; 40];
+pub type Layout = [u64; 26];
 
 impl Interpreter {
     #[inline(always)]

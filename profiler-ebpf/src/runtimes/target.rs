@@ -5,10 +5,20 @@ use bytemuck::{Pod, Zeroable};
 use super::chain::{Entry, Part};
 use super::mix;
 
-pub trait Target {
+pub trait Memory {
     /// Reads so many bytes of the process, if `to` has room for them. They are zeros if that fails.
     fn read<T: Pod>(&mut self, to: &mut T, address: u64, bytes: u64) -> bool;
 
+    /// 0 if it cannot be read.
+    #[inline(always)]
+    fn word(&mut self, base: u64, offset: u32) -> u64 {
+        let mut word = 0;
+        self.read(&mut word, base.wrapping_add(offset.into()), 8);
+        word
+    }
+}
+
+pub trait Target: Memory {
     /// The kernel cannot read a page that the process has yet to touch. If user space reads it, the next walk can.
     fn last_unreadable(&mut self) -> u64;
 
@@ -27,14 +37,6 @@ pub trait Target {
     fn hint(&mut self, key: u64) -> u64;
 
     fn set_hint(&mut self, key: u64, value: u64);
-
-    /// 0 if it cannot be read.
-    #[inline(always)]
-    fn word(&mut self, base: u64, offset: u32) -> u64 {
-        let mut word = 0;
-        self.read(&mut word, base.wrapping_add(offset.into()), 8);
-        word
-    }
 
     /// A hash of a text's length and of its two ends, which tells it from one that took its place in memory.
     #[inline(always)]
@@ -57,17 +59,17 @@ pub trait Target {
 /// A copy of a struct, since one read costs far less than one for each field.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
-pub struct Block([u64; 32]);
+pub struct Block<const WORDS: usize = 32>([u64; WORDS]);
 
-impl Block {
+impl<const WORDS: usize> Block<WORDS> {
     #[inline(always)]
-    pub fn load(&mut self, target: &mut impl Target, address: u64, bytes: u32) -> bool {
+    pub fn load(&mut self, target: &mut impl Memory, address: u64, bytes: u32) -> bool {
         target.read(self, address, bytes.into())
     }
 
     /// A narrower field is in the low bits.
     #[inline(always)]
     pub fn field(&self, offset: u32) -> u64 {
-        self.0[offset as usize / 8 % 32] >> (offset % 8 * 8)
+        self.0[offset as usize / 8 % WORDS] >> (offset % 8 * 8)
     }
 }

@@ -24,6 +24,15 @@ pub struct Cursor {
     pub address_mask: u64,
 }
 
+impl Cursor {
+    /// Moves to a caller of which nothing else is known.
+    #[inline(always)]
+    pub fn return_to(&mut self, pc: u64, sp: u64, fp: u64) {
+        (self.pc, self.sp, self.fp) = (pc & self.address_mask, sp, fp);
+        (self.pc_is_return_address, self.sp_is_lower_bound) = (1, 0);
+    }
+}
+
 /// Offsets in the kernel's `rt_sigframe`.
 pub const SIGNAL_FAULT_ADDRESS: u64 = 304;
 const SIGNAL_X28: u64 = SIGNAL_FAULT_ADDRESS + 8 + 28 * 8;

@@ -1,5 +1,6 @@
 //! x86-64: its registers and system calls, and the step from a frame to its caller.
 
+pub mod jit;
 mod registers;
 mod rule;
 mod step;

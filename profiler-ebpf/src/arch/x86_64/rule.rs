@@ -52,6 +52,8 @@ pub struct Indirect {
 impl Rule {
     /// Only user space can take this step, with the full CFI. Without CFI, nobody can.
     pub const COMPLEX: Self = Self(0);
+    /// A JIT runtime's code, from which only its own unwinder can step.
+    pub const RUNTIME: Self = Self(1 << OPERAND_SHIFT);
     pub const OUTERMOST: Self = Self(kind::OUTERMOST);
     /// Outermost too: the byte before a return address that a runtime put at the top of a new stack.
     pub const PLANTED: Self = Self(kind::PLANTED);

@@ -21,6 +21,12 @@ pub struct Cursor {
 
 impl Cursor {
     pub const BX_IS_HERE: u64 = 1;
+
+    /// Moves to a caller of which nothing else is known.
+    #[inline(always)]
+    pub fn return_to(&mut self, pc: u64, sp: u64, fp: u64) {
+        (self.pc, self.sp, self.fp, self.pc_is_return_address, self.bx_at) = (pc, sp, fp, 1, 0);
+    }
 }
 
 /// Offsets in the kernel's `ucontext`.

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use spent_ebpf::exec::Exec;
 use spent_ebpf::ledger::Ledger;
-use spent_ebpf::records::{self, Leaf, Unfinished, UserFrame, WaitDetails, ending, kind};
+use spent_ebpf::records::{self, Collections, Leaf, Unfinished, UserFrame, WaitDetails, ending, kind};
+use spent_ebpf::runtimes::jit::Note;
 use spent_recording::{ActiveTime, Address, MonotonicTime, Pid, SyscallTotals, Tid};
 use spent_sys::side_band::until_nul;
 
@@ -80,6 +81,11 @@ pub struct KernelWalk {
     /// The low half of each frame's, if the process has an interpreter.
     pub stack_pointers: Vec<u32>,
     pub chain: Option<Box<Chain>>,
+    /// For each frame, if the process has a JIT runtime.
+    pub notes: Vec<Note>,
+    /// Some of those are of code that was never in a stack before.
+    pub has_new_code: bool,
+    pub collections: Option<Collections>,
     pub ending: Ending,
     /// The version of the process's mappings that the kernel used.
     pub version: u32,
@@ -98,6 +104,8 @@ pub enum Ending {
     NoReturnAddress,
     /// An NMI came before the kernel had saved the registers from which the walk would start.
     EnteringKernel,
+    /// A JIT runtime's unwinder could not step from the last frame.
+    NoCaller,
 }
 
 /// Where the rest of a stack is read.
@@ -136,7 +144,13 @@ impl KernelWalk {
 
     pub fn walked_frames(&self) -> Vec<WalkedFrame> {
         let stack_pointers = self.stack_pointers.iter().copied().chain(std::iter::repeat(0));
-        self.frames.iter().zip(stack_pointers).map(|(frame, sp)| WalkedFrame { address: frame.address(), sp }).collect()
+        let notes = self.notes.iter().copied().chain(std::iter::repeat(Note::default()));
+        let frames = self.frames.iter().zip(stack_pointers).zip(notes);
+        frames.map(|((frame, sp), note)| WalkedFrame { address: frame.address(), sp, note }).collect()
+    }
+
+    pub fn has_jit_frames(&self) -> bool {
+        self.notes.iter().any(|note| note.kind != 0)
     }
 
     /// The memory that it holds.
@@ -147,7 +161,7 @@ impl KernelWalk {
         };
         let chain = self.chain.as_ref().map_or(0, |chain| chain.bytes()) + size_of_val(&self.stack_pointers[..]);
         let leaf = self.leaf.as_ref().map_or(0, |_| size_of::<Leaf>());
-        size_of::<Self>() + size_of_val(&self.frames[..]) + leaf + copy + chain
+        size_of::<Self>() + size_of_val(&self.frames[..]) + size_of_val(&self.notes[..]) + leaf + copy + chain
     }
 
     fn of(raw: &RawRecord) -> Option<Self> {
@@ -159,6 +173,7 @@ impl KernelWalk {
             ending::COMPAT => Ending::Compat,
             ending::NO_RETURN_ADDRESS => Ending::NoReturnAddress,
             ending::ENTERING_KERNEL => Ending::EnteringKernel,
+            ending::NO_CALLER => Ending::NoCaller,
             _ => Ending::Unfinished,
         };
         let rest = raw.unfinished().map(|(unfinished, copy)| {
@@ -172,8 +187,12 @@ impl KernelWalk {
         let leaf = raw.leaf().copied().map(Box::new);
         let (stack_pointers, chain) =
             (raw.stack_pointers().to_vec(), raw.chain().and_then(Chain::decode).map(Box::new));
+        let (frames, notes) = raw.user_frames();
         Some(Self {
-            frames: raw.user_frames().to_vec(),
+            frames,
+            notes,
+            has_new_code: header.has_new_code != 0,
+            collections: raw.collections(),
             stack_pointers,
             chain,
             ending,

@@ -13,6 +13,7 @@ use spent_sys::procfs::MappedRange;
 
 use crate::process::{Backing, CommandLine, Description, FileId, Life, MappedFile, Mapping, Process};
 use crate::record::{KernelWalk, Task};
+use crate::runtimes::Jit;
 use crate::stack::{JitSource, UserStack};
 use crate::unwind::Published;
 
@@ -116,6 +117,8 @@ pub struct StackQuestion {
     /// The futex that it waits for, and the same if that has to be named.
     pub futex: Option<Address>,
     pub lock: Option<Address>,
+    /// When its wait began.
+    pub wait_start: MonotonicTime,
 }
 
 pub struct StackAnswer {
@@ -128,6 +131,7 @@ pub struct StackAnswer {
 pub struct UnwindState {
     pub published: Published,
     pub jit_source: Option<Arc<JitSource>>,
+    pub jit: Option<Box<dyn Jit>>,
 }
 
 pub struct Unwound {

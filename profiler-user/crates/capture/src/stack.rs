@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use spent_recording::{Address, FileOffset, Module, ModuleKind, Owner, Runtime, Truncation};
+use spent_recording::{Address, FileOffset, Module, ModuleKind, Owner, Runtime, Tier, Truncation};
 
 use crate::process::MappedFile;
 use crate::record::Task;
@@ -25,11 +25,14 @@ pub enum RawFrame {
         address: Address,
         source: Arc<JitSource>,
     },
-    /// One of an interpreter's own frames.
-    Interpreted {
+    /// A function of the program that a runtime runs.
+    Script {
         code: Arc<Code>,
         line: u32,
+        tier: Tier,
     },
+    /// Code that a runtime generated for its own use.
+    Stub(Runtime, Arc<str>),
     /// The machine code that an interpreter's JIT compiler made. The interpreter's own frames tell what it runs.
     Compiled(Runtime),
     Unmapped(Address),
@@ -40,6 +43,8 @@ pub struct JitSource {
     pub owner: Option<Owner>,
     /// Its perf map or jitdump was not read whole.
     pub is_past_limit: bool,
+    /// Why its runtime could not be read.
+    pub trouble: Option<String>,
 }
 
 #[derive(Clone, Default)]
@@ -50,6 +55,8 @@ pub struct UserStack {
     /// The address of an interpreter's state for the thread, or 0.
     pub thread_state: u64,
     pub lock_wait: Option<Box<LockWait>>,
+    /// One of [`spent_recording::object`], if the runtime tells what the thread waits for.
+    pub wait_object: Option<&'static str>,
 }
 
 /// A wait for an interpreter's global lock.
@@ -71,7 +78,7 @@ impl RawFrame {
     pub fn is_ready(&self) -> bool {
         match self {
             Self::Native { file, .. } => file.module.get().is_some(),
-            Self::Interpreted { code, .. } => code.qualified_name().is_some(),
+            Self::Script { code, .. } => code.qualified_name().is_some(),
             _ => true,
         }
     }

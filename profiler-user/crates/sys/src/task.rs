@@ -44,10 +44,18 @@ pub fn unix_now() -> UnixTime {
 
 /// Fills `to` from a live task's memory.
 pub fn read_memory(tid: Tid, address: Address, to: &mut [u8]) -> bool {
+    read_scattered(tid, &[(address, to.len())], to)
+}
+
+/// Fills `to` with so many bytes from each address, in one call.
+pub fn read_scattered(tid: Tid, places: &[(Address, usize)], to: &mut [u8]) -> bool {
     let local = libc::iovec { iov_base: to.as_mut_ptr().cast(), iov_len: to.len() };
-    let remote = libc::iovec { iov_base: address.0 as *mut _, iov_len: to.len() };
-    // SAFETY: the kernel writes only to `to`, and checks the remote address itself.
-    unsafe { libc::process_vm_readv(tid.0 as i32, &local, 1, &remote, 1, 0) == to.len() as isize }
+    let remote = places.iter().map(|&(address, iov_len)| libc::iovec { iov_base: address.0 as *mut _, iov_len });
+    let remote = Vec::from_iter(remote);
+    // SAFETY: the kernel writes only to `to`, and checks the remote addresses itself.
+    unsafe {
+        libc::process_vm_readv(tid.0 as i32, &local, 1, remote.as_ptr(), remote.len() as _, 0) == to.len() as isize
+    }
 }
 
 /// True for a zombie too.

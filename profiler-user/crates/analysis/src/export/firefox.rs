@@ -131,7 +131,7 @@ impl Builder<'_> {
                 FrameKind::Native => self.code[0],
                 FrameKind::Kernel => self.code[1],
                 FrameKind::Jit => self.code[2],
-                FrameKind::Interpreted => self.code[3],
+                FrameKind::Interpreted | FrameKind::Compiled => self.code[3],
                 FrameKind::Marker => fx::CategoryHandle::OTHER,
             };
             handle = Some(self.push(thread, handle, self.frames[frame.function.index()].clone(), category));

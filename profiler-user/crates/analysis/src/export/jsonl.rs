@@ -74,7 +74,7 @@ fn frames(profile: &Profile, stack: StackId) -> Vec<Frame<'_>> {
             line: Some(frame.line).filter(|&line| line > 0),
             inline: frame.inline,
             kind: frame.kind.word(),
-            runtime: (frame.kind == FrameKind::Interpreted).then(|| module.runtime().word()),
+            runtime: frame.kind.is_script().then(|| module.runtime().word()),
         }
     })
     .collect()

@@ -15,19 +15,29 @@ pub enum Frames {
 }
 
 /// How the names of each runtime's own functions start.
-const PREFIXES: [(Runtime, &[&str]); 3] = [
+const PREFIXES: [(Runtime, &[&str]); 5] = [
     (Runtime::Python, &["Py", "_Py", "_TAIL_CALL_"]),
     (Runtime::Ruby, &["rb_", "ruby_", "vm_"]),
     (Runtime::Php, &["zend_", "ZEND_", "php_", "zif_", "zim_", "execute_ex"]),
+    (Runtime::Jvm, &["JVM_"]),
+    (Runtime::V8, &[]),
 ];
+const COLLECTORS: [&str; 2] = ["v8::internal::Heap::CollectGarbage", "v8::internal::IncrementalMarking::Step"];
 
 /// Whether a native function is part of a runtime. A program that links one in has code of its own in that file,
 /// and then only the name can tell.
 pub fn is_runtimes_own(module: &Module, function: &str) -> bool {
+    let file = file_name(&module.path);
+    if module.runtime() == Runtime::V8 && module.kind() == ModuleKind::File {
+        // Node.js has OpenSSL, zlib and others linked in, which stay. So does the sign of a garbage collection.
+        let is_own = ["v8::", "node::", "heap::base::", "cppgc::"].iter().any(|space| function.contains(space))
+            || ["Builtins_", "uv_", "PushAllRegisters", file].iter().any(|start| function.starts_with(start));
+        return is_own && !COLLECTORS.iter().any(|start| function.starts_with(start));
+    }
     let Some(&(runtime, prefixes)) = PREFIXES.iter().find(|(runtime, _)| *runtime == module.runtime()) else {
         return false;
     };
-    let is_runtime_alone = module.kind() == ModuleKind::Jit || file_name(&module.path).contains(runtime.word());
+    let is_runtime_alone = module.kind() == ModuleKind::Jit || file.contains(runtime.word());
     module.kind() != ModuleKind::Script && (is_runtime_alone || prefixes.iter().any(|it| function.starts_with(it)))
 }
 

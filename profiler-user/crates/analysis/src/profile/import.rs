@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use spent_recording::{self as recording, Definitions, FrameName, Location, ModuleKind, Names, ScriptLines};
+use spent_recording::{self as recording, Definitions, FrameName, Location, ModuleKind, Names, ScriptLines, Tier};
 
 use super::frames::interpreted_stacks;
 use super::functions::Origin;
@@ -261,7 +261,7 @@ impl<'a> Import<'a> {
         match self.frames {
             Frames::All => false,
             Frames::App => is_runtimes_own(&self.profile[frame.module], self.profile.name(frame)),
-            Frames::Native => frame.kind == FrameKind::Interpreted,
+            Frames::Native => frame.kind.is_script(),
         }
     }
 
@@ -282,9 +282,11 @@ impl<'a> Import<'a> {
         let (kind, offset, path) =
             (FrameKind::Interpreted, FileOffset(0), &self.from.modules[recorded.module as usize].path);
         let function = self.profile.add_function(&recorded.symbol, (module, offset), kind, Origin::Declared(path));
-        let (ScriptLines { line, start_line }, file) = (recorded.offset.into(), Some(self.profile.add_file(path)));
-        let frame =
-            Frame { function, kind, module, offset, offset_in_function: None, file, line, start_line, inline: false };
+        let (ScriptLines { line, start_line, tier }, file) =
+            (recorded.offset.into(), Some(self.profile.add_file(path)));
+        let (kind, inline) =
+            (if tier == Tier::Interpreted { kind } else { FrameKind::Compiled }, tier == Tier::Inlined);
+        let frame = Frame { function, kind, module, offset, offset_in_function: None, file, line, start_line, inline };
         self.expanded.push(FrameId(intern(&mut self.profile.frames, frame)));
         let end = self.expanded.len() as u32;
         Site { frames: end - 1..end, marks: (self.mark)(&recorded.symbol) }

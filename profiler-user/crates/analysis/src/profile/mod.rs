@@ -43,8 +43,16 @@ pub enum FrameKind {
     Jit,
     /// A function of a script, from its interpreter's own frames.
     Interpreted,
+    /// The same function, when a JIT compiler has compiled it. Only a frame has this kind.
+    Compiled,
     /// Not code: `[truncated]` at the root of a truncated stack, or `[no stack]`.
     Marker,
+}
+
+impl FrameKind {
+    pub fn is_script(self) -> bool {
+        matches!(self, Self::Interpreted | Self::Compiled)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -23,7 +23,7 @@ macro_rules! words {
 words! {
     State { Running "running" Runnable "runnable" Blocked "blocked" }
     Mode { All "all" User "user" Kernel "kernel" }
-    FrameKind { Native "native" Kernel "kernel" Jit "jit" Interpreted "interpreted" Marker "marker" }
+    FrameKind { Native "native" Kernel "kernel" Jit "jit" Interpreted "interpreted" Compiled "jit" Marker "marker" }
     WakerKind { Unknown "unknown" Task "task" Timer "timer" Irq "irq" Softirq "softirq" }
     Reason {
         Other "other" Lock "lock" Sleep "sleep" Disk "disk" Network "network" Pipe "pipe" Poll "poll" Child "child"
@@ -39,6 +39,6 @@ words! {
         UnreadableFile "unreadable-file" CopyLimit "copy-limit" UnreadableStack "unreadable-stack"
         ReplacedMapping "replaced-mapping" Compat "32-bit" BadUnwindData "bad-unwind-data" ThreadMoved "thread-moved"
         KernelTooDeep "kernel-too-deep" Backlog "backlog" KernelEntry "kernel-entry"
-        BrokenChain "broken-chain" RuntimeNotReady "runtime-not-ready" Other "other"
+        BrokenChain "broken-chain" RuntimeNotReady "runtime-not-ready" CodeGone "code-gone" Other "other"
     }
 }

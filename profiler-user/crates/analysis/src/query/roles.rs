@@ -1,10 +1,12 @@
 //! What frames tell about a stack: whose code it is, how it entered the kernel, what it waits for.
 
-use spent_recording::GLOBAL_LOCK;
+use spent_recording::{Runtime, object};
 
 use super::Selection;
 use crate::arch::{Arch, KernelEntry};
-use crate::profile::{Cause, Frame, FrameKind, Function, FunctionId, Profile, Reason, StackId, is_runtimes_own};
+use crate::profile::{
+    Cause, Frame, FrameKind, Function, FunctionId, Module, Profile, Reason, StackId, is_runtimes_own,
+};
 
 const SYSTEM_MODULES: &[&str] = &[
     "libc.so",
@@ -62,8 +64,8 @@ impl<'a> Roles<'a> {
         let profile = &selection.profile;
         let is_own = |function: &Function| {
             let (name, module) = (function.name.trim_start_matches('<'), profile.module_name(function.module));
-            if function.kind == FrameKind::Interpreted {
-                return !is_library_script(&profile[function.module].path);
+            if function.kind.is_script() {
+                return !is_library_script(&profile[function.module]);
             }
             matches!(function.kind, FrameKind::Native | FrameKind::Jit)
                 && !is_runtimes_own(&profile[function.module], name)
@@ -93,7 +95,7 @@ impl<'a> Roles<'a> {
             self.is_own(frame.function) && !profile.file(frame).is_some_and(|file| file.starts_with("/usr/include/"))
         });
         // An interpreted program's extensions and libraries are what it calls, and not what it is.
-        let mut interpreted = frames.clone().filter(|frame| frame.kind == FrameKind::Interpreted);
+        let mut interpreted = frames.clone().filter(|frame| frame.kind.is_script());
         (interpreted.clone().find(|frame| self.is_own(frame.function)))
             .or_else(|| interpreted.next())
             .or_else(|| own.clone().find(|frame| profile[frame.function].named))
@@ -145,19 +147,24 @@ impl<'a> Roles<'a> {
         if cause.for_work {
             return Some(&cause.syscall);
         }
-        if cause.object == GLOBAL_LOCK {
+        if object::is_runtimes(&cause.object) || cause.reason == Some(Reason::Sleep) {
             return None;
         }
-        let mut names =
-            frames.filter(|frame| frame.kind != FrameKind::Kernel).map(|frame| profile.name(frame)).take(16);
-        let (_, label) = names.find_map(|name| FUTEX_USES.iter().find(|(part, _)| name.contains(part)))?;
+        let frames = frames.filter(|frame| frame.kind != FrameKind::Kernel);
+        let mut names = frames.clone().map(|frame| profile.name(frame)).take(16);
+        let Some((_, label)) = names.find_map(|name| FUTEX_USES.iter().find(|(part, _)| name.contains(part))) else {
+            // The threads of their collectors and signal handlers sleep on semaphores.
+            let is_in_vm = |frame: &Frame| matches!(profile[frame.module].runtime(), Runtime::Jvm | Runtime::V8);
+            let is_housekeeping = frames.clone().any(is_in_vm) && !frames.clone().any(|frame| frame.kind.is_script());
+            return (is_housekeeping && cause.reason == Some(Reason::Lock)).then_some("runtime's own thread");
+        };
         label.filter(|_| !names.take(4).any(|name| GLOBAL_LOCK_TAKERS.contains(&name)))
     }
 }
 
 /// Whether a script is of the language's standard library or of an installed package, and so not the program's own.
-fn is_library_script(path: &str) -> bool {
-    const FOLDERS: [&str; 8] = [
+fn is_library_script(script: &Module) -> bool {
+    const FOLDERS: [&str; 9] = [
         "/lib/python",
         "/lib64/python",
         "-packages/",
@@ -166,8 +173,13 @@ fn is_library_script(path: &str) -> bool {
         "/vendor/",
         "/usr/share/php/",
         "/usr/share/ruby",
+        "/node_modules/",
     ];
-    path.starts_with("<frozen ") || path.starts_with("<internal:") || FOLDERS.iter().any(|it| path.contains(it))
+    let starts: &[&str] = match script.runtime() {
+        Runtime::Jvm => &["java/", "javax/", "jdk/", "sun/", "com/sun/", "kotlin/", "kotlinx/", "scala/"],
+        _ => &["<frozen ", "<internal:", "node:", spent_recording::BUILT_IN],
+    };
+    starts.iter().any(|it| script.path.starts_with(it)) || FOLDERS.iter().any(|it| script.path.contains(it))
 }
 
 /// A system call's handler may end in a jump to its `ksys_` or `__sys_` helper, and so be on no stack.

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::roles::Roles;
 use super::{Amount, Selection};
-use crate::profile::{CauseId, FileId, FrameKind, FunctionId, Reason, StackId, State};
+use crate::profile::{CauseId, FileId, FunctionId, Reason, StackId, State};
 
 /// An object gets a row of its own from this share of the waits that are otherwise alike.
 const OWN_ROW_SHARE: f64 = 0.2;
@@ -44,7 +44,7 @@ pub fn wall_rows(selection: &Selection) -> Vec<WallRow<'_>> {
         let cause = &profile[cause];
         let for_work = stack.and_then(|stack| roles.wait_for_work(stack, cause));
         let from = stack.and_then(|stack| roles.responsible_frame(stack, None));
-        let in_script = from.filter(|frame| frame.kind == FrameKind::Interpreted && frame.line > 0);
+        let in_script = from.filter(|frame| frame.kind.is_script() && frame.line > 0);
         let (from, line) = (from.map(|frame| frame.function), in_script.and_then(|it| Some((it.file?, it.line))));
         let (syscall, reason, object) = match for_work {
             Some(_) => ("", None, ""),

@@ -78,7 +78,8 @@ fn why_truncated(cause: Truncation, max_stack: u32) -> &'static str {
              local disk"
         }
         Truncation::KernelEntry => "on the way into or out of the kernel, where the program's registers are not known",
-        Truncation::BrokenChain => "where the interpreter's own frames were changing, damaged or swapped out",
+        Truncation::BrokenChain => "where the runtime's own frames were changing, damaged or swapped out",
+        Truncation::CodeGone => "in a function that was freed, or whose process ended, before its name was read",
         Truncation::RuntimeNotReady => "in an interpreter that had only just started, before its frames could be read",
         Truncation::Other => "for a cause that a newer spent can name",
     }

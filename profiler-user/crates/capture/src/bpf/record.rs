@@ -14,9 +14,10 @@ use bytemuck::Pod;
 use spent_ebpf::exec::Exec;
 use spent_ebpf::ledger::Ledger;
 use spent_ebpf::records::{
-    Header, Leaf, MAX_COPY_BYTES, MAX_KERNEL_FRAMES, MAX_USER_FRAMES, SectionHeader, Unfinished, UserFrame,
-    WaitDetails, kind, section,
+    Collections, Header, Leaf, MAX_COPY_BYTES, MAX_KERNEL_FRAMES, MAX_USER_FRAMES, SectionHeader, Unfinished,
+    UserFrame, WaitDetails, kind, section,
 };
+use spent_ebpf::runtimes::jit::Note;
 
 const WORD: usize = size_of::<u64>();
 const HEADER_WORDS: usize = size_of::<Header>() / WORD;
@@ -64,7 +65,8 @@ fn is_valid_length(section_kind: u32, bytes: usize) -> Option<bool> {
         section::SOFTIRQ => bytes == WORD,
         section::GUEST => bytes == 0,
         section::STACK_POINTERS => bytes <= MAX_USER_FRAMES as usize * size_of::<u32>(),
-        section::CHAIN => true,
+        section::CHAIN | section::MIXED_FRAMES => true,
+        section::COLLECTIONS => bytes == size_of::<Collections>(),
         _ => return None,
     })
 }
@@ -175,8 +177,21 @@ impl Record {
         self.section(section::KERNEL_FRAMES).unwrap_or_default()
     }
 
-    pub fn user_frames(&self) -> &[UserFrame] {
-        bytemuck::cast_slice(self.section(section::USER_FRAMES).unwrap_or_default())
+    /// With a note for each, if the process has a JIT runtime.
+    pub fn user_frames(&self) -> (Vec<UserFrame>, Vec<Note>) {
+        let Some(mut words) = self.section(section::MIXED_FRAMES) else {
+            return (bytemuck::cast_slice(self.section(section::USER_FRAMES).unwrap_or_default()).to_vec(), Vec::new());
+        };
+        let frames = std::iter::from_fn(|| {
+            let frame = UserFrame(*words.split_off_first()?);
+            let Some(frame) = frame.strip_note() else { return Some((frame, Note::default())) };
+            Some((frame, bytemuck::cast_slice(words.split_off(..size_of::<Note>() / WORD)?)[0]))
+        });
+        frames.unzip()
+    }
+
+    pub fn collections(&self) -> Option<Collections> {
+        self.fixed_section(section::COLLECTIONS).copied()
     }
 
     /// For each user frame, if the process has an interpreter.

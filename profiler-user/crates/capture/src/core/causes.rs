@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use spent_ebpf::records::{COMPAT_SYSCALL, Object, WaitDetails};
-use spent_recording::{Address, Cause, Reason, State, WakerKind};
+use spent_recording::{Address, Cause, Reason, State, WakerKind, object};
 use spent_sys::side_band::until_nul;
 use syscalls::Sysno;
 
@@ -88,6 +88,11 @@ pub fn blocked(details: &WaitDetails, functions: &[&str], lock_name: impl FnOnce
         (Reason::Lock, Some(address)) => lock_name(address),
         (Reason::PageFault, _) => String::new(),
         _ => describe(object),
+    };
+    let (reason, object) = if reason == Reason::Lock && object == object::SLEEP {
+        (Reason::Sleep, String::new())
+    } else {
+        (reason, object)
     };
     Cause { state: State::Blocked.into(), reason: reason.into(), syscall, object, waker: None, for_work }
 }

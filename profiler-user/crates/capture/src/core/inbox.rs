@@ -70,7 +70,9 @@ impl Inbox {
     pub fn holds_urgent_work(&self) -> bool {
         self.program_records().any(|record| match record.body {
             Body::Exec(_) => true,
-            Body::Sample { .. } => record.user_walk.as_ref().is_some_and(|walk| walk.rest.is_some()),
+            Body::Sample { .. } => {
+                record.user_walk.as_ref().is_some_and(|walk| walk.rest.is_some() || walk.has_new_code)
+            }
             _ => false,
         })
     }

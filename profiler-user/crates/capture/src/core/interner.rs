@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use spent_recording::{FrameId, Module, ModuleKind, MonotonicTime, StackId, ThreadId, Truncation};
+use spent_recording::{FrameId, Module, ModuleKind, MonotonicTime, Runtime, StackId, ThreadId, Truncation};
 
 use super::kernel_frames::KernelStack;
 use super::window::Window;
@@ -97,6 +97,11 @@ fn pseudo_frame(window: &mut Window, callers: StackId, name: &str) -> StackId {
     window.writer.stack(callers, frame)
 }
 
+fn stub_frame(window: &mut Window, runtime: Runtime, name: &str) -> FrameId {
+    let module = window.writer.module(Module { runtime: runtime.into(), ..bare_module(ModuleKind::Jit, "[jit]") });
+    window.writer.frame(module, 0, name)
+}
+
 fn user_frame(window: &mut Window, process: &Description, frame: &RawFrame, time: MonotonicTime) -> FrameId {
     match frame {
         RawFrame::Native { file, offset } => {
@@ -108,12 +113,9 @@ fn user_frame(window: &mut Window, process: &Description, frame: &RawFrame, time
             window.writer.frame(module, *offset, name)
         }
         RawFrame::UnnamedJit { address, source } => window.unnamed_jit_frame(process, source, *address, time),
-        RawFrame::Interpreted { code, line } => window.script_frame(code, *line),
-        RawFrame::Compiled(runtime) => {
-            let module =
-                window.writer.module(Module { runtime: (*runtime).into(), ..bare_module(ModuleKind::Jit, "[jit]") });
-            window.writer.frame(module, 0, &format!("[compiled {}]", runtime.word()))
-        }
+        RawFrame::Script { code, line, tier } => window.script_frame(code, *line, *tier),
+        RawFrame::Stub(runtime, name) => stub_frame(window, *runtime, name),
+        RawFrame::Compiled(runtime) => stub_frame(window, *runtime, &format!("[compiled {}]", runtime.word())),
         RawFrame::Unmapped(address) => {
             let module = window.writer.module(bare_module(ModuleKind::Unknown, "[unknown]"));
             window.writer.frame(module, address.0, "")

@@ -8,6 +8,7 @@ use spent_ebpf::ledger::{self, wait_key};
 use spent_ebpf::records::WaitDetails;
 use spent_recording::{
     ActiveTime, Address, Cause, CauseId, MonotonicTime, Nanos, StackId, State, ThreadId, Tid, Wait, Waker, WakerKind,
+    object,
 };
 
 use super::causes;
@@ -19,6 +20,8 @@ use crate::record::ThreadLife;
 
 /// A waker whose wait has not come by then lost it to a full ring.
 const KEEP_WAKERS: Nanos = 60_000_000_000;
+/// A thread that tries a lock again, and fails, runs for no longer.
+const LONGEST_RETRY: Nanos = 2_000_000;
 
 /// Where waits are written, and what it takes to write them.
 type Destination<'a> = (&'a mut Window, &'a Interner, &'a Timeline);
@@ -42,6 +45,8 @@ pub struct Waits {
     open: FxHashMap<ThreadLife, (OffCpu, bool)>,
     /// How far an earlier window has each thread's open wait.
     written_until: FxHashMap<ThreadLife, ActiveTime>,
+    /// The parts of a wait for a Java monitor that a timer ended. The thread wakes to look, and waits on.
+    retries: FxHashMap<ThreadLife, Vec<OffCpu>>,
 }
 
 impl OffCpu {
@@ -72,12 +77,36 @@ impl Waits {
         let (window, interner, timeline) = to;
         let mut wait = OffCpu::new(details, cpu, place, lock);
         self.charge_lock_holder(&mut wait);
-        for row in self.rows(&mut wait, true, (window, interner, timeline)) {
-            window.add_wait(row);
-        }
-        self.wakers.remove(&wait.key());
         if self.open.get(&wait.thread).is_some_and(|(open, _)| open.times.start <= wait.times.start) {
             self.open.remove(&wait.thread);
+        }
+        let is_for_monitor = wait.cause.object == object::MONITOR;
+        let mut parts = self.retries.remove(&wait.thread).unwrap_or_default();
+        if !is_for_monitor || parts.last().is_some_and(|last| wait.times.start > last.times.end + LONGEST_RETRY) {
+            self.write_ended(&mut parts, None, (window, interner, timeline));
+        }
+        let (thread, key) = (wait.thread, wait.key());
+        parts.push(wait);
+        if is_for_monitor && self.wakers.get(&key).is_some_and(|(kind, _)| *kind == WakerKind::Timer) {
+            self.retries.insert(thread, parts);
+        } else {
+            self.write_ended(&mut parts, Some(key), (window, interner, timeline));
+        }
+    }
+
+    /// `ended_by` is the key of the waker of them all. Without it, each has its own.
+    fn write_ended(
+        &mut self,
+        parts: &mut Vec<OffCpu>,
+        ended_by: Option<u64>,
+        (window, interner, timeline): Destination,
+    ) {
+        for mut part in parts.drain(..) {
+            let waker = ended_by.unwrap_or(part.key());
+            for row in self.rows(&mut part, Some(waker), (window, interner, timeline)) {
+                window.add_wait(row);
+            }
+            self.wakers.remove(&part.key());
         }
     }
 
@@ -111,9 +140,12 @@ impl Waits {
 
     /// Gives the writer the waits that the last visit found and that have not ended since.
     pub fn write_open(&mut self, now: MonotonicTime, (window, interner, timeline): Destination) {
+        for mut parts in std::mem::take(&mut self.retries).into_values() {
+            self.write_ended(&mut parts, None, (window, interner, timeline));
+        }
         let mut open = std::mem::take(&mut self.open);
         open.retain(|_, (_, was_seen)| std::mem::take(was_seen));
-        let rows = open.values_mut().flat_map(|(wait, _)| self.rows(wait, false, (window, interner, timeline)));
+        let rows = open.values_mut().flat_map(|(wait, _)| self.rows(wait, None, (window, interner, timeline)));
         let rows = rows.collect();
         window.writer.set_open_waits(rows);
         self.open = open;
@@ -127,7 +159,8 @@ impl Waits {
     }
 
     /// A row for the blocked part and one for the runnable part, each split where the recording was paused.
-    fn rows(&self, wait: &mut OffCpu, has_ended: bool, (window, interner, timeline): Destination) -> Vec<Wait> {
+    /// A wait that has ended comes with the key of its waker.
+    fn rows(&self, wait: &mut OffCpu, ended_by: Option<u64>, (window, interner, timeline): Destination) -> Vec<Wait> {
         let intern = || (wait.place.thread(window), interner.stack(window, &wait.place));
         let (thread, stack) = *wait.interned.get_or_insert_with(intern);
         let written_until = self.written_until.get(&wait.thread).copied().unwrap_or_default();
@@ -142,8 +175,11 @@ impl Waits {
         };
         let times = wait.times;
         if times.blocked_weight != 0 {
-            let waker = self.wakers.get(&wait.key()).map(|(kind, place)| intern_waker(*kind, place, window, interner));
-            let waker = waker.or(has_ended.then(Waker::default));
+            let waker = self
+                .wakers
+                .get(&ended_by.unwrap_or(wait.key()))
+                .map(|(kind, place)| intern_waker(*kind, place, window, interner));
+            let waker = waker.or(ended_by.map(|_| Waker::default()));
             let cause = window.writer.cause(Cause { waker, ..wait.cause.clone() });
             add(window, times.start..times.woken, times.blocked_weight, cause);
         }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use rustc_hash::FxHashMap;
 use spent_recording::{
     self as recording, Address, Credentials, FileOffset, FrameId, Header, Module, ModuleId, ModuleKind, MonotonicTime,
-    Nanos, ProcessId, Sample, ScriptLines, StackId, Thread, ThreadId, Tid, Totals, Wait, Writer,
+    Nanos, ProcessId, Sample, ScriptLines, StackId, Thread, ThreadId, Tid, Tier, Totals, Wait, Writer,
 };
 use spent_symbols::binary::Binary;
 
@@ -38,8 +38,8 @@ pub struct Window {
     jit_module: Option<ModuleId>,
     /// By where each frame is in memory. The frame is held, so that no other gets that place.
     kernel_frames: FxHashMap<usize, (FrameId, Arc<KernelFrame>)>,
-    /// The same, with the line.
-    script_frames: FxHashMap<(usize, u32), (FrameId, Arc<Code>)>,
+    /// The same, with the line and the tier.
+    script_frames: FxHashMap<(usize, u32, Tier), (FrameId, Arc<Code>)>,
     unnamed_code: FxHashMap<ProcessKey, UnnamedCode>,
     late_lookups: Vec<Arc<LateLookup>>,
     binaries: Vec<Option<Arc<Binary>>>,
@@ -158,14 +158,14 @@ impl Window {
         self.kernel_frames.entry(Arc::as_ptr(frame).addr()).or_insert_with(intern).0
     }
 
-    pub fn script_frame(&mut self, code: &Arc<Code>, line: u32) -> FrameId {
+    pub fn script_frame(&mut self, code: &Arc<Code>, line: u32, tier: Tier) -> FrameId {
         let intern = || {
             let module = Module { runtime: code.runtime.into(), ..bare_module(ModuleKind::Script, &code.file) };
-            let (module, lines) = (self.writer.module(module), ScriptLines { line, start_line: code.first_line });
+            let (module, lines) = (self.writer.module(module), ScriptLines { line, start_line: code.first_line, tier });
             let name = code.qualified_name().expect("a frame's code has been named");
             (self.writer.frame(module, lines.into(), name), code.clone())
         };
-        self.script_frames.entry((Arc::as_ptr(code).addr(), line)).or_insert_with(intern).0
+        self.script_frames.entry((Arc::as_ptr(code).addr(), line, tier)).or_insert_with(intern).0
     }
 
     pub fn file_module(&mut self, file: &MappedFile) -> ModuleId {
@@ -214,6 +214,12 @@ impl Window {
             self.totals.warnings.push(format!(
                 "the perf map or jitdump of {} (pid {}) is too large to read whole, \
                 so some of its code has no name: restart it",
+                process.comm, life.pid
+            ));
+        }
+        if let Some(trouble) = source.trouble.as_ref().filter(|_| !std::mem::replace(&mut code.has_warned, true)) {
+            self.totals.warnings.push(format!(
+                "{} (pid {}) {trouble}, so it has only native frames: see docs/runtimes.md for the versions that it can",
                 process.comm, life.pid
             ));
         }

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use spent_ebpf::runtimes::chain::{Entry, ending, kind};
 use spent_recording::Address;
 
+use super::code::MAX_NAME_BYTES;
 use super::{Code, by_id};
 
 const ENTRY_BYTES: usize = size_of::<Entry>();
-/// No more of a function's or a file's name is kept.
-const MAX_NAME_BYTES: usize = 1024;
 
 #[derive(Clone, Default)]
 pub struct Chain {

@@ -13,6 +13,8 @@ use crate::process::Process;
 
 /// Past this, the kernel is told to describe all code anew.
 const MAX_BYTES: usize = 16 << 20;
+/// No more of a function's or a file's name is kept.
+pub const MAX_NAME_BYTES: usize = 1024;
 
 #[derive(PartialEq, Eq, Hash)]
 pub enum Lines {
@@ -65,7 +67,12 @@ impl Code {
         }
     }
 
-    fn bytes(&self) -> usize {
+    /// Whether it is the same function, though its lines may be in another form.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.first_line, &self.name, &self.file) == (other.first_line, &other.name, &other.file)
+    }
+
+    pub fn bytes(&self) -> usize {
         let table = if let Lines::Table(table) = &self.lines { size_of_val(&table[..]) } else { 0 };
         size_of::<Self>() + 2 * self.name.len() + self.file.len() + table
     }

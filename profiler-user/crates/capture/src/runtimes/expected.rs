@@ -28,6 +28,6 @@ fn script_head(program: &Path) -> Option<Vec<u8>> {
 pub fn expected(command: &[OsString]) -> Vec<RuntimeId> {
     let head = command.first().and_then(|program| script_head(program.as_ref())).unwrap_or_default();
     let texts = || command.iter().map(|word| word.as_bytes()).chain([&head[..]]);
-    let is_mentioned = |id: &RuntimeId| texts().any(|text| memmem::find(text, id.word().as_bytes()).is_some());
-    ALL.iter().map(|runtime| runtime.id()).filter(is_mentioned).collect()
+    let is_mentioned = |word: &str| texts().any(|text| memmem::find(text, word.as_bytes()).is_some());
+    ALL.iter().filter(|runtime| is_mentioned(runtime.command())).map(|runtime| runtime.id()).collect()
 }

@@ -4,22 +4,19 @@ use bytemuck::{Pod, Zeroable};
 use rustc_hash::{FxHashMap, FxHashSet};
 use spent_ebpf::records::MEMORY_PAGE;
 use spent_ebpf::runtimes::chain::Entry;
-use spent_ebpf::runtimes::{SEARCH_STEPS, Subject, Target, Thread, Walk, Walker};
+use spent_ebpf::runtimes::{Memory, SEARCH_STEPS, Subject, Target, Thread, Walk, Walker};
 use spent_recording::{Address, Tid};
-use spent_sys::task;
 
-use super::{Chain, CodeBook, Interpreter};
+use super::{Chain, CodeBook, Interpreter, ProcessMemory};
 
-const MAX_PAGES: usize = 2048;
 const MAX_CHAIN_BYTES: usize = 1 << 20;
 
 /// For one batch of a process's threads, which were all blocked before it began. So what is read for one still holds
 /// for the next, unless that has moved, and the caller checks for that afterwards.
 #[derive(Default)]
 pub struct LiveProcess {
-    tid: Tid,
+    memory: ProcessMemory,
     max_frames: u32,
-    pages: FxHashMap<u64, Option<Box<[u8]>>>,
     hints: FxHashMap<u64, u64>,
     known: FxHashSet<u64>,
     book: CodeBook,
@@ -28,8 +25,8 @@ pub struct LiveProcess {
 
 impl LiveProcess {
     pub fn chain(&mut self, interpreter: &Interpreter, tid: Tid, thread: &Thread, max_frames: u32) -> Option<Chain> {
-        (self.tid, self.max_frames) = (tid, max_frames);
-        interpreter.build.runtime.walk(Subject { interpreter: &interpreter.for_kernel(), thread }, self);
+        (self.memory.threads, self.max_frames) = ([tid; 2], max_frames);
+        interpreter.build.runtime.walk(Subject { interpreter: &interpreter.for_kernel(None)?, thread }, self);
         let mut chain = Chain::decode(&std::mem::take(&mut self.written))?;
         self.book.learn(&mut chain);
         self.book.resolve(&mut chain);
@@ -38,8 +35,8 @@ impl LiveProcess {
 
     /// Has the kernel map a page of the process and the next, where the object at an address may go on.
     pub fn touch(&mut self, tid: Tid, Address(address): Address) {
-        self.tid = tid;
-        self.copy(address, &mut [0; MEMORY_PAGE as usize]);
+        self.memory.threads = [tid; 2];
+        self.memory.copy(address, &mut [0; MEMORY_PAGE as usize]);
     }
 
     pub(super) fn walk<W: Walker>(&mut self, subject: Subject) {
@@ -52,40 +49,15 @@ impl LiveProcess {
             walk.start_at_lock_holder(self.max_frames, subject, self);
         }
     }
+}
 
-    fn page(&mut self, start: u64) -> Option<&[u8]> {
-        if self.pages.len() >= MAX_PAGES {
-            self.pages.clear();
-        }
-        let read = || {
-            let mut page = vec![0; MEMORY_PAGE as usize].into_boxed_slice();
-            task::read_memory(self.tid, Address(start), &mut page).then_some(page)
-        };
-        self.pages.entry(start).or_insert_with(read).as_deref()
-    }
-
-    fn copy(&mut self, address: u64, to: &mut [u8]) -> bool {
-        let mut done = 0;
-        while done < to.len() {
-            let at = address.wrapping_add(done as u64);
-            let Some(page) = self.page(at - at % MEMORY_PAGE) else {
-                to.fill(0);
-                return false;
-            };
-            let from = &page[(at % MEMORY_PAGE) as usize..];
-            let bytes = from.len().min(to.len() - done);
-            to[done..][..bytes].copy_from_slice(&from[..bytes]);
-            done += bytes;
-        }
-        true
+impl Memory for LiveProcess {
+    fn read<T: Pod>(&mut self, to: &mut T, address: u64, bytes: u64) -> bool {
+        self.memory.read(to, address, bytes)
     }
 }
 
 impl Target for LiveProcess {
-    fn read<T: Pod>(&mut self, to: &mut T, address: u64, bytes: u64) -> bool {
-        self.copy(address, &mut bytemuck::bytes_of_mut(to)[..size_of::<T>().min(bytes as usize)])
-    }
-
     fn last_unreadable(&mut self) -> u64 {
         0
     }
@@ -100,7 +72,7 @@ impl Target for LiveProcess {
 
     fn add_part(&mut self, address: u64, bytes: u32, detail: u32) -> bool {
         let mut part = vec![0; bytes as usize];
-        let is_read = self.copy(address, &mut part);
+        let is_read = self.memory.copy(address, &mut part);
         part.retain(|_| is_read);
         if !self.add(Entry::part(part.len() as u32, detail, is_read)) {
             return false;

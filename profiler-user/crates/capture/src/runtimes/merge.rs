@@ -13,7 +13,7 @@
 mod tests;
 
 use spent_ebpf::runtimes::chain::ending;
-use spent_recording::{Address, Truncation};
+use spent_recording::{Address, Tier, Truncation};
 
 use super::Interpreter;
 use super::chain::{Chain, Link, ThreadChain};
@@ -72,7 +72,8 @@ impl Groups {
                 }
                 Link::Frame { code: Some(code), .. } if code.name.is_empty() => {}
                 Link::Frame { code: Some(code), position, .. } => {
-                    let frame = RawFrame::Interpreted { line: code.line_at(*position), code: code.clone() };
+                    let frame =
+                        RawFrame::Script { line: code.line_at(*position), code: code.clone(), tier: Tier::Interpreted };
                     if is_resumer { &mut this.resumers } else { &mut frames }.push(frame);
                 }
                 Link::FiberRoot => is_resumer = true,
@@ -182,7 +183,7 @@ pub fn merge(process: &Process, chain: Option<&Chain>, walked: &[WalkedFrame], m
 
     let mut groups = chain.map_or(Groups::none(Truncation::RuntimeNotReady), |chain| Groups::of(&chain.own));
     if is_compiled(&stack.frames[0])
-        && let Some(RawFrame::Interpreted { code, line }) = groups.groups.first_mut().map(|group| &mut group.frames[0])
+        && let Some(RawFrame::Script { code, line, .. }) = groups.groups.first_mut().map(|group| &mut group.frames[0])
     {
         // Compiled code notes its position only when it calls out, so the line would be an old one.
         *line = code.first_line;

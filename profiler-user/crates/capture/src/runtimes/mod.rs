@@ -1,18 +1,22 @@
-//! Interpreters, whose own frames are merged with the native ones.
+//! Language runtimes, whose own frames are shown among the native ones.
 //!
-//! A runtime is recognized by the symbols of a mapped file. From then on the kernel walks its [`chain`] of frames with
-//! the walker in `spent_ebpf::runtimes`, and [`merge`] puts those among the native frames. To add a runtime, write its
-//! walker and its folder here, and list it in [`ALL`].
+//! A runtime is recognized by the symbols of a mapped file. For an interpreter, the kernel then walks its [`chain`] of
+//! frames with the walker in `spent_ebpf::runtimes`, and [`merge`] puts those among the native frames. A [`jit`] runtime
+//! has its frames on the native stack. To add a runtime, write its walker and its folder here, and list it in [`ALL`].
 
 mod chain;
 mod code;
 mod expected;
+mod jit;
+mod jvm;
 mod live;
+mod memory;
 mod merge;
 mod php;
 mod python;
 mod recognize;
 mod ruby;
+mod v8;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -26,17 +30,25 @@ pub use self::chain::Chain;
 use self::chain::Description;
 pub use self::code::{Code, CodeBook};
 pub use self::expected::expected;
+use self::jit::JitBuild;
+pub use self::jit::{Jit, JitBatch};
 pub use self::live::LiveProcess;
+use self::memory::ProcessMemory;
 pub use self::merge::merge;
 use self::recognize::Candidate;
 pub use self::recognize::recognize;
 use crate::process::{Backing, FileId, Mapping, Process};
 
-const ALL: [&dyn Runtime; 3] = [&python::Python, &ruby::Ruby, &php::Php];
+const ALL: [&dyn Runtime; 5] = [&python::Python, &ruby::Ruby, &php::Php, &jvm::Jvm, &v8::V8];
 
 pub trait Runtime: Sync {
     /// Its number is also that of its walker.
     fn id(&self) -> RuntimeId;
+
+    /// What a command that starts it is likely to have in it.
+    fn command(&self) -> &'static str {
+        self.id().word()
+    }
 
     /// Whether a file is worth examining.
     fn may_be_in(&self, file: &Glance) -> bool;
@@ -44,8 +56,10 @@ pub trait Runtime: Sync {
     /// `None` if the file is not this runtime after all.
     fn examine(&self, file: &Candidate) -> Option<Result<Build, Unsupported>>;
 
-    /// Makes sense of what its walker copied of a function.
-    fn decode(&self, description: &Description) -> Option<Code>;
+    /// Makes sense of what its walker copied of a function. This and the rest are for interpreters.
+    fn decode(&self, _: &Description) -> Option<Code> {
+        None
+    }
 
     /// The name of a function that [`Runtime::decode`] could not qualify.
     fn qualify(&self, _code: &Code, _process: &Process) -> Option<String> {
@@ -58,7 +72,7 @@ pub trait Runtime: Sync {
     }
 
     /// Runs its walker in user space.
-    fn walk(&self, subject: Subject, process: &mut LiveProcess);
+    fn walk(&self, _: Subject, _: &mut LiveProcess) {}
 }
 
 fn by_id(id: u16) -> Option<&'static dyn Runtime> {
@@ -72,6 +86,8 @@ pub struct Build {
     /// The link-time addresses of the function that runs the program's code, with the parts that were split off.
     evaluator: Vec<Range<u64>>,
     compiler: Option<Compiler>,
+    /// A runtime that has this has none of the three above.
+    jit: Option<Arc<dyn JitBuild>>,
 }
 
 /// How a runtime's JIT compiler fits its code into the native stack.
@@ -86,11 +102,19 @@ struct Compiler {
 /// What was found, as in "Python 3.8".
 pub struct Unsupported(pub String);
 
+fn kernel_layout<L: bytemuck::Pod>(layout: L) -> Layout {
+    let mut words: Layout = [0; _];
+    bytemuck::cast_slice_mut(&mut words)[..size_of::<L>()].copy_from_slice(bytemuck::bytes_of(&layout));
+    words
+}
+
 impl Build {
     fn new(runtime: &'static dyn Runtime, layout: impl bytemuck::Pod, evaluator: Vec<Range<u64>>) -> Self {
-        let mut words: Layout = [0; _];
-        bytemuck::cast_slice_mut(&mut words)[..size_of_val(&layout)].copy_from_slice(bytemuck::bytes_of(&layout));
-        Self { runtime, layout: words, evaluator, compiler: None }
+        Self { runtime, layout: kernel_layout(layout), evaluator, compiler: None, jit: None }
+    }
+
+    fn with_jit(runtime: &'static dyn Runtime, jit: impl JitBuild + 'static) -> Self {
+        Self { jit: Some(Arc::new(jit)), ..Self::new(runtime, (), Vec::new()) }
     }
 
     pub fn runtime(&self) -> RuntimeId {
@@ -118,9 +142,14 @@ impl Interpreter {
         mix(mix(0, self.file.0.into()), self.bias)
     }
 
-    pub fn for_kernel(&self) -> kernel::Interpreter {
-        let Build { runtime, layout, .. } = *self.build;
-        kernel::Interpreter { id: self.id(), bias: self.bias, runtime: runtime.id() as u64, layout }
+    pub fn is_jit(&self) -> bool {
+        self.build.jit.is_some()
+    }
+
+    /// `None` for a JIT runtime whose own layout is not known yet.
+    pub fn for_kernel(&self, jit_layout: Option<Layout>) -> Option<kernel::Interpreter> {
+        let layout = if self.is_jit() { jit_layout? } else { self.build.layout };
+        Some(kernel::Interpreter { id: self.id(), bias: self.bias, runtime: self.build.runtime() as u64, layout })
     }
 
     /// The rule for a mapping, if that may hold the code of this runtime's compiler.

@@ -19,7 +19,7 @@ const MAX_JUMP_TARGETS: usize = 4096;
 
 /// A file that a runtime examines.
 pub struct Candidate<'a> {
-    pub binary: &'a Binary,
+    pub binary: &'a Arc<Binary>,
     file: &'a Arc<MappedFile>,
     tables: &'a Tables,
 }

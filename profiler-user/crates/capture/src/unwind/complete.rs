@@ -6,7 +6,7 @@ use spent_recording::Truncation;
 use super::{CopiedStack, LiveStack, WalkedFrame, Walker};
 use crate::record::{Ending, KernelWalk, StackMemory};
 
-impl Walker<'_> {
+impl Walker<'_, '_> {
     /// Checks the kernel's part of a walk, which `frames` holds, and adds the rest. `stale` is the first of
     /// those frames whose mapping has been replaced.
     pub fn complete(
@@ -22,7 +22,8 @@ impl Walker<'_> {
         };
         if let Some((start, words)) = copied {
             let is_copied_from_leaf = start.leaf.sp.wrapping_sub(start.copy_start) <= RED_ZONE + 8;
-            if is_copied_from_leaf && !words.is_empty() {
+            // What the kernel noted of a JIT runtime's frames is fresher than what can be read now.
+            if is_copied_from_leaf && !words.is_empty() && (!walk.has_jit_frames() || stale.is_some()) {
                 let mut redone = Vec::new();
                 let result = self.walk(start, &CopiedStack::new(start, words), &mut redone);
                 // The kernel may have come back through another stack, which the copy lacks.
@@ -44,6 +45,7 @@ impl Walker<'_> {
             (None, Ending::NoReturnAddress) => self.end_without_return_address(frames),
             (None, Ending::TooDeep) => Err(Truncation::TooDeep),
             (None, Ending::EnteringKernel) => Err(Truncation::KernelEntry),
+            (None, Ending::NoCaller) => Err(Truncation::BrokenChain),
             (None, Ending::Compat) => Err(Truncation::Compat),
             (None, Ending::Unfinished) => Err(Truncation::CopyLimit),
         }

@@ -1,7 +1,8 @@
 //! Walks a stack in user space, with the same step as the kernel, and the full CFI where that is not enough.
 
-use spent_ebpf::arch::{self, Cursor, FRAME_RECORD_BYTES, Rule, SIGNAL_FAULT_ADDRESS, Step};
+use spent_ebpf::arch::{self, Cursor, FRAME_RECORD_BYTES, Registers, Rule, SIGNAL_FAULT_ADDRESS, Step};
 use spent_ebpf::records::{Leaf, Unfinished, UserFrame};
+use spent_ebpf::runtimes::jit::{self, Note};
 use spent_recording::{Address, Truncation};
 
 use super::guesses::{Guess, Verdict};
@@ -11,6 +12,7 @@ use crate::arch::dwarf::{self, Failure};
 use crate::arch::evaluate::Frame;
 use crate::arch::frames;
 use crate::process::{Backing, FileId, Mapping};
+use crate::runtimes::JitBatch;
 
 const NO_EVIDENCE: Failure = Failure::Truncation(Truncation::NoUnwindData);
 
@@ -27,12 +29,14 @@ pub struct WalkedFrame {
     pub address: u64,
     /// The low half of its stack pointer, which is enough to place an interpreter's frames. It may be 0 without one.
     pub sp: u32,
+    pub note: Note,
 }
 
-pub struct Walker<'a> {
+pub struct Walker<'a, 'b> {
     pub tables: &'a Tables,
     pub guesses: &'a mut Guesses,
     pub text: Text<'a>,
+    pub jit: Option<&'a mut JitBatch<'b>>,
     pub max_frames: usize,
     /// The one that the walk found.
     pub root: Option<Root>,
@@ -42,6 +46,8 @@ pub struct Walker<'a> {
 struct Climb<'a, S> {
     frame: Frame,
     stack: &'a S,
+    /// Those of the first frame, if they are known.
+    registers: Option<&'a Registers>,
     /// Use the full CFI for every frame, to keep all registers.
     all_registers: bool,
     /// Stop at the frame with this sp, where the kernel's walk takes over.
@@ -61,6 +67,7 @@ impl<'a, S> Climb<'a, S> {
         Self {
             frame,
             stack,
+            registers: None,
             all_registers: false,
             until_sp: None,
             thread_pointer,
@@ -75,7 +82,7 @@ fn file_of(mapping: &Mapping) -> FileId {
     mapping.file().map_or(GENERATED, |file| file.id)
 }
 
-impl Walker<'_> {
+impl Walker<'_, '_> {
     /// Walks from the leaf, into an empty `frames`.
     pub fn walk(
         &mut self,
@@ -83,7 +90,10 @@ impl Walker<'_> {
         stack: &impl Stack,
         frames: &mut Vec<WalkedFrame>,
     ) -> Result<(), Truncation> {
-        let from_leaf = || Climb::new(Frame::leaf(&start.leaf), stack, start.thread_pointer);
+        let from_leaf = || Climb {
+            registers: Some(&start.leaf),
+            ..Climb::new(Frame::leaf(&start.leaf), stack, start.thread_pointer)
+        };
         let mut climb = from_leaf();
         let mut result = self.climb(&mut climb, frames);
         if let Err(Failure::UnknownRegister) = result {
@@ -183,7 +193,10 @@ impl Walker<'_> {
                 return Err(Failure::Truncation(Truncation::TooDeep));
             }
             let cursor = climb.frame.cursor;
-            let (address, sp) = (cursor.address(), cursor.sp as u32);
+            let (address, sp, note) = (cursor.address(), cursor.sp as u32, Note::default());
+            if self.step_in_runtime(climb, frames)? {
+                continue;
+            }
             let mapping = self.text.mapping_at(address);
             let rule = match mapping {
                 Some(mapping @ Mapping { backing: Backing::File(file), .. }) => {
@@ -193,7 +206,7 @@ impl Walker<'_> {
                 // A call to a bad address faults before anything else is pushed.
                 None if cursor.called_null() || climb.fault_address == Some(cursor.pc) => Some(Rule::LEAF),
                 None => {
-                    frames.extend(frames.is_empty().then_some(WalkedFrame { address, sp }));
+                    frames.extend(frames.is_empty().then_some(WalkedFrame { address, sp, note }));
                     return Err(Failure::Truncation(if climb.was_guess {
                         Truncation::NoUnwindData
                     } else {
@@ -201,7 +214,7 @@ impl Walker<'_> {
                     }));
                 }
             };
-            frames.push(WalkedFrame { address: arch::frame_address(&cursor, rule.unwrap_or(Rule::COMPLEX)), sp });
+            frames.push(WalkedFrame { address: arch::frame_address(&cursor, rule.unwrap_or(Rule::COMPLEX)), sp, note });
             let rule = rule.ok_or(Failure::Truncation(Truncation::UnreadableFile))?;
             let caller = match mapping.filter(|_| rule.is_guess()) {
                 // A runtime's rule does not hold in its compiler's stubs, nor if that was told to keep frame pointers.
@@ -220,6 +233,28 @@ impl Walker<'_> {
             (climb.frame, climb.was_guess) = (caller, rule.is_guess());
         }
         Ok(())
+    }
+
+    /// Returns false if the frame is not a JIT runtime's.
+    fn step_in_runtime(
+        &mut self,
+        climb: &mut Climb<impl Stack>,
+        frames: &mut Vec<WalkedFrame>,
+    ) -> Result<bool, Failure> {
+        let cursor = climb.frame.cursor;
+        let Some(jit) = self.jit.as_deref_mut() else { return Ok(false) };
+        if jit.code_around(Address(cursor.address())).is_none() {
+            return Ok(false);
+        }
+        let registers = climb.registers.filter(|_| frames.is_empty()).copied().unwrap_or_default();
+        let mut frame =
+            jit::Frame { cursor, note: frames.last().map(|it| it.note).unwrap_or_default(), callee: 0, registers };
+        frame.enter(&cursor);
+        let result = jit.step(&mut frame, climb.stack);
+        frames.push(WalkedFrame { address: cursor.address(), sp: cursor.sp as u32, note: frame.note });
+        result.map_err(Failure::Truncation)?;
+        (climb.frame, climb.was_guess, climb.sp_is_exact) = (Frame::at(frame.cursor), false, true);
+        Ok(true)
     }
 
     fn step_by_guess(

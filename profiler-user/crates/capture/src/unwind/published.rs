@@ -49,8 +49,16 @@ impl Published {
         self.mappings.is_empty()
     }
 
+    fn find(&self, address: Address) -> Option<&tables::Mapping> {
+        self.mappings.iter().find(|known| addresses_of(known).contains(&address))
+    }
+
     pub fn knows(&self, address: Address) -> bool {
-        self.mappings.iter().any(|known| addresses_of(known).contains(&address))
+        self.find(address).is_some()
+    }
+
+    pub fn knows_as_runtimes(&self, address: Address) -> bool {
+        self.find(address).is_some_and(|known| known.rule == Rule::RUNTIME)
     }
 
     pub fn has_changed(&self) -> bool {
@@ -77,20 +85,30 @@ impl Published {
         self.has_changed = true;
     }
 
-    /// Makes the kernel's walks end at a root, by taking its byte out of the mapping around it.
-    pub fn add_root(&mut self, Root { address, rule }: Root) {
-        let byte = Address(address)..Address(address) + 1;
-        let Some(&around) = self.mappings.iter().find(|known| !is_generated(known) && overlaps(known, &byte)) else {
-            return;
-        };
-        self.add(byte.clone(), FileOffset(0), GENERATED, rule);
+    /// Gives some addresses one rule, and takes them out of any file's mapping that is around them.
+    fn add_within(&mut self, inner: Range<Address>, rule: Rule) {
+        let around = self.mappings.iter().find(|known| !is_generated(known) && overlaps(known, &inner)).copied();
+        self.add(inner.clone(), FileOffset(0), GENERATED, rule);
+        let Some(around) = around else { return };
         let whole = addresses_of(&around);
-        for part in [whole.start..byte.start, byte.end..whole.end] {
+        for part in [whole.start..inner.start, inner.end..whole.end] {
             if !part.is_empty() {
                 let offset = FileOffset(around.offset.into()) + (part.start - whole.start);
                 self.add(part, offset, FileId(around.file), around.rule);
             }
         }
+    }
+
+    /// Makes the kernel's walks end at a root.
+    pub fn add_root(&mut self, Root { address, rule }: Root) {
+        if self.find(Address(address)).is_some_and(|known| !is_generated(known)) {
+            self.add_within(Address(address)..Address(address) + 1, rule);
+        }
+    }
+
+    /// Leaves some code to the unwinder of the process's JIT runtime.
+    pub fn add_runtime(&mut self, code: Range<Address>) {
+        self.add_within(code, Rule::RUNTIME);
     }
 
     /// Lets the kernel follow frame pointers where they have come to be trusted, and nowhere else.

@@ -9,7 +9,7 @@ use spent_recording::Truncation;
 use super::{Root, WalkedFrame, Walker};
 use crate::arch::{Before, calls, dwarf};
 
-impl Walker<'_> {
+impl Walker<'_, '_> {
     fn is_certain(&mut self, address: u64) -> bool {
         self.text.file_at(address).is_some_and(|(file, offset)| self.tables.is_certain(file, offset))
     }

@@ -47,7 +47,7 @@ impl<'a> JitFrames<'a> {
         Self { process, source, refreshed: Vec::new() }
     }
 
-    pub fn frame(&mut self, address: Address, time: MonotonicTime) -> RawFrame {
+    pub fn frame(&mut self, address: Address, time: MonotonicTime, trouble: Option<&str>) -> RawFrame {
         let process = self.process;
         let mut is_past_limit = false;
         for (life, time) in lineage(&process.life, time) {
@@ -62,8 +62,14 @@ impl<'a> JitFrames<'a> {
             }
             is_past_limit |= life.key == process.life.key && symbols.is_past_limit();
         }
-        self.source.take_if(|source| source.is_past_limit != is_past_limit);
-        let read = || Arc::new(JitSource { owner: JitSymbols::owner(process.pid(), &process.root), is_past_limit });
+        self.source.take_if(|source| (source.is_past_limit, source.trouble.as_deref()) != (is_past_limit, trouble));
+        let read = || {
+            Arc::new(JitSource {
+                owner: JitSymbols::owner(process.pid(), &process.root),
+                is_past_limit,
+                trouble: trouble.map(str::to_owned),
+            })
+        };
         RawFrame::UnnamedJit { address, source: self.source.get_or_insert_with(read).clone() }
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use spent_ebpf::arch::Rule;
 use spent_ebpf::runtimes::Thread;
+use spent_ebpf::runtimes::jit::kind;
 use spent_recording::{Address, Module, ModuleKind, Truncation};
 use spent_symbols::module_of;
 
@@ -13,7 +14,7 @@ use super::pages::Page;
 use crate::process::{Backing, MappedFile, Mapping, Process};
 use crate::record::{KernelWalk, StackMemory, Task};
 use crate::request::{StackAnswer, StackQuestion, UnwindState, Unwound};
-use crate::runtimes::{Chain, LiveProcess, merge};
+use crate::runtimes::{Chain, JitBatch, LiveProcess, merge};
 use crate::stack::{RawFrame, UserStack, bare_module};
 use crate::unwind::{GENERATED, Published, Text, WalkedFrame, Walker, page_of};
 
@@ -33,6 +34,7 @@ struct Unwinder<'a> {
     published: &'a mut Published,
     hot_files: Vec<Arc<MappedFile>>,
     live: LiveProcess,
+    jit: Option<JitBatch<'a>>,
 }
 
 impl Workers {
@@ -43,19 +45,13 @@ impl Workers {
         mut state: Box<UnwindState>,
     ) -> Unwound {
         let (published, hot_files, live) = (&mut state.published, Vec::new(), LiveProcess::default());
-        let mut unwinder = Unwinder { workers: self, process, published, hot_files, live };
-        let mut jit = JitFrames::new(process, &mut state.jit_source);
+        let jit = JitBatch::new(process, &mut state.jit);
+        let mut unwinder = Unwinder { workers: self, process, published, hot_files, live, jit };
+        let mut generated = JitFrames::new(process, &mut state.jit_source);
         let mut stacks = Vec::new();
-        for StackQuestion { task, time, walk, futex, lock } in questions {
-            let stack = walk.map(|walk| {
-                let Walked { frames: walked, truncation, chain } = unwinder.walk(&walk, &task, futex);
-                let frame = |address| process.frame(address).unwrap_or_else(|| jit.frame(address, time));
-                let frames = walked.iter().map(|frame| Address(frame.address)).map(frame).collect();
-                let native = UserStack { frames, truncation, ..UserStack::default() };
-                let stack = merge(process, chain.as_ref().or(walk.chain.as_deref()), &walked, native);
-                stack.all_frames().for_each(|frame| make_ready(frame, process));
-                stack
-            });
+        for question in questions {
+            let stack = question.walk.as_ref().map(|walk| unwinder.stack(walk, &question, &mut generated));
+            let lock = question.lock;
             stacks.push(StackAnswer { stack, lock_name: lock.map(|address| self.locks.name(process, address)) });
             // Until the kernel has the new mappings, every sample sends a copy of the stack. Let the core send them.
             if unwinder.published.has_changed() {
@@ -69,7 +65,7 @@ impl Workers {
 fn make_ready(frame: &RawFrame, process: &Process) {
     match frame {
         RawFrame::Native { file, .. } => _ = file.module.get_or_init(|| identify(file)),
-        RawFrame::Interpreted { code, .. } => code.qualify(process),
+        RawFrame::Script { code, .. } => code.qualify(process),
         _ => {}
     }
 }
@@ -82,12 +78,36 @@ fn identify(file: &MappedFile) -> Module {
 }
 
 impl Unwinder<'_> {
+    fn stack(&mut self, walk: &KernelWalk, question: &StackQuestion, generated: &mut JitFrames) -> UserStack {
+        let (process, &StackQuestion { task, time, futex, wait_start, .. }) = (self.process, question);
+        if let Some(batch) = &mut self.jit {
+            batch.reader.memory.threads = [process.pid().main_thread(), task.tid];
+        }
+        let Walked { frames: walked, truncation, chain } = self.walk(walk, &task, futex);
+        let trouble = self.jit.as_ref().and_then(|batch| batch.jit.trouble().map(str::to_owned));
+        let by_address =
+            |address| process.frame(address).unwrap_or_else(|| generated.frame(address, time, trouble.as_deref()));
+        let stack = if let Some(batch) = &mut self.jit {
+            let stack = batch.stack(&walked, (time, walk.leaf.as_deref()), by_address);
+            walk.collections.into_iter().for_each(|state| batch.jit.note_collections(state, time));
+            let wait_object = futex.and_then(|_| batch.jit.wait_object(wait_start, &walked, &stack.frames));
+            UserStack { truncation: truncation.or(stack.truncation), wait_object, ..stack }
+        } else {
+            let frames = walked.iter().map(|frame| Address(frame.address)).map(by_address).collect();
+            let native = UserStack { frames, truncation, ..UserStack::default() };
+            merge(process, chain.as_ref().or(walk.chain.as_deref()), &walked, native)
+        };
+        stack.all_frames().for_each(|frame| make_ready(frame, process));
+        stack
+    }
+
     fn walk(&mut self, walk: &KernelWalk, task: &Task, futex: Option<Address>) -> Walked {
         let stale = self.published.first_stale(walk);
         let mut walker = Walker {
             tables: &self.workers.tables,
             guesses: &mut self.published.guesses,
             text: Text::new(self.process, task.tid, walk.leaf.as_deref()),
+            jit: self.jit.as_mut(),
             max_frames: self.workers.options.max_frames,
             root: None,
         };
@@ -127,7 +147,9 @@ impl Unwinder<'_> {
         // Go calls the vDSO on another stack, so a copy could not make up for its absence.
         let is_vdso = |mapping: &&Mapping| mapping.file().is_some_and(|file| file.is_vdso);
         let vdso = self.published.is_empty().then(|| mappings.at_or_below(Address(u64::MAX)).find(is_vdso)).flatten();
-        let addresses = walked.frames.iter().map(|frame| Address(frame.address));
+        let (native, runtimes): (Vec<&WalkedFrame>, _) =
+            walked.frames.iter().partition(|frame| frame.note.kind == kind::NATIVE);
+        let addresses = native.iter().map(|frame| Address(frame.address));
         for address in addresses.chain(vdso.map(|vdso| vdso.addresses.start)) {
             match mappings.find(address) {
                 Some(mapping @ Mapping { backing: Backing::File(file), .. }) => {
@@ -135,6 +157,13 @@ impl Unwinder<'_> {
                 }
                 Some(mapping) if !self.published.knows(address) => self.publish_generated(mapping, address, task),
                 _ => {}
+            }
+        }
+        for address in runtimes.iter().map(|frame| Address(frame.address)) {
+            if !self.published.knows_as_runtimes(address)
+                && let Some(code) = self.jit.as_mut().and_then(|batch| batch.code_around(address))
+            {
+                self.published.add_runtime(code);
             }
         }
     }
@@ -159,7 +188,7 @@ impl Unwinder<'_> {
         let guesses = &mut self.published.guesses;
         let (addresses, rule) = match guesses.generated_rule(self.process, task.tid, address.0) {
             // A JIT compiler has hundreds of small mappings, side by side.
-            Rule::FRAME_POINTER if guesses.has_no_trampolines() => {
+            Rule::FRAME_POINTER if guesses.has_no_trampolines() && self.jit.is_none() => {
                 (self.process.mappings.generated_run(address), guesses.kernel_rule(GENERATED))
             }
             Rule::FRAME_POINTER => (mapping.addresses.clone(), guesses.kernel_rule(GENERATED)),

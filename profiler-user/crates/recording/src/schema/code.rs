@@ -13,7 +13,7 @@ pub enum ModuleKind {
     Kernel = 3,
     /// Generated code; a frame's offset is within its symbol, or its address if it has none.
     Jit = 4,
-    /// A source file that a runtime interprets; a frame's offset is [`ScriptLines`].
+    /// A source file that a runtime runs; a frame's offset is [`ScriptLines`].
     Script = 5,
 }
 
@@ -23,6 +23,8 @@ pub enum Runtime {
     Python = 1,
     Ruby = 2,
     Php = 3,
+    Jvm = 4,
+    V8 = 5,
 }
 
 impl Runtime {
@@ -33,27 +35,45 @@ impl Runtime {
             Self::Python => "python",
             Self::Ruby => "ruby",
             Self::Php => "php",
+            Self::Jvm => "jvm",
+            Self::V8 => "v8",
         }
     }
 }
 
-/// Where in its script a frame is. Each is 0 when unknown.
+/// The path of the script that stands for a runtime's built-in functions.
+pub const BUILT_IN: &str = "<built-in>";
+
+/// How a function of a script is being run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Tier {
+    Interpreted = 0,
+    Compiled = 1,
+    /// Compiled into its caller.
+    Inlined = 2,
+}
+
+/// Where in its script a frame is. Each line is 0 when unknown.
 #[derive(Clone, Copy)]
 pub struct ScriptLines {
     pub line: u32,
     /// The first line of its function.
     pub start_line: u32,
+    pub tier: Tier,
 }
+
+const MAX_START_LINE: u32 = (1 << 30) - 1;
 
 impl From<u64> for ScriptLines {
     fn from(offset: u64) -> Self {
-        Self { line: offset as u32, start_line: (offset >> 32) as u32 }
+        let tier = [Tier::Interpreted, Tier::Compiled, Tier::Inlined][(offset >> 62).min(2) as usize];
+        Self { line: offset as u32, start_line: (offset >> 32) as u32 & MAX_START_LINE, tier }
     }
 }
 
 impl From<ScriptLines> for u64 {
     fn from(lines: ScriptLines) -> Self {
-        u64::from(lines.start_line) << 32 | u64::from(lines.line)
+        (lines.tier as u64) << 62 | u64::from(lines.start_line.min(MAX_START_LINE)) << 32 | u64::from(lines.line)
     }
 }
 

@@ -31,10 +31,12 @@ pub enum Truncation {
     Backlog = 12,
     /// An NMI came while the kernel was saving or restoring the user's registers.
     KernelEntry = 13,
-    /// An interpreter's own frames could not be followed, or did not fit the native ones.
+    /// A runtime's own frames could not be followed, or did not fit the native ones.
     BrokenChain = 14,
     /// An interpreter ran code before the kernel had been told of it.
     RuntimeNotReady = 15,
+    /// A JIT runtime's code was freed, or its process ended, before its functions could be read.
+    CodeGone = 16,
     /// A cause that a later version added.
     Other = 31,
 }

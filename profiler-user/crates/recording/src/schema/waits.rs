@@ -2,8 +2,25 @@
 
 use prost::{Enumeration, Message};
 
-/// The object of a wait for Python's GIL or Ruby's GVL.
-pub const GLOBAL_LOCK: &str = "GIL";
+/// What a runtime's thread waits for, where the address of its futex would say nothing.
+pub mod object {
+    /// Python's GIL or Ruby's GVL.
+    pub const GLOBAL_LOCK: &str = "GIL";
+    /// A pause for garbage collection.
+    pub const COLLECTOR: &str = "GC";
+    /// Any other pause of a JVM.
+    pub const SAFEPOINT: &str = "safepoint";
+    /// A Java object's own lock, as `synchronized` takes it.
+    pub const MONITOR: &str = "monitor";
+    pub const JAVA_LOCKS: [&str; 4] = ["ReentrantLock", "ReentrantReadWriteLock", "StampedLock", "Semaphore"];
+    /// Such a wait is written with the reason `Sleep`, and no object.
+    pub const SLEEP: &str = "sleep";
+
+    /// Whether it is one of these. A thread that waits for one has work to do.
+    pub fn is_runtimes(object: &str) -> bool {
+        [GLOBAL_LOCK, COLLECTOR, SAFEPOINT, MONITOR].contains(&object) || JAVA_LOCKS.contains(&object)
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]
 pub enum State {

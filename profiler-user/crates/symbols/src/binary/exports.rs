@@ -47,20 +47,28 @@ impl Binary {
         catch_panic(read).flatten().unwrap_or_default()
     }
 
+    /// The addresses of the symbols in `table` that it defines, and for whose names `pick` has something.
+    pub fn pick_symbols<T>(&self, table: &str, pick: impl Fn(&[u8]) -> Option<T>) -> Vec<(Range<u64>, T)> {
+        let strings = self.section(if table == ".dynsym" { ".dynstr" } else { ".strtab" });
+        let strings = strings.map(|section| section.data).unwrap_or_default();
+        let defined = raw_symbols(self, table).into_iter().filter(|symbol| symbol.section != elf::SHN_UNDEF);
+        let picked = defined.filter_map(|symbol| {
+            let value = pick(string_at(&strings, symbol.name as usize)?)?;
+            Some((symbol.address..symbol.address.saturating_add(symbol.size), value))
+        });
+        picked.collect()
+    }
+
     /// The addresses of the symbols that it defines. They are those that it exports, if the first is one of those.
     pub fn find_symbols<const N: usize>(&self, names: [&str; N]) -> [Option<Range<u64>>; N] {
-        let find_in = |table, strings| {
+        let find_in = |table| {
             let mut found = [const { None }; N];
-            let strings = self.section(strings).map(|section| section.data).unwrap_or_default();
-            for symbol in raw_symbols(self, table).iter().filter(|symbol| symbol.section != elf::SHN_UNDEF) {
-                let own = string_at(&strings, symbol.name as usize);
-                if let Some(index) = names.iter().position(|name| own == Some(name.as_bytes())) {
-                    found[index] = Some(symbol.address..symbol.address.saturating_add(symbol.size));
-                }
+            for (addresses, index) in self.pick_symbols(table, |own| names.iter().position(|it| own == it.as_bytes())) {
+                found[index] = Some(addresses);
             }
             found
         };
-        let exported = find_in(".dynsym", ".dynstr");
-        if exported[0].is_some() { exported } else { find_in(".symtab", ".strtab") }
+        let exported = find_in(".dynsym");
+        if exported[0].is_some() { exported } else { find_in(".symtab") }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use spent_recording::{Address, GLOBAL_LOCK};
+use spent_recording::{Address, MonotonicTime, object};
 
 use super::context::Context;
 use super::tracked::Tracked;
@@ -34,6 +34,8 @@ impl Tracked {
     fn stack_as_walked(&self, walk: &KernelWalk) -> Option<UserStack> {
         let is_sure = walk.ending == Ending::Complete
             && !walk.frames.iter().any(|frame| frame.is_guess())
+            && !walk.has_jit_frames()
+            && walk.collections.is_none()
             && walk.chain.as_ref().is_none_or(|chain| chain.unreadable.is_none())
             && self.unwind.published.first_stale(walk).is_none();
         if !is_sure {
@@ -44,7 +46,7 @@ impl Tracked {
             frames.push(self.process.frame(address).filter(RawFrame::is_ready)?);
         }
         let native = UserStack { frames, ..UserStack::default() };
-        if self.process.interpreter.is_none() {
+        if self.process.interpreter.as_ref().is_none_or(|interpreter| interpreter.is_jit()) {
             return Some(native);
         }
         let stack = merge(&self.process, walk.chain.as_deref(), &walk.walked_frames(), native);
@@ -60,9 +62,12 @@ impl Tracked {
             }
             self.interpreter_threads.insert(stack.thread_state, entry.record.task);
         }
+        if let Some(object) = stack.wait_object {
+            entry.lock = Some(object.into());
+        }
         if let Some(wait) = &mut stack.lock_wait {
             wait.holders_task = self.interpreter_threads.get(&wait.holder.thread_state).copied();
-            entry.lock = Some(GLOBAL_LOCK.into());
+            entry.lock = Some(object::GLOBAL_LOCK.into());
         }
     }
 
@@ -91,12 +96,14 @@ impl Tracked {
             walk: entry.record.user_walk.clone(),
             futex: lock_of(entry),
             lock: self.lock_to_name(entry),
+            wait_start: wait_start(entry),
         });
         Question::Unwind(stacks.collect(), Box::new(std::mem::take(&mut self.unwind)))
     }
 
     pub fn take_back(&mut self, state: Box<UnwindState>, context: &mut Context) {
         self.unwind = *state;
+        self.jit_layout = self.unwind.jit.as_ref().and_then(|jit| jit.layout()).map(Box::new);
         self.update_kernel(context);
     }
 
@@ -108,6 +115,12 @@ impl Tracked {
             entry.user = Some(stack);
         }
     }
+}
+
+/// A pause of the recording during the wait makes it seem later.
+fn wait_start(entry: &RecordEntry) -> MonotonicTime {
+    let (Body::Wait(details) | Body::Thread { details, .. }) = &entry.record.body else { return entry.record.time };
+    MonotonicTime(entry.record.time.0.saturating_sub(details.wait.end.saturating_sub(details.wait.start)))
 }
 
 fn lock_of(entry: &RecordEntry) -> Option<Address> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use spent_ebpf::exec::Exec;
+use spent_ebpf::runtimes as kernel;
 use spent_recording::{Address, MonotonicTime, Tid};
 
 use super::context::Context;
@@ -31,8 +32,10 @@ pub struct Tracked {
     /// The key under which the kernel has its mappings, and their version.
     kernel_key: Option<u64>,
     kernel_version: u32,
-    /// The ID of the interpreter that the kernel has for it.
-    kernel_interpreter: Option<u64>,
+    /// The runtime that the kernel has for it.
+    kernel_interpreter: Option<Box<kernel::Interpreter>>,
+    /// What a worker has read of its JIT runtime.
+    pub(super) jit_layout: Option<Box<kernel::Layout>>,
     /// By the address of the interpreter's state for each.
     pub(super) interpreter_threads: FxHashMap<u64, Task>,
     pub(super) lock_names: FxHashMap<Address, Arc<str>>,
@@ -53,6 +56,7 @@ impl Tracked {
             kernel_key: None,
             kernel_version: 0,
             kernel_interpreter: None,
+            jit_layout: None,
             interpreter_threads: FxHashMap::default(),
             lock_names: FxHashMap::default(),
             has_unnamed_code: false,
@@ -154,10 +158,10 @@ impl Tracked {
 
     fn update_interpreter(&mut self, context: &mut Context) {
         let interpreter = self.process.interpreter.as_deref().filter(|_| !self.process.has_ended());
-        let id = interpreter.map(Interpreter::id);
-        if std::mem::replace(&mut self.kernel_interpreter, id) != id {
-            let interpreter = interpreter.map(|interpreter| Box::new(interpreter.for_kernel()));
-            context.effects.push(Effect::SetInterpreter(self.process.pid(), interpreter));
+        let wanted = interpreter.and_then(|interpreter| interpreter.for_kernel(self.jit_layout.as_deref().copied()));
+        if self.kernel_interpreter.as_deref() != wanted.as_ref() {
+            self.kernel_interpreter = wanted.map(Box::new);
+            context.effects.push(Effect::SetInterpreter(self.process.pid(), self.kernel_interpreter.clone()));
         }
     }
 
@@ -207,6 +211,7 @@ impl Tracked {
         if forgets_code {
             self.unwind.published.guesses.forget_code();
             self.unwind.jit_source = None;
+            self.unwind.jit.iter_mut().for_each(|jit| jit.forget_unused());
         }
         let &tid = self.threads.iter().next()?;
         if self.pruning.remove_marked(&mut self.process.mappings, time) {

@@ -28,7 +28,7 @@ fn merged(native: &str, truncation: Option<Truncation>, chain: ThreadChain) -> (
     let stack = interleave(Groups::of(&chain), &native, UserStack { frames, truncation, ..UserStack::default() });
     let names = stack.frames.iter().map(|frame| match frame {
         RawFrame::Jit { name, .. } => name,
-        RawFrame::Interpreted { code, .. } => &*code.name,
+        RawFrame::Script { code, .. } => &*code.name,
         _ => unreachable!(),
     });
     (Vec::from_iter(names).join(" "), stack.truncation)

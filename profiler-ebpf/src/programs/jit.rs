@@ -1,0 +1,165 @@
+//! Walks the stack of a process that has a JIT runtime.
+//!
+//! The hook leaves the whole walk to that runtime's program, which takes native steps and its own by turns.
+
+use core::ffi::c_void;
+
+use aya_ebpf::helpers::generated::bpf_probe_read_user;
+use bytemuck::{Pod, Zeroable};
+use spent_ebpf::arch::Rule;
+use spent_ebpf::records::{UserFrame, ending, section};
+use spent_ebpf::runtimes::jit::{Frame, Machine, Note, Site, Unwinder, kind};
+use spent_ebpf::runtimes::{Interpreter, Memory, mix};
+use spent_ebpf::tables::SITES as SITE_SLOTS;
+
+use crate::interpreters::known_code;
+use crate::kernel::{GO_ON, STOP, Task, at_most, read_into, repeat};
+use crate::maps::{INTERPRETERS, MAPPINGS, SITES, config, entry, load};
+use crate::scratch::Scratch;
+use crate::walk;
+
+/// A cached site is good for no longer than 2^28 ns.
+const CACHE_EPOCH_SHIFT: u32 = 28;
+const FRAME_BYTES: u64 = (size_of::<UserFrame>() + size_of::<Note>()) as u64;
+
+/// An unwinder's part of the scratch space.
+#[repr(C)]
+pub struct JitWalk {
+    process_key: u64,
+    epoch: u64,
+    frame: Frame,
+    /// Room for any [`Unwinder`].
+    unwinder: [u64; 72],
+}
+
+/// All CPUs share it with no lock. So it has a hash of its key and its contents, which a torn one does not match.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct CachedSite {
+    hash: u64,
+    site: Site,
+}
+
+#[repr(transparent)]
+struct Thread(Scratch);
+
+impl Thread {
+    #[inline(always)]
+    fn of(scratch: &mut Scratch) -> &mut Self {
+        unsafe { &mut *(&raw mut *scratch).cast() }
+    }
+
+    #[inline(always)]
+    fn slot<'a>(&self, key: u64) -> Option<&'a mut CachedSite> {
+        entry(SITES.get_ptr_mut((mix(self.0.jit.process_key, key) >> 32) as u32 % SITE_SLOTS))
+    }
+
+    #[inline(always)]
+    fn hash(&self, key: u64, site: &Site) -> u64 {
+        site.iter().fold(mix(self.0.jit.epoch, key), |hash, &word| mix(hash, word))
+    }
+}
+
+impl Memory for Thread {
+    #[inline(always)]
+    fn read<T: Pod>(&mut self, to: &mut T, address: u64, bytes: u64) -> bool {
+        let bytes = at_most(bytes, size_of::<T>() as u64);
+        unsafe { bpf_probe_read_user((to as *mut T).cast(), bytes as u32, address as *const c_void) == 0 }
+    }
+}
+
+impl Machine for Thread {
+    #[inline(never)]
+    fn stack(&mut self, address: u64) -> u64 {
+        self.0.walk.stack_word(address)
+    }
+
+    #[inline(always)]
+    fn cached(&mut self, key: u64, to: &mut Site) -> bool {
+        let Some(slot) = self.slot(key) else { return false };
+        *to = load(&slot.site);
+        self.hash(key, to) == slot.hash
+    }
+
+    #[inline(always)]
+    fn cache(&mut self, key: u64, site: &Site) {
+        if let Some(slot) = self.slot(key) {
+            *slot = CachedSite { hash: self.hash(key, site), site: *site };
+        }
+    }
+
+    #[inline(never)]
+    fn announce(&mut self, code: u64) {
+        let id = mix(self.0.jit.process_key, code);
+        if let Some(known) = known_code(id).filter(|known| known[0] != id && known[1] != id) {
+            *known = [id, known[0]];
+            self.0.header().has_new_code = 1;
+        }
+    }
+}
+
+struct Context<'a> {
+    native: walk::Context<'a>,
+    interpreter: &'a Interpreter,
+}
+
+#[inline(never)]
+fn step<U: Unwinder>(scratch: &mut Scratch, interpreter: &Interpreter) -> i64 {
+    const { assert!(size_of::<U>() <= size_of::<[u64; 72]>()) };
+    let jit = &raw mut scratch.jit;
+    let (unwinder, frame) = unsafe { (&mut *(&raw mut (*jit).unwinder).cast::<U>(), &mut (*jit).frame) };
+    frame.enter(&scratch.walk.cursor);
+    let is_left = unwinder.step(interpreter.layout(), frame, Thread::of(scratch));
+    let Some(end) = scratch.end(FRAME_BYTES) else { return STOP };
+    unsafe {
+        *end.cast() = UserFrame::noted(scratch.walk.cursor.address());
+        *end.byte_add(size_of::<UserFrame>()).cast() = frame.note;
+    }
+    scratch.length += FRAME_BYTES;
+    scratch.walk.cursor = frame.cursor;
+    if is_left {
+        return GO_ON;
+    }
+    scratch.header().ending = ending::NO_CALLER;
+    STOP
+}
+
+extern "C" fn walk_frame<U: Unwinder>(index: u64, context: &mut Context) -> i64 {
+    let rule = walk::next_rule(&mut context.native);
+    let scratch = &mut *context.native.scratch;
+    if index as u32 == 1 {
+        scratch.jit.frame.registers = Zeroable::zeroed();
+    }
+    if rule != Rule::RUNTIME {
+        scratch.jit.frame.note.kind = kind::NATIVE;
+        return walk::step_natively(scratch, rule);
+    }
+    if index as u32 == 0 && U::WANTS_LEAF {
+        scratch.walk.wants_leaf = 1;
+    }
+    step::<U>(scratch, context.interpreter)
+}
+
+#[inline(always)]
+pub fn add_frames<U: Unwinder>(scratch: &mut Scratch) -> Option<()> {
+    let interpreter = unsafe { INTERPRETERS.get(scratch.interpreter.pid) }?;
+    let key = scratch.header().task.mappings_key;
+    let (process, task) = (unsafe { MAPPINGS.get(key) }?, Task::current());
+    let (mm, registers) = (task.user_memory()?, task.user_registers());
+    scratch.jit.process_key = mix(0, key);
+    scratch.jit.epoch = mix(scratch.jit.process_key, scratch.header().time >> CACHE_EPOCH_SHIFT);
+    scratch.jit.frame.note.kind = kind::NATIVE;
+    read_into(&mut scratch.jit.frame.registers, registers.address());
+
+    if config!(record_waits) != 0
+        && let Some(collections) = U::collections(interpreter.layout(), Thread::of(scratch))
+    {
+        *scratch.add_section(section::COLLECTIONS)? = collections;
+    }
+    walk::open_frames(scratch, process);
+    let mut context = Context { native: walk::Context { scratch, process }, interpreter };
+    repeat(config!(max_stack), walk_frame::<U>, &mut context);
+    scratch.close_section(section::MIXED_FRAMES);
+    walk::add_rest(scratch, mm, registers);
+    Some(())
+}

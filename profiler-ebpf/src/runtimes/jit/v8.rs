@@ -1,0 +1,95 @@
+//! V8: every frame keeps the frame pointer, and that of a JavaScript function has the function below it.
+//!
+//! ```text
+//! fp - 8     the context, or a small number that gives the type of any other frame
+//! fp - 16    the JSFunction
+//! fp - 32    the BytecodeArray    } unless the function
+//! fp - 40    the offset in that   } is optimized
+//! ```
+//!
+//! The innermost code may have no frame, or none yet. User space finds that out, and puts back its caller.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Frame, Machine, Site, Unwinder, flag, kind};
+use crate::arch::{self, Rule, Step};
+use crate::runtimes::chain::NO_POSITION;
+use crate::runtimes::mix;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Layout {
+    /// The offset of the `SharedFunctionInfo` in a `JSFunction`.
+    pub function_shared: u32,
+    /// The type of the frame that calls a built-in which is written in C++.
+    pub builtin_exit: u32,
+}
+
+/// Such a frame has the function among its arguments.
+const BUILTIN_EXIT_TARGET: u64 = 24;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct V8 {
+    site: Site,
+}
+
+#[inline(always)]
+pub fn is_pointer(word: u64) -> bool {
+    word & 7 == 1
+}
+
+/// What lies below the stack pointer is left over from an earlier frame.
+#[inline(always)]
+fn slot(frame: &Frame, machine: &mut impl Machine, below_fp: u64) -> u64 {
+    let address = frame.cursor.fp.wrapping_sub(below_fp);
+    if address < frame.cursor.sp { 0 } else { machine.stack(address) }
+}
+
+impl V8 {
+    /// A function is moved by nearly every collection, so it is followed at once to what is moved far more rarely.
+    #[inline(always)]
+    fn note_function(&mut self, layout: &Layout, frame: &mut Frame, machine: &mut impl Machine, function: u64) {
+        let (key, note) = (mix(mix(function, frame.cursor.pc), frame.note.detail), &mut frame.note);
+        note.kind = kind::FUNCTION;
+        // Every interpreted frame has the same pc, so user space could not tell that the cache was out of date.
+        if note.position == NO_POSITION && machine.cached(key, &mut self.site) {
+            note.flags |= flag::IS_CACHED;
+        } else {
+            self.site = [machine.word(function.wrapping_sub(1), layout.function_shared), 0, 0];
+            machine.cache(key, &self.site);
+            machine.announce(mix(self.site[0], frame.cursor.pc >> 12));
+        }
+        note.code = self.site[0];
+    }
+}
+
+impl Unwinder for V8 {
+    const RUNTIME: u32 = 5;
+    type Layout = Layout;
+    const WANTS_LEAF: bool = true;
+
+    #[inline(always)]
+    fn step(&mut self, layout: &Layout, frame: &mut Frame, machine: &mut impl Machine) -> bool {
+        let (offset, bytecode) = (slot(frame, machine, 40), slot(frame, machine, 32));
+        let (mut function, context) = (slot(frame, machine, 16), slot(frame, machine, 8));
+        (frame.note.kind, frame.note.position) = (kind::STUB, NO_POSITION);
+        if context == u64::from(layout.builtin_exit) * 2 {
+            function = machine.stack(frame.cursor.fp.wrapping_add(BUILTIN_EXIT_TARGET));
+        } else if !is_pointer(context) {
+            (function, frame.note.position) = (0, (context / 2) as u32);
+        } else if is_pointer(bytecode) {
+            frame.note.detail = bytecode;
+            // The interpreter saves its offset only before it calls out.
+            let [running_bytecode, running_offset] = arch::jit::v8_bytecode(&frame.registers);
+            if offset as u32 == 0 {
+                frame.note.position = if running_bytecode == bytecode { running_offset } else { offset >> 32 } as u32;
+            }
+        }
+        if is_pointer(function) {
+            self.note_function(layout, frame, machine, function);
+        }
+        let read = |address| Some(machine.stack(address));
+        arch::step(&mut frame.cursor, Rule::FRAME_POINTER, read) == Step::Caller
+    }
+}
