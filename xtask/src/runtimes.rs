@@ -1,4 +1,4 @@
-//! Runs the interpreters' tests on every version that conda-forge has.
+//! Runs the runtimes' tests on every version that conda-forge has.
 
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
@@ -10,13 +10,15 @@ use crate::shell::{Run, cache_dir, find_program, integration_tests, sudo_env, wo
 use crate::tally::Tally;
 
 /// A `t` marks a free-threaded build. Debian's own versions are those of `cargo xtask test`.
-const VERSIONS: [(&str, &[&str]); 3] = [
+const VERSIONS: [(&str, &[&str]); 5] = [
     ("python", &["3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15"]),
     ("ruby", &["3.1", "3.2", "3.3", "3.4", "4.0"]),
     ("php", &["8.1", "8.5"]),
+    ("java", &["8", "11", "17", "21", "25"]),
+    ("node", &["18", "20", "22", "24", "25", "26"]),
 ];
 
-/// Install every version of Python, Ruby and PHP from conda-forge, and run the tests of each under sudo
+/// Install every version of Python, Ruby, PHP, Java and Node.js from conda-forge, and run the tests of each under sudo
 #[derive(clap::Args)]
 pub struct Args {
     /// Run only the versions whose names contain this, such as ruby or python-3.14
@@ -31,7 +33,12 @@ fn install(language: &str, version: &str) -> Result<PathBuf> {
         let micromamba = find_program("micromamba").context("install micromamba, which fetches the interpreters")?;
         let mut create = Command::new(micromamba);
         create.args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"]).arg(&prefix);
-        create.arg(format!("{language}={}", version.trim_end_matches('t')));
+        let package = match language {
+            "java" => "openjdk",
+            "node" => "nodejs",
+            other => other,
+        };
+        create.arg(format!("{package}={}", version.trim_end_matches('t')));
         create.args((language == "python").then(|| format!("python_abi=*=*_cp{}", version.replace('.', "")))).run()?;
     }
     Ok(program)

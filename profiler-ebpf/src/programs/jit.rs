@@ -6,7 +6,7 @@ use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use bytemuck::{Pod, Zeroable};
-use spent_ebpf::arch::Rule;
+use spent_ebpf::arch::{Rule, SavedRegisters};
 use spent_ebpf::records::{UserFrame, ending, section};
 use spent_ebpf::runtimes::jit::{Frame, Machine, Note, Site, Unwinder, kind};
 use spent_ebpf::runtimes::{Interpreter, Memory, mix};
@@ -140,26 +140,54 @@ extern "C" fn walk_frame<U: Unwinder>(index: u64, context: &mut Context) -> i64 
     step::<U>(scratch, context.interpreter)
 }
 
-#[inline(always)]
-pub fn add_frames<U: Unwinder>(scratch: &mut Scratch) -> Option<()> {
-    let interpreter = unsafe { INTERPRETERS.get(scratch.interpreter.pid) }?;
-    let key = scratch.header().task.mappings_key;
-    let (process, task) = (unsafe { MAPPINGS.get(key) }?, Task::current());
-    let (mm, registers) = (task.user_memory()?, task.user_registers());
-    scratch.jit.process_key = mix(0, key);
-    scratch.jit.epoch = mix(scratch.jit.process_key, scratch.header().time >> CACHE_EPOCH_SHIFT);
-    scratch.jit.frame.note.kind = kind::NATIVE;
-    read_into(&mut scratch.jit.frame.registers, registers.address());
+/// Follows the frame pointers, which the runtime's own C++ code keeps too.
+extern "C" fn save_word<U: Unwinder>(_: u64, (scratch, interpreter): &mut (&mut Scratch, &Interpreter)) -> i64 {
+    let fp = scratch.jit.frame.cursor.fp;
+    let address = U::fleeting_word(interpreter.layout(), fp, Thread::of(scratch));
+    if address != 0 {
+        let word = Thread::of(scratch).word(address, 0);
+        let Some(end) = scratch.end(16) else { return STOP };
+        unsafe { *end.cast() = [address, word] };
+        scratch.length += 16;
+    }
+    scratch.jit.frame.cursor.fp = Thread::of(scratch).stack(fp);
+    if scratch.jit.frame.cursor.fp > fp { GO_ON } else { STOP }
+}
 
+#[inline(always)]
+fn add_walk<U: Unwinder>(scratch: &mut Scratch, registers: SavedRegisters) -> Option<()> {
+    let interpreter = unsafe { INTERPRETERS.get(scratch.interpreter.pid) }?;
     if config!(record_waits) != 0
         && let Some(collections) = U::collections(interpreter.layout(), Thread::of(scratch))
     {
         *scratch.add_section(section::COLLECTIONS)? = collections;
     }
-    walk::open_frames(scratch, process);
-    let mut context = Context { native: walk::Context { scratch, process }, interpreter };
-    repeat(config!(max_stack), walk_frame::<U>, &mut context);
-    scratch.close_section(section::MIXED_FRAMES);
-    walk::add_rest(scratch, mm, registers);
+    let key = scratch.header().task.mappings_key;
+    scratch.walk.forget_stack();
+    if let Some(process) = unsafe { MAPPINGS.get(key) } {
+        scratch.jit.process_key = mix(0, key);
+        scratch.jit.epoch = mix(scratch.jit.process_key, scratch.header().time >> CACHE_EPOCH_SHIFT);
+        scratch.jit.frame.note.kind = kind::NATIVE;
+        scratch.jit.frame.progress = Zeroable::zeroed();
+        read_into(&mut scratch.jit.frame.registers, registers.address());
+        walk::open_frames(scratch, process);
+        let mut context = Context { native: walk::Context { scratch, process }, interpreter };
+        repeat(config!(max_stack), walk_frame::<U>, &mut context);
+        scratch.close_section(section::MIXED_FRAMES);
+    }
+    if U::HAS_FLEETING_WORDS && load(&scratch.header().ending) == ending::UNFINISHED {
+        scratch.jit.frame.cursor.fp = scratch.walk.cursor.fp;
+        scratch.open_section();
+        repeat(config!(max_stack), save_word::<U>, &mut (&mut *scratch, interpreter));
+        scratch.close_section(section::SAVED_WORDS);
+    }
     Some(())
+}
+
+#[inline(always)]
+pub fn add_frames<U: Unwinder>(scratch: &mut Scratch) {
+    let task = Task::current();
+    let Some(mm) = task.user_memory() else { return };
+    add_walk::<U>(scratch, task.user_registers());
+    walk::add_rest(scratch, mm, task.user_registers());
 }

@@ -74,6 +74,11 @@ pub struct Context<'a> {
 }
 
 impl Walk {
+    #[inline(always)]
+    pub fn forget_stack(&mut self) {
+        self.window.bytes = 0;
+    }
+
     /// 0 if it cannot be read.
     #[inline(always)]
     pub fn stack_word(&mut self, address: u64) -> u64 {
@@ -393,10 +398,10 @@ pub fn add_user_frames(scratch: &mut Scratch, task: Task) {
     scratch.walk.wants_leaf = 0;
     let process = unsafe { MAPPINGS.get(header.task.mappings_key) };
     walkers::find(scratch, task, process.is_none());
+    if config!(runtimes) != 0 && scratch.interpreter.walks_native_stack() {
+        return;
+    }
     if let Some(process) = process {
-        if config!(runtimes) != 0 && scratch.interpreter.walks_native_stack() {
-            return;
-        }
         open_frames(scratch, process);
         repeat(config!(max_stack), walk_frame, &mut Context { scratch, process });
         scratch.close_section(section::USER_FRAMES);

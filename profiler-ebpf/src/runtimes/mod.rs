@@ -37,7 +37,7 @@ pub struct Interpreter {
     pub layout: Layout,
 }
 
-pub type Layout = [u64; 26];
+pub type Layout = [u64; 32];
 
 impl Interpreter {
     #[inline(always)]

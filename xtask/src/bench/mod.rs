@@ -4,6 +4,7 @@
 
 mod agent;
 mod figures;
+mod jit;
 mod load;
 mod profilers;
 mod python;
@@ -53,6 +54,8 @@ enum Name {
     Switches,
     /// Python's own frames, beside --no-runtimes and py-spy
     Python,
+    /// The frames of Java and Node.js, beside native ones
+    Jit,
     /// From launch to the first sample
     Startup,
     /// `report` on 250 million samples, and on a tenth of them
@@ -132,6 +135,7 @@ fn measure(name: Name, bench: &Bench) -> Result<()> {
         Name::Sampling => sampling::beside_peers(bench),
         Name::Switches => switches::beside_offcputime(bench),
         Name::Python => python::beside_py_spy(bench),
+        Name::Jit => jit::beside_native(bench),
         Name::Startup => sampling::startup(bench),
         Name::Report => reading::report(bench),
         Name::Page => reading::page(bench),

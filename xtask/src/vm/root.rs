@@ -28,6 +28,8 @@ const PACKAGES: &[&str] = &[
     "libc6-dbg",
     "libc6-dev",
     "musl-tools",
+    "nodejs",
+    "openjdk-17-jdk-headless",
     "python3",
     "tmux",
 ];
@@ -38,6 +40,10 @@ pub fn fetch(arch: Arch) -> Result<PathBuf> {
         apt::unpack_with_dependencies(PACKAGES, arch, root)?;
         // The packages' own scripts would have made these.
         symlink("gcc", root.join("usr/bin/cc"))?;
+        for program in ["java", "javac"] {
+            let installed = format!("../lib/jvm/java-17-openjdk-{}/bin/{program}", arch.debian_name());
+            symlink(installed, root.join("usr/bin").join(program))?;
+        }
         Ok(fs::write(root.join("etc/passwd"), "root:x:0:0::/root:/bin/bash\n")?)
     })
 }

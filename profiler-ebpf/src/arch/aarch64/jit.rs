@@ -95,6 +95,17 @@ pub fn leave_stub(_: &Layout, frame: &mut Frame, machine: &mut impl Machine) -> 
     leave_frameless(frame, 0)
 }
 
+#[inline(always)]
+pub fn leave_calling_stub(_: &Layout, frame: &mut Frame, machine: &mut impl Machine) -> bool {
+    leave_by_frame_pointer(frame, machine)
+}
+
+/// Compiled code passes a stub its arguments in its own frame.
+#[inline(always)]
+pub fn pushed_for_stub(_: &Frame, _: &mut impl Machine) -> u64 {
+    0
+}
+
 /// Between compiled code and an interpreted frame, the frame pointer is no guide, and the caller's sp is not known.
 #[inline(never)]
 pub fn leave_interpreter(layout: &Layout, frame: &mut Frame, machine: &mut impl Machine) -> bool {

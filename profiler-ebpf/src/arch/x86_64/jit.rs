@@ -12,6 +12,9 @@ pub const HOTSPOT_BYTECODE_SLOT: u16 = 64;
 const NEAR: u64 = 16 << 10;
 /// The most registers that a stub with no frame pushes.
 const PUSHED_WORDS: u64 = 16;
+/// The stub that lets a thread into a method after a collection has this below its return address.
+const ENTRY_BARRIER_MARK: u64 = u64::MAX;
+const CALL: u8 = 0xe8;
 
 /// The array that the interpreter runs, and the offset in it.
 #[inline(always)]
@@ -36,6 +39,24 @@ fn leave_frameless(frame: &mut Frame, return_address: u64, pushed: u64) -> bool 
     true
 }
 
+/// The bytes that the code starts by popping, into registers other than rbp.
+#[inline(always)]
+fn popped_bytes(code: &[u8]) -> u64 {
+    match code {
+        [0x58..=0x5b | 0x5e..=0x5f, 0x58..=0x5b | 0x5e..=0x5f | 0x41, ..] => 16,
+        [0x41, 0x58..=0x5f, 0x58..=0x5b | 0x5e..=0x5f | 0x41, ..] => 16,
+        _ => 0,
+    }
+}
+
+/// C1 pushes two arguments for the stub that checks a type, and pops them as soon as that returns.
+#[inline(never)]
+pub fn pushed_for_stub(frame: &Frame, machine: &mut impl Machine) -> u64 {
+    let mut code = [0u8; 4];
+    machine.read(&mut code, frame.cursor.pc, 4);
+    popped_bytes(&code)
+}
+
 /// The stack is aligned to 16 bytes at every call. So it is not while the return address is on top, and there are
 /// only a few instructions at which it is aligned and yet the frame is not whole.
 #[inline(never)]
@@ -43,54 +64,80 @@ pub fn leave_compiled(layout: &Layout, blob: &Blob, frame: &mut Frame, machine: 
     let (sp, fp, bytes) = (frame.cursor.sp, frame.cursor.fp, u64::from(blob.frame_bytes));
     let top = machine.stack(sp);
     if !sp.is_multiple_of(16) {
-        // The body pushes a word to copy it from one slot to another.
+        // The body may push a word too, to copy it or to pass it.
         let is_in_body = !layout.code.contains(top);
         return if is_in_body { leave_by_size(frame, machine, bytes + 8) } else { leave_frameless(frame, top, 0) };
     }
-    let mut code = [0u8; 4];
-    machine.read(&mut code, frame.cursor.pc, 4);
+    let mut code = [0u8; 8];
+    machine.read(&mut code, frame.cursor.pc, 8);
     let has_only_record = match code {
         // pop rbp
         [0x5d, ..] => true,
         // sub rsp, N; or mov rbp, rsp
-        [0x48, 0x81 | 0x83, 0xec, _] | [0x48, 0x89, 0xe5, _] | [0x48, 0x8b, 0xec, _] => top == fp || fp == sp,
+        [0x48, 0x81 | 0x83, 0xec, ..] | [0x48, 0x89, 0xe5, ..] | [0x48, 0x8b, 0xec, ..] => top == fp || fp == sp,
         _ => false,
     };
     if has_only_record && layout.code.contains(machine.stack(sp.wrapping_add(8))) {
         return leave_by_size(frame, machine, 16);
     }
     // mov [rsp + N], rbp
-    if blob.prologue_offset != 0 && matches!(code, [0x48, 0x89, 0x2c | 0x6c | 0xac, 0x24]) {
+    if blob.prologue_offset != 0 && matches!(code, [0x48, 0x89, 0x2c | 0x6c | 0xac, 0x24, ..]) {
         let return_address = machine.stack(sp.wrapping_add(bytes - 8));
         return leave_frameless(frame, return_address, bytes - 8);
     }
-    leave_by_size(frame, machine, bytes)
+    let arguments = if code[0] == CALL { popped_bytes(&code[5..]) } else { popped_bytes(&code) };
+    leave_by_size(frame, machine, bytes + arguments)
 }
 
-/// Compiled code may leave the frame pointer as an interpreted frame further out had it.
 #[inline(always)]
-fn has_own_frame(layout: &Layout, frame: &Frame, machine: &mut impl Machine) -> bool {
-    let (sp, fp) = (frame.cursor.sp, frame.cursor.fp);
-    fp.wrapping_sub(sp) < NEAR
-        && (fp == sp || machine.stack(fp.wrapping_sub(SENDER_SP_SLOT)).wrapping_sub(fp) >= NEAR)
-        && layout.code.contains(machine.stack(fp.wrapping_add(8)))
+fn is_return_address(layout: &Layout, word: u64) -> bool {
+    layout.code.contains(word) || layout.library.contains(word)
+}
+
+/// If the frame pointer is a stub's own, returns the size of its frame, and else 0.
+#[inline(never)]
+fn stub_frame_bytes(layout: &Layout, frame: &Frame, machine: &mut impl Machine) -> u64 {
+    let (below_fp, fp) = (frame.cursor.fp.wrapping_sub(frame.cursor.sp), frame.cursor.fp);
+    // Compiled code may leave it as an interpreted frame further out had it.
+    if below_fp >= NEAR || below_fp != 0 && machine.stack(fp.wrapping_sub(SENDER_SP_SLOT)).wrapping_sub(fp + 16) < NEAR
+    {
+        return 0;
+    }
+    match machine.stack(fp.wrapping_add(8)) {
+        ENTRY_BARRIER_MARK => below_fp + 24,
+        word if is_return_address(layout, word) => below_fp + 16,
+        _ => 0,
+    }
 }
 
 /// A stub either keeps a frame pointer, or only pushes registers.
 #[inline(never)]
-pub fn leave_stub(layout: &Layout, frame: &mut Frame, machine: &mut impl Machine) -> bool {
-    let sp = frame.cursor.sp;
-    for index in 0..PUSHED_WORDS {
-        let word = machine.stack(sp.wrapping_add(index * 8));
-        if layout.code.contains(word) && (index == 0 || sp.wrapping_add(index * 8 - 8) != frame.cursor.fp) {
-            return leave_frameless(frame, word, index * 8);
-        }
-        if index == 0 && has_own_frame(layout, frame, machine) || layout.code.contains(word) {
-            return leave_by_frame_pointer(frame, machine);
+pub fn leave_calling_stub(layout: &Layout, frame: &mut Frame, machine: &mut impl Machine) -> bool {
+    let (sp, fp) = (frame.cursor.sp, frame.cursor.fp);
+    if let bytes @ 16.. = stub_frame_bytes(layout, frame, machine) {
+        let (caller_fp, caller_sp) = (machine.stack(fp), sp.wrapping_add(bytes));
+        frame.cursor.return_to(machine.stack(caller_sp.wrapping_sub(8)), caller_sp, caller_fp);
+        return true;
+    }
+    for pushed in (0..PUSHED_WORDS).map(|index| index * 8) {
+        let (address, word) = (sp.wrapping_add(pushed), machine.stack(sp.wrapping_add(pushed)));
+        if layout.code.contains(word) {
+            let is_in_record = address == fp.wrapping_add(8);
+            return if is_in_record {
+                leave_by_frame_pointer(frame, machine)
+            } else {
+                leave_frameless(frame, word, pushed)
+            };
         }
     }
-    // The stub by which C++ calls Java.
-    frame.cursor.fp.wrapping_sub(sp) < 8 * PUSHED_WORDS && leave_by_frame_pointer(frame, machine)
+    false
+}
+
+#[inline(always)]
+pub fn leave_stub(layout: &Layout, frame: &mut Frame, machine: &mut impl Machine) -> bool {
+    let top = machine.stack(frame.cursor.sp);
+    let is_called = layout.code.contains(top) || layout.library.contains(top) && !frame.cursor.sp.is_multiple_of(16);
+    if is_called { leave_frameless(frame, top, 0) } else { leave_calling_stub(layout, frame, machine) }
 }
 
 /// On its way into a method, the interpreter has the caller's sp in r13, and moves the return address by way of rax.

@@ -80,6 +80,8 @@ pub struct Frame {
     pub note: Note,
     /// The [`kind`] of the frame that this one called.
     pub callee: u64,
+    /// It starts as zeros, and lasts through the walk.
+    pub progress: hotspot::Progress,
     /// Zeros for all but the innermost frame.
     pub registers: Registers,
 }
@@ -107,9 +109,17 @@ pub trait Unwinder: Pod {
     type Layout: Pod;
     /// Whether user space needs a [`crate::records::Leaf`] if the innermost frame is the runtime's.
     const WANTS_LEAF: bool;
+    const HAS_FLEETING_WORDS: bool;
 
     /// False if the caller cannot be found.
     fn step(&mut self, layout: &Self::Layout, frame: &mut Frame, machine: &mut impl Machine) -> bool;
+
+    /// For a walk that user space has to finish: the address of a word that the step from the frame at `fp` would
+    /// read, and that may be gone by then. 0 if there is none.
+    #[inline(always)]
+    fn fleeting_word(_: &Self::Layout, _fp: u64, _: &mut impl Machine) -> u64 {
+        0
+    }
 
     #[inline(always)]
     fn collections(_: &Self::Layout, _: &mut impl Memory) -> Option<Collections> {

@@ -50,14 +50,17 @@ impl V8 {
     /// A function is moved by nearly every collection, so it is followed at once to what is moved far more rarely.
     #[inline(always)]
     fn note_function(&mut self, layout: &Layout, frame: &mut Frame, machine: &mut impl Machine, function: u64) {
-        let (key, note) = (mix(mix(function, frame.cursor.pc), frame.note.detail), &mut frame.note);
+        // Only of optimized code can user space tell which function it belongs to, and so check what was cached.
+        let may_be_cached = frame.note.detail == 0 && !frame.is_leaf();
+        let (key, note) = (mix(function, frame.cursor.pc), &mut frame.note);
         note.kind = kind::FUNCTION;
-        // Every interpreted frame has the same pc, so user space could not tell that the cache was out of date.
-        if note.position == NO_POSITION && machine.cached(key, &mut self.site) {
+        if may_be_cached && machine.cached(key, &mut self.site) {
             note.flags |= flag::IS_CACHED;
         } else {
             self.site = [machine.word(function.wrapping_sub(1), layout.function_shared), 0, 0];
-            machine.cache(key, &self.site);
+            if may_be_cached {
+                machine.cache(key, &self.site);
+            }
             machine.announce(mix(self.site[0], frame.cursor.pc >> 12));
         }
         note.code = self.site[0];
@@ -68,6 +71,7 @@ impl Unwinder for V8 {
     const RUNTIME: u32 = 5;
     type Layout = Layout;
     const WANTS_LEAF: bool = true;
+    const HAS_FLEETING_WORDS: bool = true;
 
     #[inline(always)]
     fn step(&mut self, layout: &Layout, frame: &mut Frame, machine: &mut impl Machine) -> bool {
@@ -91,5 +95,11 @@ impl Unwinder for V8 {
         }
         let read = |address| Some(machine.stack(address));
         arch::step(&mut frame.cursor, Rule::FRAME_POINTER, read) == Step::Caller
+    }
+
+    #[inline(always)]
+    fn fleeting_word(layout: &Layout, fp: u64, machine: &mut impl Machine) -> u64 {
+        let (function, context) = (machine.stack(fp.wrapping_sub(16)), machine.stack(fp.wrapping_sub(8)));
+        if is_pointer(function) && is_pointer(context) { function - 1 + u64::from(layout.function_shared) } else { 0 }
     }
 }

@@ -86,6 +86,8 @@ pub struct KernelWalk {
     /// Some of those are of code that was never in a stack before.
     pub has_new_code: bool,
     pub collections: Option<Collections>,
+    /// Addresses outside the stack, each with what it held.
+    pub saved_words: Vec<[u64; 2]>,
     pub ending: Ending,
     /// The version of the process's mappings that the kernel used.
     pub version: u32,
@@ -161,7 +163,13 @@ impl KernelWalk {
         };
         let chain = self.chain.as_ref().map_or(0, |chain| chain.bytes()) + size_of_val(&self.stack_pointers[..]);
         let leaf = self.leaf.as_ref().map_or(0, |_| size_of::<Leaf>());
-        size_of::<Self>() + size_of_val(&self.frames[..]) + size_of_val(&self.notes[..]) + leaf + copy + chain
+        size_of::<Self>()
+            + size_of_val(&self.frames[..])
+            + size_of_val(&self.notes[..])
+            + size_of_val(&self.saved_words[..])
+            + leaf
+            + copy
+            + chain
     }
 
     fn of(raw: &RawRecord) -> Option<Self> {
@@ -193,6 +201,7 @@ impl KernelWalk {
             notes,
             has_new_code: header.has_new_code != 0,
             collections: raw.collections(),
+            saved_words: raw.saved_words().to_vec(),
             stack_pointers,
             chain,
             ending,

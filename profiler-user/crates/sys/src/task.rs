@@ -44,17 +44,19 @@ pub fn unix_now() -> UnixTime {
 
 /// Fills `to` from a live task's memory.
 pub fn read_memory(tid: Tid, address: Address, to: &mut [u8]) -> bool {
-    read_scattered(tid, &[(address, to.len())], to)
+    read_scattered(tid, &[(address, to.len())], to).is_ok()
 }
 
 /// Fills `to` with so many bytes from each address, in one call.
-pub fn read_scattered(tid: Tid, places: &[(Address, usize)], to: &mut [u8]) -> bool {
+pub fn read_scattered(tid: Tid, places: &[(Address, usize)], to: &mut [u8]) -> io::Result<()> {
     let local = libc::iovec { iov_base: to.as_mut_ptr().cast(), iov_len: to.len() };
     let remote = places.iter().map(|&(address, iov_len)| libc::iovec { iov_base: address.0 as *mut _, iov_len });
     let remote = Vec::from_iter(remote);
     // SAFETY: the kernel writes only to `to`, and checks the remote addresses itself.
-    unsafe {
-        libc::process_vm_readv(tid.0 as i32, &local, 1, remote.as_ptr(), remote.len() as _, 0) == to.len() as isize
+    match unsafe { libc::process_vm_readv(tid.0 as i32, &local, 1, remote.as_ptr(), remote.len() as _, 0) } {
+        -1 => Err(io::Error::last_os_error()),
+        bytes if bytes as usize == to.len() => Ok(()),
+        _ => Err(io::ErrorKind::UnexpectedEof.into()),
     }
 }
 

@@ -19,7 +19,15 @@ fn shell(scratch: &Scratch, script: &str) {
 
 /// Removes the perf maps that the runtimes leave in /tmp.
 fn record_shell(scratch: &Scratch, script: &str) -> Profile {
-    let profile = scratch.record(&["--", "sh", "-ec", script]);
+    record_shell_with(scratch, &[], script)
+}
+
+fn record_without_runtimes(scratch: &Scratch, script: &str) -> Profile {
+    record_shell_with(scratch, &["--no-runtimes"], script)
+}
+
+fn record_shell_with(scratch: &Scratch, flags: &[&str], script: &str) -> Profile {
+    let profile = scratch.record(&[flags, &["--", "sh", "-ec", script]].concat());
     for row in &profile.rows {
         let _ = std::fs::remove_file(format!("/tmp/perf-{}.map", row.pid));
     }
@@ -155,10 +163,10 @@ fn cpp_is_complete_and_demangled_while_it_throws() {
     profile.assert_share(0.98, is_throwing, |row| passes_like(row, &["main", "shop::Sorter<std::", "__cxa_throw"]));
 }
 
-case!(node_is_complete_and_named_by_perf_map_or_jitdump, Host, Root, Tool("node"));
-fn node_is_complete_and_named_by_perf_map_or_jitdump() {
+case!(with_no_runtimes_node_is_named_by_perf_map_or_jitdump, Host, Root, Tool("node"));
+fn with_no_runtimes_node_is_named_by_perf_map_or_jitdump() {
     for flags in [NODE_FLAGS, "--perf-prof --interpreted-frames-native-stack"] {
-        let profile = record_shell(&Scratch::new(), &format!("node {flags} {} 700", source("jitted.js")));
+        let profile = record_without_runtimes(&Scratch::new(), &format!("node {flags} {} 700", source("jitted.js")));
         assert_complete(&profile, 0.98);
         profile.assert_share(
             0.98,
@@ -168,11 +176,11 @@ fn node_is_complete_and_named_by_perf_map_or_jitdump() {
     }
 }
 
-case!(java_is_complete_and_named, Host, Root, Tool("java"), Tool("javac"));
-fn java_is_complete_and_named() {
+case!(with_no_runtimes_java_is_named_by_perf_map, Host, Root, Tool("java"), Tool("javac"));
+fn with_no_runtimes_java_is_named_by_perf_map() {
     let scratch = Scratch::new();
     shell(&scratch, &format!("javac -d . {}", source("Jitted.java")));
-    let profile = record_shell(&scratch, &format!("java {JAVA_FLAGS} Jitted 700"));
+    let profile = record_without_runtimes(&scratch, &format!("java {JAVA_FLAGS} Jitted 700"));
     assert_complete(&profile, 0.98);
     profile.assert_share(
         0.98,
@@ -193,6 +201,8 @@ fn assert_brief_is_called_by_middle(profile: &Profile) {
 case!(a_short_javascript_function_keeps_its_caller, Host, Root, Tool("node"));
 fn a_short_javascript_function_keeps_its_caller() {
     let script = format!("node {NODE_FLAGS} --no-turbo-inlining {} 1000", source("short_calls.js"));
+    assert_brief_is_called_by_middle(&record_without_runtimes(&Scratch::new(), &script));
+    let script = format!("node --max-inlined-bytecode-size=0 {} 700", source("short_calls.js"));
     assert_brief_is_called_by_middle(&record_shell(&Scratch::new(), &script));
 }
 
@@ -202,7 +212,10 @@ fn a_short_java_method_keeps_its_caller() {
     shell(&scratch, &format!("javac -d . {}", source("ShortCalls.java")));
     // With one compiler, no method is compiled again, so the map at the exit names them all.
     let script = format!("java {JAVA_FLAGS} -XX:-Inline -XX:-TieredCompilation ShortCalls 1500");
-    assert_brief_is_called_by_middle(&record_shell(&scratch, &script));
+    assert_brief_is_called_by_middle(&record_without_runtimes(&scratch, &script));
+    for flag in ["-XX:-TieredCompilation", "-XX:TieredStopAtLevel=1"] {
+        assert_brief_is_called_by_middle(&record_shell(&scratch, &format!("java -XX:-Inline {flag} ShortCalls 700")));
+    }
 }
 
 case!(java_without_frame_pointers_skips_no_caller, Host, Root, Tool("java"), Tool("javac"));
@@ -210,7 +223,8 @@ fn java_without_frame_pointers_skips_no_caller() {
     let scratch = Scratch::new();
     shell(&scratch, &format!("javac -d . {}", source("ShortCalls.java")));
     let flags = JAVA_FLAGS.replace("+PreserveFramePointer", "-PreserveFramePointer");
-    let profile = record_shell(&scratch, &format!("java {flags} -XX:-Inline -XX:-TieredCompilation ShortCalls 1000"));
+    let profile =
+        record_without_runtimes(&scratch, &format!("java {flags} -XX:-Inline -XX:-TieredCompilation ShortCalls 1000"));
     let is_right =
         |row: &Row| matches!(calls(row)[..], [.., caller, _] if caller.contains("middle") || caller == "Interpreter");
     let in_brief = |row: &Row| calls(row).last().is_some_and(|leaf| leaf.contains("brief"));
@@ -220,7 +234,7 @@ fn java_without_frame_pointers_skips_no_caller() {
 case!(a_runtime_without_its_flag_is_told_which_it_needs, Host, Root, Tool("node"));
 fn a_runtime_without_its_flag_is_told_which_it_needs() {
     let scratch = Scratch::new();
-    assert_complete(&scratch.record(&["--", "node", &source("jitted.js"), "400"]), 0.98);
+    assert_complete(&scratch.record(&["--no-runtimes", "--", "node", &source("jitted.js"), "400"]), 0.98);
     let report = scratch.spent(&["report"]).succeeded().stdout;
     assert!(report.contains("--perf-basic-prof"), "{report}");
 }
@@ -237,8 +251,7 @@ const PYTHON_3_12: fn() -> Option<String> =
 case!(with_no_runtimes_pythons_own_perf_map_names_its_functions, Host, Root, Check(PYTHON_3_12));
 fn with_no_runtimes_pythons_own_perf_map_names_its_functions() {
     let script = format!("{} -X perf {} 400", python_with_trampolines().unwrap(), source("interpreted.py"));
-    let profile = Scratch::new().record(&["--no-runtimes", "--", "sh", "-ec", &script]);
-    profile.rows.iter().for_each(|row| _ = std::fs::remove_file(format!("/tmp/perf-{}.map", row.pid)));
+    let profile = record_without_runtimes(&Scratch::new(), &script);
     assert_complete(&profile, 0.98);
     let chain = ["Py_BytesMain", "py::outer", "_PyEval_EvalFrameDefault", "py::inner"];
     profile.assert_share(0.98, |row| has_like(row, "py::inner"), |row| passes_like(row, &chain));
@@ -273,8 +286,8 @@ fn every_program_of_a_mixed_load_is_complete() {
         redis.to_owned(),
         format!("sqlite3 :memory: '{query}'"),
         format!("{} -X perf {} 500", python_with_trampolines().unwrap_or("python3"), source("interpreted.py")),
-        format!("node {NODE_FLAGS} {} 700", source("jitted.js")),
-        format!("java {JAVA_FLAGS} Jitted 500"),
+        format!("node {} 700", source("jitted.js")),
+        "java Jitted 500".to_owned(),
         "./goroutines 300ms compute allocate schedule".to_owned(),
         "openssl speed -seconds 2 -bytes 1024 sha256 rsa2048".to_owned(),
     ];

@@ -1,5 +1,7 @@
-//! The frames of Python, Ruby and PHP programs. `cargo xtask runtimes` runs these on every version.
+//! The frames of Python, Ruby, PHP, Java and JavaScript programs. `cargo xtask runtimes` runs these on every version.
 
+mod java;
+mod node;
 mod php;
 mod python;
 mod ruby;
@@ -25,7 +27,11 @@ fn script(name: &str) -> String {
 /// The number of the line of a script that ends in this comment.
 fn line_of(script: &str, comment: &str) -> u32 {
     let source = fs::read_to_string(script).unwrap();
-    (1..).zip(source.lines()).find(|(_, line)| line.ends_with(&format!("# {comment}"))).unwrap().0
+    (1..)
+        .zip(source.lines())
+        .find(|(_, line)| ["#", "//"].iter().any(|mark| line.ends_with(&format!("{mark} {comment}"))))
+        .unwrap()
+        .0
 }
 
 /// Starts a script, and waits until it is ready to begin its work.
@@ -53,7 +59,7 @@ fn record_script(scratch: &Scratch, flags: &[&str], command: &[&str]) -> Profile
 }
 
 fn interpreted(stack: &[Frame]) -> impl DoubleEndedIterator<Item = &Frame> {
-    stack.iter().filter(|frame| frame.kind == "interpreted")
+    stack.iter().filter(|frame| frame.runtime.is_some())
 }
 
 /// Whether the innermost interpreted frames have these names, from the outermost on.
@@ -71,9 +77,15 @@ pub struct Names {
 
 const SHARES: [&str; 3] = ["light", "total", "größe"];
 
-/// `is_compiled` allows a function's first line for its time, as compiled code does not tell its position.
 fn assert_shares(command: &[&str], names: &Names, is_compiled: bool) -> Profile {
-    let (profile, script) = (record_script(&Scratch::new(), &[], command), command[command.len() - 1]);
+    assert_shares_of(command, command[command.len() - 1], names, is_compiled)
+}
+
+/// `is_compiled` allows a function's first line for its time, where compiled code does not tell its position.
+fn assert_shares_of(command: &[&str], script: &str, names: &Names, is_compiled: bool) -> Profile {
+    let profile = record_script(&Scratch::new(), &[], command);
+    // A class knows only its package and the name of its file.
+    let file = if names.runtime == "jvm" { "shop/Shares.java" } else { script };
     profile.assert_share(NEARLY_ALL, |_| true, |row| row.complete);
     let all = profile.weight(|row| names.functions.iter().any(|function| row.has(function)));
     for (key, function) in SHARES.into_iter().zip(names.functions) {
@@ -85,7 +97,7 @@ fn assert_shares(command: &[&str], names: &Names, is_compiled: bool) -> Profile 
         let line = line_of(script, key);
         let lines = if is_compiled { line.saturating_sub(6)..=line } else { line..=line };
         let is_on_line = |frame: &Frame| {
-            frame.file.as_deref().map(Path::new) == Some(Path::new(script))
+            frame.file.as_deref().map(Path::new) == Some(Path::new(file))
                 && frame.runtime.as_deref() == Some(names.runtime)
                 && lines.contains(&frame.line.unwrap())
         };
@@ -121,16 +133,68 @@ fn assert_global_lock_is_charged_to_the_spinner(command: &[&str], [waiter, hog]:
 }
 
 /// Its stack can only come from user space, as the thread never runs during the recording.
-fn assert_stuck_thread_has_its_frames(command: &[&str], function: &str) {
+fn record_stuck(command: &[&str]) -> Profile {
     let scratch = Scratch::new();
     let mut workload = start(&scratch, command);
     begin(&mut workload);
     assert_eq!(workload.line(), "stuck");
     let threads = || fs::read_dir(format!("/proc/{}/task", workload.pid())).unwrap().map(|task| task.unwrap().path());
     let is_asleep = |task: std::path::PathBuf| fs::read_to_string(task.join("stat")).unwrap().contains(") S ");
-    wait_until("both threads are asleep", || threads().all(is_asleep));
-    let profile = scratch.record(&["--off-cpu", "-p", &workload.pid(), "-d", "0.2"]);
+    wait_until("all threads are asleep", || threads().all(is_asleep));
+    scratch.record(&["--off-cpu", "-p", &workload.pid(), "-d", "0.2"])
+}
+
+fn assert_stuck_thread_has_its_frames(command: &[&str], function: &str) {
+    let profile = record_stuck(command);
     profile.assert_share(1.0, |row| row.state == "blocked", |row| row.complete && row.object.as_deref() != Some("GIL"));
     let line = Some(line_of(command[1], "never returns"));
     profile.assert_share(1.0, |row| row.has(function), |row| interpreted(&row.stack).any(|frame| frame.line == line));
+}
+
+/// The workload makes 40 functions in turn, each of which calls one other, and has each collected before the next.
+/// Their names end in their number, which also tells which of `callers` calls them.
+fn assert_made_functions_keep_their_names(profile: &Profile, callers: [&str; 2]) {
+    let number = |frame: &Frame| frame.function.as_ref()?.rsplit_once('_')?.1.parse::<usize>().ok();
+    let mut seen = std::collections::BTreeSet::new();
+    for row in &profile.rows {
+        let numbers = Vec::from_iter(interpreted(&row.stack).filter_map(number));
+        let Some(&first) = numbers.first() else { continue };
+        let names = Vec::from_iter(interpreted(&row.stack).map(|frame| (&frame.function, &frame.kind)));
+        assert!(numbers.iter().all(|&other| other == first) && !row.has(callers[1 - first % 2]), "{names:?}");
+        seen.insert(first);
+    }
+    // One that replaced another in the moment between a sample and its reading has no name.
+    assert!(seen.len() >= 20, "{seen:?}");
+}
+
+fn mentions(row: &Row, part: &str) -> usize {
+    row.stack.iter().filter(|frame| frame.function.as_ref().is_some_and(|name| name.contains(part))).count()
+}
+
+fn offset_of_export(bytes: &[u8], name: &str) -> usize {
+    use object::{Object, ObjectSection, ObjectSymbol};
+    let file = object::File::parse(bytes).unwrap();
+    let symbol = file.dynamic_symbols().find(|symbol| symbol.name() == Ok(name)).unwrap();
+    let section = file.section_by_index(symbol.section_index().unwrap()).unwrap();
+    (section.file_range().unwrap().0 + symbol.address() - section.address()) as usize
+}
+
+/// The largest that has this in its name.
+fn mapped_file(process: &Running, part: &str) -> String {
+    let maps = fs::read_to_string(format!("/proc/{}/maps", process.pid())).unwrap();
+    let paths = maps.lines().filter_map(|line| line.find('/').map(|start| &line[start..]));
+    let named = paths.filter(|path| path.rsplit('/').next().unwrap().contains(part));
+    named.max_by_key(|path| fs::metadata(path).unwrap().len()).unwrap().to_owned()
+}
+
+/// Runs a command where a changed copy of its runtime's file is mounted over that.
+fn assert_has_native_frames_and_says_so(command: &[&str], (path, bytes): (&str, Vec<u8>), cause: &str) {
+    let scratch = Scratch::new();
+    fs::write(scratch.path("changed"), bytes).unwrap();
+    let inside = format!("chmod +x changed; mount --bind changed {path}; exec \"$@\"");
+    let profile =
+        record_script(&scratch, &[], &[&["unshare", "--mount", "sh", "-ec", &inside, "sh"], command].concat());
+    profile.assert_share(1.0, |_| true, |row| interpreted(&row.stack).next().is_none());
+    let report = scratch.spent(&["report"]).succeeded().stdout.replace("\n         ", " ");
+    assert!(report.contains(cause) && report.contains("only native frames"), "{report}");
 }

@@ -181,12 +181,8 @@ fn a_python_in_other_namespaces_is_read() {
 
 case!(an_unknown_version_has_native_frames_and_says_so, Host, Root, PYTHON);
 fn an_unknown_version_has_native_frames_and_says_so() {
-    use object::{Object, ObjectSection, ObjectSymbol};
     let (scratch, mut bytes) = (Scratch::new(), fs::read(DEBIANS).unwrap());
-    let file = object::File::parse(&*bytes).unwrap();
-    let symbol = file.dynamic_symbols().find(|symbol| symbol.name() == Ok("Py_Version")).unwrap();
-    let section = file.section_by_index(symbol.section_index().unwrap()).unwrap();
-    let minor_version = (section.file_range().unwrap().0 + symbol.address() - section.address()) as usize + 2;
+    let minor_version = offset_of_export(&bytes, "Py_Version") + 2;
     bytes[minor_version] = 99;
     fs::copy(DEBIANS, scratch.path("future")).unwrap();
     fs::write(scratch.path("future"), bytes).unwrap();

@@ -123,13 +123,13 @@ fn node_is_named_with_either_flag_and_asked_for_one_without() {
         console.log('pid ' + process.pid); const end = process.cpuUsage().user + 400000;
         while (process.cpuUsage().user < end) hot();";
     for flag in ["--perf-basic-prof", "--perf-prof"] {
-        let profile = Scratch::new().record(&["--", "node", flag, "-e", script]);
+        let profile = Scratch::new().record(&["--no-runtimes", "--", "node", flag, "-e", script]);
         remove_map(&profile);
         // The rest is the script's own loop, and Node's start-up.
         profile.assert_share(0.9, is_generated, |row| {
             row.stack.last().unwrap().function.as_ref().is_some_and(|name| name.contains("hot"))
         });
     }
-    let profile = Scratch::new().record(&["--", "node", "-e", script]);
+    let profile = Scratch::new().record(&["--no-runtimes", "--", "node", "-e", script]);
     assert!(remedy(&profile, "[jit]").contains("--perf-basic-prof"));
 }

@@ -44,3 +44,17 @@ pub fn go(files: &[&str], flags: &[&str]) -> PathBuf {
     });
     program
 }
+
+/// Compiles these files for Java 8, or finds them compiled. Returns the folder of their classes.
+pub fn compile_java(sources: &[String]) -> PathBuf {
+    let mut hasher = DefaultHasher::new();
+    sources.iter().for_each(|source| fs::read(source).unwrap().hash(&mut hasher));
+    let (own, name) = (Path::new(env!("CARGO_TARGET_TMPDIR")), format!("workload-{:016x}/classes", hasher.finish()));
+    // Those of the host serve a guest of another architecture too, where javac takes minutes.
+    let classes = Some(own.join("../../tmp").join(&name)).filter(|hosts| hosts.exists()).unwrap_or(own.join(name));
+    make_once(&classes, |partial| {
+        run(Command::new("javac").args(["--release", "8", "-encoding", "UTF-8", "-d"]).arg(partial).args(sources))
+            .succeeded();
+    });
+    classes
+}

@@ -4,19 +4,19 @@ import fs from "node:fs";
 let sum = 1;
 
 function light(count, x) {
-  while (count-- > 0) x = (Math.imul(x, x) + count) & 0xfffffff; // light
+  while (count-- > 0) x = (x * 31 + count) & 0xffffff; // light
   return x;
 }
 
 class Cart {
   total(count, x) {
-    while (count-- > 0) x = (Math.imul(x, x) + count) & 0xfffffff; // total
+    while (count-- > 0) x = (x * 31 + count) & 0xffffff; // total
     return x;
   }
 }
 
 const größe = (count, x) => {
-  while (count-- > 0) x = (Math.imul(x, x) + count) & 0xfffffff; // größe
+  while (count-- > 0) x = (x * 31 + count) & 0xffffff; // größe
   return x;
 };
 

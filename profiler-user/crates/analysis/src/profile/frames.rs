@@ -22,7 +22,7 @@ const PREFIXES: [(Runtime, &[&str]); 5] = [
     (Runtime::Jvm, &["JVM_"]),
     (Runtime::V8, &[]),
 ];
-const COLLECTORS: [&str; 2] = ["v8::internal::Heap::CollectGarbage", "v8::internal::IncrementalMarking::Step"];
+const COLLECTORS: [&str; 2] = ["v8::internal::Heap::CollectGarbage(", "v8::internal::IncrementalMarking::Step("];
 
 /// Whether a native function is part of a runtime. A program that links one in has code of its own in that file,
 /// and then only the name can tell.
@@ -32,7 +32,8 @@ pub fn is_runtimes_own(module: &Module, function: &str) -> bool {
         // Node.js has OpenSSL, zlib and others linked in, which stay. So does the sign of a garbage collection.
         let is_own = ["v8::", "node::", "heap::base::", "cppgc::"].iter().any(|space| function.contains(space))
             || ["Builtins_", "uv_", "PushAllRegisters", file].iter().any(|start| function.starts_with(start));
-        return is_own && !COLLECTORS.iter().any(|start| function.starts_with(start));
+        let is_collector = COLLECTORS.iter().any(|start| function.starts_with(start)) && !function.contains(")::");
+        return is_own && !is_collector;
     }
     let Some(&(runtime, prefixes)) = PREFIXES.iter().find(|(runtime, _)| *runtime == module.runtime()) else {
         return false;

@@ -66,6 +66,7 @@ fn is_valid_length(section_kind: u32, bytes: usize) -> Option<bool> {
         section::GUEST => bytes == 0,
         section::STACK_POINTERS => bytes <= MAX_USER_FRAMES as usize * size_of::<u32>(),
         section::CHAIN | section::MIXED_FRAMES => true,
+        section::SAVED_WORDS => bytes.is_multiple_of(2 * WORD),
         section::COLLECTIONS => bytes == size_of::<Collections>(),
         _ => return None,
     })
@@ -188,6 +189,10 @@ impl Record {
             Some((frame, bytemuck::cast_slice(words.split_off(..size_of::<Note>() / WORD)?)[0]))
         });
         frames.unzip()
+    }
+
+    pub fn saved_words(&self) -> &[[u64; 2]] {
+        self.section(section::SAVED_WORDS).unwrap_or_default().as_chunks().0
     }
 
     pub fn collections(&self) -> Option<Collections> {

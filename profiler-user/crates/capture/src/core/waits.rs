@@ -80,14 +80,19 @@ impl Waits {
         if self.open.get(&wait.thread).is_some_and(|(open, _)| open.times.start <= wait.times.start) {
             self.open.remove(&wait.thread);
         }
+        let (thread, key, times) = (wait.thread, wait.key(), wait.times);
         let is_for_monitor = wait.cause.object == object::MONITOR;
-        let mut parts = self.retries.remove(&wait.thread).unwrap_or_default();
-        if !is_for_monitor || parts.last().is_some_and(|last| wait.times.start > last.times.end + LONGEST_RETRY) {
+        let mut parts = self.retries.remove(&thread).unwrap_or_default();
+        // The thread may also lose its CPU between two tries.
+        let was_preempted = times.woken == times.start;
+        let is_next_part = parts.last().is_some_and(|last| times.start <= last.times.end + LONGEST_RETRY);
+        let goes_on = is_next_part && (is_for_monitor || was_preempted);
+        if !goes_on {
             self.write_ended(&mut parts, None, (window, interner, timeline));
         }
-        let (thread, key) = (wait.thread, wait.key());
         parts.push(wait);
-        if is_for_monitor && self.wakers.get(&key).is_some_and(|(kind, _)| *kind == WakerKind::Timer) {
+        let has_timed_out = self.wakers.get(&key).is_some_and(|(kind, _)| *kind == WakerKind::Timer);
+        if goes_on && was_preempted || is_for_monitor && has_timed_out {
             self.retries.insert(thread, parts);
         } else {
             self.write_ended(&mut parts, Some(key), (window, interner, timeline));

@@ -1,5 +1,8 @@
 //! A live process's memory, for one batch of its stacks.
 
+use std::io;
+use std::time::Duration;
+
 use bytemuck::Pod;
 use rustc_hash::FxHashMap;
 use spent_ebpf::records::MEMORY_PAGE;
@@ -10,12 +13,17 @@ use spent_sys::task;
 const MAX_PAGES: usize = 2048;
 /// A longer read goes past the pages that are kept.
 const MAX_KEPT_BYTES: usize = 2 * MEMORY_PAGE as usize;
+const EXIT_LOOKS: u32 = 10;
+const BETWEEN_LOOKS: Duration = Duration::from_millis(2);
 
 /// Each page is read once, so it shows what was there at some time after the batch began.
 #[derive(Default)]
 pub struct ProcessMemory {
     /// Either may have ended.
     pub threads: [Tid; 2],
+    /// As the last call of [`ProcessMemory::fresh`] found.
+    has_ended: bool,
+    has_awaited_end: bool,
     pages: FxHashMap<u64, Option<Box<[u8]>>>,
 }
 
@@ -49,9 +57,25 @@ impl ProcessMemory {
     }
 
     /// As they are at this moment, and end to end.
-    pub fn fresh(&self, places: &[(Address, usize)]) -> Option<Vec<u8>> {
+    pub fn fresh(&mut self, places: &[(Address, usize)]) -> Option<Vec<u8>> {
         let mut bytes = vec![0; places.iter().map(|place| place.1).sum()];
-        self.threads.iter().any(|&tid| task::read_scattered(tid, places, &mut bytes)).then_some(bytes)
+        let mut read = |tid| task::read_scattered(tid, places, &mut bytes);
+        let is_gone = |error: &io::Error| error.raw_os_error() == Some(libc::ESRCH);
+        let result =
+            read(self.threads[0]).or_else(|error| if is_gone(&error) { read(self.threads[1]) } else { Err(error) });
+        self.has_ended = result.as_ref().is_err_and(is_gone);
+        result.ok().map(|()| bytes)
+    }
+
+    /// For when `places` could not be read. Node.js unmaps its heap a moment before it exits, so this waits for that.
+    pub fn is_ending(&mut self, places: &[(Address, usize)]) -> bool {
+        let mut looks_left = if std::mem::replace(&mut self.has_awaited_end, true) { 0 } else { EXIT_LOOKS };
+        while !self.has_ended && looks_left > 0 {
+            std::thread::sleep(BETWEEN_LOOKS);
+            self.fresh(places);
+            looks_left -= 1;
+        }
+        self.has_ended
     }
 
     /// The caller bounds the length.

@@ -82,11 +82,12 @@ fn by_id(id: u16) -> Option<&'static dyn Runtime> {
 /// One file that holds a runtime.
 pub struct Build {
     runtime: &'static dyn Runtime,
-    layout: Layout,
+    /// Absent if it differs from one process to the next.
+    layout: Option<Layout>,
     /// The link-time addresses of the function that runs the program's code, with the parts that were split off.
     evaluator: Vec<Range<u64>>,
     compiler: Option<Compiler>,
-    /// A runtime that has this has none of the three above.
+    /// A runtime that has this has neither of the two above.
     jit: Option<Arc<dyn JitBuild>>,
 }
 
@@ -110,11 +111,11 @@ fn kernel_layout<L: bytemuck::Pod>(layout: L) -> Layout {
 
 impl Build {
     fn new(runtime: &'static dyn Runtime, layout: impl bytemuck::Pod, evaluator: Vec<Range<u64>>) -> Self {
-        Self { runtime, layout: kernel_layout(layout), evaluator, compiler: None, jit: None }
+        Self { runtime, layout: Some(kernel_layout(layout)), evaluator, compiler: None, jit: None }
     }
 
-    fn with_jit(runtime: &'static dyn Runtime, jit: impl JitBuild + 'static) -> Self {
-        Self { jit: Some(Arc::new(jit)), ..Self::new(runtime, (), Vec::new()) }
+    fn with_jit(runtime: &'static dyn Runtime, layout: Option<Layout>, jit: impl JitBuild + 'static) -> Self {
+        Self { runtime, layout, evaluator: Vec::new(), compiler: None, jit: Some(Arc::new(jit)) }
     }
 
     pub fn runtime(&self) -> RuntimeId {
@@ -148,7 +149,7 @@ impl Interpreter {
 
     /// `None` for a JIT runtime whose own layout is not known yet.
     pub fn for_kernel(&self, jit_layout: Option<Layout>) -> Option<kernel::Interpreter> {
-        let layout = if self.is_jit() { jit_layout? } else { self.build.layout };
+        let layout = jit_layout.or(self.build.layout)?;
         Some(kernel::Interpreter { id: self.id(), bias: self.bias, runtime: self.build.runtime() as u64, layout })
     }
 

@@ -2,6 +2,7 @@
 
 use spent_ebpf::arch::{self, Cursor, FRAME_RECORD_BYTES, Registers, Rule, SIGNAL_FAULT_ADDRESS, Step};
 use spent_ebpf::records::{Leaf, Unfinished, UserFrame};
+use spent_ebpf::runtimes::jit::hotspot::Progress;
 use spent_ebpf::runtimes::jit::{self, Note};
 use spent_recording::{Address, Truncation};
 
@@ -48,6 +49,7 @@ struct Climb<'a, S> {
     stack: &'a S,
     /// Those of the first frame, if they are known.
     registers: Option<&'a Registers>,
+    jit_progress: Progress,
     /// Use the full CFI for every frame, to keep all registers.
     all_registers: bool,
     /// Stop at the frame with this sp, where the kernel's walk takes over.
@@ -68,6 +70,7 @@ impl<'a, S> Climb<'a, S> {
             frame,
             stack,
             registers: None,
+            jit_progress: Progress::default(),
             all_registers: false,
             until_sp: None,
             thread_pointer,
@@ -247,12 +250,13 @@ impl Walker<'_, '_> {
             return Ok(false);
         }
         let registers = climb.registers.filter(|_| frames.is_empty()).copied().unwrap_or_default();
-        let mut frame =
-            jit::Frame { cursor, note: frames.last().map(|it| it.note).unwrap_or_default(), callee: 0, registers };
+        let note = frames.last().map(|callee| callee.note).unwrap_or_default();
+        let mut frame = jit::Frame { cursor, note, callee: 0, progress: climb.jit_progress, registers };
         frame.enter(&cursor);
         let result = jit.step(&mut frame, climb.stack);
         frames.push(WalkedFrame { address: cursor.address(), sp: cursor.sp as u32, note: frame.note });
         result.map_err(Failure::Truncation)?;
+        climb.jit_progress = frame.progress;
         (climb.frame, climb.was_guess, climb.sp_is_exact) = (Frame::at(frame.cursor), false, true);
         Ok(true)
     }

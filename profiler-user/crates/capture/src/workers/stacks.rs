@@ -82,6 +82,7 @@ impl Unwinder<'_> {
         let (process, &StackQuestion { task, time, futex, wait_start, .. }) = (self.process, question);
         if let Some(batch) = &mut self.jit {
             batch.reader.memory.threads = [process.pid().main_thread(), task.tid];
+            batch.saved_words.clone_from(&walk.saved_words);
         }
         let Walked { frames: walked, truncation, chain } = self.walk(walk, &task, futex);
         let trouble = self.jit.as_ref().and_then(|batch| batch.jit.trouble().map(str::to_owned));

@@ -34,9 +34,9 @@ impl Evidence {
         Some(bytemuck::pod_read_unaligned(&self.bytes(memory, base.wrapping_add(offset), size_of::<T>())?))
     }
 
-    /// Nothing takes the place of memory that has been unmapped, or of a process that has ended.
-    fn holds(&self, memory: &ProcessMemory) -> bool {
-        memory.fresh(&self.places).is_none_or(|bytes| bytes == self.bytes)
+    /// Once the process has ended, what was last seen has to do.
+    fn holds(&self, memory: &mut ProcessMemory) -> bool {
+        memory.fresh(&self.places).map_or_else(|| memory.is_ending(&self.places), |bytes| bytes == self.bytes)
     }
 }
 
@@ -94,7 +94,7 @@ impl<V: Cached> Cache<V> {
         read: impl FnOnce(&mut Reader, &mut Evidence) -> Option<V>,
     ) -> Option<Arc<V>> {
         if let Some(entry) = self.entries.get_mut(&key) {
-            if entry.until < time && entry.evidence.holds(&reader.memory) {
+            if entry.until < time && entry.evidence.holds(&mut reader.memory) {
                 entry.until = reader.began;
             }
             if entry.until >= time {
@@ -104,7 +104,7 @@ impl<V: Cached> Cache<V> {
         }
         let mut evidence = Evidence::default();
         // It may be freed while it is read.
-        let value = Arc::new(read(reader, &mut evidence).filter(|_| evidence.holds(&reader.memory))?);
+        let value = Arc::new(read(reader, &mut evidence).filter(|_| evidence.holds(&mut reader.memory))?);
         let since = match self.entries.remove(&key).inspect(|old| self.bytes -= old.bytes()) {
             None => MonotonicTime::default(),
             Some(old) if old.value.is_like(&value) => old.since,

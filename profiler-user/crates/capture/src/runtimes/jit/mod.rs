@@ -32,8 +32,10 @@ pub trait Jit: Send {
     /// The stretch of the runtime's code that holds an address, if any does.
     fn code_around(&mut self, address: Address, reader: &mut Reader) -> Option<Range<Address>>;
 
-    /// For its unwinder in the kernel. `None` until the runtime has started.
-    fn layout(&self) -> Option<Layout>;
+    /// For its unwinder in the kernel, if its file does not tell. `None` until the runtime has started.
+    fn layout(&self) -> Option<Layout> {
+        None
+    }
 
     /// Runs its unwinder in user space.
     fn step(&self, frame: &mut Frame, machine: &mut LateMachine) -> bool;
@@ -89,6 +91,8 @@ pub struct Reader<'a> {
 pub struct JitBatch<'a> {
     pub jit: &'a mut dyn Jit,
     pub reader: Reader<'a>,
+    /// Those of the stack that is being walked.
+    pub saved_words: Vec<[u64; 2]>,
     runtime: RuntimeId,
 }
 
@@ -96,12 +100,21 @@ pub struct JitBatch<'a> {
 pub struct LateMachine<'a> {
     stack: &'a dyn Stack,
     memory: &'a mut ProcessMemory,
+    saved_words: &'a [[u64; 2]],
     lacks_stack: bool,
+    has_read_late: bool,
 }
 
 impl Memory for LateMachine<'_> {
     fn read<T: Pod>(&mut self, to: &mut T, address: u64, bytes: u64) -> bool {
+        self.has_read_late = true;
         self.memory.read(to, address, bytes)
+    }
+
+    fn word(&mut self, base: u64, offset: u32) -> u64 {
+        let saved = self.saved_words.iter().find(|[address, _]| *address == base.wrapping_add(offset.into()));
+        self.has_read_late |= saved.is_none();
+        saved.map_or_else(|| self.memory.word(base, offset), |&[_, word]| word)
     }
 }
 
@@ -134,7 +147,7 @@ impl<'a> JitBatch<'a> {
         let build = interpreter.build.jit.as_ref()?;
         let jit = state.get_or_insert_with(|| build.clone().start(interpreter.bias)).as_mut();
         let reader = Reader { process, memory: ProcessMemory::default(), began: monotonic_now() };
-        Some(Self { jit, reader, runtime: interpreter.build.runtime() })
+        Some(Self { jit, reader, saved_words: Vec::new(), runtime: interpreter.build.runtime() })
     }
 
     pub fn code_around(&mut self, address: Address) -> Option<Range<Address>> {
@@ -142,9 +155,10 @@ impl<'a> JitBatch<'a> {
     }
 
     pub fn step(&mut self, frame: &mut Frame, stack: &dyn Stack) -> Result<(), Truncation> {
-        let mut machine = LateMachine { stack, memory: &mut self.reader.memory, lacks_stack: false };
+        let (memory, saved_words) = (&mut self.reader.memory, &self.saved_words);
+        let mut machine = LateMachine { stack, memory, saved_words, lacks_stack: false, has_read_late: false };
         let is_left = self.jit.step(frame, &mut machine);
-        frame.note.flags |= flag::IS_LATE;
+        frame.note.flags |= if machine.has_read_late { flag::IS_LATE } else { 0 };
         match (is_left, machine.lacks_stack) {
             (true, _) => Ok(()),
             (false, true) => Err(stack.why_missing()),

@@ -1,5 +1,7 @@
 //! The HotSpot JVM. Its structures are read as its own tables describe them, so few versions need a mention.
 
+mod continuations;
+mod flow;
 mod layout;
 mod methods;
 mod nmethods;
@@ -13,7 +15,7 @@ use std::sync::{Arc, OnceLock};
 
 use spent_ebpf::records::Collections;
 use spent_ebpf::runtimes::chain::NO_POSITION;
-use spent_ebpf::runtimes::jit::hotspot::{HotSpot, Layout};
+use spent_ebpf::runtimes::jit::hotspot::{HotSpot, Layout, Span};
 use spent_ebpf::runtimes::jit::{Frame, kind};
 use spent_recording::{Address, MonotonicTime, Runtime as RuntimeId, Tier};
 use spent_symbols::binary::{Binary, Glance};
@@ -30,12 +32,15 @@ use super::{Build, Candidate, ProcessMemory, Runtime, Unsupported, kernel_layout
 use crate::stack::RawFrame;
 use crate::unwind::WalkedFrame;
 
+const FIRST_WITH_VIRTUAL_THREADS: u32 = 21;
+
 pub struct Jvm;
 
 /// All addresses are link-time ones.
 struct Library {
     binary: Arc<Binary>,
     symbols: [u64; SYMBOLS.len()],
+    continuations: OnceLock<Option<continuations::Variables>>,
     /// Only a recording with waits needs them.
     roles: OnceLock<Vec<(Range<u64>, Role)>>,
 }
@@ -76,7 +81,11 @@ impl Runtime for Jvm {
         let symbols = file.binary.find_symbols(SYMBOLS);
         symbols[0].as_ref()?;
         let symbols = symbols.map(|symbol| symbol.map_or(0, |symbol| symbol.start));
-        Some(Ok(Build::with_jit(&Self, Library { binary: file.binary.clone(), symbols, roles: OnceLock::new() })))
+        Some(Ok(Build::with_jit(
+            &Self,
+            None,
+            Library { binary: file.binary.clone(), symbols, continuations: OnceLock::new(), roles: OnceLock::new() },
+        )))
     }
 }
 
@@ -94,15 +103,29 @@ impl Process {
         let tables = self.tables.take().or_else(|| Tables::read(memory, symbols)).ok_or(Missing::NotReady)?;
         let tables = self.tables.insert(tables);
         let (is_final, layout) = (layout::is_final(tables, memory), layout::read(tables, memory)?);
+        let section = |name| {
+            let addresses = self
+                .library
+                .binary
+                .sections()
+                .iter()
+                .find(|section| section.name == name)
+                .map_or(0..0, |it| it.addresses.clone());
+            Span { start: addresses.start.wrapping_add(self.bias), end: addresses.end.wrapping_add(self.bias) }
+        };
+        let version = layout::version(tables, memory)?;
+        let find =
+            || (version >= FIRST_WITH_VIRTUAL_THREADS).then(|| continuations::variables(&self.library.binary))?;
+        let variables = *self.library.continuations.get_or_init(find);
+        let continuations =
+            variables.and_then(|it| continuations::read(it, self.bias, tables, memory)).unwrap_or_default();
+        let layout = Layout { library: section(".text"), continuations, ..layout };
         match &mut self.vm {
             Some(vm) => vm.layout = layout,
             None => {
-                let coding = Coding::of(layout::version(tables, memory)?);
-                let variables =
-                    self.library.binary.section_header(".bss").map_or(0..0, |section| section.addresses.clone());
-                let variables = variables.start.wrapping_add(self.bias)..variables.end.wrapping_add(self.bias);
+                let coding = Coding::of(version);
                 let (methods, nmethods) = (Methods::new(tables, coding)?, NMethods::new(tables, coding)?);
-                self.vm = Some(Vm { layout, methods, nmethods, stubs: Stubs::new(tables, variables)? });
+                self.vm = Some(Vm { layout, methods, nmethods, stubs: Stubs::new(tables, section(".bss"))? });
             }
         }
         self.tables.take_if(|_| is_final);

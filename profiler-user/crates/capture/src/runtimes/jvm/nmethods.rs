@@ -6,6 +6,7 @@ use spent_ebpf::runtimes::jit::flag;
 use spent_ebpf::runtimes::jit::hotspot::{Layout, Place};
 use spent_ebpf::runtimes::mix;
 
+use super::flow;
 use super::layout::place;
 use super::methods::Methods;
 use super::stream::Coding;
@@ -224,11 +225,12 @@ impl NMethods {
         let known = if note.has(flag::IS_CACHED) { None } else { self.cache.get_unchecked(key) };
         let compiled = known.or_else(|| self.cache.get(key, time, reader, read))?;
 
-        // An entry describes the code up to its offset. By default only calls and safepoints have one.
-        let (places, offset) =
-            (&compiled.inlining.places, note.position - u32::from(note.has(flag::IS_CALL)).min(note.position));
-        let next = places.get(places.partition_point(|place| place.0 <= offset));
-        to.extend(compiled.inlining.frames(next.map_or(compiled.outermost, |place| place.1)));
+        let places = &compiled.inlining.places;
+        let next = match places.binary_search_by_key(&note.position, |place| place.0) {
+            Ok(exact) => Some(exact),
+            Err(_) => flow::next_place(places, note.code, note.position, &mut reader.memory),
+        };
+        to.extend(compiled.inlining.frames(next.map_or(compiled.outermost, |index| places[index].1)));
         Some(())
     }
 

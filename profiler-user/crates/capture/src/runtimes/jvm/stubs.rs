@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use spent_ebpf::runtimes::jit::hotspot::Layout;
+use spent_ebpf::runtimes::jit::hotspot::{Layout, Span};
 use spent_recording::Address;
 
 use super::tables::Tables;
@@ -19,7 +19,7 @@ pub struct Stubs {
     blob_name: u64,
     by_blob: FxHashMap<u64, Arc<str>>,
     /// The addresses of the VM's zero-initialized variables.
-    variables: Range<u64>,
+    variables: Span,
     /// Those that share a blob. Absent until one is in a stack.
     routines: Option<Vec<(Range<u64>, Arc<str>)>>,
     /// Where the list of those starts.
@@ -49,20 +49,21 @@ fn routines_from(memory: &mut ProcessMemory, layout: &Layout, mut next: u64) -> 
 }
 
 impl Stubs {
-    pub fn new(tables: &Tables, variables: Range<u64>) -> Result<Self, &'static str> {
+    pub fn new(tables: &Tables, variables: Span) -> Result<Self, &'static str> {
         let blob_name = tables.get("CodeBlob::_name")?;
         Ok(Self { blob_name, by_blob: FxHashMap::default(), variables, routines: None, first_routine_at: None })
     }
 
     /// The VM's tables leave out the variable that holds their list. It is the one whose list has the call stub.
     fn find_list(&self, memory: &mut ProcessMemory, layout: &Layout) -> Option<u64> {
-        let Range { start, end } = self.variables;
+        let Span { start, end } = self.variables;
         let bytes = memory.bytes(start, end.wrapping_sub(start).min(MAX_VARIABLE_BYTES) as usize)?;
         let words = (start..).step_by(8).zip(bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)));
         let is_from_malloc = |word: u64| word.is_multiple_of(16) && (1 << 32..1 << 48).contains(&word);
-        let mut candidates = words.filter(|&(_, word)| is_from_malloc(word) && !layout.code.contains(word));
+        let candidates = words.filter(|&(_, word)| is_from_malloc(word) && !layout.code.contains(word));
         let has_call_stub = |(code, _): &(Range<u64>, _)| code.contains(&layout.call_stub_return);
-        Some(candidates.find(|&(_, first)| routines_from(memory, layout, first).iter().any(has_call_stub))?.0)
+        let lists = candidates.map(|(at, first)| (at, routines_from(memory, layout, first)));
+        Some(lists.filter(|(_, list)| list.iter().any(has_call_stub)).max_by_key(|(_, list)| list.len())?.0)
     }
 
     fn routine_at(&mut self, address: u64, layout: &Layout, memory: &mut ProcessMemory) -> Option<Arc<str>> {

@@ -10,7 +10,7 @@ use spent_ebpf::runtimes::jit::v8::is_pointer;
 use spent_recording::MonotonicTime;
 
 use super::functions::{Function, Functions};
-use super::heap::Heap;
+use super::heap::{ARRAY_DATA, Heap};
 use super::layout::Layout;
 use super::positions::{self, Position};
 use crate::runtimes::Code;
@@ -159,6 +159,8 @@ impl Context<'_> {
             kind if kind == layout.regexp_kind => Source::RegExp,
             kind if kind < layout.baseline_kind => Source::Other,
             kind if kind > layout.baseline_kind => {
+                // No other compilation has the same number.
+                evidence.get::<u64>(heap.memory, data.wrapping_sub(1), ARRAY_DATA + 8 * layout.deopt_id)?;
                 let positions = heap.bytes(table).unwrap_or_default();
                 self.optimized(data, &positions, reader)?
             }

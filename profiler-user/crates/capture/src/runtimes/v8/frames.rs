@@ -61,15 +61,9 @@ impl Namer<'_, '_> {
     }
 
     /// For code that has yet to build its frame, or has taken it down.
-    fn add_frameless(&mut self, compiled: &Compiled, address: u64, time: MonotonicTime) {
+    fn add_frameless(&mut self, compiled: &Compiled, address: u64) {
         match &compiled.source {
             Source::Optimized { .. } => compiled.add_inlined(address, self.to),
-            Source::Baseline { bytecode, .. }
-                if let Some(function) =
-                    self.context.functions.with_bytecode(*bytecode, time, self.context.layout, self.reader) =>
-            {
-                self.add(&function.code, NO_POSITION, Tier::Compiled);
-            }
             Source::RegExp => self.add(self.regexp, NO_POSITION, Tier::Compiled),
             Source::Baseline { .. } | Source::Other => self.to.push(RawFrame::Stub(RuntimeId::V8, "[prologue]".into())),
         }
@@ -94,7 +88,7 @@ impl Namer<'_, '_> {
                 return true;
             }
         }
-        let is_sure = !note.has(flag::IS_CACHED | flag::IS_LATE) || bytecode == function.bytecode || leaf.is_some();
+        let is_sure = !note.has(flag::IS_CACHED | flag::IS_LATE) || bytecode == function.bytecode;
         is_sure.then(|| self.add(&function.code, NO_POSITION, Tier::Compiled)).is_some()
     }
 
@@ -114,7 +108,7 @@ impl Namer<'_, '_> {
             let is_own = is_regexp && !matches!(function, Some(Some(_)))
                 || is_call && note.has(flag::IS_LATE) && matches!(compiled.source, Source::Optimized { .. });
             if is_own || !is_call {
-                self.add_frameless(&compiled, address, time);
+                self.add_frameless(&compiled, address);
                 naming = Naming::Replaced;
             }
             if is_own {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
 use spent_recording::{BUILT_IN, MonotonicTime};
 
 use super::heap::Heap;
@@ -51,8 +50,6 @@ impl Cached for Function {
 pub struct Functions {
     cache: Cache<Function>,
     scripts: Scripts,
-    /// The function that was last seen to have each `BytecodeArray`, which has no pointer back.
-    by_bytecode: FxHashMap<u64, u64>,
 }
 
 /// A function's name, or that of the variable that it was assigned to, and where it starts in its script.
@@ -135,26 +132,12 @@ impl Functions {
         reader: &mut Reader,
     ) -> Option<Arc<Function>> {
         self.cache.get(shared, time, reader, |reader, evidence| {
-            let function = read(&mut Heap { layout, memory: &mut reader.memory }, &mut self.scripts, evidence, shared)?;
-            self.by_bytecode.insert(function.bytecode, shared);
-            Some(function)
+            read(&mut Heap { layout, memory: &mut reader.memory }, &mut self.scripts, evidence, shared)
         })
-    }
-
-    pub fn with_bytecode(
-        &mut self,
-        bytecode: u64,
-        time: MonotonicTime,
-        layout: &Layout,
-        reader: &mut Reader,
-    ) -> Option<Arc<Function>> {
-        self.get(*self.by_bytecode.get(&bytecode)?, time, layout, reader)
-            .filter(|function| function.bytecode == bytecode)
     }
 
     pub fn forget_unused(&mut self) {
         self.cache.forget_unused();
-        self.by_bytecode.retain(|_, shared| self.cache.has(*shared));
         self.scripts.forget_unused();
     }
 }

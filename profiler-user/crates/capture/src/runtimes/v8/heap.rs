@@ -8,7 +8,7 @@ use crate::runtimes::ProcessMemory;
 use crate::runtimes::code::MAX_NAME_BYTES;
 
 const ARRAY_LENGTH: u64 = 8;
-const ARRAY_DATA: u64 = 16;
+pub const ARRAY_DATA: u64 = 16;
 /// The largest function's tables are far smaller.
 const MAX_ARRAY_BYTES: u32 = 16 << 20;
 

@@ -42,6 +42,7 @@ pub struct Layout {
     pub regexp_kind: u32,
     /// Indexes in the deoptimization data.
     pub deopt_literals: u64,
+    pub deopt_id: u64,
     pub deopt_shared: u64,
     pub deopt_inlinings: u64,
     /// From V8 13.7, an entry in a table of positions has two flags.
@@ -115,6 +116,7 @@ impl Layout {
             baseline_kind: get("CodeKindBaseline")? as u32,
             regexp_kind: if version < [14, 2] { 3 } else { 4 },
             deopt_literals: get("DeoptimizationDataLiteralArrayIndex").unwrap_or(2),
+            deopt_id: get("DeoptimizationDataOptimizationIdIndex").unwrap_or(5),
             deopt_shared: get(deopt_shared).unwrap_or(6),
             deopt_inlinings: get("DeoptimizationDataInliningPositionsIndex").unwrap_or(7),
             has_position_flags: version >= [13, 7],

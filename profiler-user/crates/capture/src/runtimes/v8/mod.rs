@@ -71,7 +71,11 @@ impl Runtime for V8 {
             return Some(Err(Unsupported(format!("an unknown build of V8 {}.{}", version[0], version[1]))));
         };
         let bytecode_sizes = layout::bytecode_sizes(file.binary);
-        Some(Ok(Build::with_jit(&Self, Library { layout, builtins, bytecode_sizes, regexp: frames::regexp() })))
+        Some(Ok(Build::with_jit(
+            &Self,
+            Some(kernel_layout(layout.kernel)),
+            Library { layout, builtins, bytecode_sizes, regexp: frames::regexp() },
+        )))
     }
 }
 
@@ -92,10 +96,6 @@ impl Jit for Process {
             let (start, end) = (address.0.saturating_sub(offset - builtins.start), address + (builtins.end - offset));
             mapping.addresses.start.max(Address(start))..mapping.addresses.end.min(end)
         })
-    }
-
-    fn layout(&self) -> Option<spent_ebpf::runtimes::Layout> {
-        Some(kernel_layout(self.library.layout.kernel))
     }
 
     fn step(&self, frame: &mut Frame, machine: &mut LateMachine) -> bool {

@@ -3,8 +3,12 @@
 //!
 //! The innermost frame may be only partly there. What that looks like depends on the CPU: see [`arch::jit`].
 
+mod continuations;
+
 use bytemuck::{Pod, Zeroable};
 
+use self::continuations::absolute;
+pub use self::continuations::{Continuations, Progress};
 use super::{Frame, Machine, Site, Unwinder, flag, kind};
 use crate::arch;
 use crate::records::Collections;
@@ -66,10 +70,13 @@ pub struct Layout {
     /// All the heaps.
     pub code: Span,
     pub interpreter: Span,
+    /// The VM's own C++ code, which calls a few stubs.
+    pub library: Span,
     /// Where a call from C++ into Java returns to.
     pub call_stub_return: u64,
     /// The addresses of the two fields of [`Collections`].
     pub collections: [u64; 2],
+    pub continuations: Continuations,
     pub code_begin: Place,
     pub deopt_handlers: [Place; 2],
     pub segment_shift: u16,
@@ -189,16 +196,23 @@ impl HotSpot {
                 pc = machine.stack(sp.wrapping_add(u64::from(blob.original_pc) - 1));
             }
             (frame.note.kind, frame.note.detail) = (kind::COMPILED, blob.compile_id.into());
+            // The method that yields is written in assembly, and has no more than a frame record.
+            if !frame.is_leaf() && frame.callee == kind::NATIVE.into() && blob.frame_bytes == 16 {
+                frame.progress.may_be_copying = 1;
+            }
             frame.note.position = pc.wrapping_sub(blob.start) as u32;
         }
         match (frame.is_leaf(), blob.frame_bytes) {
             (true, 0..16) => arch::jit::leave_stub(layout, frame, machine),
             (true, _) => arch::jit::leave_compiled(layout, blob, frame, machine),
-            // The only other stub that a method returns to fetches a virtual thread's frames from the heap.
-            (false, 0..16) if blob.class == class::BUFFER && frame.callee >= kind::INTERPRETED.into() => {
-                pc == layout.call_stub_return && leave_by_frame_pointer(frame, machine)
+            (false, _) if pc == layout.call_stub_return => leave_by_frame_pointer(frame, machine),
+            // The only other stub that a method returns to is the barrier of a virtual thread, if that is not known.
+            (false, 0..16) if blob.class == class::BUFFER && frame.callee >= kind::INTERPRETED.into() => false,
+            (false, 0..16) => arch::jit::leave_calling_stub(layout, frame, machine),
+            (false, bytes) if frame.callee == kind::STUB.into() => {
+                let arguments = arch::jit::pushed_for_stub(frame, machine);
+                leave_by_size(frame, machine, u64::from(bytes) + arguments)
             }
-            (false, 0..16) => leave_by_frame_pointer(frame, machine),
             (false, bytes) => leave_by_size(frame, machine, bytes.into()),
         }
     }
@@ -209,7 +223,7 @@ impl HotSpot {
 pub fn leave_by_size(frame: &mut Frame, machine: &mut impl Machine, bytes: u64) -> bool {
     let sp = frame.cursor.sp.wrapping_add(bytes);
     let (fp, pc) = (machine.stack(sp.wrapping_sub(16)), machine.stack(sp.wrapping_sub(8)));
-    frame.cursor.return_to(pc, sp, fp);
+    frame.cursor.return_to(pc, sp, absolute(frame, sp.wrapping_sub(16), fp));
     pc != 0
 }
 
@@ -231,9 +245,16 @@ pub fn leave_interpreted(layout: &Layout, frame: &mut Frame, machine: &mut impl 
     frame.note.code = machine.stack(fp.wrapping_sub(METHOD_SLOT));
     machine.announce(frame.note.code);
     // The callee has put its locals between the two frames.
-    let sender_sp = machine.stack(fp.wrapping_sub(SENDER_SP_SLOT));
+    let sender_sp = absolute(frame, fp, machine.stack(fp.wrapping_sub(SENDER_SP_SLOT)));
     let is_left = leave_by_frame_pointer(frame, machine);
     frame.cursor.sp = sender_sp;
+    if frame.progress.chunk != 0 {
+        // The last frame's locals reach the chunk's end. The slot for them is next to that for the bytecode pointer.
+        let locals = machine.stack(fp.wrapping_sub(layout.bytecode_pointer_slot.into()).wrapping_add(8));
+        if absolute(frame, fp, locals).wrapping_add(8) >= frame.progress.chunk_end {
+            frame.cursor.sp = frame.progress.chunk_end;
+        }
+    }
     is_left && sender_sp.wrapping_sub(fp) < LARGEST_FRAME
 }
 
@@ -241,6 +262,7 @@ impl Unwinder for HotSpot {
     const RUNTIME: u32 = 4;
     type Layout = Layout;
     const WANTS_LEAF: bool = false;
+    const HAS_FLEETING_WORDS: bool = false;
 
     #[inline(always)]
     fn step(&mut self, layout: &Layout, frame: &mut Frame, machine: &mut impl Machine) -> bool {
@@ -252,6 +274,8 @@ impl Unwinder for HotSpot {
         } else {
             leave_interpreted(layout, frame, machine)
         };
+        let is_left =
+            if layout.continuations.is_at_end(frame) { layout.continuations.go_on(frame, machine) } else { is_left };
         // Only generated code calls a method.
         is_left && (frame.note.kind == kind::STUB || layout.code.contains(frame.cursor.pc))
     }
