@@ -66,7 +66,7 @@ pub mod section {
     pub const MIXED_FRAMES: u32 = 13;
     /// A [`super::Collections`], if waits are recorded.
     pub const COLLECTIONS: u32 = 14;
-    /// Pairs of an address and the word that was there: see [`crate::runtimes::jit::Unwinder::fleeting_word`].
+    /// Pairs of an address and the word that was there: see [`crate::runtimes::jit::Unwinder::read_fleeting_words`].
     pub const SAVED_WORDS: u32 = 15;
 }
 

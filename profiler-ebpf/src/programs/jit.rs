@@ -98,6 +98,27 @@ impl Machine for Thread {
     }
 }
 
+/// Adds each word that is read to the record.
+#[repr(transparent)]
+struct Saver(Scratch);
+
+impl Memory for Saver {
+    #[inline(always)]
+    fn read<T: Pod>(&mut self, to: &mut T, address: u64, bytes: u64) -> bool {
+        Thread::of(&mut self.0).read(to, address, bytes)
+    }
+
+    #[inline(never)]
+    fn word(&mut self, base: u64, offset: u32) -> u64 {
+        let word = Thread::of(&mut self.0).word(base, offset);
+        if let Some(end) = self.0.end(16) {
+            unsafe { *end.cast() = [base.wrapping_add(offset.into()), word] };
+            self.0.length += 16;
+        }
+        word
+    }
+}
+
 struct Context<'a> {
     native: walk::Context<'a>,
     interpreter: &'a Interpreter,
@@ -143,13 +164,8 @@ extern "C" fn walk_frame<U: Unwinder>(index: u64, context: &mut Context) -> i64 
 /// Follows the frame pointers, which the runtime's own C++ code keeps too.
 extern "C" fn save_word<U: Unwinder>(_: u64, (scratch, interpreter): &mut (&mut Scratch, &Interpreter)) -> i64 {
     let fp = scratch.jit.frame.cursor.fp;
-    let address = U::fleeting_word(interpreter.layout(), fp, Thread::of(scratch));
-    if address != 0 {
-        let word = Thread::of(scratch).word(address, 0);
-        let Some(end) = scratch.end(16) else { return STOP };
-        unsafe { *end.cast() = [address, word] };
-        scratch.length += 16;
-    }
+    let saver = unsafe { &mut *(&raw mut **scratch).cast::<Saver>() };
+    U::read_fleeting_words(interpreter.layout(), fp, Thread::of(scratch), saver);
     scratch.jit.frame.cursor.fp = Thread::of(scratch).stack(fp);
     if scratch.jit.frame.cursor.fp > fp { GO_ON } else { STOP }
 }
@@ -157,16 +173,19 @@ extern "C" fn save_word<U: Unwinder>(_: u64, (scratch, interpreter): &mut (&mut 
 #[inline(always)]
 fn add_walk<U: Unwinder>(scratch: &mut Scratch, registers: SavedRegisters) -> Option<()> {
     let interpreter = unsafe { INTERPRETERS.get(scratch.interpreter.pid) }?;
-    if config!(record_waits) != 0
-        && let Some(collections) = U::collections(interpreter.layout(), Thread::of(scratch))
-    {
-        *scratch.add_section(section::COLLECTIONS)? = collections;
+    let mut epoch = scratch.header().time >> CACHE_EPOCH_SHIFT;
+    if let Some(collections) = U::collections(interpreter.layout(), Thread::of(scratch)) {
+        // A collection may free code, and so ends all that was cached.
+        epoch = mix(epoch, collections.count.into());
+        if config!(record_waits) != 0 {
+            *scratch.add_section(section::COLLECTIONS)? = collections;
+        }
     }
     let key = scratch.header().task.mappings_key;
     scratch.walk.forget_stack();
     if let Some(process) = unsafe { MAPPINGS.get(key) } {
         scratch.jit.process_key = mix(0, key);
-        scratch.jit.epoch = mix(scratch.jit.process_key, scratch.header().time >> CACHE_EPOCH_SHIFT);
+        scratch.jit.epoch = mix(scratch.jit.process_key, epoch);
         scratch.jit.frame.note.kind = kind::NATIVE;
         scratch.jit.frame.progress = Zeroable::zeroed();
         read_into(&mut scratch.jit.frame.registers, registers.address());

@@ -37,7 +37,7 @@ pub struct Interpreter {
     pub layout: Layout,
 }
 
-pub type Layout = [u64; 32];
+pub type Layout = [u64; 34];
 
 impl Interpreter {
     #[inline(always)]

@@ -45,7 +45,7 @@ pub struct CaptureFlags {
     /// Drop kernel frames, and charge their time to the user function that entered the kernel
     #[arg(long)]
     no_kernel: bool,
-    /// Record native frames alone, and not the functions of Python, Ruby and PHP programs
+    /// Record native frames alone, and not the functions of Java, JavaScript, Python, Ruby and PHP programs
     #[arg(long)]
     no_runtimes: bool,
     /// Keep only the samples that were taken in this mode

@@ -38,7 +38,7 @@ enum StateFlag {
 enum FramesFlag {
     /// Every frame
     All,
-    /// All but the interpreter's own native frames
+    /// All but the runtime's own native frames
     App,
     /// The native frames alone
     Native,

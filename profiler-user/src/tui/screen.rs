@@ -39,7 +39,7 @@ const HELP: [(&str, &str); 12] = [
     ("c", "the callers, or a process's call tree, on and off"),
     ("Esc", "close the callers, or go back to all processes"),
     ("k", "kernel frames on and off; their time stays, with the user function"),
-    ("i", "an interpreter's own native frames on and off; their time stays, with the script's function"),
+    ("i", "a runtime's own native frames on and off; their time stays, with the program's function"),
     ("Space", "hold the screen still; the capture goes on"),
     ("+ -", "sum up more or fewer seconds, from 1 to 60"),
     ("s", "save the last minute as a recording, for spent report and spent flame"),
@@ -73,7 +73,7 @@ fn tabs(app: &App) -> Line<'static> {
         app.is_frozen.then(|| "PAUSED".to_owned()),
         only.map(|(pid, command)| format!("only {} ({pid})", safe(command))),
         app.no_kernel.then(|| "no kernel frames".to_owned()),
-        hides_interpreter.then(|| "no interpreter frames".to_owned()),
+        hides_interpreter.then(|| "no runtime frames".to_owned()),
     ];
     line.extend(marks.into_iter().flatten().map(|mark| format!("  [{mark}]").bold()));
     line

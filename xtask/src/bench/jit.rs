@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::figures::{Series, Targets, heading, row};
 use super::watch::measure;
 use super::{Bench, sys};
-use crate::shell::{Run, find_program};
+use crate::shell::{Run as _, find_program};
 
 /// The cost of a frame is the difference between two stacks of these depths.
 const DEPTHS: [u32; 2] = [20, 120];

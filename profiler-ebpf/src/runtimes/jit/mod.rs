@@ -8,7 +8,7 @@ pub mod v8;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Memory;
+use super::{Memory, mix};
 use crate::arch::{Cursor, Registers};
 use crate::records::Collections;
 
@@ -44,6 +44,8 @@ pub struct Note {
     pub position: u32,
     pub code: u64,
     pub detail: u64,
+    /// For a function: what tells it from any other that has had its address. It may be a moment older than the frame.
+    pub fingerprint: u64,
 }
 
 impl Note {
@@ -68,6 +70,23 @@ pub trait Machine: Memory {
 
     /// Wakes the reader if this code is new to it, since the code or its process may soon be gone.
     fn announce(&mut self, code: u64);
+}
+
+/// A function's fingerprint takes several reads, so it is cached. If user space finds the same one later, then the
+/// function has had its address all the while.
+#[inline(always)]
+fn cached_fingerprint<M: Machine>(
+    machine: &mut M,
+    site: &mut Site,
+    function: u64,
+    read: impl FnOnce(&mut M) -> u64,
+) -> u64 {
+    if !machine.cached(function, site) {
+        *site = [read(machine), 0, 0];
+        machine.cache(function, site);
+        machine.announce(mix(function, site[0]));
+    }
+    site[0]
 }
 
 /// The frame that a step starts from.
@@ -114,12 +133,10 @@ pub trait Unwinder: Pod {
     /// False if the caller cannot be found.
     fn step(&mut self, layout: &Self::Layout, frame: &mut Frame, machine: &mut impl Machine) -> bool;
 
-    /// For a walk that user space has to finish: the address of a word that the step from the frame at `fp` would
-    /// read, and that may be gone by then. 0 if there is none.
+    /// For a walk that user space has to finish: reads those words that the step from the frame at `fp` would, and that
+    /// may be gone by then. `memory` keeps them.
     #[inline(always)]
-    fn fleeting_word(_: &Self::Layout, _fp: u64, _: &mut impl Machine) -> u64 {
-        0
-    }
+    fn read_fleeting_words(_: &Self::Layout, _fp: u64, _: &mut impl Machine, _memory: &mut impl Memory) {}
 
     #[inline(always)]
     fn collections(_: &Self::Layout, _: &mut impl Memory) -> Option<Collections> {

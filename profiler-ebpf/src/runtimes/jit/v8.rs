@@ -11,22 +11,27 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Frame, Machine, Site, Unwinder, flag, kind};
+use super::{Frame, Machine, Site, Unwinder, cached_fingerprint, flag, kind};
 use crate::arch::{self, Rule, Step};
 use crate::runtimes::chain::NO_POSITION;
-use crate::runtimes::mix;
+use crate::runtimes::{Memory, mix};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Layout {
     /// The offset of the `SharedFunctionInfo` in a `JSFunction`.
     pub function_shared: u32,
+    /// Offsets in that. The number counts the functions of one script.
+    pub shared_script: u32,
+    pub shared_number: u32,
     /// The type of the frame that calls a built-in which is written in C++.
     pub builtin_exit: u32,
 }
 
 /// Such a frame has the function among its arguments.
 const BUILTIN_EXIT_TARGET: u64 = 24;
+/// Each isolate numbers its own scripts.
+pub const SCRIPT_ID: u32 = 64;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -46,24 +51,38 @@ fn slot(frame: &Frame, machine: &mut impl Machine, below_fp: u64) -> u64 {
     if address < frame.cursor.sp { 0 } else { machine.stack(address) }
 }
 
+#[inline(never)]
+pub fn fingerprint(layout: &Layout, memory: &mut impl Memory, shared: u64) -> u64 {
+    let script = memory.word(shared.wrapping_sub(1), layout.shared_script);
+    let number = memory.word(shared.wrapping_sub(1), layout.shared_number) as u32;
+    memory.word(script.wrapping_sub(1), SCRIPT_ID) ^ u64::from(number)
+}
+
 impl V8 {
     /// A function is moved by nearly every collection, so it is followed at once to what is moved far more rarely.
     #[inline(always)]
     fn note_function(&mut self, layout: &Layout, frame: &mut Frame, machine: &mut impl Machine, function: u64) {
         // Only of optimized code can user space tell which function it belongs to, and so check what was cached.
-        let may_be_cached = frame.note.detail == 0 && !frame.is_leaf();
+        let (may_be_cached, is_leaf) = (frame.note.detail == 0 && !frame.is_leaf(), frame.is_leaf());
         let (key, note) = (mix(function, frame.cursor.pc), &mut frame.note);
         note.kind = kind::FUNCTION;
         if may_be_cached && machine.cached(key, &mut self.site) {
+            (note.code, note.fingerprint) = (self.site[0], self.site[1]);
             note.flags |= flag::IS_CACHED;
-        } else {
-            self.site = [machine.word(function.wrapping_sub(1), layout.function_shared), 0, 0];
-            if may_be_cached {
-                machine.cache(key, &self.site);
-            }
-            machine.announce(mix(self.site[0], frame.cursor.pc >> 12));
+            return;
         }
-        note.code = self.site[0];
+        let shared = machine.word(function.wrapping_sub(1), layout.function_shared);
+        note.code = shared;
+        // A cached one cannot be checked once the process has ended, and the innermost function gets the time.
+        note.fingerprint = match is_leaf {
+            true => fingerprint(layout, machine, shared),
+            false => cached_fingerprint(machine, &mut self.site, shared, |it| fingerprint(layout, it, shared)),
+        };
+        machine.announce(mix(shared ^ note.fingerprint, frame.cursor.pc >> 12));
+        if may_be_cached {
+            self.site = [shared, note.fingerprint, 0];
+            machine.cache(key, &self.site);
+        }
     }
 }
 
@@ -98,8 +117,11 @@ impl Unwinder for V8 {
     }
 
     #[inline(always)]
-    fn fleeting_word(layout: &Layout, fp: u64, machine: &mut impl Machine) -> u64 {
+    fn read_fleeting_words(layout: &Layout, fp: u64, machine: &mut impl Machine, memory: &mut impl Memory) {
         let (function, context) = (machine.stack(fp.wrapping_sub(16)), machine.stack(fp.wrapping_sub(8)));
-        if is_pointer(function) && is_pointer(context) { function - 1 + u64::from(layout.function_shared) } else { 0 }
+        if is_pointer(function) && is_pointer(context) {
+            let shared = memory.word(function - 1, layout.function_shared);
+            fingerprint(layout, memory, shared);
+        }
     }
 }

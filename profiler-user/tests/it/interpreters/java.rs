@@ -110,7 +110,7 @@ fn a_contended_lock_shows_its_waiter_and_its_holder() {
     // The VM's own threads wait all the time, and yet it is these that the first screen lists.
     let report = scratch.spent(&["report"]).succeeded().stdout;
     let waits = Vec::from_iter(report.lines().filter(|line| line.contains("futex: lock")));
-    assert!(waits.len() >= 2 && waits[..2].iter().all(|line| line.contains("await")), "{report}");
+    assert!(waits.len() >= 2 && waits[..2].iter().all(|line| line.contains("Kinds.java:")), "{report}");
     assert!(report.contains(&format!("Kinds.java:{}", line_of(&script("Kinds.java"), "awaits the lock"))), "{report}");
 }
 
@@ -135,8 +135,8 @@ fn a_stuck_thread_has_its_java_frames() {
 
 case!(an_unloaded_method_never_gives_its_name_to_another, Host, Root, JAVA, JAVAC);
 fn an_unloaded_method_never_gives_its_name_to_another() {
-    let (profile, _) = record_kinds(&[], &["-XX:+UseSerialGC", "-Xmx32m"], &["reuse"]);
-    assert_made_functions_keep_their_names(&profile, ["shop.Kinds.callEven", "shop.Kinds.callOdd"]);
+    let command = [&*java(), &classes(), "-XX:+UseSerialGC", "-Xmx32m", "shop.Kinds"];
+    assert_made_functions_keep_their_names(&command, ["shop.Kinds.callEven", "shop.Kinds.callOdd"]);
 }
 
 const VIRTUAL_THREADS: fn() -> Option<String> =

@@ -153,7 +153,16 @@ fn assert_stuck_thread_has_its_frames(command: &[&str], function: &str) {
 
 /// The workload makes 40 functions in turn, each of which calls one other, and has each collected before the next.
 /// Their names end in their number, which also tells which of `callers` calls them.
-fn assert_made_functions_keep_their_names(profile: &Profile, callers: [&str; 2]) {
+fn assert_made_functions_keep_their_names(command: &[&str], callers: [&str; 2]) {
+    let scratch = Scratch::new();
+    let mut workload = start(&scratch, &[command, &["reuse", "stuck"]].concat());
+    let recorder = scratch.start_recording(&["-p", &workload.pid()]);
+    begin(&mut workload);
+    // It outlives the recording, since what is known of a process that has ended cannot be checked.
+    assert_eq!(workload.line(), "stuck");
+    recorder.signal(Signal::INT);
+    recorder.finish().succeeded();
+    let profile = scratch.profile(&[]);
     let number = |frame: &Frame| frame.function.as_ref()?.rsplit_once('_')?.1.parse::<usize>().ok();
     let mut seen = std::collections::BTreeSet::new();
     for row in &profile.rows {

@@ -80,8 +80,8 @@ fn a_stuck_thread_has_its_javascript_frames() {
 
 case!(a_collected_function_never_gives_its_name_to_another, Host, Root, NODE);
 fn a_collected_function_never_gives_its_name_to_another() {
-    let flags = ["--expose-gc", "--no-compilation-cache", "--stress-compaction"];
-    assert_made_functions_keep_their_names(&record_kinds(&Scratch::new(), &flags, &["reuse"]), ["callEven", "callOdd"]);
+    let command = [&*node(), "--expose-gc", "--no-compilation-cache", "--stress-compaction", &script("kinds.mjs")];
+    assert_made_functions_keep_their_names(&command, ["callEven", "callOdd"]);
 }
 
 case!(an_unknown_build_has_native_frames_and_says_so, Host, Root, NODE, Tool("unshare"));

@@ -38,7 +38,7 @@ fn a_recording_with_no_runtimes_compares_by_its_native_frames() {
     record_script(&scratch, &[], &command);
     let advises = |flags: &[&str]| {
         let ran = scratch.spent(&[&["diff", "before.spent", "profile.spent"], flags].concat());
-        (ran.stdout + &ran.stderr).contains("an interpreter's frames")
+        (ran.stdout + &ran.stderr).contains("a runtime's frames")
     };
     assert_eq!([advises(&[]), advises(&["--frames", "native"])], [true, false]);
 }

@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable};
 
 use self::continuations::absolute;
 pub use self::continuations::{Continuations, Progress};
-use super::{Frame, Machine, Site, Unwinder, flag, kind};
+use super::{Frame, Machine, Site, Unwinder, cached_fingerprint, flag, kind};
 use crate::arch;
 use crate::records::Collections;
 use crate::runtimes::target::Block;
@@ -92,7 +92,33 @@ pub struct Layout {
     pub original_pc: u16,
     /// Bytes below the frame pointer of an interpreted frame.
     pub bytecode_pointer_slot: u16,
-    pub padding: [u16; 3],
+    pub names: Names,
+}
+
+/// The way from a `Method` to the symbols of its name and of its class's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Names {
+    pub const_method: u16,
+    pub constants: u16,
+    pub name_index: u16,
+    pub pool_bytes: u16,
+    pub pool_holder: u16,
+    pub class_name: u16,
+    /// Each symbol has 16 random bits.
+    pub symbol_hash: u16,
+}
+
+impl Names {
+    #[inline(never)]
+    pub fn fingerprint(&self, memory: &mut impl Memory, method: u64) -> u64 {
+        let mut field = |object, offset: u16| memory.word(object, offset.into());
+        let constant = field(method, self.const_method);
+        let (pool, name_index) = (field(constant, self.constants), field(constant, self.name_index) & 0xffff);
+        let (name, class) = (field(pool.wrapping_add(name_index * 8), self.pool_bytes), field(pool, self.pool_holder));
+        let class_name = field(class, self.class_name);
+        mix(mix(name, class_name << 16), field(class_name, self.symbol_hash) & 0xffff)
+    }
 }
 
 mod class {
@@ -243,7 +269,6 @@ pub fn leave_interpreted(layout: &Layout, frame: &mut Frame, machine: &mut impl 
     let is_running = running.wrapping_sub(saved).wrapping_add(LARGEST_METHOD) < 2 * LARGEST_METHOD && saved != 0;
     (frame.note.kind, frame.note.detail) = (kind::INTERPRETED, if is_running { running } else { saved });
     frame.note.code = machine.stack(fp.wrapping_sub(METHOD_SLOT));
-    machine.announce(frame.note.code);
     // The callee has put its locals between the two frames.
     let sender_sp = absolute(frame, fp, machine.stack(fp.wrapping_sub(SENDER_SP_SLOT)));
     let is_left = leave_by_frame_pointer(frame, machine);
@@ -274,6 +299,11 @@ impl Unwinder for HotSpot {
         } else {
             leave_interpreted(layout, frame, machine)
         };
+        if frame.note.kind == kind::INTERPRETED {
+            let method = frame.note.code;
+            frame.note.fingerprint =
+                cached_fingerprint(machine, &mut self.site, method, |it| layout.names.fingerprint(it, method));
+        }
         let is_left =
             if layout.continuations.is_at_end(frame) { layout.continuations.go_on(frame, machine) } else { is_left };
         // Only generated code calls a method.

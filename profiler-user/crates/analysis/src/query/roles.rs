@@ -151,12 +151,19 @@ impl<'a> Roles<'a> {
             return None;
         }
         let frames = frames.filter(|frame| frame.kind != FrameKind::Kernel);
+        let is_only_in = |runtime| {
+            frames.clone().any(|frame| profile[frame.module].runtime() == runtime)
+                && !frames.clone().any(|frame| frame.kind.is_script())
+        };
+        let housekeeping =
+            |runtime| (cause.reason == Some(Reason::Lock) && is_only_in(runtime)).then_some("VM housekeeping");
+        if let Some(label) = housekeeping(Runtime::Jvm) {
+            return Some(label);
+        }
         let mut names = frames.clone().map(|frame| profile.name(frame)).take(16);
         let Some((_, label)) = names.find_map(|name| FUTEX_USES.iter().find(|(part, _)| name.contains(part))) else {
-            // The threads of their collectors and signal handlers sleep on semaphores.
-            let is_in_vm = |frame: &Frame| matches!(profile[frame.module].runtime(), Runtime::Jvm | Runtime::V8);
-            let is_housekeeping = frames.clone().any(is_in_vm) && !frames.clone().any(|frame| frame.kind.is_script());
-            return (is_housekeeping && cause.reason == Some(Reason::Lock)).then_some("runtime's own thread");
+            // Only now, as the threads of Node.js also run add-ons, whose mutexes matter.
+            return housekeeping(Runtime::V8);
         };
         label.filter(|_| !names.take(4).any(|name| GLOBAL_LOCK_TAKERS.contains(&name)))
     }

@@ -85,7 +85,7 @@ pub fn obstacles(comparison: &Comparison) -> Vec<String> {
         }
         Obstacle::Options("--off-cpu") => "only some recordings hold waits; compare with --state running".to_owned(),
         Obstacle::Options("--no-runtimes") => {
-            "only one side has an interpreter's frames; compare with --frames native".to_owned()
+            "only one side has a runtime's frames; compare with --frames native".to_owned()
         }
         Obstacle::Options(flag) => {
             format!("the recordings differ in {flag}; record them alike, or give that flag here too")

@@ -58,7 +58,7 @@ pub fn filters(selection: &Selection) -> Vec<String> {
     let frames = match select.frames {
         _ if !selection.profile.has_runtime_frames => None,
         Frames::All => None,
-        Frames::App => Some("the program's frames (--frames all adds its interpreter's)"),
+        Frames::App => Some("the program's frames (--frames all adds its runtime's)"),
         Frames::Native => Some("native frames"),
     };
     let filters = [

@@ -1,7 +1,7 @@
 //! Where a running VM keeps its code, for the unwinder.
 
 use spent_ebpf::arch::jit::HOTSPOT_BYTECODE_SLOT;
-use spent_ebpf::runtimes::jit::hotspot::{Heap, Layout, MAX_HEAPS, Place, Span};
+use spent_ebpf::runtimes::jit::hotspot::{Heap, Layout, MAX_HEAPS, Names, Place, Span};
 
 use super::tables::Tables;
 use crate::runtimes::ProcessMemory;
@@ -90,6 +90,19 @@ pub fn version(tables: &Tables, memory: &mut ProcessMemory) -> Result<u32, Missi
     if is_old { Ok(8) } else { Vm { tables, memory }.field(0, "Abstract_VM_Version::_vm_major_version") }
 }
 
+pub fn names(tables: &Tables) -> Result<Names, &'static str> {
+    let short = |names| tables.get(names).map(|value| value as u16);
+    Ok(Names {
+        const_method: short("Method::_constMethod")?,
+        constants: short("ConstMethod::_constants")?,
+        name_index: short("ConstMethod::_name_index")?,
+        pool_bytes: short("ConstantPool")?,
+        pool_holder: short("ConstantPool::_pool_holder")?,
+        class_name: short("Klass::_name")?,
+        symbol_hash: short("Symbol::_hash_and_refcount").map(|both| both + 2).or(short("Symbol::_identity_hash"))?,
+    })
+}
+
 pub fn read(tables: &Tables, memory: &mut ProcessMemory) -> Result<Layout, Missing> {
     let short = |names| tables.get(names).and_then(|value| u16::try_from(value).or(Err(names)));
     let (block_header_bytes, nmethod_bytes) = (short("HeapBlock")?, short("nmethod")?);
@@ -119,6 +132,7 @@ pub fn read(tables: &Tables, memory: &mut ProcessMemory) -> Result<Layout, Missi
         compile_id: in_block("nmethod::_compile_id")?,
         original_pc: in_block("nmethod::_orig_pc_offset")?,
         bytecode_pointer_slot: HOTSPOT_BYTECODE_SLOT - if lacks_mirror { 8 } else { 0 },
+        names: names(tables)?,
         ..Layout::default()
     };
 

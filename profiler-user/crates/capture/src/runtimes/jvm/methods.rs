@@ -3,11 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use spent_ebpf::runtimes::jit::hotspot::Names;
 use spent_recording::MonotonicTime;
 
-use super::Jvm;
 use super::stream::Coding;
 use super::tables::Tables;
+use super::{Jvm, layout};
 use crate::runtimes::code::{Lines, MAX_NAME_BYTES};
 use crate::runtimes::jit::Reader;
 use crate::runtimes::jit::cache::{Cache, Cached, Evidence};
@@ -21,6 +22,7 @@ const NO_FILE: &str = "<generated>";
 pub struct Method {
     pub code: Arc<Code>,
     pub bytecode: Range<u64>,
+    pub fingerprint: u64,
 }
 
 impl Cached for Method {
@@ -40,17 +42,12 @@ enum FileIndex {
 }
 
 struct Offsets {
-    const_method: u64,
+    names: Names,
     const_method_bytes: u64,
-    constants: u64,
     size_in_words: u64,
     flags: u64,
     code_size: u64,
-    name_index: u64,
-    pool_bytes: u64,
-    pool_holder: u64,
     file_index: FileIndex,
-    class_name: u64,
     symbol_length: u64,
     symbol_body: u64,
     coding: Coding,
@@ -76,13 +73,13 @@ impl Offsets {
     }
 
     fn read(&self, memory: &mut ProcessMemory, evidence: &mut Evidence, method: u64) -> Option<Method> {
-        let constant: u64 = evidence.get(memory, method, self.const_method)?;
-        let pool: u64 = evidence.get(memory, constant, self.constants)?;
-        let class: u64 = memory.get(pool, self.pool_holder)?;
-        let in_pool = |index: u16| pool.wrapping_add(self.pool_bytes).wrapping_add(8 * u64::from(index));
-        let name_index = evidence.get(memory, constant, self.name_index)?;
+        let constant: u64 = evidence.get(memory, method, self.names.const_method.into())?;
+        let pool: u64 = evidence.get(memory, constant, self.names.constants.into())?;
+        let class: u64 = memory.get(pool, self.names.pool_holder.into())?;
+        let in_pool = |index: u16| pool.wrapping_add(self.names.pool_bytes.into()).wrapping_add(8 * u64::from(index));
+        let name_index = evidence.get(memory, constant, self.names.name_index.into())?;
         let name = self.symbol(memory, evidence, in_pool(name_index))?;
-        let class_name = self.symbol(memory, evidence, class.wrapping_add(self.class_name))?;
+        let class_name = self.symbol(memory, evidence, class.wrapping_add(self.names.class_name.into()))?;
 
         let file_index = match self.file_index {
             FileIndex::InPool(offset) => memory.get(pool, offset)?,
@@ -101,7 +98,7 @@ impl Offsets {
         let lines = self.coding.lines(&memory.bytes(bytecode.end, table_bytes as usize)?);
         let first_line = if let Lines::Table(table) = &lines { table.first().map_or(0, |row| row.1) } else { 0 };
         let code = Code::new(&Jvm, format!("{class_name}.{name}"), file, first_line, lines);
-        Some(Method { code: Arc::new(code), bytecode })
+        Some(Method { code: Arc::new(code), bytecode, fingerprint: self.names.fingerprint(memory, method) })
     }
 }
 
@@ -109,20 +106,15 @@ impl Methods {
     pub fn new(tables: &Tables, coding: Coding) -> Result<Self, &'static str> {
         let in_class = || tables.get("InstanceKlass::_source_file_name_index").map(FileIndex::InClass);
         let offsets = Offsets {
-            const_method: tables.get("Method::_constMethod")?,
+            names: layout::names(tables)?,
             const_method_bytes: tables.get("ConstMethod")?,
-            constants: tables.get("ConstMethod::_constants")?,
             size_in_words: tables.get("ConstMethod::_constMethod_size")?,
             flags: tables.get("ConstMethod::_flags._flags ConstMethod::_flags")?,
             code_size: tables.get("ConstMethod::_code_size")?,
-            name_index: tables.get("ConstMethod::_name_index")?,
-            pool_bytes: tables.get("ConstantPool")?,
-            pool_holder: tables.get("ConstantPool::_pool_holder")?,
             file_index: tables
                 .get("ConstantPool::_source_file_name_index")
                 .map(FileIndex::InPool)
                 .or_else(|_| in_class())?,
-            class_name: tables.get("Klass::_name")?,
             symbol_length: tables.get("Symbol::_length")?,
             symbol_body: tables.get("Symbol::_body")?,
             coding,

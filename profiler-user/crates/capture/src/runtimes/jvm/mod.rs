@@ -135,7 +135,8 @@ impl Process {
 
 impl Vm {
     fn interpreted(&mut self, NotedFrame { note, time, .. }: NotedFrame, reader: &mut Reader) -> Option<RawFrame> {
-        let method = self.methods.get(note.code, time, reader)?;
+        let method =
+            self.methods.get(note.code, time, reader).filter(|method| method.fingerprint == note.fingerprint)?;
         let position = match note.detail {
             pointer if method.bytecode.contains(&pointer) => (pointer - method.bytecode.start) as u32,
             // A native method has no bytecode.

@@ -45,6 +45,7 @@ pub enum Source {
 pub struct Compiled {
     pub code: Range<u64>,
     pub source: Source,
+    pub read_at: MonotonicTime,
 }
 
 impl Cached for Compiled {
@@ -171,7 +172,7 @@ impl Context<'_> {
             }
         };
         let start = (holder - 1).wrapping_add(layout.instructions_start);
-        Some(Compiled { code: start..start.wrapping_add(size.into()), source })
+        Some(Compiled { code: start..start.wrapping_add(size.into()), source, read_at: reader.began })
     }
 }
 

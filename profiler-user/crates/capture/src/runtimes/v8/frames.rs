@@ -61,11 +61,12 @@ impl Namer<'_, '_> {
     }
 
     /// For code that has yet to build its frame, or has taken it down.
-    fn add_frameless(&mut self, compiled: &Compiled, address: u64) {
+    fn add_frameless(&mut self, compiled: &Compiled, address: u64, time: MonotonicTime) {
         match &compiled.source {
-            Source::Optimized { .. } => compiled.add_inlined(address, self.to),
+            // With no frame to check it by, code that was read only afterwards may not be what ran.
+            Source::Optimized { .. } if compiled.read_at < time => compiled.add_inlined(address, self.to),
             Source::RegExp => self.add(self.regexp, NO_POSITION, Tier::Compiled),
-            Source::Baseline { .. } | Source::Other => self.to.push(RawFrame::Stub(RuntimeId::V8, "[prologue]".into())),
+            _ => self.to.push(RawFrame::Stub(RuntimeId::V8, "[prologue]".into())),
         }
     }
 
@@ -96,22 +97,23 @@ impl Namer<'_, '_> {
         let NotedFrame { address: Address(address), note, time, .. } = frame;
         let is_call = note.has(flag::IS_CALL);
         let compiled = self.compiled_at(address, time);
-        let function = (note.kind == kind::FUNCTION)
-            .then(|| self.context.functions.get(note.code, time, self.context.layout, self.reader));
+        let function = (note.kind == kind::FUNCTION).then(|| {
+            let function = self.context.functions.get(note.code, time, self.context.layout, self.reader);
+            function.filter(|function| function.fingerprint == note.fingerprint)
+        });
         let mut naming = Naming::Kept;
         if let Some(compiled) = compiled.filter(|compiled| !matches!(compiled.source, Source::Other)) {
             if function.iter().flatten().any(|function| self.add_compiled(&compiled, address, function)) {
                 return Naming::Replaced;
             }
-            // Optimized code knows its function, which helps when the frame's own pointer to it is out of date.
-            let is_regexp = matches!(compiled.source, Source::RegExp);
-            let is_own = is_regexp && !matches!(function, Some(Some(_)))
-                || is_call && note.has(flag::IS_LATE) && matches!(compiled.source, Source::Optimized { .. });
-            if is_own || !is_call {
-                self.add_frameless(&compiled, address);
+            // In some versions its frame looks as if it had a function.
+            let is_regexp_frame = matches!(compiled.source, Source::RegExp) && !matches!(function, Some(Some(_)));
+            // If the frame's function is gone, so may be the code that was read at this address.
+            if is_regexp_frame || !is_call && !matches!(function, Some(None)) {
+                self.add_frameless(&compiled, address, time);
                 naming = Naming::Replaced;
             }
-            if is_own {
+            if is_regexp_frame {
                 return naming;
             }
         }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use spent_ebpf::runtimes::jit::v8;
 use spent_recording::{BUILT_IN, MonotonicTime};
 
 use super::heap::Heap;
 use super::layout::Layout;
-use super::scripts::{self, Script, Scripts};
+use super::scripts::{Script, Scripts};
 use super::{V8, positions};
 use crate::runtimes::Code;
 use crate::runtimes::code::Lines;
@@ -34,6 +35,7 @@ pub struct Function {
     pub script: Option<Arc<Script>>,
     /// 0 if it has none.
     pub bytecode: u64,
+    pub fingerprint: u64,
 }
 
 impl Cached for Function {
@@ -102,7 +104,8 @@ fn read(heap: &mut Heap, scripts: &mut Scripts, evidence: &mut Evidence, shared:
     }
     let data = evidence.get(heap.memory, start, SHARED_DATA)?;
     let name = evidence.get(heap.memory, start, layout.shared_name)?;
-    let script = evidence.get(heap.memory, start, layout.shared_script)?;
+    let script = evidence.get(heap.memory, start, layout.kernel.shared_script.into())?;
+    let fingerprint = v8::fingerprint(&layout.kernel, heap.memory, shared);
     let (name, start) = match heap.is(name, layout.types.scope_info) {
         true => name_and_start(heap, name)?,
         false => (heap.name(name).unwrap_or_default(), 0),
@@ -111,16 +114,21 @@ fn read(heap: &mut Heap, scripts: &mut Scripts, evidence: &mut Evidence, shared:
     let Some(script) = scripts_at.into_iter().flatten().find(|&it| heap.is(it, layout.types.script)) else {
         // The function of a script that has been freed has none either.
         let code = Code::new(&V8, name, BUILT_IN.to_owned(), 0, Lines::Table(Vec::new()));
-        return (heap.type_of(script).is_some()).then(|| Function { code: Arc::new(code), script: None, bytecode: 0 });
+        return (heap.type_of(script).is_some()).then(|| Function {
+            code: Arc::new(code),
+            script: None,
+            bytecode: 0,
+            fingerprint,
+        });
     };
-    evidence.get::<u64>(heap.memory, script - 1, scripts::ID)?;
+    evidence.get::<u64>(heap.memory, script - 1, v8::SCRIPT_ID.into())?;
     let (script, bytecode) = (scripts.get(heap, script)?, bytecode_of(heap, data).unwrap_or(0));
     let first_line = script.line_at(start);
     let lines = lines(heap, bytecode, &script).filter(|rows| !rows.is_empty()).unwrap_or(vec![(0, first_line)]);
     // One file may have hundreds of them.
     let name = if name.is_empty() { format!("(anonymous:{first_line})") } else { name };
     let code = Code::new(&V8, name, script.file.clone(), first_line, Lines::Table(lines));
-    Some(Function { code: Arc::new(code), script: Some(script), bytecode })
+    Some(Function { code: Arc::new(code), script: Some(script), bytecode, fingerprint })
 }
 
 impl Functions {

@@ -28,7 +28,6 @@ pub struct Layout {
     pub types: Types,
     pub map_type: u64,
     pub shared_name: u64,
-    pub shared_script: u64,
     pub scope_first_variable: u64,
     pub bytecode_positions: u64,
     pub bytecode_data: u64,
@@ -94,6 +93,8 @@ impl Layout {
         };
         let kernel = v8::Layout {
             function_shared: get("class_JSFunction.shared")? as u32,
+            shared_script: get("class_SharedFunctionInfo.script class_SharedFunctionInfo.script_or_debug_info")? as u32,
+            shared_number: (get("class_SharedFunctionInfo.flags")? as u32).wrapping_add(4),
             builtin_exit: get("frametype_BuiltinExitFrame")? as u32,
         };
         let deopt_shared = "DeoptimizationDataSharedFunctionInfoIndex DeoptimizationDataWrappedSharedFunctionInfoIndex";
@@ -101,7 +102,6 @@ impl Layout {
             kernel,
             map_type: get("class_Map.instance_type")?,
             shared_name: get("class_SharedFunctionInfo.name_or_scope_info")?,
-            shared_script: get("class_SharedFunctionInfo.script class_SharedFunctionInfo.script_or_debug_info")?,
             scope_first_variable: get("scopeinfo_idx_first_vars")?,
             bytecode_positions: if get("class_BytecodeArray.wrapper").is_some() { 24 } else { 32 },
             bytecode_data: get("class_BytecodeArray.data")?,

@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
 use rustc_hash::FxHashMap;
+use spent_ebpf::runtimes::jit::v8::SCRIPT_ID;
 
 use super::heap::{Heap, code_units};
 
 const SOURCE: u64 = 8;
 const NAME: u64 = 16;
 const LINE_OFFSET: u64 = 24;
-/// Each isolate numbers its own scripts.
-pub const ID: u64 = 64;
 
 /// Code further on has no line.
 const MAX_CHARACTERS: u32 = 256 << 20;
@@ -70,7 +69,7 @@ impl Scripts {
     pub fn get(&mut self, heap: &mut Heap, script: u64) -> Option<Arc<Script>> {
         let (source, name) = (heap.field(script, SOURCE)?, heap.field(script, NAME)?);
         let name = heap.name(name).filter(|name| !name.is_empty()).unwrap_or_else(|| NO_FILE.to_owned());
-        let key = (heap.integer(script, ID)?, heap.string_length(source), name);
+        let key = (heap.integer(script, SCRIPT_ID.into())?, heap.string_length(source), name);
         if let Some(known) = self.known.get(&key) {
             return Some(known.clone());
         }
