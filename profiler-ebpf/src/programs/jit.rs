@@ -27,6 +27,7 @@ const FRAME_BYTES: u64 = (size_of::<UserFrame>() + size_of::<Note>()) as u64;
 pub struct JitWalk {
     process_key: u64,
     epoch: u64,
+    bypasses_cache: u64,
     frame: Frame,
     /// Room for any [`Unwinder`].
     unwinder: [u64; 72],
@@ -78,7 +79,12 @@ impl Machine for Thread {
     fn cached(&mut self, key: u64, to: &mut Site) -> bool {
         let Some(slot) = self.slot(key) else { return false };
         *to = load(&slot.site);
-        self.hash(key, to) == slot.hash
+        self.hash(key, to) == slot.hash && self.0.jit.bypasses_cache == 0
+    }
+
+    #[inline(always)]
+    fn bypass_cache(&mut self) {
+        self.0.jit.bypasses_cache = 1;
     }
 
     #[inline(always)]
@@ -186,6 +192,7 @@ fn add_walk<U: Unwinder>(scratch: &mut Scratch, registers: SavedRegisters) -> Op
     if let Some(process) = unsafe { MAPPINGS.get(key) } {
         scratch.jit.process_key = mix(0, key);
         scratch.jit.epoch = mix(scratch.jit.process_key, epoch);
+        scratch.jit.bypasses_cache = 0;
         scratch.jit.frame.note.kind = kind::NATIVE;
         scratch.jit.frame.progress = Zeroable::zeroed();
         read_into(&mut scratch.jit.frame.registers, registers.address());

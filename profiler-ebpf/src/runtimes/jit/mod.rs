@@ -68,6 +68,9 @@ pub trait Machine: Memory {
 
     fn cache(&mut self, key: u64, site: &Site);
 
+    /// Something that was cached has proved out of date, so the rest of this walk is to read all anew.
+    fn bypass_cache(&mut self);
+
     /// Wakes the reader if this code is new to it, since the code or its process may soon be gone.
     fn announce(&mut self, code: u64);
 }

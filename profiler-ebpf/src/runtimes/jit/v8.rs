@@ -63,7 +63,8 @@ impl V8 {
     #[inline(always)]
     fn note_function(&mut self, layout: &Layout, frame: &mut Frame, machine: &mut impl Machine, function: u64) {
         // Only of optimized code can user space tell which function it belongs to, and so check what was cached.
-        let (may_be_cached, is_leaf) = (frame.note.detail == 0 && !frame.is_leaf(), frame.is_leaf());
+        let is_innermost = frame.is_leaf() || frame.callee == kind::NATIVE.into();
+        let may_be_cached = frame.note.detail == 0 && !is_innermost;
         let (key, note) = (mix(function, frame.cursor.pc), &mut frame.note);
         note.kind = kind::FUNCTION;
         if may_be_cached && machine.cached(key, &mut self.site) {
@@ -73,11 +74,13 @@ impl V8 {
         }
         let shared = machine.word(function.wrapping_sub(1), layout.function_shared);
         note.code = shared;
-        // A cached one cannot be checked once the process has ended, and the innermost function gets the time.
-        note.fingerprint = match is_leaf {
-            true => fingerprint(layout, machine, shared),
-            false => cached_fingerprint(machine, &mut self.site, shared, |it| fingerprint(layout, it, shared)),
-        };
+        note.fingerprint = cached_fingerprint(machine, &mut self.site, shared, |it| fingerprint(layout, it, shared));
+        // The innermost function gets the time, so its own is always read. If it has changed, so may have its callers.
+        if is_innermost && note.fingerprint != fingerprint(layout, machine, shared) {
+            machine.bypass_cache();
+            note.fingerprint =
+                cached_fingerprint(machine, &mut self.site, shared, |it| fingerprint(layout, it, shared));
+        }
         machine.announce(mix(shared ^ note.fingerprint, frame.cursor.pc >> 12));
         if may_be_cached {
             self.site = [shared, note.fingerprint, 0];

@@ -95,7 +95,9 @@ fn a_contended_lock_shows_its_waiter_and_its_holder() {
     let (profile, scratch) = record_kinds(&["--off-cpu"], &[], &["locks"]);
     let is_blocked_in = |row: &Row, method: &str| row.state == "blocked" && row.has(&format!("shop.Kinds.{method}"));
     for (lock, object) in [("Monitor", "monitor"), ("Lock", "ReentrantLock")] {
-        let is_waiting = |row: &Row| is_blocked_in(row, &format!("await{lock}"));
+        // Before Java 15, it first waits for the VM to revoke the monitor's bias.
+        let is_waiting =
+            |row: &Row| is_blocked_in(row, &format!("await{lock}")) && row.object.as_deref() != Some("safepoint");
         profile.assert_share(0.95, is_waiting, |row| row.complete && row.object.as_deref() == Some(object));
         let is_holder = |frame: &Frame| frame.is(&format!("shop.Kinds.hold{lock}"));
         // A wait for a monitor has parts, and one that the recording's checkpoint divides loses the first ones' waker.

@@ -1,6 +1,6 @@
 use super::*;
 
-const NAMES: Names = Names { runtime: "v8", functions: ["light", "total", "größe"], callers: ["timed", "outer"] };
+const NAMES: Names = Names { runtime: "v8", functions: ["light", "total", "größe"], callers: ["choose", "outer"] };
 
 const NODE: Need = Tool("node");
 

@@ -29,14 +29,18 @@ function cpuTime() {
   return (user + system) * 1000;
 }
 
+// Not inside the loop below, as Maglev records only one position for a whole loop that it has peeled.
+function choose(which, count) {
+  if (which === 0) sum = light(count, sum); // calls light
+  if (which === 1) sum = new Cart().total(count, sum);
+  if (which === 2) sum = outer(count, sum);
+}
+
 function timed(which, nanoseconds, count) {
   const start = cpuTime();
   let now;
-  do {
-    if (which === 0) sum = light(count, sum); // calls light
-    if (which === 1) sum = new Cart().total(count, sum);
-    if (which === 2) sum = outer(count, sum);
-  } while ((now = cpuTime()) < start + nanoseconds);
+  do choose(which, count);
+  while ((now = cpuTime()) < start + nanoseconds);
   return now - start;
 }
 

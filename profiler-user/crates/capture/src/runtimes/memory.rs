@@ -23,7 +23,6 @@ pub struct ProcessMemory {
     pub threads: [Tid; 2],
     /// As the last call of [`ProcessMemory::fresh`] found.
     has_ended: bool,
-    has_awaited_end: bool,
     pages: FxHashMap<u64, Option<Box<[u8]>>>,
 }
 
@@ -67,9 +66,9 @@ impl ProcessMemory {
         result.ok().map(|()| bytes)
     }
 
-    /// For when `places` could not be read. Node.js unmaps its heap a moment before it exits, so this waits for that.
-    pub fn is_ending(&mut self, places: &[(Address, usize)]) -> bool {
-        let mut looks_left = if std::mem::replace(&mut self.has_awaited_end, true) { 0 } else { EXIT_LOOKS };
+    /// For when `places` could not be read. Node.js unmaps its heap a moment before it exits, so this can wait for that.
+    pub fn is_ending(&mut self, places: &[(Address, usize)], may_wait: bool) -> bool {
+        let mut looks_left = if may_wait { EXIT_LOOKS } else { 0 };
         while !self.has_ended && looks_left > 0 {
             std::thread::sleep(BETWEEN_LOOKS);
             self.fresh(places);

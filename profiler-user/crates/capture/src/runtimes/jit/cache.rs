@@ -7,13 +7,15 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use rustc_hash::FxHashMap;
-use spent_recording::{Address, MonotonicTime};
+use spent_recording::{Address, MonotonicTime, Nanos};
 
 use super::Reader;
 use crate::runtimes::ProcessMemory;
 
 /// Past this, all is dropped and read again.
 const MAX_BYTES: usize = 32 << 20;
+/// Memory that is gone may only have been freed, and more code would be freed in each wait for the process to end.
+const BETWEEN_WAITS: Nanos = 1_000_000_000;
 
 #[derive(Default)]
 pub struct Evidence {
@@ -35,8 +37,15 @@ impl Evidence {
     }
 
     /// Once the process has ended, what was last seen has to do.
-    fn holds(&self, memory: &mut ProcessMemory) -> bool {
-        memory.fresh(&self.places).map_or_else(|| memory.is_ending(&self.places), |bytes| bytes == self.bytes)
+    fn holds(&self, reader: &mut Reader, next_wait: &mut MonotonicTime) -> bool {
+        if let Some(bytes) = reader.memory.fresh(&self.places) {
+            return bytes == self.bytes;
+        }
+        let may_wait = *next_wait <= reader.began;
+        if may_wait {
+            *next_wait = reader.began + BETWEEN_WAITS;
+        }
+        reader.memory.is_ending(&self.places, may_wait)
     }
 }
 
@@ -59,11 +68,12 @@ struct Entry<V> {
 pub struct Cache<V> {
     entries: FxHashMap<u64, Entry<V>>,
     bytes: usize,
+    next_wait: MonotonicTime,
 }
 
 impl<V> Default for Cache<V> {
     fn default() -> Self {
-        Self { entries: FxHashMap::default(), bytes: 0 }
+        Self { entries: FxHashMap::default(), bytes: 0, next_wait: MonotonicTime::default() }
     }
 }
 
@@ -94,7 +104,7 @@ impl<V: Cached> Cache<V> {
         read: impl FnOnce(&mut Reader, &mut Evidence) -> Option<V>,
     ) -> Option<Arc<V>> {
         if let Some(entry) = self.entries.get_mut(&key) {
-            if entry.until < time && entry.evidence.holds(&mut reader.memory) {
+            if entry.until < time && entry.evidence.holds(reader, &mut self.next_wait) {
                 entry.until = reader.began;
             }
             if entry.until >= time {
@@ -104,7 +114,7 @@ impl<V: Cached> Cache<V> {
         }
         let mut evidence = Evidence::default();
         // It may be freed while it is read.
-        let value = Arc::new(read(reader, &mut evidence).filter(|_| evidence.holds(&mut reader.memory))?);
+        let value = Arc::new(read(reader, &mut evidence).filter(|_| evidence.holds(reader, &mut self.next_wait))?);
         let since = match self.entries.remove(&key).inspect(|old| self.bytes -= old.bytes()) {
             None => MonotonicTime::default(),
             Some(old) if old.value.is_like(&value) => old.since,

@@ -10,7 +10,7 @@ use crate::stack::RawFrame;
 /// No compiler inlines nearly so deep.
 pub const MAX_DEPTH: usize = 256;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct ScopeId(u32);
 
 /// A line of a function, and the call that it was inlined at.

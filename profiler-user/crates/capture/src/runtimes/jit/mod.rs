@@ -131,6 +131,8 @@ impl Machine for LateMachine<'_> {
 
     fn cache(&mut self, _: u64, _: &Site) {}
 
+    fn bypass_cache(&mut self) {}
+
     fn announce(&mut self, _: u64) {}
 }
 

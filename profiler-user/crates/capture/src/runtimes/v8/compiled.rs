@@ -4,19 +4,20 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use spent_ebpf::records::MEMORY_PAGE;
 use spent_ebpf::runtimes::jit::v8::is_pointer;
 use spent_recording::MonotonicTime;
 
-use super::functions::{Function, Functions};
+use super::functions::Functions;
 use super::heap::{ARRAY_DATA, Heap};
 use super::layout::Layout;
-use super::positions::{self, Position};
+use super::scopes::Scopes;
+use super::{bailouts, positions};
 use crate::runtimes::Code;
 use crate::runtimes::jit::Reader;
 use crate::runtimes::jit::cache::{Cache, Cached, Evidence};
-use crate::runtimes::jit::inlining::{Inlining, MAX_DEPTH, ScopeId};
+use crate::runtimes::jit::inlining::{Inlining, ScopeId};
 use crate::stack::RawFrame;
 
 /// Code further than this from its start is not found.
@@ -76,50 +77,6 @@ pub fn last_before<T: Copy>(places: &[(u32, T)], offset: u64) -> Option<T> {
     Some(places[..places.partition_point(|place| u64::from(place.0) <= offset)].last()?.1)
 }
 
-/// Turns the positions of one piece of optimized code into an [`Inlining`].
-struct Scopes<'a> {
-    layout: &'a Layout,
-    functions: &'a mut Functions,
-    outermost: Arc<Function>,
-    literals: u64,
-    /// For each inlined call: its position, and the index of the callee among the literals.
-    calls: Vec<u8>,
-    callees: FxHashMap<u32, (Arc<Function>, ScopeId)>,
-    known: FxHashMap<(Option<u32>, u32), ScopeId>,
-    inlining: Inlining,
-}
-
-impl Scopes<'_> {
-    /// The function of an inlined call, and the place that calls it.
-    fn callee(&mut self, index: u32, depth: usize, reader: &mut Reader) -> Option<(Arc<Function>, ScopeId)> {
-        if let Some(known) = self.callees.get(&index) {
-            return Some(known.clone());
-        }
-        let call = self.calls.as_chunks::<16>().0.get(index as usize).filter(|_| depth < MAX_DEPTH)?;
-        let [position, literal]: [u64; 2] = bytemuck::pod_read_unaligned(call);
-        let function = match u64::try_from(literal as i32) {
-            Err(_) => self.outermost.clone(),
-            Ok(index) => {
-                let shared = Heap { layout: self.layout, memory: &mut reader.memory }.element(self.literals, index)?;
-                self.functions.get(shared, reader.began, self.layout, reader)?
-            }
-        };
-        let callee = (function, self.at(position.into(), depth + 1, reader)?);
-        Some(self.callees.entry(index).or_insert(callee).clone())
-    }
-
-    fn at(&mut self, position: Position, depth: usize, reader: &mut Reader) -> Option<ScopeId> {
-        let (function, caller) = match position.inlining {
-            Some(index) => self.callee(index, depth, reader).map(|(function, caller)| (function, Some(caller)))?,
-            None => (self.outermost.clone(), None),
-        };
-        let line = position.offset.zip(function.script.as_ref()).map(|(offset, script)| script.line_at(offset));
-        let line = line.unwrap_or(function.code.first_line);
-        let add = || self.inlining.add_scope(function.code.clone(), line, caller);
-        Some(*self.known.entry((position.inlining, line)).or_insert_with(add))
-    }
-}
-
 /// What is the same for all the code of one process.
 pub struct Context<'a> {
     pub layout: &'a Layout,
@@ -128,22 +85,21 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
-    fn optimized(&mut self, deopt_data: u64, positions: &[u8], reader: &mut Reader) -> Option<Source> {
+    /// `maglev` is the start and the size of the machine code, if that compiler made it.
+    fn optimized(&mut self, data: u64, table: u64, maglev: Option<(u64, u32)>, reader: &mut Reader) -> Option<Source> {
         let (layout, mut heap) = (self.layout, Heap { layout: self.layout, memory: &mut reader.memory });
-        let shared = heap.element(deopt_data, layout.deopt_shared)?;
+        let shared = heap.element(data, layout.deopt_shared)?;
         let shared = if heap.is(shared, layout.types.shared) { shared } else { heap.field(shared, FIRST_FIELD)? };
-        let literals = heap.element(deopt_data, layout.deopt_literals)?;
-        let calls = heap.element(deopt_data, layout.deopt_inlinings).and_then(|calls| heap.bytes(calls))?;
         let outermost = self.functions.get(shared, reader.began, layout, reader)?;
-        let (function, functions) = (outermost.code.clone(), &mut *self.functions);
-        let (callees, known, inlining) = (FxHashMap::default(), FxHashMap::default(), Inlining::default());
-        let mut scopes = Scopes { layout, functions, outermost, literals, calls, callees, known, inlining };
-        for (offset, position) in positions::table(positions, layout.has_position_flags) {
-            let scope = scopes.at(position, 0, reader)?;
-            scopes.inlining.places.push((offset.max(0) as u32, scope));
+        let (function, mut heap) = (outermost.code.clone(), Heap { layout, memory: &mut reader.memory });
+        let mut scopes = Scopes::new(layout, self.functions, outermost, data, &mut heap)?;
+        let positions = heap.bytes(table).unwrap_or_default();
+        match maglev.filter(|_| positions.is_empty() && layout.has_known_bailouts) {
+            Some((start, size)) => scopes.add_bailouts(bailouts::read(&mut heap, data, start, size)?, reader)?,
+            None => scopes.add_positions(&positions, reader)?,
         }
-        let outermost = scopes.at(Position { offset: None, inlining: None }, 0, reader)?;
-        Some(Source::Optimized { function, inlining: scopes.inlining, outermost })
+        let (inlining, outermost) = scopes.finish(reader)?;
+        Some(Source::Optimized { function, inlining, outermost })
     }
 
     /// `holder` is the object that holds the machine code.
@@ -156,14 +112,15 @@ impl Context<'_> {
         }
         let [data, table]: [u64; 2] = evidence.get(heap.memory, code - 1, layout.code_deopt_data)?;
         let size: u32 = evidence.get(heap.memory, code - 1, layout.code_size)?;
+        let start = (holder - 1).wrapping_add(layout.instructions_start);
         let source = match heap.field::<u32>(code, layout.code_flags)? & KIND {
             kind if kind == layout.regexp_kind => Source::RegExp,
             kind if kind < layout.baseline_kind => Source::Other,
             kind if kind > layout.baseline_kind => {
                 // No other compilation has the same number.
                 evidence.get::<u64>(heap.memory, data.wrapping_sub(1), ARRAY_DATA + 8 * layout.deopt_id)?;
-                let positions = heap.bytes(table).unwrap_or_default();
-                self.optimized(data, &positions, reader)?
+                let is_maglev = kind == layout.baseline_kind + 1 && u64::from(size) <= MAX_CODE_BYTES;
+                self.optimized(data, table, is_maglev.then_some((start, size)), reader)?
             }
             _ => {
                 let bytecode = if heap.is(data, layout.types.bytecode) { data } else { heap.field(data, FIRST_FIELD)? };
@@ -171,7 +128,6 @@ impl Context<'_> {
                 Source::Baseline { bytecode, places: positions::baseline(&lengths, &bytes, self.bytecode_sizes) }
             }
         };
-        let start = (holder - 1).wrapping_add(layout.instructions_start);
         Some(Compiled { code: start..start.wrapping_add(size.into()), source, read_at: reader.began })
     }
 }
@@ -181,8 +137,8 @@ pub struct CodeSpace {
     cache: Cache<Compiled>,
     /// By the end of its code, where each starts and the object that holds it.
     places: BTreeMap<u64, (u64, u64)>,
-    /// Pages in which a search found nothing, such as those of WebAssembly.
-    foreign_pages: FxHashSet<u64>,
+    /// By page, the highest address from which a search found nothing, as in WebAssembly or in a page's header.
+    foreign_pages: FxHashMap<u64, u64>,
 }
 
 /// No table leads from an address to its object, so this looks back for the map with which that starts.
@@ -220,12 +176,12 @@ impl CodeSpace {
             }
             self.places.remove(&end);
         }
-        if self.foreign_pages.contains(&(address / MEMORY_PAGE)) {
+        if self.foreign_pages.get(&(address / MEMORY_PAGE)).is_some_and(|&highest| address <= highest) {
             return None;
         }
         let Some(holder) = find_holder(&mut Heap { layout: context.layout, memory: &mut reader.memory }, address)
         else {
-            self.foreign_pages.insert(address / MEMORY_PAGE);
+            self.foreign_pages.insert(address / MEMORY_PAGE, address);
             return None;
         };
         let compiled =

@@ -55,7 +55,7 @@ impl Heap<'_> {
         self.type_of(object) == Some(wanted)
     }
 
-    fn length(&mut self, array: u64) -> Option<u32> {
+    pub fn length(&mut self, array: u64) -> Option<u32> {
         self.integer(array, ARRAY_LENGTH)?.try_into().ok()
     }
 

@@ -46,6 +46,8 @@ pub struct Layout {
     pub deopt_inlinings: u64,
     /// From V8 13.7, an entry in a table of positions has two flags.
     pub has_position_flags: bool,
+    /// Whether [`super::bailouts`] can read its code.
+    pub has_known_bailouts: bool,
 }
 
 /// By name, without the type that ends that of a field.
@@ -120,6 +122,7 @@ impl Layout {
             deopt_shared: get(deopt_shared).unwrap_or(6),
             deopt_inlinings: get("DeoptimizationDataInliningPositionsIndex").unwrap_or(7),
             has_position_flags: version >= [13, 7],
+            has_known_bailouts: version == [13, 6],
             types,
         })
     }

@@ -1,11 +1,13 @@
 //! V8, as Node.js 18 to 26 have it.
 
+mod bailouts;
 mod compiled;
 mod frames;
 mod functions;
 mod heap;
 mod layout;
 mod positions;
+mod scopes;
 mod scripts;
 
 use std::ops::Range;

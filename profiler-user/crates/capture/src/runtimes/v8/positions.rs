@@ -20,7 +20,7 @@ impl From<u64> for Position {
     }
 }
 
-fn unsigned(bytes: &mut &[u8]) -> Option<u64> {
+pub fn unsigned(bytes: &mut &[u8]) -> Option<u64> {
     let mut reader = gimli::EndianSlice::new(bytes, gimli::LittleEndian);
     let number = gimli::leb128::read::unsigned(&mut reader).ok()?;
     *bytes = reader.slice();
