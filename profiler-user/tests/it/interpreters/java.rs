@@ -31,7 +31,7 @@ fn classes() -> String {
 
 fn record_kinds(flags: &[&str], vm_flags: &[&str], kinds: &[&str]) -> (Profile, Scratch) {
     let (scratch, java, classes) = (Scratch::new(), java(), classes());
-    (record_script(&scratch, flags, &[&[&*java, &classes], vm_flags, &["shop.Kinds"], kinds].concat()), scratch)
+    (record_lingering(&scratch, flags, &[&[&*java, &classes], vm_flags, &["shop.Kinds"], kinds].concat()), scratch)
 }
 
 fn assert_shares_with(flags: &[&str]) -> Profile {
@@ -137,8 +137,8 @@ fn a_stuck_thread_has_its_java_frames() {
 
 case!(an_unloaded_method_never_gives_its_name_to_another, Host, Root, JAVA, JAVAC);
 fn an_unloaded_method_never_gives_its_name_to_another() {
-    let command = [&*java(), &classes(), "-XX:+UseSerialGC", "-Xmx32m", "shop.Kinds"];
-    assert_made_functions_keep_their_names(&command, ["shop.Kinds.callEven", "shop.Kinds.callOdd"]);
+    let (profile, _) = record_kinds(&[], &["-XX:+UseSerialGC", "-Xmx32m"], &["reuse"]);
+    assert_made_functions_keep_their_names(&profile, ["shop.Kinds.callEven", "shop.Kinds.callOdd"]);
 }
 
 const VIRTUAL_THREADS: fn() -> Option<String> =
@@ -153,7 +153,7 @@ fn a_virtual_thread_has_the_frames_that_are_still_in_the_heap() {
     ] {
         let (java, classes) = (recent_java().unwrap(), classes());
         let profile =
-            record_script(&Scratch::new(), &[], &[&[&*java, &classes], flags, &["shop.Kinds", "virtual"]].concat());
+            record_lingering(&Scratch::new(), &[], &[&[&*java, &classes], flags, &["shop.Kinds", "virtual"]].concat());
         let is_whole = |row: &Row| {
             let depth = row.stack.iter().filter(|frame| frame.is("shop.Kinds.descend")).count();
             depth == 101 && row.passes(&["jdk.internal.vm.Continuation.run", "shop.Kinds.descend"])
@@ -182,7 +182,8 @@ fn a_method_shows_once_beside_the_vms_own_perf_map() {
         "-XX:+DumpPerfMapAtExit",
         "-XX:+PreserveFramePointer",
     ];
-    let (profile, _) = record_kinds(&[], &flags, &["hot"]);
+    let profile =
+        record_script(&Scratch::new(), &[], &[&[&*java(), &classes()], &flags[..], &["shop.Kinds", "hot"]].concat());
     _ = fs::remove_file(format!("/tmp/perf-{}.map", profile.rows[0].pid));
     profile.assert_share(
         NEARLY_ALL,

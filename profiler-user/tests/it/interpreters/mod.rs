@@ -46,16 +46,31 @@ fn begin(workload: &mut Running) {
     workload.child.stdin.take().unwrap().write_all(b"\n").unwrap();
 }
 
-/// Attaches to a script that is already running, and records all of its work.
-fn record_script(scratch: &Scratch, flags: &[&str], command: &[&str]) -> Profile {
+/// Attaches to a script that is already running, and lets it begin.
+fn attach(scratch: &Scratch, flags: &[&str], command: &[&str]) -> (Running, Running) {
     let mut workload = start(scratch, command);
     // An emulated CPU would have no time left at the usual rate.
     let rate = if in_guest() { "299" } else { "999" };
     let recorder = scratch.start_recording(&[flags, &["-F", rate, "-p", &workload.pid()]].concat());
     begin(&mut workload);
+    (workload, recorder)
+}
+
+/// Records all of a script's work, and its exit.
+fn record_script(scratch: &Scratch, flags: &[&str], command: &[&str]) -> Profile {
+    let (workload, recorder) = attach(scratch, flags, command);
     let ran = workload.finish().succeeded();
     recorder.finish().succeeded();
     Profile { recorder: Some(ran), ..scratch.profile(&[]) }
+}
+
+/// The workload outlives the recording, so that even a slow reader finds its code.
+fn record_lingering(scratch: &Scratch, flags: &[&str], command: &[&str]) -> Profile {
+    let (mut workload, recorder) = attach(scratch, flags, &[command, &["linger"]].concat());
+    while !matches!(&*workload.line(), "done" | "") {}
+    recorder.signal(Signal::INT);
+    recorder.finish().succeeded();
+    scratch.profile(&[])
 }
 
 fn interpreted(stack: &[Frame]) -> impl DoubleEndedIterator<Item = &Frame> {
@@ -153,16 +168,7 @@ fn assert_stuck_thread_has_its_frames(command: &[&str], function: &str) {
 
 /// The workload makes 40 functions in turn, each of which calls one other, and has each collected before the next.
 /// Their names end in their number, which also tells which of `callers` calls them.
-fn assert_made_functions_keep_their_names(command: &[&str], callers: [&str; 2]) {
-    let scratch = Scratch::new();
-    let mut workload = start(&scratch, &[command, &["reuse", "stuck"]].concat());
-    let recorder = scratch.start_recording(&["-p", &workload.pid()]);
-    begin(&mut workload);
-    // It outlives the recording, since what is known of a process that has ended cannot be checked.
-    assert_eq!(workload.line(), "stuck");
-    recorder.signal(Signal::INT);
-    recorder.finish().succeeded();
-    let profile = scratch.profile(&[]);
+fn assert_made_functions_keep_their_names(profile: &Profile, callers: [&str; 2]) {
     let number = |frame: &Frame| frame.function.as_ref()?.rsplit_once('_')?.1.parse::<usize>().ok();
     let mut seen = std::collections::BTreeSet::new();
     for row in &profile.rows {

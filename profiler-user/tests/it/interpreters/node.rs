@@ -10,7 +10,7 @@ fn node() -> String {
 
 fn record_kinds(scratch: &Scratch, flags: &[&str], kinds: &[&str]) -> Profile {
     let (node, script) = (node(), script("kinds.mjs"));
-    record_script(scratch, &[], &[&[&*node], flags, &[&*script], kinds].concat())
+    record_lingering(scratch, &[], &[&[&*node], flags, &[&*script], kinds].concat())
 }
 
 fn assert_shares_with(flags: &[&str]) -> Profile {
@@ -62,7 +62,7 @@ fn javascript_and_an_add_on_call_each_other() {
 
 case!(a_worker_thread_has_its_functions, Host, Root, NODE);
 fn a_worker_thread_has_its_functions() {
-    let profile = record_kinds(&Scratch::new(), &[], &["worker"]);
+    let profile = record_script(&Scratch::new(), &[], &[&node(), &script("kinds.mjs"), "worker"]);
     profile.assert_share(0.98, |row| row.has("spin"), |row| row.complete && row.tid != row.pid && row.has("inWorker"));
 }
 
@@ -80,8 +80,8 @@ fn a_stuck_thread_has_its_javascript_frames() {
 
 case!(a_collected_function_never_gives_its_name_to_another, Host, Root, NODE);
 fn a_collected_function_never_gives_its_name_to_another() {
-    let command = [&*node(), "--expose-gc", "--no-compilation-cache", "--stress-compaction", &script("kinds.mjs")];
-    assert_made_functions_keep_their_names(&command, ["callEven", "callOdd"]);
+    let flags = ["--expose-gc", "--no-compilation-cache", "--stress-compaction"];
+    assert_made_functions_keep_their_names(&record_kinds(&Scratch::new(), &flags, &["reuse"]), ["callEven", "callOdd"]);
 }
 
 case!(an_unknown_build_has_native_frames_and_says_so, Host, Root, NODE, Tool("unshare"));

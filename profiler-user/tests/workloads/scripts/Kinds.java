@@ -161,6 +161,11 @@ public class Kinds {
         }
     }
 
+    static void linger() throws Exception {
+        System.out.println("done");
+        Thread.sleep(1000000);
+    }
+
     public static void main(String[] arguments) throws Exception {
         System.out.println("ready");
         System.in.read();

@@ -43,6 +43,11 @@ function stuck() {
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0); // never returns
 }
 
+function linger() {
+  console.log("done");
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0);
+}
+
 function callEven(made) {
   made();
 }
@@ -65,7 +70,7 @@ function reuse() {
 if (isMainThread) {
   console.log("ready");
   fs.readSync(0, Buffer.alloc(1));
-  for (const kind of process.argv.slice(2)) ({ addon, builtIns, worker, stuck, reuse })[kind]();
+  for (const kind of process.argv.slice(2)) ({ addon, builtIns, worker, stuck, linger, reuse })[kind]();
 } else {
   inWorker();
 }

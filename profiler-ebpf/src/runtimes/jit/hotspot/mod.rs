@@ -272,7 +272,8 @@ pub fn leave_interpreted(layout: &Layout, frame: &mut Frame, machine: &mut impl 
     // The callee has put its locals between the two frames.
     let sender_sp = absolute(frame, fp, machine.stack(fp.wrapping_sub(SENDER_SP_SLOT)));
     let is_left = leave_by_frame_pointer(frame, machine);
-    frame.cursor.sp = sender_sp;
+    // On arm64, it may lie within the room that an interpreted caller has kept for its operands.
+    frame.cursor.sp = sender_sp.max(frame.cursor.sp);
     if frame.progress.chunk != 0 {
         // The last frame's locals reach the chunk's end. The slot for them is next to that for the bytecode pointer.
         let locals = machine.stack(fp.wrapping_sub(layout.bytecode_pointer_slot.into()).wrapping_add(8));
@@ -280,7 +281,7 @@ pub fn leave_interpreted(layout: &Layout, frame: &mut Frame, machine: &mut impl 
             frame.cursor.sp = frame.progress.chunk_end;
         }
     }
-    is_left && sender_sp.wrapping_sub(fp) < LARGEST_FRAME
+    is_left && sender_sp.wrapping_sub(fp).wrapping_add(LARGEST_FRAME) < 2 * LARGEST_FRAME
 }
 
 impl Unwinder for HotSpot {

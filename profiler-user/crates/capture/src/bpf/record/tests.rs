@@ -21,7 +21,7 @@ fn error(bytes: &[u8]) -> Option<RecordError> {
 }
 
 fn user_addresses(record: &Record) -> Vec<u64> {
-    record.user_frames().iter().map(|frame| frame.address()).collect()
+    record.user_frames().0.iter().map(|frame| frame.address()).collect()
 }
 
 #[test]
@@ -127,7 +127,7 @@ fn accessible_bytes(record: &Record) -> usize {
     };
     of_its_kind
         + size_of_val(record.kernel_frames())
-        + size_of_val(record.user_frames())
+        + size_of_val(&record.user_frames().0[..])
         + record.unfinished().map_or(0, |(unfinished, copy)| size_of_val(unfinished) + size_of_val(copy))
         + record.leaf().map_or(0, size_of_val)
         + record.softirq().map_or(0, |_| WORD)
