@@ -26,7 +26,7 @@ pub const KNOWN_CODE_SETS: u32 = 1 << 14;
 /// And where it last found each interpreter's thread, in so many slots.
 pub const HINTS: u32 = 1 << 12;
 /// And what it found at so many places in a JIT runtime's code.
-pub const SITES: u32 = 1 << 13;
+pub const SITE_SETS: u32 = 1 << 12;
 
 /// The rule from `offset` up to the next row's. A page's first row starts where the page does.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]

@@ -8,9 +8,9 @@ use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use bytemuck::{Pod, Zeroable};
 use spent_ebpf::arch::{Rule, SavedRegisters};
 use spent_ebpf::records::{UserFrame, ending, section};
-use spent_ebpf::runtimes::jit::{Frame, Machine, Note, Site, Unwinder, kind};
+use spent_ebpf::runtimes::jit::{Frame, Machine, Note, Site, Unwinder, hash_pair, kind};
 use spent_ebpf::runtimes::{Interpreter, Memory, mix};
-use spent_ebpf::tables::SITES as SITE_SLOTS;
+use spent_ebpf::tables::SITE_SETS;
 
 use crate::interpreters::known_code;
 use crate::kernel::{GO_ON, STOP, Task, at_most, read_into, repeat};
@@ -20,6 +20,7 @@ use crate::walk;
 
 /// A cached site is good for no longer than 2^28 ns.
 const CACHE_EPOCH_SHIFT: u32 = 28;
+const FACTORS: [u64; 4] = [0x9e37_79b9_7f4a_7c15, 0xc2b2_ae3d_27d4_eb4f, 0x1656_67b1_9e37_79f9, 0xd6e8_feb8_6659_fd93];
 const FRAME_BYTES: u64 = (size_of::<UserFrame>() + size_of::<Note>()) as u64;
 
 /// An unwinder's part of the scratch space.
@@ -50,14 +51,28 @@ impl Thread {
         unsafe { &mut *(&raw mut *scratch).cast() }
     }
 
-    #[inline(always)]
-    fn slot<'a>(&self, key: u64) -> Option<&'a mut CachedSite> {
-        entry(SITES.get_ptr_mut((mix(self.0.jit.process_key, key) >> 32) as u32 % SITE_SLOTS))
+    #[inline(never)]
+    fn read_stack_words<const N: usize>(&mut self, address: u64, to: &mut [u64; N]) {
+        self.0.walk.forget_stack();
+        self.0.walk.stack_word(address);
+        match self.0.walk.known_stack_words(address) {
+            Some(known) => *to = *known,
+            // They lie across two pages.
+            None => (0..).zip(to).for_each(|(index, word)| *word = self.stack(address.wrapping_add(8 * index))),
+        }
     }
 
+    /// The newer is first.
     #[inline(always)]
-    fn hash(&self, key: u64, site: &Site) -> u64 {
-        site.iter().fold(mix(self.0.jit.epoch, key), |hash, &word| mix(hash, word))
+    fn set<'a>(&self, key: u64) -> Option<&'a mut [CachedSite; 2]> {
+        entry(SITES.get_ptr_mut(((self.0.jit.process_key ^ key).wrapping_mul(FACTORS[0]) >> 40) as u32 % SITE_SETS))
+    }
+
+    /// No product waits for another.
+    #[inline(always)]
+    fn hash(&self, key: u64, &[first, second, third]: &Site) -> u64 {
+        let words = [self.0.jit.epoch ^ key, first, second, third];
+        words.into_iter().zip(FACTORS).fold(0, |sum, (word, factor)| sum.wrapping_add(word.wrapping_mul(factor)))
     }
 }
 
@@ -76,10 +91,22 @@ impl Machine for Thread {
     }
 
     #[inline(always)]
+    fn stack_words<const N: usize>(&mut self, address: u64) -> [u64; N] {
+        let mut words = [0; N];
+        match self.0.walk.known_stack_words(address) {
+            Some(known) => words = *known,
+            None => self.read_stack_words(address, &mut words),
+        }
+        words
+    }
+
+    #[inline(always)]
     fn cached(&mut self, key: u64, to: &mut Site) -> bool {
-        let Some(slot) = self.slot(key) else { return false };
-        *to = load(&slot.site);
-        self.hash(key, to) == slot.hash && self.0.jit.bypasses_cache == 0
+        let Some(set) = self.set(key).filter(|_| self.0.jit.bypasses_cache == 0) else { return false };
+        set.iter().any(|slot| {
+            *to = load(&slot.site);
+            self.hash(key, to) == slot.hash
+        })
     }
 
     #[inline(always)]
@@ -89,8 +116,9 @@ impl Machine for Thread {
 
     #[inline(always)]
     fn cache(&mut self, key: u64, site: &Site) {
-        if let Some(slot) = self.slot(key) {
-            *slot = CachedSite { hash: self.hash(key, site), site: *site };
+        if let Some(set) = self.set(key) {
+            set[1] = set[0];
+            set[0] = CachedSite { hash: self.hash(key, site), site: *site };
         }
     }
 
@@ -130,7 +158,7 @@ struct Context<'a> {
     interpreter: &'a Interpreter,
 }
 
-#[inline(never)]
+#[inline(always)]
 fn step<U: Unwinder>(scratch: &mut Scratch, interpreter: &Interpreter) -> i64 {
     const { assert!(size_of::<U>() <= size_of::<[u64; 72]>()) };
     let jit = &raw mut scratch.jit;
@@ -182,7 +210,7 @@ fn add_walk<U: Unwinder>(scratch: &mut Scratch, registers: SavedRegisters) -> Op
     let mut epoch = scratch.header().time >> CACHE_EPOCH_SHIFT;
     if let Some(collections) = U::collections(interpreter.layout(), Thread::of(scratch)) {
         // A collection may free code, and so ends all that was cached.
-        epoch = mix(epoch, collections.count.into());
+        epoch = hash_pair(epoch, collections.count.into());
         if config!(record_waits) != 0 {
             *scratch.add_section(section::COLLECTIONS)? = collections;
         }

@@ -103,7 +103,7 @@ pub static KNOWN_CODE: Array<[u64; 2], 1> = Array::new();
 #[btf_map]
 pub static HINTS: Array<[u64; 2], 1> = Array::new();
 #[btf_map]
-pub static SITES: Array<CachedSite, 1> = Array::new();
+pub static SITES: Array<[CachedSite; 2], 1> = Array::new();
 
 /// The walkers for one hook, by runtime.
 pub type Walkers = ProgramArray<MAX_RUNTIMES>;

@@ -84,6 +84,16 @@ impl Walk {
     pub fn stack_word(&mut self, address: u64) -> u64 {
         self.window.read(address).unwrap_or(0)
     }
+
+    /// Only if they have been read already.
+    #[inline(always)]
+    pub fn known_stack_words<const N: usize>(&self, address: u64) -> Option<&[u64; N]> {
+        let offset = address.wrapping_sub(self.window.start);
+        if offset.wrapping_add(8 * N as u64) > self.window.bytes {
+            return None;
+        }
+        self.window.words.get(opaque(offset / 8) as usize..)?.first_chunk()
+    }
 }
 
 impl Window {

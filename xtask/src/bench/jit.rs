@@ -5,13 +5,13 @@ use std::fs;
 use anyhow::{Context, Result};
 
 use super::figures::{Series, Targets, heading, row};
-use super::watch::measure;
+use super::watch::{Owned, measure};
 use super::{Bench, sys};
 use crate::shell::{Run as _, find_program};
 
 /// The cost of a frame is the difference between two stacks of these depths.
-const DEPTHS: [u32; 2] = [20, 120];
-const CLASSES: u32 = 600;
+const DEPTHS: [u32; 2] = [20, 220];
+const CLASSES: u32 = 200;
 
 /// A program that counts for some seconds under a chain of calls. Each function has code of its own.
 struct Language {
@@ -134,7 +134,9 @@ pub fn beside_native(bench: &Bench) -> Result<()> {
         let measure = format!("{}: eBPF time per frame, over C's", language.name);
         targets.ratio(&measure, &series(own, PER_FRAME), Some(series(&runs[0], PER_FRAME)), 2.0);
     }
-    let usage = measure(bench.spent(&["record", "--", "javac", "-d", "classes"]).args(write_library(bench)?))?;
+    // As a child of `spent`, it would count in that peak.
+    let javac = Owned(bench.command("javac").args(["-d", "classes"]).args(write_library(bench)?).spawn()?);
+    let usage = measure(&mut bench.spent(&["record", "-p", &javac.0.id().to_string()]))?;
     targets.note("javac: complete stacks, %", Series::from_iter([bench.info()?.percent_complete()]));
     targets.at_most("javac: peak RSS, MB", &Series::from_iter([usage.peak_rss_mb]), 150.0);
     Ok(())

@@ -17,6 +17,8 @@ pub fn cargo_for_bpf(subcommand: &str, arch: Arch) -> Result<Command> {
     let library = rust_source()?;
     let for_arch = format!(r#"--cfg=bpf_target_arch="{}""#, arch.name());
     let mut flags = Vec::from([&for_arch, "-Cdebuginfo=2", "-Clink-arg=--btf", "-Ctarget-cpu=v3"].map(String::from));
+    // Without this, each struct is cleared or moved by a call that takes a byte at a time.
+    flags.push("-Clink-arg=--disable-expand-memcpy-in-order".to_owned());
     let mut remap = |from: &Path, to| flags.push(format!("--remap-path-prefix={}={to}", from.display()));
     remap(workspace(), ".");
     remap(&target_dir(), "/target");

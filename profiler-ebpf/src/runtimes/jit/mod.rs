@@ -63,6 +63,11 @@ pub trait Machine: Memory {
     /// A word of the stack, or 0 if it cannot be read. It is cheapest to read them in rising order.
     fn stack(&mut self, address: u64) -> u64;
 
+    /// For the commonest steps, where a call for each word would cost more than all the rest.
+    fn stack_words<const N: usize>(&mut self, address: u64) -> [u64; N] {
+        core::array::from_fn(|index| self.stack(address.wrapping_add(8 * index as u64)))
+    }
+
     /// Gets what was cached under this key in the last quarter of a second, if that is still there.
     fn cached(&mut self, key: u64, to: &mut Site) -> bool;
 
@@ -73,6 +78,12 @@ pub trait Machine: Memory {
 
     /// Wakes the reader if this code is new to it, since the code or its process may soon be gone.
     fn announce(&mut self, code: u64);
+}
+
+/// Addresses and counts rise in step, so many pairs have the same exclusive or, which is all that one `mix` sees.
+#[inline(always)]
+pub fn hash_pair(first: u64, second: u64) -> u64 {
+    mix(mix(0, first), second)
 }
 
 /// A function's fingerprint takes several reads, so it is cached. If user space finds the same one later, then the
@@ -87,7 +98,7 @@ fn cached_fingerprint<M: Machine>(
     if !machine.cached(function, site) {
         *site = [read(machine), 0, 0];
         machine.cache(function, site);
-        machine.announce(mix(function, site[0]));
+        machine.announce(hash_pair(function, site[0]));
     }
     site[0]
 }

@@ -11,10 +11,10 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Frame, Machine, Site, Unwinder, cached_fingerprint, flag, kind};
+use super::{Frame, Machine, Site, Unwinder, cached_fingerprint, flag, hash_pair, kind};
 use crate::arch::{self, Rule, Step};
+use crate::runtimes::Memory;
 use crate::runtimes::chain::NO_POSITION;
-use crate::runtimes::{Memory, mix};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 #[repr(C)]
@@ -46,9 +46,9 @@ pub fn is_pointer(word: u64) -> bool {
 
 /// What lies below the stack pointer is left over from an earlier frame.
 #[inline(always)]
-fn slot(frame: &Frame, machine: &mut impl Machine, below_fp: u64) -> u64 {
-    let address = frame.cursor.fp.wrapping_sub(below_fp);
-    if address < frame.cursor.sp { 0 } else { machine.stack(address) }
+fn slot(frame: &Frame, word: u64, below_fp: u64) -> u64 {
+    // Without a branch, of which the verifier would try every combination.
+    word & !((frame.cursor.fp.wrapping_sub(below_fp).wrapping_sub(frame.cursor.sp) as i64 >> 63) as u64)
 }
 
 #[inline(never)]
@@ -62,12 +62,13 @@ impl V8 {
     /// A function is moved by nearly every collection, so it is followed at once to what is moved far more rarely.
     #[inline(always)]
     fn note_function(&mut self, layout: &Layout, frame: &mut Frame, machine: &mut impl Machine, function: u64) {
-        // Only of optimized code can user space tell which function it belongs to, and so check what was cached.
         let is_innermost = frame.is_leaf() || frame.callee == kind::NATIVE.into();
-        let may_be_cached = frame.note.detail == 0 && !is_innermost;
-        let (key, note) = (mix(function, frame.cursor.pc), &mut frame.note);
+        // User space checks what was cached against the pc's code or the bytecode. All interpreted frames share one pc.
+        let code =
+            if frame.note.position == NO_POSITION { frame.cursor.pc } else { frame.cursor.pc ^ frame.note.detail };
+        let (key, note) = (hash_pair(function, code), &mut frame.note);
         note.kind = kind::FUNCTION;
-        if may_be_cached && machine.cached(key, &mut self.site) {
+        if !is_innermost && machine.cached(key, &mut self.site) {
             (note.code, note.fingerprint) = (self.site[0], self.site[1]);
             note.flags |= flag::IS_CACHED;
             return;
@@ -81,8 +82,8 @@ impl V8 {
             note.fingerprint =
                 cached_fingerprint(machine, &mut self.site, shared, |it| fingerprint(layout, it, shared));
         }
-        machine.announce(mix(shared ^ note.fingerprint, frame.cursor.pc >> 12));
-        if may_be_cached {
+        machine.announce(hash_pair(shared ^ note.fingerprint, frame.cursor.pc >> 12));
+        if !is_innermost {
             self.site = [shared, note.fingerprint, 0];
             machine.cache(key, &self.site);
         }
@@ -97,8 +98,10 @@ impl Unwinder for V8 {
 
     #[inline(always)]
     fn step(&mut self, layout: &Layout, frame: &mut Frame, machine: &mut impl Machine) -> bool {
-        let (offset, bytecode) = (slot(frame, machine, 40), slot(frame, machine, 32));
-        let (mut function, context) = (slot(frame, machine, 16), slot(frame, machine, 8));
+        let [offset, bytecode, _, function, context, caller_fp, return_address] =
+            machine.stack_words(frame.cursor.fp.wrapping_sub(40));
+        let (offset, bytecode) = (slot(frame, offset, 40), slot(frame, bytecode, 32));
+        let (mut function, context) = (slot(frame, function, 16), slot(frame, context, 8));
         (frame.note.kind, frame.note.position) = (kind::STUB, NO_POSITION);
         if context == u64::from(layout.builtin_exit) * 2 {
             function = machine.stack(frame.cursor.fp.wrapping_add(BUILTIN_EXIT_TARGET));
@@ -115,7 +118,8 @@ impl Unwinder for V8 {
         if is_pointer(function) {
             self.note_function(layout, frame, machine, function);
         }
-        let read = |address| Some(machine.stack(address));
+        let fp = frame.cursor.fp;
+        let read = |address| Some(if address == fp { caller_fp } else { return_address });
         arch::step(&mut frame.cursor, Rule::FRAME_POINTER, read) == Step::Caller
     }
 

@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable};
 
 use self::continuations::absolute;
 pub use self::continuations::{Continuations, Progress};
-use super::{Frame, Machine, Site, Unwinder, cached_fingerprint, flag, kind};
+use super::{Frame, Machine, Site, Unwinder, cached_fingerprint, flag, hash_pair, kind};
 use crate::arch;
 use crate::records::Collections;
 use crate::runtimes::target::Block;
@@ -117,7 +117,7 @@ impl Names {
         let (pool, name_index) = (field(constant, self.constants), field(constant, self.name_index) & 0xffff);
         let (name, class) = (field(pool.wrapping_add(name_index * 8), self.pool_bytes), field(pool, self.pool_holder));
         let class_name = field(class, self.class_name);
-        mix(mix(name, class_name << 16), field(class_name, self.symbol_hash) & 0xffff)
+        mix(hash_pair(name, class_name), field(class_name, self.symbol_hash) & 0xffff)
     }
 }
 
@@ -211,7 +211,7 @@ impl HotSpot {
             frame.note.flags |= flag::IS_CACHED;
         } else if self.read_blob(layout, machine, pc) {
             machine.cache(pc, &self.site);
-            machine.announce(mix(self.blob().start, self.blob().compile_id.into()));
+            machine.announce(hash_pair(self.blob().start, self.blob().compile_id.into()));
         } else {
             return false;
         }
@@ -239,7 +239,10 @@ impl HotSpot {
                 let arguments = arch::jit::pushed_for_stub(frame, machine);
                 leave_by_size(frame, machine, u64::from(bytes) + arguments)
             }
-            (false, bytes) => leave_by_size(frame, machine, bytes.into()),
+            (false, bytes) => {
+                let sp = sp.wrapping_add(bytes.into());
+                return_by_record(frame, sp, machine.stack_words(sp.wrapping_sub(16)))
+            }
         }
     }
 }
@@ -248,7 +251,11 @@ impl HotSpot {
 #[inline(always)]
 pub fn leave_by_size(frame: &mut Frame, machine: &mut impl Machine, bytes: u64) -> bool {
     let sp = frame.cursor.sp.wrapping_add(bytes);
-    let (fp, pc) = (machine.stack(sp.wrapping_sub(16)), machine.stack(sp.wrapping_sub(8)));
+    return_by_record(frame, sp, [machine.stack(sp.wrapping_sub(16)), machine.stack(sp.wrapping_sub(8))])
+}
+
+#[inline(always)]
+fn return_by_record(frame: &mut Frame, sp: u64, [fp, pc]: [u64; 2]) -> bool {
     frame.cursor.return_to(pc, sp, absolute(frame, sp.wrapping_sub(16), fp));
     pc != 0
 }

@@ -12,7 +12,7 @@ use spent_ebpf::config::{Config, slot};
 use spent_ebpf::ledger::{Ledger, MAX_THREADS};
 use spent_ebpf::overflow;
 use spent_ebpf::records::{KERNEL_NAME_BYTES, MAX_SYSCALL_ENTRIES, SyscallCounts, SyscallKey};
-use spent_ebpf::tables::{HINTS, KNOWN_CODE_SETS, MAX_PROCESSES, SITES};
+use spent_ebpf::tables::{HINTS, KNOWN_CODE_SETS, MAX_PROCESSES, SITE_SETS};
 
 use super::btf::AttachPoints;
 use super::control::bitmap_words;
@@ -142,7 +142,7 @@ impl Programs {
             .map_max_entries("INTERPRETERS", if config.runtimes == 0 { 1 } else { MAX_PROCESSES })
             .map_max_entries("KNOWN_CODE", if config.runtimes == 0 { 1 } else { KNOWN_CODE_SETS })
             .map_max_entries("HINTS", if config.runtimes == 0 { 1 } else { HINTS })
-            .map_max_entries("SITES", if config.runtimes == 0 { 1 } else { SITES })
+            .map_max_entries("SITES", if config.runtimes == 0 { 1 } else { SITE_SETS })
             .load(&spent_ebpf::PROFILE_OBJECT.0)
             .context("cannot make the eBPF maps; run `spent doctor`")?;
 
