@@ -41,6 +41,26 @@ pub struct Config {
     pub runtimes: u32,
     /// How many CPU numbers there can be.
     pub cpus: u32,
+    /// The records in each CPU's ring of the timeline: a power of two, or 0 for no timeline.
+    pub timeline_gaps: u32,
+    pub padding: u32,
+}
+
+/// More places in the kernel, which only some recordings need. Each is 0 if the kernel lacks it.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Scheduler {
+    /// The count that tells whether a CPU is in an interrupt is either in the task, or this far from the CPU's run queue.
+    pub count_from_queue: i64,
+    pub count_in_task: u32,
+    pub task_fair_queue: u32,
+    pub fair_queue_queue: u32,
+    /// In bits.
+    pub task_in_iowait: u32,
+    pub task_group: u32,
+    pub group_parent: u32,
+    pub group_quota: u32,
+    pub group_throttles: u32,
 }
 
 /// Declares [`Offsets`], and the struct and member that each of its fields locates.

@@ -17,13 +17,22 @@ pub const BLOCKED: u32 = 2;
 #[repr(C)]
 pub struct Ledger {
     pub state: u32,
-    /// Set by the waker, which runs on another CPU and so writes nothing but this and the next four.
+    /// Set by the waker, which runs on another CPU and so writes nothing but this and the next seven.
     pub woken: u32,
     pub woken_at: u64,
     pub blocked_weight: u64,
     pub short_blocks: LengthSampler,
     /// One more than when a waker last found the thread still running, or 0.
     pub woken_early: u64,
+    /// As in a [`crate::timeline::Gap`].
+    pub waker: u64,
+    pub context: u32,
+    /// How often its cgroups had been throttled when it last became runnable.
+    pub throttles: u32,
+    /// Where the kernel counts that for the two nearest cgroups that have a CPU quota, or 0.
+    pub quotas: [u64; 2],
+    /// Not 0 if the timeline lacks something since the thread's last record.
+    pub has_lost_gap: u64,
     /// When `state` began. The three totals reach up to here.
     pub since: u64,
     pub running: u64,
@@ -52,6 +61,8 @@ pub struct Wait {
     /// What each part stands for; 0 if it was not sampled.
     pub blocked_weight: u64,
     pub runnable_weight: u64,
+    /// Not 0 if its cgroup was throttled while it was runnable.
+    pub is_throttled: u64,
 }
 
 /// Joins a waker's record to its wait's.
@@ -70,6 +81,7 @@ impl Ledger {
             end: now,
             blocked_weight: if was_woken { self.blocked_weight } else { 0 },
             runnable_weight: 0,
+            is_throttled: 0,
         }
     }
 
@@ -125,6 +137,7 @@ impl Ledger {
     #[inline(always)]
     fn wake_exactly(&mut self, now: u64) {
         (self.woken, self.woken_at, self.blocked_weight) = (1, now, now.saturating_sub(self.since));
+        (self.waker, self.context) = (0, 0);
     }
 
     /// For a thread that is on a CPU, though its arrival was not seen. Returns the wait that this ended.
@@ -132,6 +145,7 @@ impl Ledger {
     pub fn repair_running(&mut self, now: u64, cpu_time: u64) -> Wait {
         let arrival = now - self.run_since_departure(now, cpu_time);
         self.assume_waking(arrival);
+        self.has_lost_gap = 1;
         self.arrive(arrival)
     }
 
@@ -140,6 +154,7 @@ impl Ledger {
     pub fn repair_waiting(&mut self, now: u64, cpu_time: u64, is_asleep: bool) {
         let ran = self.run_since_departure(now, cpu_time);
         self.running += ran;
+        self.has_lost_gap |= ran;
         self.since += ran;
         self.cpu_time = cpu_time;
         if self.state == RUNNING {

@@ -14,6 +14,7 @@ pub mod records;
 pub mod runtimes;
 pub mod stack_copy;
 pub mod tables;
+pub mod timeline;
 
 #[cfg(not(target_arch = "bpf"))]
 pub use arch::PROFILE_OBJECT;

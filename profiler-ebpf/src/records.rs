@@ -247,6 +247,8 @@ pub struct WaitDetails {
     pub syscall: i64,
     pub arguments: [u64; 4],
     pub object: Object,
+    /// The name of the task that had the CPU until this one got it; zeros if it was idle, or cannot be seen.
+    pub behind: [u64; 2],
 }
 
 /// What a system call's descriptor or path named at the time.

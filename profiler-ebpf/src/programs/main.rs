@@ -14,9 +14,12 @@ mod kernel;
 mod maps;
 mod object;
 mod overflow;
+mod quota;
 mod ring;
 mod scratch;
 mod threads;
+mod timeline;
+mod waking_context;
 mod walk;
 mod walkers;
 

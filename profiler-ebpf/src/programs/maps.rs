@@ -4,12 +4,13 @@ use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, PerCpuArray, ProgramArray, RingBuf};
 use aya_ebpf::helpers::bpf_get_smp_processor_id;
 use aya_ebpf::macros::btf_map;
-use spent_ebpf::config::{Config, Control, Counters, Offsets};
+use spent_ebpf::config::{Config, Control, Counters, Offsets, Scheduler};
 use spent_ebpf::ledger::{Ledger, Wait};
 use spent_ebpf::overflow;
 use spent_ebpf::records::{KERNEL_NAME_BYTES, SyscallCounts, SyscallKey, ThreadEnd};
 use spent_ebpf::runtimes::{Interpreter, MAX_RUNTIMES};
 use spent_ebpf::tables::{MAX_PAGES, MAX_PARTS, MAX_PROCESSES, PART_ROWS, PageKey, PageSpan, ProcessMappings};
+use spent_ebpf::timeline::{Gap, RingEnds};
 
 use crate::jit::CachedSite;
 use crate::scratch::Scratch;
@@ -21,6 +22,8 @@ const ON_DEMAND: usize = BPF_F_NO_PREALLOC as usize;
 pub static CONFIG: Config = unsafe { core::mem::zeroed() };
 #[unsafe(no_mangle)]
 pub static OFFSETS: Offsets = unsafe { core::mem::zeroed() };
+#[unsafe(no_mangle)]
+pub static SCHEDULER: Scheduler = unsafe { core::mem::zeroed() };
 
 /// Reads a setting in a way that the compiler cannot fold, and the verifier can.
 macro_rules! config {
@@ -35,6 +38,12 @@ macro_rules! offset {
     };
 }
 
+macro_rules! scheduler {
+    ($field:ident) => {
+        $crate::maps::load(&$crate::maps::SCHEDULER.$field) as u64
+    };
+}
+
 /// Adds one to a field of this CPU's [`Counters`].
 macro_rules! count {
     ($counter:ident) => {
@@ -44,7 +53,7 @@ macro_rules! count {
     };
 }
 
-pub(crate) use {config, count, offset};
+pub(crate) use {config, count, offset, scheduler};
 
 /// An atomic addition, which `core` lacks for this target.
 #[inline(always)]
@@ -77,6 +86,11 @@ pub static KERNEL_NAME: Array<[u8; KERNEL_NAME_BYTES], 1, SHARED> = Array::new()
 /// See ring.rs. The size is only a template's, which must be whole pages of any size.
 #[btf_map]
 pub static RINGS: ArrayOfMaps<RingBuf<(), { 64 << 10 }>, 1> = ArrayOfMaps::new();
+/// All CPUs' rings of the timeline, end to end.
+#[btf_map]
+pub static GAPS: Array<Gap, 1, SHARED> = Array::new();
+#[btf_map]
+pub static GAP_ENDS: Array<RingEnds, 1, SHARED> = Array::new();
 #[btf_map]
 pub static WAITS_OVERFLOW: HashMap<overflow::Key, [u8; overflow::RECORD_BYTES], 1, ON_DEMAND> = HashMap::new();
 #[btf_map]
@@ -130,6 +144,7 @@ pub struct Resuming {
     /// Its [`Ledger::id`].
     pub birth: u64,
     pub wait: Wait,
+    pub behind: [u64; 2],
     /// The task that the switch hook last saw come on to this CPU.
     pub arrived: u64,
 }

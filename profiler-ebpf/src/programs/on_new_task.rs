@@ -3,6 +3,7 @@
 use aya_ebpf::macros::{btf_tracepoint, raw_tracepoint};
 use aya_ebpf::programs::{BtfTracePointContext, RawTracePointContext};
 use spent_ebpf::ledger::RUNNABLE;
+use spent_ebpf::timeline::context as woken_by;
 
 use crate::kernel::{Task, read, tid_at};
 use crate::maps::{PIDS, TIDS, config, offset};
@@ -21,6 +22,11 @@ fn on_new_task_with_ledger(context: BtfTracePointContext) -> i32 {
     follow(child.0);
     if filter::matches(child) {
         threads::open(child, RUNNABLE);
+        if config!(timeline_gaps) != 0
+            && let Some(ledger) = threads::ledger_of(child)
+        {
+            (ledger.waker, ledger.context) = (threads::birth(Task::current()), woken_by::FORK.into());
+        }
     }
     0
 }

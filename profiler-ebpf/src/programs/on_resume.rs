@@ -35,7 +35,7 @@ fn on_resume_probe(context: ProbeContext) -> u32 {
 fn arrive_late(task: Task) {
     if filter::matches_ids(task) && ledger_of(task).is_some_and(|ledger| ledger.state != RUNNING) {
         count!(repairs);
-        on_switch::arrive(task, clock_now());
+        on_switch::arrive(task, None, clock_now());
     }
 }
 
@@ -62,6 +62,7 @@ fn resume(context: &impl EbpfContext) -> Option<()> {
     let details = scratch.add_details();
     details.ledger.id = resuming.birth;
     details.wait = resuming.wait;
+    details.behind = resuming.behind;
     scratch.add_own_kernel_frames(context.as_ptr());
     walk::add_user_frames(scratch, task);
     object::describe(details, task, |to, bytes, from| unsafe { bpf_probe_read_user(to, bytes, from as *const c_void) });

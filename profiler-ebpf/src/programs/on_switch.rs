@@ -4,10 +4,10 @@ use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use spent_ebpf::ledger::{BLOCKED, RUNNABLE, RUNNING};
 
-use crate::filter;
 use crate::kernel::{Task, clock_now};
 use crate::maps::{RESUMING, config, entry};
 use crate::threads::{self, ledger_of, random};
+use crate::{filter, quota, timeline};
 
 const TASK_DEAD: u32 = 0x80;
 
@@ -31,7 +31,7 @@ fn on_switch(context: BtfTracePointContext) -> i32 {
             leave(previous, previous_state, now);
         }
         if is_arriving {
-            arrive(next, now);
+            arrive(next, Some(previous), now);
         }
     }
     0
@@ -47,6 +47,9 @@ fn leave(task: Task, task_state: u32, now: u64) {
             if ledger.state != RUNNING {
                 threads::repair_running(task, ledger, now);
             }
+            if state == RUNNABLE {
+                ledger.throttles = quota::throttles(ledger);
+            }
             ledger.leave(now, state, task.cpu_time());
         }
         Some(ledger) => threads::close(task, ledger),
@@ -56,7 +59,7 @@ fn leave(task: Task, task_state: u32, now: u64) {
 }
 
 #[inline(always)]
-pub fn arrive(task: Task, now: u64) {
+pub fn arrive(task: Task, previous: Option<Task>, now: u64) {
     let Some(ledger) = ledger_of(task) else {
         if filter::matches_now(task) {
             threads::open(task, RUNNING);
@@ -67,9 +70,16 @@ pub fn arrive(task: Task, now: u64) {
     if !ledger.expects_arrival(task.cpu_time()) {
         threads::repair_waiting(task, ledger, now);
     }
+    let was_preempted = ledger.state == RUNNABLE;
     let mut wait = ledger.arrive(now);
     if config!(record_waits) == 0 {
         return;
+    }
+    // A thread that was woken before it had left its CPU has no count to compare with.
+    let was_counted = ledger.quotas[0] != 0 && (ledger.woken != 0 || was_preempted);
+    wait.is_throttled = (was_counted && quota::throttles(ledger) != ledger.throttles).into();
+    if config!(timeline_gaps) != 0 {
+        timeline::add(task, ledger, &wait);
     }
     wait.runnable_weight = ledger.short_delays.weigh(wait.end - wait.woken, config!(wait_interval), random);
     if wait.blocked_weight | wait.runnable_weight != 0
@@ -78,5 +88,9 @@ pub fn arrive(task: Task, now: u64) {
         resuming.task = task.0;
         resuming.birth = ledger.id;
         resuming.wait = wait;
+        resuming.behind = previous.filter(|previous| previous.pid() != 0).map_or([0; 2], Task::comm);
+        if wait.runnable_weight != 0 {
+            quota::find(task, ledger);
+        }
     }
 }

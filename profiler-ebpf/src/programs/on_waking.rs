@@ -7,12 +7,13 @@ use spent_ebpf::arch::fence;
 use spent_ebpf::config::slot;
 use spent_ebpf::ledger::{BLOCKED, wait_key};
 use spent_ebpf::records::kind;
+use spent_ebpf::timeline::context;
 
 use crate::kernel::{Task, clock_now};
 use crate::maps::{WAKING_WALKERS, config, count, load, store};
 use crate::scratch::Scratch;
 use crate::threads::{birth, ledger_of, random};
-use crate::{filter, overflow, walk, walkers};
+use crate::{filter, overflow, quota, waking_context, walk, walkers};
 
 #[btf_tracepoint(function = "sched_waking")]
 fn on_waking(context: BtfTracePointContext) -> i32 {
@@ -36,6 +37,12 @@ fn waking(context: &BtfTracePointContext) -> Option<()> {
         return None;
     }
     let weight = ledger.short_blocks.weigh(now.saturating_sub(since), config!(wait_interval), random);
+    ledger.throttles = quota::throttles(ledger);
+    if config!(timeline_gaps) != 0 {
+        let current = Task::current();
+        let woken_by = waking_context::of(sleeper, current);
+        (ledger.waker, ledger.context) = (if woken_by == context::TASK { birth(current) } else { 0 }, woken_by.into());
+    }
     store(&mut ledger.woken_at, now);
     store(&mut ledger.blocked_weight, weight);
     fence();

@@ -8,7 +8,7 @@ use spent_ebpf::records::{ThreadEnd, kind, section};
 
 use crate::kernel::{Task, clock_now, monotonic_now, read_into};
 use crate::maps::{LEDGER, config, count, entry};
-use crate::{filter, overflow};
+use crate::{filter, overflow, quota};
 
 #[inline(always)]
 pub fn random() -> u32 {
@@ -51,6 +51,8 @@ pub fn open(task: Task, state: u32) {
         ..Ledger::default()
     };
     task.describe(&mut ledger.task, ledger.id);
+    quota::find(task, &mut ledger);
+    ledger.throttles = quota::throttles(&ledger);
     if LEDGER.insert(task.0, ledger, BPF_NOEXIST.into()).is_err() && ledger_of(task).is_none() {
         count!(lost_threads);
     }

@@ -11,7 +11,7 @@ use crate::kernel::{Task, clock_now, member, read_into};
 use crate::maps::{config, control, count, load, offset};
 use crate::scratch::{KERNEL_STACK_BYTES, Scratch};
 use crate::threads::{self, ledger_of};
-use crate::{filter, object, walk};
+use crate::{filter, object, quota, walk};
 
 /// It may sleep, to read another task's memory. The kernel repeats a visit that overflows its buffer,
 /// so a visit changes no total.
@@ -51,7 +51,7 @@ fn visit(task: Task, file: u64) -> Option<()> {
 
     let scratch = Scratch::begin(slot::ITERATOR, kind::THREAD, task, 0, 0)?;
     let details = scratch.add_details();
-    details.ledger_key = task.0;
+    (details.ledger_key, details.behind) = (task.0, [0; 2]);
     // The record is stamped before this lookup, so that it comes before the thread's end.
     let ledger = ledger_of(task)?;
     for _ in 0..3 {
@@ -81,6 +81,7 @@ fn visit(task: Task, file: u64) -> Option<()> {
     }
     details.wait.blocked_weight = details.wait.woken - details.wait.start;
     details.wait.runnable_weight = details.wait.end - details.wait.woken;
+    details.wait.is_throttled = (quota::throttles(&details.ledger) != details.ledger.throttles).into();
 
     let is_known = details.ledger.since < load(&control()?.stacks_known_before);
     if details.ledger.state == RUNNING || is_known || config!(record_waits) == 0 {

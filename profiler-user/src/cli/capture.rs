@@ -39,6 +39,9 @@ pub struct CaptureFlags {
     /// Also record the time spent waiting, as for a lock, the disk, the network or a CPU
     #[arg(long)]
     off_cpu: bool,
+    /// As --off-cpu, and also record every switch and wake-up, for `spent why` and `spent slowest`
+    #[arg(long)]
+    timeline: bool,
     /// Count every system call; slows the system calls of the whole machine a little
     #[arg(long)]
     syscalls: bool,
@@ -81,6 +84,10 @@ impl CaptureFlags {
 
     /// Checks the flags against this machine, and says on standard error what it had to change.
     pub fn settings(self, default_frequency: Option<u64>) -> Result<Settings> {
+        if self.timeline && matches!(self.mode, Some(ModeFlag::User)) {
+            let why = "--timeline records waits, which --mode user drops; use --no-kernel to hide the kernel's frames";
+            return Err(super::wrong_call(anyhow::anyhow!(why)));
+        }
         let (target, naming) = (self.target.target(self.has_command())?, self.debug.options()?);
         machine::preflight()?;
         let (event, fallback) = match &self.event {
@@ -104,7 +111,8 @@ impl CaptureFlags {
             duration: self.duration,
             event,
             rate,
-            off_cpu: self.off_cpu,
+            off_cpu: self.off_cpu || self.timeline,
+            timeline: self.timeline,
             syscalls: self.syscalls,
             no_kernel: self.no_kernel,
             no_runtimes: self.no_runtimes,

@@ -4,8 +4,10 @@ use std::process::ExitCode;
 
 use anyhow::anyhow;
 use spent_analysis::count::lcov;
-use spent_analysis::export::{callgrind, firefox, folded, jsonl, pprof};
+use spent_analysis::export::{callgrind, firefox, folded, jsonl, perfetto, pprof};
 use spent_analysis::query::States;
+use spent_analysis::query::path::Mask;
+use spent_analysis::query::schedule::Schedule;
 use spent_analysis::view::quality;
 
 use super::input::{self, Input};
@@ -24,6 +26,8 @@ enum Format {
     Callgrind,
     /// Every sample and wait on a timeline, for the Firefox Profiler
     Firefox,
+    /// Thread states, wake-up arrows and samples, for ui.perfetto.dev
+    Perfetto,
     /// The execution counts of `spent count`, for `genhtml` and coverage services
     Lcov,
 }
@@ -43,6 +47,29 @@ pub struct Args {
     select: SelectArgs,
 }
 
+fn refuse_terminal(args: &Args, tool: &str, example: &str) -> anyhow::Result<()> {
+    if args.output == Path::new("-") && io::stdout().is_terminal() {
+        return Err(super::wrong_call(anyhow!("{tool}'s format is binary; write it to a file, as with -o {example}")));
+    }
+    Ok(())
+}
+
+fn write_trace(args: &Args) -> anyhow::Result<()> {
+    refuse_terminal(args, "Perfetto", "trace.pftrace")?;
+    let (recordings, select) = (args.input.open()?, args.select.select(States::All, false));
+    let selection = input::load(&recordings, &select, perfetto::SPLIT)?;
+    input::warn_of_losses(&selection);
+    let schedule = selection.facts.header.off_cpu.then(|| Schedule::read(&recordings, &select)).transpose()?;
+    let mask = schedule
+        .as_ref()
+        .zip(select.critical_path.as_ref())
+        .map(|(it, thread)| Mask::of_path(it, thread))
+        .transpose()?;
+    print::to_file(&args.output, |out| {
+        Ok(perfetto::write(&selection, schedule.as_ref().map(|it| (it, mask.as_ref())), out)?)
+    })
+}
+
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (split, write): (_, fn(&_, &mut dyn Write) -> _) = match args.format {
         Format::Jsonl => (jsonl::SPLIT, jsonl::write),
@@ -50,6 +77,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Format::Pprof => (pprof::SPLIT, pprof::write),
         Format::Callgrind => (callgrind::SPLIT, callgrind::write),
         Format::Firefox => (firefox::SPLIT, firefox::write),
+        Format::Perfetto => return write_trace(&args).map(|()| ExitCode::SUCCESS),
         Format::Lcov => {
             let counts = input::load_counts(&args.input.open()?, &args.select)?;
             let has_lines = counts.functions.iter().any(|function| function.place.is_some());
@@ -59,10 +87,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             return Ok(ExitCode::SUCCESS);
         }
     };
-    if args.format == Format::Pprof && args.output == Path::new("-") && io::stdout().is_terminal() {
-        return Err(super::wrong_call(anyhow!(
-            "pprof's format is binary; write it to a file, as with -o profile.pb.gz"
-        )));
+    if args.format == Format::Pprof {
+        refuse_terminal(&args, "pprof", "profile.pb.gz")?;
     }
     let states = if args.format == Format::Jsonl { States::All } else { States::Running };
     let mut selection = args.input.load(&args.select.select(states, false), split)?;

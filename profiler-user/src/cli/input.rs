@@ -10,6 +10,7 @@ use jiff::tz::TimeZone;
 use rustc_hash::{FxHashMap, FxHashSet};
 use spent_analysis::count::Counts;
 use spent_analysis::profile::{Recordings, Source};
+use spent_analysis::query::schedule::Schedule;
 use spent_analysis::query::{self, Select, Selection, Split};
 use spent_analysis::view::quality;
 use spent_recording::{Definitions, LossKind, UnixTime};
@@ -53,6 +54,13 @@ pub fn load(recordings: &Recordings, select: &Select, split: Split) -> Result<Se
     let notes = quality::unfinished(&selection).into_iter().chain(selection.notes.iter().cloned());
     notes.chain(quality::why_empty(&selection)).for_each(|note| warn(&note));
     Ok(selection)
+}
+
+pub fn load_schedule(recordings: &Recordings, select: &Select) -> Result<Schedule> {
+    let schedule = Schedule::read(recordings, select)?;
+    quality::unfinished(&schedule.selection).iter().for_each(|note| warn(note));
+    ensure!(!schedule.active.is_empty(), "nothing was recorded in that range of time; `spent info` shows when it ran");
+    Ok(schedule)
 }
 
 /// For outputs that have no quality line. Returns what it said.

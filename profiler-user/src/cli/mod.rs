@@ -41,6 +41,8 @@ macro_rules! commands {
 commands! {
     Record record
     Report report
+    Why why
+    Slowest slowest
     Flame flame
     Annotate annotate
     Export export
@@ -75,9 +77,11 @@ mod print;
 mod record;
 mod report;
 mod select;
+mod slowest;
 mod symbolize;
 mod target;
 mod top;
+mod why;
 
 /// An error that ends the program with a status other than 1.
 #[derive(Debug)]

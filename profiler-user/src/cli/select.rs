@@ -5,7 +5,7 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
 use regex::Regex;
 use spent_analysis::profile::Frames;
-use spent_analysis::query::{Moment, Select, States};
+use spent_analysis::query::{Moment, Select, States, ThreadChoice};
 use spent_recording::{Mode, Pid, Tid};
 
 use super::parse::{IdList, duration, id_list};
@@ -50,7 +50,7 @@ pub struct SelectArgs {
     /// Drop kernel frames, and charge their time to the user frame that entered the kernel
     #[arg(long)]
     no_kernel: bool,
-    /// Which frames of Python, Ruby and PHP programs to keep [default: app; all in exports and with --json]
+    /// Which frames to keep of a program that has a runtime, such as Java or Python [default: app; all in exports and with --json]
     #[arg(long, ignore_case = true)]
     frames: Option<FramesFlag>,
     /// Keep only the time in this mode; a wait counts as kernel mode
@@ -83,6 +83,19 @@ pub struct SelectArgs {
     /// Drop the stacks with a function that matches
     #[arg(long, value_name = "REGEX")]
     ignore: Option<Regex>,
+    /// Drop the waits in which a thread only waits for new work
+    #[arg(long)]
+    no_idle: bool,
+    /// Keep only the time that held up this thread, under whoever spent it [default: the main thread]
+    #[arg(long, value_name = "TID|NAME", num_args = 0..=1, require_equals = true, value_parser = thread)]
+    critical_path: Option<Option<ThreadChoice>>,
+}
+
+pub fn thread(text: &str) -> Result<ThreadChoice, String> {
+    match text.trim() {
+        "" => Err("give a thread's ID or its name".to_owned()),
+        text => Ok(text.parse().map_or_else(|_| ThreadChoice::Name(text.to_owned()), |tid| ThreadChoice::Id(Tid(tid)))),
+    }
 }
 
 fn ids(lists: &[IdList]) -> impl Iterator<Item = u32> {
@@ -93,7 +106,17 @@ impl SelectArgs {
     /// Whether it leaves out some thread, CPU, time or stack.
     pub fn narrows(&self) -> bool {
         let has_list = !(self.pid.is_empty() && self.tid.is_empty() && self.comm.is_empty() && self.cpu.is_empty());
-        has_list || self.from.is_some() || self.to.is_some() || self.focus.is_some() || self.ignore.is_some()
+        let by_stack = self.focus.is_some() || self.ignore.is_some();
+        has_list || self.from.is_some() || self.to.is_some() || by_stack || self.critical_path.is_some()
+    }
+
+    /// For a command that needs all of a thread's time, in order.
+    pub fn keep_threads_whole(&self, command: &str) -> anyhow::Result<()> {
+        let is_splitting = |flag: &&str| ["--mode", "--state", "-C", "--focus", "--ignore"].contains(flag);
+        let Some(flag) = self.flags().into_iter().map(|(flag, _)| flag).find(is_splitting) else { return Ok(()) };
+        Err(super::wrong_call(anyhow::anyhow!(
+            "`spent {command}` needs all of a thread's time, so it cannot take {flag}; `spent report --critical-path` can"
+        )))
     }
 
     /// The flags that make the same selection again.
@@ -124,7 +147,13 @@ impl SelectArgs {
         ];
         let values = values.into_iter().filter(|(_, value)| value.is_some());
         let comms = self.comm.iter().map(|comm| ("--comm", Some(comm.clone())));
-        self.no_kernel.then_some(("--no-kernel", None)).into_iter().chain(comms).chain(values).collect()
+        let switches = [(self.no_kernel, "--no-kernel"), (self.no_idle, "--no-idle")].into_iter().filter(|it| it.0);
+        let path = self.critical_path.as_ref().map(|thread| match thread {
+            Some(ThreadChoice::Id(tid)) => ("--critical-path=", Some(tid.to_string())),
+            Some(ThreadChoice::Name(name)) => ("--critical-path=", Some(name.clone())),
+            _ => ("--critical-path", None),
+        });
+        switches.map(|(_, flag)| (flag, None)).chain(path).chain(comms).chain(values).collect()
     }
 
     /// `states` applies when there is no `--state`. People get other frames by default than programs do.
@@ -139,12 +168,15 @@ impl SelectArgs {
             no_kernel: self.no_kernel,
             leaves_only: false,
             mode: self.mode.map_or(Mode::All, Mode::from),
-            states: self.state.map_or(states, |state| match state {
-                StateFlag::Running => States::Running,
-                StateFlag::Runnable => States::Runnable,
-                StateFlag::Blocked => States::Blocked,
-                StateFlag::OffCpu => States::OffCpu,
-                StateFlag::All => States::All,
+            // A path is wall time, so only all its states add up.
+            states: self.state.map_or(if self.critical_path.is_some() { States::All } else { states }, |state| {
+                match state {
+                    StateFlag::Running => States::Running,
+                    StateFlag::Runnable => States::Runnable,
+                    StateFlag::Blocked => States::Blocked,
+                    StateFlag::OffCpu => States::OffCpu,
+                    StateFlag::All => States::All,
+                }
             }),
             pids: ids(&self.pid).map(Pid).collect(),
             tids: ids(&self.tid).map(Tid).collect(),
@@ -154,6 +186,8 @@ impl SelectArgs {
             to: self.to,
             focus: self.focus.clone(),
             ignore: self.ignore.clone(),
+            no_idle: self.no_idle,
+            critical_path: self.critical_path.clone().map(|thread| thread.unwrap_or(ThreadChoice::Main)),
         }
     }
 }

@@ -63,7 +63,7 @@ fn waits(selection: &Selection) -> Listing {
         let activity = &row.activity;
         let item = Item::Wait {
             state: activity.state,
-            what: activity_name(row),
+            what: activity_name(&row.activity),
             from: name_of(profile, activity.from).into_owned(),
             syscall: activity.syscall.to_owned(),
             reason: activity.reason,

@@ -80,6 +80,8 @@ pub struct Settings {
     pub event: Event,
     pub rate: Rate,
     pub off_cpu: bool,
+    /// Only with `off_cpu`.
+    pub timeline: bool,
     pub syscalls: bool,
     pub no_kernel: bool,
     pub no_runtimes: bool,
@@ -92,6 +94,12 @@ pub struct Settings {
     pub series: u64,
     /// Written to every window.
     pub warnings: Vec<String>,
+}
+
+/// A CPU that does nothing but switch takes a tenth of a second to fill the largest ring.
+fn timeline_gaps(cpus: u32) -> u32 {
+    const FOR_ALL_CPUS: u32 = 1 << 21;
+    (FOR_ALL_CPUS / cpus.next_power_of_two()).clamp(1 << 13, 1 << 16)
 }
 
 impl Settings {
@@ -158,7 +166,7 @@ impl Settings {
         }
         let pid_namespace = procfs::nested_pid_namespace()?;
         let interrupts = target.is_every_task() && pid_namespace.is_none() && self.mode != Mode::User;
-        let (ring_bytes, nmi_ring_bytes) = self.ring_bytes(online_cpus);
+        let ((ring_bytes, nmi_ring_bytes), cpus) = (self.ring_bytes(online_cpus), Programs::possible_cpus()?);
         Ok(Config {
             clock_period: self.clock_period().unwrap_or(0),
             no_children: target.no_children.into(),
@@ -183,7 +191,9 @@ impl Settings {
             nmi_ring_bytes,
             runtimes: (!self.no_runtimes).into(),
             address_mask: spent_sys::arch::code_address_mask(),
-            cpus: Programs::possible_cpus()?,
+            cpus,
+            timeline_gaps: if self.timeline { timeline_gaps(cpus) } else { 0 },
+            padding: 0,
         })
     }
 
@@ -213,6 +223,7 @@ impl Settings {
                 cycles_per_second: self.event.cycles_per_second.unwrap_or(0),
             }),
             off_cpu: self.off_cpu,
+            timeline: self.timeline,
             syscalls: self.syscalls,
             no_kernel: self.no_kernel,
             mode: self.mode.into(),

@@ -40,6 +40,9 @@ pub struct Events {
     /// Waits still going on. They count only in the last chunk: a later one repeats or ends them.
     #[prost(message, optional, tag = "3")]
     pub open_waits: Option<Columns>,
+    /// A message that few readers need to decode: see [`super::timeline`].
+    #[prost(bytes, tag = "4")]
+    pub gaps: Vec<u8>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -13,6 +13,7 @@ mod footprint;
 mod ids;
 mod reader;
 mod schema;
+mod timeline;
 mod units;
 mod writer;
 
@@ -23,6 +24,7 @@ pub use columns::{Sample, Wait};
 pub use ids::*;
 pub use reader::{Batch, Definitions, Reader, is_recording};
 pub use schema::*;
+pub use timeline::{GAP_TIME_STEP, Gap, WokenBy};
 pub use units::*;
 pub use writer::{Writer, write_names};
 

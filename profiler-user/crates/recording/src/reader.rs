@@ -37,6 +37,8 @@ pub struct Definitions {
 pub struct Batch {
     pub samples: Vec<Sample>,
     pub waits: Vec<Wait>,
+    /// Empty unless [`Reader::want_timeline`] was called.
+    pub gaps: Vec<Gap>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -54,6 +56,7 @@ pub struct Reader<R> {
     events: Vec<EventChunk>,
     sizes: Sizes,
     allowance: Allowance,
+    wants_timeline: bool,
 }
 
 /// Whether it starts as a recording does, whatever its version or its state.
@@ -84,7 +87,15 @@ impl<R: Read + Seek> Reader<R> {
             bail!("it needs the feature {feature:?}; open it with a newer spent");
         }
         let position = input.stream_position()?;
-        Ok(Self { input, header, position, events: Vec::new(), sizes: Sizes::default(), allowance })
+        Ok(Self {
+            input,
+            header,
+            position,
+            events: Vec::new(),
+            sizes: Sizes::default(),
+            allowance,
+            wants_timeline: false,
+        })
     }
 
     pub fn header(&self) -> &Header {
@@ -173,12 +184,16 @@ impl<R: Read + Seek> Reader<R> {
         Ok(())
     }
 
+    pub fn want_timeline(&mut self) {
+        self.wants_timeline = true;
+    }
+
     /// Streams the chunks that touch `times`. Their events may lie outside it.
     pub fn events(&mut self, times: Range<Nanos>, mut visit: impl FnMut(&Batch)) -> Result<()>
     where
         R: Send,
     {
-        let Self { input, events, sizes, .. } = self;
+        let Self { input, events, sizes, wants_timeline, .. } = self;
         let last = events.last().map(|&(_, stored_at)| stored_at);
         let touching = events.iter().filter(|(prefix, _)| prefix.end >= times.start && prefix.start < times.end);
         let mut decoded = touching.map(|&(prefix, stored_at)| {
@@ -192,7 +207,7 @@ impl<R: Read + Seek> Reader<R> {
             scope.spawn(move || decoded.try_for_each(|chunk| sender.send(chunk).ok()));
             let mut batch = Batch::default();
             for (stored_at, events) in receiver {
-                (events.and_then(|events| batch.load(events, Some(stored_at) == last, *sizes)))
+                (events.and_then(|events| batch.load(events, Some(stored_at) == last, *sizes, *wants_timeline)))
                     .with_context(|| damaged(stored_at - size_of::<Prefix>() as u64))?;
                 visit(&batch);
             }
@@ -218,7 +233,11 @@ fn check(what: &str, ids: impl IntoIterator<Item = u32>, defined: usize) -> Resu
 }
 
 impl Batch {
-    fn load(&mut self, events: Events, is_last: bool, sizes: Sizes) -> Result<()> {
+    fn load(&mut self, events: Events, is_last: bool, sizes: Sizes, wants_timeline: bool) -> Result<()> {
+        self.gaps.clear();
+        if wants_timeline {
+            timeline::decode(&events.gaps, &mut self.gaps)?;
+        }
         self.samples.clear();
         self.waits.clear();
         if let Some(columns) = &events.samples {

@@ -64,6 +64,7 @@ pub struct Writer<W> {
     samples: Vec<Sample>,
     waits: Vec<Wait>,
     open_waits: Vec<Wait>,
+    gaps: Vec<Gap>,
 }
 
 impl<W: Write> Writer<W> {
@@ -85,6 +86,7 @@ impl<W: Write> Writer<W> {
             samples: Vec::new(),
             waits: Vec::new(),
             open_waits: Vec::new(),
+            gaps: Vec::new(),
         })
     }
 
@@ -142,6 +144,11 @@ impl<W: Write> Writer<W> {
         self.write_events_if_full()
     }
 
+    pub fn gap(&mut self, gap: Gap) -> io::Result<()> {
+        self.gaps.push(gap);
+        self.write_events_if_full()
+    }
+
     /// Replaces the waits that are still going on.
     pub fn set_open_waits(&mut self, waits: Vec<Wait>) {
         self.open_waits = waits;
@@ -169,7 +176,7 @@ impl<W: Write> Writer<W> {
     }
 
     fn write_events_if_full(&mut self) -> io::Result<()> {
-        if self.samples.len() + self.waits.len() >= CHUNK_ROWS {
+        if self.samples.len() + self.waits.len() + self.gaps.len() >= CHUNK_ROWS {
             // One of them may have ended among these rows, and would count twice after a crash.
             self.open_waits.clear();
             self.write_events(None)
@@ -210,12 +217,15 @@ impl<W: Write> Writer<W> {
         self.write_tables(totals)?;
         let waits = self.waits.iter().chain(&self.open_waits).map(|wait| (wait.start, wait.end));
         let spans = self.samples.iter().map(|sample| (sample.time, sample.time)).chain(waits);
+        let spans = spans.chain(self.gaps.iter().map(|gap| (gap.start, gap.end)));
         let range = spans.reduce(|all, span| (all.0.min(span.0), all.1.max(span.1)));
         let events = Events {
             samples: Some(Columns::of_samples(&self.samples)),
             waits: Some(Columns::of_waits(&self.waits)),
             open_waits: Some(Columns::of_waits(&self.open_waits)),
+            gaps: timeline::encode(&mut self.gaps),
         };
+        self.gaps.clear();
         self.samples.clear();
         self.waits.clear();
         chunk::write(&mut self.out, chunk::EVENTS, range.unwrap_or_default(), &events)

@@ -52,6 +52,7 @@ pub fn write(windows: &[Source], out: impl Write) -> Result<()> {
         let start = window.start() - first.start();
         let start = if start < joined.end + CLOCK_JITTER { joined.end } else { start };
         let (mut reader, definitions) = window.load()?;
+        reader.want_timeline();
         let ids = joined.add_tables(&definitions, start);
         let mut written = Ok(());
         let add_events = |batch: &Batch| {
@@ -85,6 +86,9 @@ impl<W: Write> Joined<W> {
                 cause,
                 ..wait
             })?;
+        }
+        for &gap in &batch.gaps {
+            self.writer.gap(Gap { start: start + gap.start, woken: start + gap.woken, end: start + gap.end, ..gap })?;
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ pub const SPLIT: Split = Split { threads: Threads::Each, cpus: true, time: Time:
 #[derive(Serialize)]
 struct Line<'a> {
     pid: u32,
+    ppid: Option<u32>,
     tid: u32,
     comm: &'a str,
     command: &'a str,
@@ -32,6 +33,9 @@ struct Line<'a> {
     syscall: Option<&'a str>,
     object: Option<&'a str>,
     waker: Option<Waker<'a>>,
+    idle: Option<bool>,
+    delayed_by: Option<&'static str>,
+    behind: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -88,6 +92,7 @@ pub fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
         let (waits, truncation) = (row.state != State::Running, profile.truncation(row.stack));
         let line = Line {
             pid: process.pid.0,
+            ppid: Some(process.parent.0).filter(|&pid| pid != 0),
             tid: thread.tid().0,
             comm: &thread.comm,
             command: &process.command,
@@ -106,6 +111,9 @@ pub fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
             reason: cause.reason.map(Word::word),
             syscall: known(&cause.syscall),
             object: known(&cause.object),
+            idle: (row.state == State::Blocked).then_some(cause.idle.is_some()),
+            delayed_by: cause.delayed_by.map(Word::word),
+            behind: known(&cause.behind),
             waker: cause.waker.map(|waker| Waker {
                 kind: waker.kind.word(),
                 pid: waker.thread.map(|thread| profile.process_of(thread).pid.0),

@@ -65,6 +65,8 @@ pub struct Facts {
     pub syscalls: IndexMap<(ThreadId, String), Calls>,
     /// How long each process lived inside the range.
     pub lifetimes: FxHashMap<ProcessId, Nanos>,
+    /// When each process was forked, if that was recorded.
+    pub forks: FxHashMap<ProcessId, Nanos>,
     pub warnings: IndexSet<String>,
     pub exit_status: Option<i32>,
     /// The first exit status that is not 0.
@@ -118,6 +120,7 @@ impl Facts {
         let Header { no_kernel, off_cpu, .. } = source.header;
         self.options.insert(Options { mode: source.header.mode(), no_kernel, off_cpu });
         self.header.off_cpu |= source.header.off_cpu;
+        self.header.timeline &= source.header.timeline;
         self.header.syscalls |= source.header.syscalls;
         self.header.wait_interval_ns = self.header.wait_interval_ns.max(source.header.wait_interval_ns);
         if (self.header.mode, self.header.no_kernel) != (source.header.mode, source.header.no_kernel) {
@@ -153,6 +156,11 @@ impl Facts {
                 };
                 self.add_machine(import.host, totals, add);
                 self.add_threads(totals, wanted, import, add);
+            }
+        }
+        for (id, process) in (0..).zip(&definitions.processes).filter(|_| source.header.off_cpu) {
+            if let Some(time) = process.start_ns.filter(|_| process.generation == 0) {
+                self.forks.insert(import.process(recording::ProcessId(id)), time.saturating_add(start));
             }
         }
         let end = all.iter().map(|span| span.end).max().unwrap_or(0);

@@ -155,6 +155,7 @@ impl<'a> Import<'a> {
         let process = Process {
             host: self.profile[self.host].to_owned(),
             pid: Pid(process.pid),
+            parent: Pid(process.parent_pid),
             command: process.command.clone(),
             argv: process.argv.clone(),
             cgroup: process.cgroup.clone(),
@@ -195,8 +196,17 @@ impl<'a> Import<'a> {
             object: cause.object.clone(),
             waker,
             for_work: cause.for_work,
+            idle: None,
+            delayed_by: Some(cause.delayed_by()).filter(|&delay| delay != Delay::Unknown),
+            behind: cause.behind.clone(),
         };
         *self.causes[id.index()].insert(CauseId(intern(&mut self.profile.causes, cause)))
+    }
+
+    pub fn idle_cause(&mut self, id: recording::CauseId, label: &str) -> CauseId {
+        let busy = self.cause(id);
+        let cause = Cause { idle: Some(label.to_owned()), ..self.profile[busy].clone() };
+        CauseId(intern(&mut self.profile.causes, cause))
     }
 
     /// The result has at least one frame, so that its time always has a row.

@@ -32,7 +32,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 pub use safe::safe;
 pub use source::{Recordings, Source, Zone};
 pub use spent_recording::{
-    Address, Credentials, FileOffset, Module, Nanos, Pid, Reason, Runtime, State, Tid, Truncation, UnixTime, WakerKind,
+    Address, Credentials, Delay, FileOffset, Module, Nanos, Pid, Reason, Runtime, State, Tid, Truncation, UnixTime,
+    WakerKind, WokenBy,
 };
 pub use words::Word;
 
@@ -86,6 +87,8 @@ impl Frame {
 pub struct Process {
     pub host: String,
     pub pid: Pid,
+    /// 0 when unknown.
+    pub parent: Pid,
     pub command: String,
     pub argv: Vec<String>,
     pub cgroup: String,
@@ -125,12 +128,17 @@ impl ThreadIdentity {
         self.tid
     }
 
+    /// What a timeline knows the thread by.
+    pub fn life(self) -> (HostId, u64) {
+        (self.host, self.birth.map_or(self.tid.0.into(), NonZeroU64::get))
+    }
+
     pub fn has_birth(self) -> bool {
         self.birth.is_some()
     }
 }
 
-/// A thread's state. All but `state` is empty unless it is blocked.
+/// A thread's state, and why it is off the CPU.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Cause {
     pub state: State,
@@ -141,6 +149,12 @@ pub struct Cause {
     pub waker: Option<Waker>,
     /// The system call shows a wait for work.
     pub for_work: bool,
+    /// What to call it, if the thread only waits for new work. Every view goes by this.
+    pub idle: Option<String>,
+    /// For a runnable thread, if the recording tells.
+    pub delayed_by: Option<Delay>,
+    /// The name of the task that had the CPU before it, or empty.
+    pub behind: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -191,6 +205,9 @@ impl Default for Profile {
             object: String::new(),
             waker: None,
             for_work: false,
+            idle: None,
+            delayed_by: None,
+            behind: String::new(),
         };
         Self {
             hosts: Table::default(),

@@ -2,7 +2,7 @@
 
 use spent_recording::{LossKind, Mode};
 
-use super::{FrameKind, Reason, State, Truncation, WakerKind};
+use super::{Delay, FrameKind, Reason, State, Truncation, WakerKind};
 
 pub trait Word {
     fn word(self) -> &'static str;
@@ -25,6 +25,7 @@ words! {
     Mode { All "all" User "user" Kernel "kernel" }
     FrameKind { Native "native" Kernel "kernel" Jit "jit" Interpreted "interpreted" Compiled "jit" Marker "marker" }
     WakerKind { Unknown "unknown" Task "task" Timer "timer" Irq "irq" Softirq "softirq" }
+    Delay { Unknown "unknown" Busy "busy" Quota "quota" }
     Reason {
         Other "other" Lock "lock" Sleep "sleep" Disk "disk" Network "network" Pipe "pipe" Poll "poll" Child "child"
         PageFault "page-fault" Stopped "stopped"
@@ -32,7 +33,7 @@ words! {
     LossKind {
         Samples "samples" Waits "waits" ProcessEvents "process-events" Threads "threads" Syscalls "syscalls"
         Throttles "throttles" Tables "tables" Execs "execs" Switches "switches" SkippedSyscalls "skipped-syscalls"
-        Unknown "unknown-records" Other "other"
+        Unknown "unknown-records" Timeline "timeline" Other "other"
     }
     Truncation {
         TooDeep "too-deep" NoUnwindData "no-unwind-data" UnknownMapping "unknown-mapping"

@@ -6,6 +6,7 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::roles::Roles;
+use super::waits::Activity;
 use super::{Amount, Row, Selection, Split, Threads, Time};
 use crate::profile::{Frame, FunctionId, Nanos, Pid, Profile, StackId, State, ThreadIdentity, WakerKind, Word};
 
@@ -28,11 +29,12 @@ pub enum Key {
     Syscall,
     Object,
     Waker,
+    Wait,
 }
 
 impl Key {
     /// Each key with its name, on the command line and in JSON.
-    pub const NAMES: [(Self, &str); 17] = [
+    pub const NAMES: [(Self, &str); 18] = [
         (Self::Function, "function"),
         (Self::Line, "line"),
         (Self::File, "file"),
@@ -50,6 +52,7 @@ impl Key {
         (Self::Syscall, "syscall"),
         (Self::Object, "object"),
         (Self::Waker, "waker"),
+        (Self::Wait, "wait"),
     ];
 
     pub fn name(self) -> &'static str {
@@ -63,7 +66,7 @@ impl Key {
 
     /// Whether a stack's leaf is all that `keys` need of it.
     pub fn need_leaves_only(keys: &[Self]) -> bool {
-        !keys.is_empty() && !keys.iter().any(|&key| key.is_of_frames() || key == Self::Syscall)
+        !keys.is_empty() && !keys.iter().any(|&key| key.is_of_frames() || matches!(key, Self::Syscall | Self::Wait))
     }
 
     /// The coarsest rows that can be grouped by `keys`.
@@ -115,6 +118,7 @@ pub enum Label<'a> {
         comm: Option<&'a str>,
         function: Option<FunctionId>,
     },
+    Wait(Activity<'a>),
     /// The key says nothing of time in this state.
     Lacking(State),
 }
@@ -160,6 +164,7 @@ fn row_label<'a>(profile: &'a Profile, roles: &Roles<'a>, key: Key, row: &Row) -
         Key::Reason => text(cause.reason.map_or("", Word::word)),
         Key::Syscall if row.state == State::Running => text(roles.syscall(row.stack).unwrap_or("")),
         Key::Syscall => text(&cause.syscall),
+        Key::Wait => Label::Wait(Activity::of(profile, roles, row.cause, Some(row.stack))),
         Key::Object => text(&cause.object),
         Key::Waker if row.state == State::Blocked => Label::Waker {
             waiter: &thread.comm,
@@ -261,6 +266,9 @@ pub fn listed<'a>(selection: &'a Selection, keys: &[Key], by_total: bool) -> Vec
     groups.extend(empty.map(|label| Group { labels: vec![label], ..Group::default() }));
     if matches!(keys, [Key::Cpu | Key::Time, ..]) {
         groups.sort_by_key(|group| group.labels[0]);
+    }
+    if keys == [Key::Wait] {
+        groups.sort_by_key(|group| matches!(group.labels[0], Label::Wait(Activity { for_work: Some(_), .. })));
     }
     if keys == [Key::Waker] {
         groups.retain(|group| !matches!(group.labels[0], Label::Lacking(_)));

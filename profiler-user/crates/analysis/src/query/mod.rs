@@ -3,17 +3,23 @@
 //! [`run`] gives a [`Selection`], and a [`Subset`] is a part of its rows. The other modules group those, and views
 //! only lay out the result.
 
+mod bursts;
 mod clock;
 pub mod diff;
 mod group;
+mod hot_code;
+mod idle;
 pub mod lines;
 pub mod overview;
 mod pass;
+pub mod path;
 mod quality;
 mod roles;
 mod scan;
+pub mod schedule;
 mod select;
 mod selection;
+pub mod slowest;
 pub mod stack_tree;
 mod subset;
 mod sums;
@@ -27,7 +33,7 @@ pub mod waits;
 pub use group::{Group, Key, Label, group, listed};
 pub use quality::{Mismatch, Quality};
 pub use scan::{describe, run};
-pub use select::{Select, Split, States, Threads, Time};
+pub use select::{Select, Split, States, ThreadChoice, Threads, Time};
 pub use selection::{Amount, Row, Selection, Unit};
 pub use subset::Subset;
 pub use time::{EmptyRange, Moment};

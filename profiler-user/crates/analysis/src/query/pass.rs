@@ -2,13 +2,16 @@
 
 use std::ops::Range;
 
-use spent_recording::{self as recording, Batch, Definitions, Sample, Wait};
+use rustc_hash::FxHashMap;
+use spent_recording::{self as recording, Batch, Definitions, GAP_TIME_STEP, Sample, Wait};
 
 use super::clock::Clock;
+use super::idle::IdleWaits;
+use super::path::{Piece, pieces_in};
 use super::sums::{RowKey, StackSum, Sums, add};
 use super::time::scale;
 use super::{Amount, Select, States, Time};
-use crate::profile::{Import, Nanos, RUNNING, StackId, State, ThreadId};
+use crate::profile::{CauseId, Import, Nanos, RUNNING, StackId, State, ThreadId};
 
 // A row's stack is never a root, which frees these IDs.
 const UNSEEN: StackId = StackId(0);
@@ -26,6 +29,9 @@ pub struct Rules<'a> {
     pub times: Range<Nanos>,
     /// A flag for each of its threads.
     pub wanted: Vec<bool>,
+    pub idle: IdleWaits,
+    /// For each of its threads, the times at which it is on the critical path, if only that is wanted.
+    pub on_path: Option<Vec<&'a [Piece]>>,
 }
 
 /// A selected sample, on its way into a row.
@@ -48,6 +54,8 @@ pub struct Pass<'a> {
     row_stacks: Vec<StackId>,
     row_threads: Vec<Option<ThreadId>>,
     by_thread: Vec<[u64; 3]>,
+    /// By cause and label.
+    idle_causes: FxHashMap<(recording::CauseId, usize), CauseId>,
     /// The selected samples of one batch.
     kept: Vec<KeptSample>,
 }
@@ -61,6 +69,7 @@ impl<'a> Pass<'a> {
             row_stacks: vec![UNSEEN; definitions.stacks.len() + recording::StackId::ROOTS as usize],
             row_threads: vec![None; definitions.threads.len()],
             by_thread: vec![[0; 3]; definitions.threads.len()],
+            idle_causes: FxHashMap::default(),
             kept: Vec::new(),
         }
     }
@@ -141,6 +150,9 @@ impl<'a> Pass<'a> {
             }
         }
         kept.retain(|sample| sample.row_stack != UNWANTED);
+        if let Some(on_path) = &self.rules.on_path {
+            kept.retain(|it| !pieces_in(on_path[it.recorded_thread.index()], it.time..it.time + 1).is_empty());
+        }
 
         for sample in &mut kept {
             let (value, sums) = (self.rules.clock.value(sample.cpu, sample.period), &mut *self.sums);
@@ -180,19 +192,45 @@ impl<'a> Pass<'a> {
         if !is_in_range || !wanted[wait.thread.index()] || !select.wants_cpu(wait.cpu) {
             return;
         }
-        let cause = self.import.cause(wait.cause);
+        let cause = match self.rules.idle.label(wait) {
+            Some(_) if select.no_idle => return,
+            Some((index, label)) => *self
+                .idle_causes
+                .entry((wait.cause, index))
+                .or_insert_with(|| self.import.idle_cause(wait.cause, label)),
+            None => self.import.cause(wait.cause),
+        };
         let state = self.import.profile[cause].state;
         let stack = if states.has(state) { self.row_stack(wait.stack) } else { UNWANTED };
         if stack == UNWANTED {
             return;
         }
-        let (span, thread) = (inside.start + start..inside.end + start, self.row_thread(wait.thread));
+        let span = inside.start + start..inside.end + start;
+        let Some(pieces) = self.rules.on_path.as_ref().map(|on_path| on_path[wait.thread.index()]) else {
+            return self.add_part(wait, (stack, cause), span, 1);
+        };
+        if wait.weight > wait.end - wait.start {
+            // It stands for far more than its length, and so would the rounding at its ends.
+            let middle = span.start.midpoint(span.end);
+            if !pieces_in(pieces, middle..middle + 1).is_empty() {
+                self.add_part(wait, (stack, cause), span, 1);
+            }
+            return;
+        }
+        let parts = pieces_in(pieces, span.clone()).iter().map(|it| it.start.max(span.start)..it.end.min(span.end));
+        for (index, part) in parts.filter(|part| part.end - part.start > GAP_TIME_STEP).enumerate() {
+            self.add_part(wait, (stack, cause), part, u64::from(index == 0));
+        }
+    }
+
+    fn add_part(&mut self, wait: &Wait, (stack, cause): (StackId, CauseId), span: Range<Nanos>, samples: u64) {
+        let (thread, state) = (self.row_thread(wait.thread), self.import.profile[cause].state);
         let (key, sums) = (RowKey { cause, ..self.key(thread, wait.cpu, stack, span.start) }, &mut *self.sums);
         let length = wait.end - wait.start;
         let value = scale(wait.weight, span.end - span.start, length);
-        let amount = Amount { value, samples: 1, longest: wait.age.saturating_add(length) };
+        let amount = Amount { value, samples, longest: wait.age.saturating_add(length) };
         if let Time::Slices(_) = sums.split.time {
-            let (slices, mut samples) = (sums.slices, 1);
+            let (slices, mut samples) = (sums.slices, samples);
             slices.spread(&span, value, |index, value| {
                 let amount = Amount { value, samples: std::mem::take(&mut samples), ..amount };
                 sums.add_row(RowKey { time: slices.start_of(index), ..key }, amount, value);

@@ -127,13 +127,11 @@ fn mismatches(selection: &Selection) -> Vec<Mismatch> {
     let (facts, select) = (&selection.facts, &selection.select);
     // The ledger ignores CPUs, modes and stacks, and is only prorated to a range of time.
     let is_recorded_whole = facts.header.mode() == Mode::All && facts.header.all_cpus && !facts.prorated;
-    let is_selected_whole =
-        select.mode == Mode::All && select.cpus.is_empty() && select.focus.is_none() && select.ignore.is_none();
     if !facts.header.off_cpu
         || facts.recordings != 1
         || selection.unit != Unit::Nanos
         || !is_recorded_whole
-        || !is_selected_whole
+        || select.splits_threads()
     {
         return Vec::new();
     }

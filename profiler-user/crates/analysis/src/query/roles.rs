@@ -1,12 +1,10 @@
-//! What frames tell about a stack: whose code it is, how it entered the kernel, what it waits for.
+//! What frames tell about a stack: whose code it is, and how it entered the kernel.
 
-use spent_recording::{Runtime, object};
+use spent_recording::Runtime;
 
 use super::Selection;
 use crate::arch::{Arch, KernelEntry};
-use crate::profile::{
-    Cause, Frame, FrameKind, Function, FunctionId, Module, Profile, Reason, StackId, is_runtimes_own,
-};
+use crate::profile::{Frame, FrameKind, Function, FunctionId, Module, Profile, StackId, is_runtimes_own};
 
 const SYSTEM_MODULES: &[&str] = &[
     "libc.so",
@@ -24,31 +22,6 @@ const SYSTEM_MODULES: &[&str] = &[
 const RUNTIME_PREFIXES: &[&str] =
     &["__", "std::", "core::", "alloc::", "runtime.", "runtime/", "syscall.", "internal/", "sync.", "os.", "net."];
 
-/// Parts of names that show why a thread sleeps on a futex. The innermost match decides, and `None`
-/// is a real wait: a condition variable retakes its mutex, and Python builds its global lock on one.
-const FUTEX_USES: &[(&str, Option<&str>)] = &[
-    ("mutex_cond_lock", None),
-    ("mutex_lock", None),
-    ("lll_lock_wait", None),
-    ("lock_contended", None),
-    ("pthread_cond_wait", Some("condition variable")),
-    ("pthread_cond_timedwait", Some("condition variable")),
-    ("pthread_cond_clockwait", Some("condition variable")),
-    ("Condvar::wait", Some("condition variable")),
-    ("Condvar>::wait", Some("condition variable")),
-    ("pthread_join", Some("thread join")),
-    ("pthread_clockjoin", Some("thread join")),
-    ("std::thread::park", Some("parked thread")),
-    ("Parker::park", Some("parked thread")),
-    ("Parker>::park", Some("parked thread")),
-    ("runtime.notesleep", Some("parked thread")),
-    ("runtime.notetsleep", Some("parked thread")),
-];
-const GLOBAL_LOCK_TAKERS: &[&str] = &["take_gil", "PyEval_RestoreThread", "PyEval_AcquireThread"];
-
-/// The main functions of the threads that io_uring adds to a process.
-const IO_URING_THREADS: &[&str] = &["io_wq_worker", "io_wqe_worker", "io_sq_thread"];
-
 /// Kernel functions that only carry out a sleep or a wake-up.
 const SCHEDULER_WORDS: &[&str] = &["sched", "wake", "complet", "spin_", "ttwu", "poll_callback"];
 
@@ -61,7 +34,10 @@ pub struct Roles<'a> {
 
 impl<'a> Roles<'a> {
     pub fn new(selection: &'a Selection) -> Self {
-        let profile = &selection.profile;
+        Self::of(&selection.profile, selection.arch())
+    }
+
+    pub fn of(profile: &'a Profile, arch: Arch) -> Self {
         let is_own = |function: &Function| {
             let (name, module) = (function.name.trim_start_matches('<'), profile.module_name(function.module));
             if function.kind.is_script() {
@@ -75,7 +51,7 @@ impl<'a> Roles<'a> {
                 && !name.ends_with("@plt")
         };
         let own = profile.function_ids().map(|id| is_own(&profile[id])).collect();
-        Self { profile, arch: selection.arch(), own }
+        Self { profile, arch, own }
     }
 
     pub fn is_own(&self, function: FunctionId) -> bool {
@@ -106,7 +82,23 @@ impl<'a> Roles<'a> {
             })
     }
 
-    fn kernel_names(&self, stack: StackId) -> impl Iterator<Item = &'a str> {
+    /// As [`Self::responsible_frame`], but past a program's own wrappers for `poll`, which all its waits would share.
+    pub fn waiting_frame(&self, stack: StackId) -> Option<&'a Frame> {
+        let (profile, innermost) = (self.profile, self.responsible_frame(stack, None)?);
+        let is_wrapper = |frame: &Frame| has_word(profile.name(frame), &["poll", "epoll", "event", "latch"]);
+        let own = profile.walk(stack).map(|frame| &profile[frame]).filter(|frame| self.is_own(frame.function));
+        let outer = || own.take(4).find(|frame| !is_wrapper(frame) && profile[frame.function].named);
+        (is_wrapper(innermost) && !innermost.kind.is_script()).then(outer).flatten().or(Some(innermost))
+    }
+
+    /// The program's own functions that lead to `function`, the nearest first.
+    pub fn callers(&self, stack: StackId, function: FunctionId) -> impl Iterator<Item = FunctionId> {
+        let profile = self.profile;
+        let functions = profile.walk(stack).map(|frame| profile[frame].function).skip_while(move |&it| it != function);
+        functions.filter(move |&it| it != function && self.is_own(it) && profile[it].named)
+    }
+
+    pub fn kernel_names(&self, stack: StackId) -> impl Iterator<Item = &'a str> {
         let profile = self.profile;
         let frames = profile.walk(stack).map(|frame| &profile[frame]);
         frames.take_while(|frame| frame.kind == FrameKind::Kernel).map(|frame| profile.name(frame))
@@ -131,42 +123,14 @@ impl<'a> Roles<'a> {
         });
         Some(work.or_else(|| self.syscall(stack)).unwrap_or("other"))
     }
+}
 
-    /// What to call a blocked thread's wait, if it only waits for work to do.
-    pub fn wait_for_work(&self, stack: StackId, cause: &'a Cause) -> Option<&'a str> {
-        let profile = self.profile;
-        let frames = profile.walk(stack).map(|frame| &profile[frame]);
-        if cause.syscall.is_empty() {
-            let may_be_idle = matches!(cause.reason?, Reason::Other | Reason::Sleep | Reason::Poll);
-            let is_idle =
-                cause.for_work || (may_be_idle && frames.clone().all(|frame| frame.kind == FrameKind::Kernel));
-            let is_io_uring =
-                self.kernel_names(stack).any(|name| IO_URING_THREADS.iter().any(|it| name.starts_with(it)));
-            return is_idle.then_some(if is_io_uring { "io_uring worker" } else { "kernel thread" });
-        }
-        if cause.for_work {
-            return Some(&cause.syscall);
-        }
-        if object::is_runtimes(&cause.object) || cause.reason == Some(Reason::Sleep) {
-            return None;
-        }
-        let frames = frames.filter(|frame| frame.kind != FrameKind::Kernel);
-        let is_only_in = |runtime| {
-            frames.clone().any(|frame| profile[frame.module].runtime() == runtime)
-                && !frames.clone().any(|frame| frame.kind.is_script())
-        };
-        let housekeeping =
-            |runtime| (cause.reason == Some(Reason::Lock) && is_only_in(runtime)).then_some("VM housekeeping");
-        if let Some(label) = housekeeping(Runtime::Jvm) {
-            return Some(label);
-        }
-        let mut names = frames.clone().map(|frame| profile.name(frame)).take(16);
-        let Some((_, label)) = names.find_map(|name| FUTEX_USES.iter().find(|(part, _)| name.contains(part))) else {
-            // Only now, as the threads of Node.js also run add-ons, whose mutexes matter.
-            return housekeeping(Runtime::V8);
-        };
-        label.filter(|_| !names.take(4).any(|name| GLOBAL_LOCK_TAKERS.contains(&name)))
-    }
+/// Whether a function's own name, without its scope and its parameters, has one of these words in any spelling.
+pub fn has_word(function: &str, words: &[&str]) -> bool {
+    let name = function.split(['(', '<']).find(|part| !part.is_empty()).unwrap_or_default();
+    let name = name.rsplit([':', '.', '#']).next().unwrap_or_default().as_bytes();
+    let parts = name.chunk_by(|a, b| a.is_ascii_alphabetic() && b.is_ascii_lowercase());
+    parts.into_iter().any(|part| words.iter().any(|word| part.eq_ignore_ascii_case(word.as_bytes())))
 }
 
 /// Whether a script is of the language's standard library or of an installed package, and so not the program's own.

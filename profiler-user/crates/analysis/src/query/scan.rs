@@ -1,22 +1,41 @@
 //! Runs a query: settles its range of time and its unit, then passes over each recording in turn.
 
 use anyhow::{Context, Result, bail, ensure};
+use spent_recording::{Batch, Thread};
 
 use super::clock::{Clock, Measure};
+use super::idle::IdleWaits;
 use super::pass::{Pass, Rules};
+use super::path::Mask;
+use super::schedule::Lanes;
 use super::sums::Sums;
 use super::{Select, Selection, Split, States, Unit};
-use crate::profile::{Facts, Import, Profile, Recordings, Source, State};
+use crate::profile::{Facts, Import, Pid, Profile, Recordings, Source, State, Tid};
 
 pub fn run(recordings: &Recordings, select: &Select, split: Split) -> Result<Selection> {
+    run_with(recordings, select, split, None)
+}
+
+/// Also gathers the timeline, if it is given a place for that.
+pub(super) fn run_with(
+    recordings: &Recordings,
+    select: &Select,
+    split: Split,
+    lanes: Option<&mut Lanes>,
+) -> Result<Selection> {
     if let Some(Source { label, .. }) = recordings.sources().iter().find(|source| source.header.metric.is_none()) {
         bail!("{label} holds execution counts and no samples; for times, use `spent record`");
     }
-    describe(recordings, select, split)
+    scan(recordings, select, split, lanes)
 }
 
 /// As [`run`], but it also takes recordings of execution counts, which give facts and no rows.
 pub fn describe(recordings: &Recordings, select: &Select, split: Split) -> Result<Selection> {
+    scan(recordings, select, split, None)
+}
+
+fn scan(recordings: &Recordings, select: &Select, split: Split, mut lanes: Option<&mut Lanes>) -> Result<Selection> {
+    let mask = select.critical_path.as_ref().map(|thread| Mask::read(recordings, select, thread)).transpose()?;
     let times = select.times(recordings)?;
     let sources = recordings.touching(&times)?;
     let first = &recordings.sources()[0];
@@ -27,7 +46,7 @@ pub fn describe(recordings: &Recordings, select: &Select, split: Split) -> Resul
 
     let (mut profile, mut facts, mut sums) = (Profile::default(), Facts::default(), Sums::new(split, &span));
     facts.header = first.header.clone();
-    let (mut states, mut notes) = (select.states, Vec::new());
+    let (mut states, mut notes) = (select.states, mask.as_ref().map(Mask::notes).unwrap_or_default());
     let with_waits = sources.iter().filter(|source| source.header.off_cpu).count();
     if !states.has(State::Running) {
         unit = Unit::Nanos;
@@ -52,13 +71,30 @@ pub fn describe(recordings: &Recordings, select: &Select, split: Split) -> Resul
         let kept = (select.no_kernel, select.frames);
         let mut import = Import::new(&mut profile, &definitions, &source.header.host, kept, &mark);
         let wanted: Vec<bool> = (definitions.threads.iter())
-            .map(|thread| select.wants_thread(thread, &definitions.processes[thread.process as usize]))
+            .map(|thread| (thread, &definitions.processes[thread.process as usize]))
+            .map(|(it, process)| select.wants_thread(Pid(process.pid), Tid(it.tid), [&it.comm, &process.command]))
             .collect();
         facts.add((source, start), &definitions, &times, &wanted, &mut import);
         let clock = clock.unwrap_or(Clock::Period);
-        let rules = Rules { select, states, clock, weigh_by_time, start, times: times.clone(), wanted };
+        let idle = match states {
+            States::Running | States::Runnable => IdleWaits::default(),
+            _ => IdleWaits::of(&mut reader, &definitions).with_context(|| source.cannot_read())?,
+        };
+        let host = import.host;
+        let on_path = mask.as_ref().map(|mask| {
+            let life = |thread: &Thread| (host, if thread.birth == 0 { thread.tid.into() } else { thread.birth });
+            definitions.threads.iter().map(|thread| mask.of(life(thread))).collect()
+        });
+        let rules = Rules { select, states, clock, weigh_by_time, start, times: times.clone(), wanted, idle, on_path };
         let mut pass = Pass::new(rules, &definitions, &mut sums, import);
-        reader.events(times, |batch| pass.add(batch)).with_context(|| source.cannot_read())?;
+        if lanes.is_some() {
+            reader.want_timeline();
+        }
+        let add = |batch: &Batch| {
+            pass.add(batch);
+            lanes.iter_mut().for_each(|lanes| lanes.add(host, &batch.gaps, start, &times));
+        };
+        reader.events(times.clone(), add).with_context(|| source.cannot_read())?;
         pass.finish();
     }
     if states != States::Running && (1..sources.len()).contains(&with_waits) {

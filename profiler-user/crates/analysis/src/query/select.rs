@@ -1,7 +1,7 @@
 //! What a query keeps, and how finely it tells events apart.
 
 use regex::Regex;
-use spent_recording::{Mode, Process, Thread};
+use spent_recording::Mode;
 
 use super::Moment;
 use crate::profile::{Frames, Pid, State, Tid};
@@ -46,19 +46,34 @@ pub struct Select {
     pub to: Option<Moment>,
     pub focus: Option<Regex>,
     pub ignore: Option<Regex>,
+    pub no_idle: bool,
+    /// Keeps only the time on this thread's critical path.
+    pub critical_path: Option<ThreadChoice>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ThreadChoice {
+    /// That of COMMAND, or of the first process that was named.
+    Main,
+    Id(Tid),
+    /// The busiest that has this name, or whose process has.
+    Name(String),
+}
+
+/// The kernel keeps 15 bytes of a name.
+pub(super) fn is_named(name: &str, wanted: &str) -> bool {
+    name == wanted || (name.len() == 15 && wanted.starts_with(name))
 }
 
 const FOCUSED: u8 = 1;
 const IGNORED: u8 = 2;
 
 impl Select {
-    pub(super) fn wants_thread(&self, thread: &Thread, process: &Process) -> bool {
-        // The kernel keeps 15 bytes of a name.
-        let is = |name: &str, wanted: &str| name == wanted || (name.len() == 15 && wanted.starts_with(name));
-        (self.pids.is_empty() || self.pids.contains(&Pid(process.pid)))
-            && (self.tids.is_empty() || self.tids.contains(&Tid(thread.tid)))
-            && (self.comms.is_empty()
-                || self.comms.iter().any(|comm| is(&thread.comm, comm) || is(&process.command, comm)))
+    /// `names` are the thread's and its process's.
+    pub(super) fn wants_thread(&self, pid: Pid, tid: Tid, names: [&str; 2]) -> bool {
+        (self.pids.is_empty() || self.pids.contains(&pid))
+            && (self.tids.is_empty() || self.tids.contains(&tid))
+            && (self.comms.is_empty() || self.comms.iter().any(|comm| names.iter().any(|name| is_named(name, comm))))
     }
 
     pub(super) fn wants_cpu(&self, cpu: u32) -> bool {
@@ -80,7 +95,8 @@ impl Select {
 
     /// Whether it leaves out some of the time of the threads that it keeps, other than by state.
     pub fn splits_threads(&self) -> bool {
-        self.mode != Mode::All || !self.cpus.is_empty() || self.focus.is_some() || self.ignore.is_some()
+        let by_stack = self.focus.is_some() || self.ignore.is_some() || self.no_idle;
+        self.mode != Mode::All || !self.cpus.is_empty() || by_stack || self.critical_path.is_some()
     }
 
     pub fn picks_threads(&self) -> bool {

@@ -7,21 +7,54 @@ use rustc_hash::FxHashMap;
 
 use super::roles::Roles;
 use super::{Amount, Selection};
-use crate::profile::{CauseId, FileId, FunctionId, Reason, StackId, State};
+use crate::profile::{CauseId, Delay, FileId, FunctionId, Profile, Reason, StackId, State};
 
 /// An object gets a row of its own from this share of the waits that are otherwise alike.
 const OWN_ROW_SHARE: f64 = 0.2;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Activity<'a> {
     /// What to call it, if it is a wait for work.
     pub for_work: Option<&'a str>,
     pub state: State,
     pub syscall: &'a str,
     pub reason: Option<Reason>,
+    pub is_throttled: bool,
     pub from: Option<FunctionId>,
     /// The line of `from`, if that is interpreted.
     pub line: Option<(FileId, u32)>,
+}
+
+impl<'a> Activity<'a> {
+    /// Only a blocked thread's stack tells activities apart.
+    pub(super) fn of(profile: &'a Profile, roles: &Roles<'a>, cause: CauseId, stack: Option<StackId>) -> Self {
+        let (cause, stack) = (&profile[cause], stack.filter(|_| profile[cause].state == State::Blocked));
+        let for_work = cause.idle.as_deref();
+        let from = stack.and_then(|it| {
+            if for_work.is_some() { roles.responsible_frame(it, None) } else { roles.waiting_frame(it) }
+        });
+        let in_script = from.filter(|frame| frame.kind.is_script() && frame.line > 0);
+        let (from, line) = (from.map(|frame| frame.function), in_script.and_then(|it| Some((it.file?, it.line))));
+        let (syscall, reason) = if for_work.is_some() { ("", None) } else { (cause.syscall.as_str(), cause.reason) };
+        let is_throttled = cause.delayed_by == Some(Delay::Quota);
+        Self { for_work, state: cause.state, syscall, reason, is_throttled, from, line }
+    }
+
+    /// For time whose stack is not known, or does not matter.
+    pub(super) fn bare(state: State, is_throttled: bool) -> Self {
+        Self { for_work: None, state, syscall: "", reason: None, is_throttled, from: None, line: None }
+    }
+}
+
+/// The tasks that had the CPU for which the selection's threads waited, by name, the weightiest first.
+pub fn rivals(selection: &Selection) -> Vec<(&str, u64)> {
+    let mut sums = BTreeMap::<&str, u64>::new();
+    for row in selection.rows.iter().filter(|row| row.state == State::Runnable) {
+        *sums.entry(&selection.profile[row.cause].behind).or_default() += row.amount.value;
+    }
+    let mut rivals = Vec::from_iter(sums.into_iter().filter(|(name, _)| !name.is_empty()));
+    rivals.sort_by_key(|&(_, ns)| Reverse(ns));
+    rivals
 }
 
 #[derive(Debug)]
@@ -41,16 +74,8 @@ pub fn wall_rows(selection: &Selection) -> Vec<WallRow<'_>> {
     }
     let mut activities = BTreeMap::<Activity, BTreeMap<&str, Amount>>::new();
     for ((cause, stack), amount) in sums {
-        let cause = &profile[cause];
-        let for_work = stack.and_then(|stack| roles.wait_for_work(stack, cause));
-        let from = stack.and_then(|stack| roles.responsible_frame(stack, None));
-        let in_script = from.filter(|frame| frame.kind.is_script() && frame.line > 0);
-        let (from, line) = (from.map(|frame| frame.function), in_script.and_then(|it| Some((it.file?, it.line))));
-        let (syscall, reason, object) = match for_work {
-            Some(_) => ("", None, ""),
-            None => (cause.syscall.as_str(), cause.reason, cause.object.as_str()),
-        };
-        let activity = Activity { for_work, state: cause.state, syscall, reason, from, line };
+        let activity = Activity::of(profile, &roles, cause, stack);
+        let object = if activity.for_work.is_some() { "" } else { &profile[cause].object };
         *activities.entry(activity).or_default().entry(object).or_default() += amount;
     }
 

@@ -49,6 +49,9 @@ fn loss(kind: LossKind, number: u64) -> String {
             ("system-call event", "of some process skipped by the kernel, so counts may be low: boot with preempt=none")
         }
         LossKind::Unknown => ("record", "from the kernel not understood, which is a fault in spent: please report it"),
+        LossKind::Timeline => {
+            ("switch record", "lost to a full buffer, so a path is not followed there: record fewer threads")
+        }
         LossKind::Other => ("record", "lost, of a kind that a newer spent can name"),
     };
     format!("{} {rest}", counted(number, noun))

@@ -14,6 +14,7 @@ const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
 const TYPEDEF: u32 = 8;
 const POINTER: u32 = 2;
 const FUNCTION: u32 = 12;
+const SECTION: u32 = 15;
 
 const RESUME_TRACEPOINT: &str = "btf_trace_sched_exit_tp";
 const TRACEPOINTS: [&str; 6] = [
@@ -93,7 +94,7 @@ impl<'a> KernelTypes<'a> {
                 + match kind {
                     1 | 14 | 17 => 4,
                     3 => 12,
-                    STRUCT | UNION | 15 | 19 => 12 * members,
+                    STRUCT | UNION | SECTION | 19 => 12 * members,
                     ENUM | 13 => 8 * members,
                     2 | 7..=12 | 16 | 18 => 0,
                     _ => return None,
@@ -130,9 +131,27 @@ impl<'a> KernelTypes<'a> {
 
     /// In bytes. A dot in `path` leads into an embedded struct.
     pub fn offset(&self, owner: &str, path: &str) -> Option<u32> {
+        Some(self.bit_offset(owner, path)? / 8)
+    }
+
+    pub fn bit_offset(&self, owner: &str, path: &str) -> Option<u32> {
         let start = (*self.named.get(owner.as_bytes())?, 0);
         let step = |(owner, bits), name: &str| self.member(owner, name).map(|(id, more)| (id, bits + more));
-        Some(path.split('.').try_fold(start, step)?.1 / 8)
+        Some(path.split('.').try_fold(start, step)?.1)
+    }
+
+    /// Where a variable lies among those that each CPU has.
+    pub fn per_cpu_offset(&self, name: &str) -> Option<u32> {
+        let is_named =
+            |start: usize, name: &str| word(self.types, start).and_then(|at| self.string(at)) == Some(name.as_bytes());
+        let is_section = |&start: &usize| word(self.types, start + 4).is_some_and(|info| info >> 24 & 0x1f == SECTION);
+        let mut sections = self.starts.iter().map(|&start| start as usize).filter(is_section);
+        let start = sections.find(|&start| is_named(start, ".data..percpu"))?;
+        (0..word(self.types, start + 4)? as usize & 0xffff).find_map(|index| {
+            let field = |field: usize| word(self.types, start + 12 + 12 * index + 4 * field);
+            let variable = *self.starts.get((field(0)? as usize).checked_sub(1)?)?;
+            is_named(variable as usize, name).then(|| field(1))?
+        })
     }
 
     /// A member's type and offset in bits. It may be inside anonymous structs and unions.

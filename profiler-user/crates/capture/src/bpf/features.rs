@@ -2,7 +2,7 @@
 //! features from far later releases.
 
 use anyhow::Result;
-use spent_ebpf::config::Offsets;
+use spent_ebpf::config::{Offsets, Scheduler};
 use spent_sys::machine::{Fault, Finding};
 use spent_sys::shared::with_kernel_btf;
 
@@ -24,6 +24,7 @@ const NEEDED: [(Sign, &str, &str); 5] = [
 
 pub struct Kernel {
     pub offsets: Offsets,
+    pub scheduler: Scheduler,
     pub attach_points: AttachPoints,
 }
 
@@ -46,7 +47,7 @@ impl Kernel {
             offset(&types, owner, member)
                 .ok_or_else(|| unknown(&format!("this kernel's struct {owner} has no {member}")))
         })?;
-        Ok(Self { offsets, attach_points: types.attach_points() })
+        Ok(Self { offsets, scheduler: scheduler(&types), attach_points: types.attach_points() })
     }
 }
 
@@ -72,6 +73,29 @@ fn offset(types: &KernelTypes, owner: &str, member: &str) -> Option<u32> {
         // IPv6 and Unix sockets are optional, and nothing reads their members in a kernel without them.
         _ => (owner.starts_with("unix_") || member.contains("_v6_")).then_some(0),
     })
+}
+
+fn scheduler(types: &KernelTypes) -> Scheduler {
+    let offset = |owner, member| types.offset(owner, member).unwrap_or(0);
+    let (count_in_task, fair_queue_queue) =
+        (offset("task_struct", "thread_info.preempt.count"), offset("cfs_rq", "rq"));
+    let from_queue = || {
+        // From Linux 6.2 to 6.14, it is in a struct.
+        let in_struct = || Some(types.per_cpu_offset("pcpu_hot")? + types.offset("pcpu_hot", "preempt_count")?);
+        let count = types.per_cpu_offset("__preempt_count").or_else(in_struct)?;
+        Some(i64::from(count) - i64::from(types.per_cpu_offset("runqueues")?))
+    };
+    Scheduler {
+        count_from_queue: if count_in_task == 0 && fair_queue_queue != 0 { from_queue().unwrap_or(0) } else { 0 },
+        count_in_task,
+        task_fair_queue: offset("task_struct", "se.cfs_rq"),
+        fair_queue_queue,
+        task_in_iowait: types.bit_offset("task_struct", "in_iowait").unwrap_or(0),
+        task_group: offset("task_struct", "sched_task_group"),
+        group_parent: offset("task_group", "parent"),
+        group_quota: offset("task_group", "cfs_bandwidth.quota"),
+        group_throttles: offset("task_group", "cfs_bandwidth.nr_throttled"),
+    }
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 mod btf;
 mod control;
 mod features;
+mod gaps;
 mod kernel_names;
 mod ledgers;
 mod overflow;
@@ -22,6 +23,7 @@ use aya::Ebpf;
 use aya::maps::Map;
 pub use control::Control;
 pub use features::check_kernel_features;
+pub use gaps::GapRings;
 pub use kernel_names::KernelNames;
 pub use ledgers::Ledgers;
 pub use overflow::Overflow;

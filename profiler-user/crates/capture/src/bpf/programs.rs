@@ -19,8 +19,8 @@ use super::control::bitmap_words;
 use super::features::Kernel;
 use super::program_log::ProgramLog;
 use super::{
-    Control, KernelNames, KernelTables, Ledgers, Overflow, Plain, Record, RecordParser, RingDirectory, Walkers, raw,
-    share_array, take_map,
+    Control, GapRings, KernelNames, KernelTables, Ledgers, Overflow, Plain, Record, RecordParser, RingDirectory,
+    Walkers, raw, share_array, take_map,
 };
 use crate::lock;
 
@@ -34,6 +34,7 @@ pub struct Programs {
     syscalls: HashMap<MapData, Plain<SyscallKey>, Plain<SyscallCounts>>,
     pub control: Control,
     pub tables: KernelTables,
+    pub gaps: Option<GapRings>,
     rings: RingDirectory,
     parser: RecordParser,
 }
@@ -121,17 +122,26 @@ impl Programs {
 
     /// They start with the clock paused at 0.
     pub fn load(config: &Config, hooks: Hooks) -> Result<Self> {
-        let Kernel { offsets, attach_points } = Kernel::read()?;
+        let Kernel { offsets, scheduler, attach_points } = Kernel::read()?;
+        let has_timeline = config.timeline_gaps != 0;
+        anyhow::ensure!(
+            !has_timeline || scheduler.count_in_task != 0 || scheduler.count_from_queue != 0,
+            "--timeline cannot tell interrupts from tasks on a kernel without CONFIG_FAIR_GROUP_SCHED, or whose BTF \
+             lacks the per-CPU variables; record with --off-cpu"
+        );
         let is_verbose = log::log_enabled!(log::Level::Debug);
         let scratch_slots = if config.ledger == 0 { config.cpus } else { slot::ITERATOR * config.cpus + 1 };
         let mut object = loader()
             .verifier_log_level(if is_verbose { VerifierLogLevel::DEBUG } else { VerifierLogLevel::DISABLE })
             .override_global("CONFIG", &Plain(*config), true)
             .override_global("OFFSETS", &Plain(offsets), true)
+            .override_global("SCHEDULER", &Plain(scheduler), true)
             .override_global(aya_log::LEVEL, &(if is_verbose { u8::MAX } else { 0 }), false)
             .map_max_entries("AYA_LOGS", if is_verbose { 1 << 17 } else { 1 })
             .map_max_entries("COUNTERS", config.cpus)
             .map_max_entries("RINGS", 2 * config.cpus)
+            .map_max_entries("GAPS", (config.cpus * config.timeline_gaps).max(1))
+            .map_max_entries("GAP_ENDS", config.cpus)
             .map_max_entries("SCRATCH", scratch_slots)
             .map_max_entries("PIDS", bitmap_words(config.by_pid))
             .map_max_entries("TIDS", bitmap_words(config.by_tid))
@@ -165,6 +175,12 @@ impl Programs {
             attach_raw(&mut object, "on_softirq_exit", "softirq_exit")?;
             attach_raw(&mut object, "on_softirq_entry", "softirq_entry")?;
         }
+        if has_timeline {
+            attach_raw(&mut object, "on_timer_exit", "hrtimer_expire_exit")?;
+            attach_raw(&mut object, "on_timer_entry", "hrtimer_expire_entry")?;
+            attach_raw(&mut object, "on_softirq", "softirq_entry")?;
+            attach_raw(&mut object, "on_local_packet", "netif_rx")?;
+        }
         if config.ledger != 0 || hooks.syscalls {
             attach_typed_hooks(&mut object, config, &hooks, &attach_points)?;
         }
@@ -176,6 +192,7 @@ impl Programs {
         let log = is_verbose.then(|| ProgramLog::new(&mut object)).transpose()?;
         let ledgers = Ledgers(Arc::new(take_map(&mut object, "LEDGER")?));
         let (syscalls, control) = (take_map(&mut object, "SYSCALLS")?, Control::new(&object, config)?);
+        let gaps = has_timeline.then(|| GapRings::new(&object, config)).transpose()?;
         let object = Arc::new(Mutex::new(object));
         Ok(Self {
             walkers: Arc::new(Walkers::new(&object, attach_points, config, &control)?),
@@ -187,6 +204,7 @@ impl Programs {
             syscalls,
             control,
             tables,
+            gaps,
             object,
         })
     }

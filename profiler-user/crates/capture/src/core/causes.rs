@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use spent_ebpf::records::{COMPAT_SYSCALL, Object, WaitDetails};
-use spent_recording::{Address, Cause, Reason, State, WakerKind, object};
+use spent_recording::{Address, Cause, Delay, Reason, State, WakerKind, object};
 use spent_sys::side_band::until_nul;
 use syscalls::Sysno;
 
@@ -94,7 +94,15 @@ pub fn blocked(details: &WaitDetails, functions: &[&str], lock_name: impl FnOnce
     } else {
         (reason, object)
     };
-    Cause { state: State::Blocked.into(), reason: reason.into(), syscall, object, waker: None, for_work }
+    Cause { state: State::Blocked.into(), reason: reason.into(), syscall, object, for_work, ..Cause::default() }
+}
+
+pub fn runnable(details: &WaitDetails) -> Cause {
+    let (delayed_by, behind) = match details.wait.is_throttled {
+        0 => (Delay::Busy, String::from_utf8_lossy(until_nul(bytemuck::bytes_of(&details.behind))).into_owned()),
+        _ => (Delay::Quota, String::new()),
+    };
+    Cause { state: State::Runnable.into(), delayed_by: delayed_by.into(), behind, ..Cause::default() }
 }
 
 /// What holds a thread that has been stopped from outside. `functions` is leaf first.

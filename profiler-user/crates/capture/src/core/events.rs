@@ -3,6 +3,7 @@
 use spent_ebpf::config::Clock;
 use spent_ebpf::runtimes::Interpreter;
 use spent_ebpf::tables::Mapping;
+use spent_ebpf::timeline::Gap;
 use spent_recording::{Address, Header, MonotonicTime, Pid, Totals};
 use spent_sys::files::Root;
 use spent_sys::side_band;
@@ -28,6 +29,8 @@ pub enum Event {
     /// Records may come in any order. Each waits for an [`Event::CaughtUp`] that covers its time.
     Program(Record),
     SideBand(SideBandRecord),
+    /// Records of the timeline, which need no order.
+    Gaps(Vec<Gap>),
     /// Every record up to this time has come.
     CaughtUp(MonotonicTime),
     /// The answer to [`Effect::NameKernelAddresses`].

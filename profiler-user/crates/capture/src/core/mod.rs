@@ -74,6 +74,7 @@ impl Core {
                 self.inbox.add(Arrival::Program(record));
             }
             Event::SideBand(record) => self.inbox.add(Arrival::SideBand(record)),
+            Event::Gaps(gaps) => self.context.buffer.push(Entry::Gaps(gaps)),
             Event::CaughtUp(time) => {
                 self.inbox.release_until(time);
                 self.dispatch_released();

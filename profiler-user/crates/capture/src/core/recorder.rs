@@ -88,6 +88,7 @@ impl Recorder {
         let mut report = None;
         match entry {
             Entry::Record(entry) => self.write_record(*entry, timeline),
+            Entry::Gaps(gaps) => gaps.iter().for_each(|gap| window.add_gap(gap, timeline)),
             Entry::Run { process, supersedes } => {
                 supersedes.iter().for_each(|life| window.supersede(life));
                 process.iter().for_each(|process| _ = window.process(process));

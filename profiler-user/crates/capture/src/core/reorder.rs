@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use spent_ebpf::timeline::Gap;
 use spent_recording::WakerKind;
 
 use super::Checkpoint;
@@ -19,6 +20,7 @@ const BYTES_PER_SLOT: usize = 512;
 
 pub enum Entry {
     Record(Box<RecordEntry>),
+    Gaps(Vec<Gap>),
     /// A process to write though it may have no sample, and one whose entry came too early to have its arguments.
     Run {
         process: Option<Arc<Description>>,
@@ -64,6 +66,7 @@ impl Entry {
     fn stack_bytes(&self) -> usize {
         match self {
             Self::Record(entry) => entry.user.as_ref().map_or(0, |stack| size_of_val(&stack.frames[..])),
+            Self::Gaps(gaps) => size_of_val(&gaps[..]),
             _ => 0,
         }
     }

@@ -40,6 +40,12 @@ impl Timeline {
         clipped.filter(|span| !span.is_empty())
     }
 
+    /// When the pausable clock had a reading. For one at which it stood still, that is the start of the pause.
+    pub fn real(&self, reading: ActiveTime) -> MonotonicTime {
+        let index = self.spans.partition_point(|(_, start)| *start < reading).saturating_sub(1);
+        self.spans.get(index).map_or(MonotonicTime(0), |(span, start)| span.start + (reading - *start))
+    }
+
     /// The parts of a stretch of the pausable clock: each in real time, with the reading at its start.
     pub fn real_parts(&self, readings: Range<ActiveTime>) -> impl Iterator<Item = (Range<MonotonicTime>, ActiveTime)> {
         let first = self.spans.partition_point(|(_, reading)| *reading <= readings.start).saturating_sub(1);

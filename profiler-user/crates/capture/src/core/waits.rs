@@ -7,8 +7,7 @@ use rustc_hash::FxHashMap;
 use spent_ebpf::ledger::{self, wait_key};
 use spent_ebpf::records::WaitDetails;
 use spent_recording::{
-    ActiveTime, Address, Cause, CauseId, MonotonicTime, Nanos, StackId, State, ThreadId, Tid, Wait, Waker, WakerKind,
-    object,
+    ActiveTime, Address, Cause, CauseId, MonotonicTime, Nanos, StackId, ThreadId, Tid, Wait, Waker, WakerKind, object,
 };
 
 use super::causes;
@@ -33,6 +32,8 @@ struct OffCpu {
     cpu: u32,
     place: Place,
     cause: Cause,
+    /// That of its runnable part.
+    delay: Cause,
     /// In the current window.
     interned: Option<(ThreadId, StackId)>,
 }
@@ -53,7 +54,8 @@ impl OffCpu {
     fn new(details: &WaitDetails, cpu: u32, place: Place, lock: Option<Arc<str>>) -> Self {
         let lock_name = |address: Address| lock.map_or_else(|| address.to_string(), |name| name.to_string());
         let cause = causes::blocked(details, &place.kernel.functions(), lock_name);
-        Self { thread: ThreadLife(details.ledger.id), times: details.wait, cpu, place, cause, interned: None }
+        let delay = causes::runnable(details);
+        Self { thread: ThreadLife(details.ledger.id), times: details.wait, cpu, place, cause, delay, interned: None }
     }
 
     fn key(&self) -> u64 {
@@ -139,7 +141,7 @@ impl Waits {
         } else if let Some((open, was_seen)) = self.open.get_mut(&thread)
             && open.times.start == details.wait.start
         {
-            (open.times, *was_seen) = (details.wait, true);
+            (open.times, open.delay, *was_seen) = (details.wait, causes::runnable(details), true);
         }
     }
 
@@ -189,7 +191,7 @@ impl Waits {
             add(window, times.start..times.woken, times.blocked_weight, cause);
         }
         if times.runnable_weight != 0 {
-            let cause = window.writer.cause(Cause { state: State::Runnable.into(), ..Cause::default() });
+            let cause = window.writer.cause(wait.delay.clone());
             add(window, times.woken..times.end, times.runnable_weight, cause);
         }
         rows

@@ -3,12 +3,14 @@
 use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
+use spent_ebpf::timeline::Gap;
 use spent_recording::{
-    self as recording, Address, Credentials, FileOffset, FrameId, Header, Module, ModuleId, ModuleKind, MonotonicTime,
-    Nanos, ProcessId, Sample, ScriptLines, StackId, Thread, ThreadId, Tid, Tier, Totals, Wait, Writer,
+    self as recording, ActiveTime, Address, Credentials, FileOffset, FrameId, Header, Module, ModuleId, ModuleKind,
+    MonotonicTime, Nanos, ProcessId, Sample, ScriptLines, StackId, Thread, ThreadId, Tid, Tier, Totals, Wait, Writer,
 };
 use spent_symbols::binary::Binary;
 
+use super::timeline::Timeline;
 use crate::process::{Description, FileId, Life, MappedFile, ProcessKey};
 use crate::record::{Task, ThreadLife};
 use crate::request::{LateLookup, LookupState};
@@ -105,6 +107,24 @@ impl Window {
 
     pub fn add_wait(&mut self, wait: Wait) {
         self.writer.wait(wait).expect(IN_MEMORY);
+    }
+
+    /// What came before the window is in the last one, as a wait that had not ended.
+    pub fn add_gap(&mut self, gap: &Gap, timeline: &Timeline) {
+        let time = |reading| self.time(timeline.real(ActiveTime(reading)).max(self.origin));
+        let gap = recording::Gap {
+            thread: gap.thread,
+            waker: gap.waker,
+            start: time(gap.start),
+            woken: time(gap.woken),
+            end: time(gap.end),
+            cpu: gap.cpu,
+            site: gap.site,
+            woken_by: i32::from(gap.context).try_into().unwrap_or_default(),
+            is_throttled: gap.is_throttled != 0,
+            follows_loss: gap.follows_loss != 0,
+        };
+        self.writer.gap(gap).expect(IN_MEMORY);
     }
 
     pub fn process(&mut self, process: &Description) -> ProcessId {

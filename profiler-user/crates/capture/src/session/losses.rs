@@ -3,10 +3,10 @@
 use spent_ebpf::config::Counters;
 use spent_recording::{Loss, LossKind};
 
-use crate::bpf::{Programs, Skipped};
+use crate::bpf::{GapRings, Programs, Skipped};
 use crate::core::ledger::advance;
 
-const KINDS: usize = 9;
+const KINDS: usize = 10;
 
 #[derive(Default)]
 pub struct Losses {
@@ -26,6 +26,7 @@ impl Losses {
             (LossKind::Execs, sum(|cpu| cpu.lost_execs) + skipped.execs),
             (LossKind::Switches, sum(|cpu| cpu.repairs)),
             (LossKind::Tables, programs.tables.failures()),
+            (LossKind::Timeline, programs.gaps.as_ref().map_or(0, GapRings::lost)),
             (LossKind::Unknown, programs.not_understood()),
         ];
         let new = advance(&mut self.reported, totals.map(|(_, total)| total));

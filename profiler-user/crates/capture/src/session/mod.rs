@@ -29,7 +29,7 @@ use self::losses::Losses;
 pub use self::run::{Consumer, Next, Progress, run};
 use self::syscalls::Syscalls;
 use crate::Settings;
-use crate::bpf::{Control, Hooks, Programs};
+use crate::bpf::{Control, GapRings, Hooks, Programs};
 use crate::core::{Checkpoint, Event, SideBandRecord};
 use crate::record::Record;
 
@@ -183,6 +183,9 @@ impl<'a> Session<'a> {
     fn drain_until(&mut self, wanted: MonotonicTime) -> MonotonicTime {
         let Self { cpus, driver, programs, .. } = self;
         let drained_until = cpus.drain_rings(|record| driver.send(Event::Program(Record::decode(&record)), programs));
+        if let Some(gaps) = programs.gaps.as_ref().map(GapRings::drain).filter(|gaps| !gaps.is_empty()) {
+            driver.send(Event::Gaps(gaps), programs);
+        }
         // These come second, so that every mapping that a sample could have used is here with it.
         let mut side_band = Vec::new();
         cpus.drain_side_bands(&programs.control, |time, record| side_band.push((time, record)));

@@ -19,6 +19,7 @@ use crate::{Launch, Settings};
 const CHECKPOINT: Duration = Duration::from_secs(1);
 /// The least time between two drains, so that a storm of wake-ups is handled in batches.
 const SHORTEST_ROUND: Duration = Duration::from_millis(4);
+const BRISK_ROUND: Duration = Duration::from_millis(20);
 
 pub struct Progress {
     /// Without the pauses.
@@ -122,7 +123,9 @@ async fn capture(
     let mut child = settings.command.as_ref().map(|command| spawn(command, settings, &mut session)).transpose()?;
 
     // A replaced mapping raises no wake-up, so this bounds the samples that are walked with the old one.
-    let longest_round = (CHECKPOINT * 50 / settings.frequency() as u32).clamp(Duration::from_millis(20), CHECKPOINT);
+    let longest_round = (CHECKPOINT * 50 / settings.frequency() as u32).clamp(BRISK_ROUND, CHECKPOINT);
+    // Nor do the timeline's rings.
+    let longest_round = if settings.timeline { BRISK_ROUND } else { longest_round };
     let mut stop = pin!(stop);
     let (mut exit_status, mut was_interrupted) = (None, false);
     let outcome: Result<()> = async {

@@ -51,6 +51,9 @@ pub struct Header {
     /// `-C` left no CPU out, so the stacks cover all the time that the ledger does.
     #[prost(bool, tag = "17")]
     pub all_cpus: bool,
+    /// It has a record of every switch.
+    #[prost(bool, tag = "18")]
+    pub timeline: bool,
 }
 
 /// The sampled event.

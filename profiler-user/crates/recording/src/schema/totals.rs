@@ -98,6 +98,8 @@ pub enum LossKind {
     SkippedSyscalls = 9,
     /// Records, or parts of records, that the programs sent and the reader did not understand.
     Unknown = 10,
+    /// Records of the timeline that found their ring full.
+    Timeline = 11,
     /// A kind that a later version added.
     Other = 31,
 }

@@ -53,7 +53,17 @@ pub enum WakerKind {
     Softirq = 4,
 }
 
-/// Why a thread was off the CPU. Only `state` is set for a runnable one.
+/// Why a runnable thread did not run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]
+pub enum Delay {
+    /// As in older recordings.
+    Unknown = 0,
+    Busy = 1,
+    /// Its cgroup was throttled.
+    Quota = 2,
+}
+
+/// Why a thread was off the CPU. A runnable one has only `state` and the last two.
 #[derive(Clone, PartialEq, Eq, Hash, Message)]
 pub struct Cause {
     #[prost(enumeration = "State", tag = "1")]
@@ -72,6 +82,11 @@ pub struct Cause {
     /// `poll` on several descriptors. A condition variable shows only in the stack.
     #[prost(bool, tag = "6")]
     pub for_work: bool,
+    #[prost(enumeration = "Delay", tag = "7")]
+    pub delayed_by: i32,
+    /// The name of the task that had the CPU until this one got it, if there was one.
+    #[prost(string, tag = "8")]
+    pub behind: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Message)]

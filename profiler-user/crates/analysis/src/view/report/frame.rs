@@ -73,6 +73,8 @@ pub fn filters(selection: &Selection) -> Vec<String> {
         }),
         select.focus.as_ref().map(|pattern| format!("stacks with /{pattern}/")),
         select.ignore.as_ref().map(|pattern| format!("stacks without /{pattern}/")),
+        select.critical_path.as_ref().map(|_| "the critical path".to_owned()),
+        select.no_idle.then(|| "time that is not idle".to_owned()),
         frames.map(str::to_owned),
     ];
     filters.into_iter().flatten().collect()
@@ -174,7 +176,9 @@ pub fn next(commands: &[(&str, String)], layout: &Layout, out: &mut dyn Write) -
     let files: String = layout.files.iter().map(|file| format!(" {}", quoted(file).unwrap_or("FILE".into()))).collect();
     let files = if files.width() > 40 { " FILE" } else { &files };
     let select = layout.select.iter().map(|(flag, value)| match value {
-        Some(value) => format!(" {flag} {}", quoted(value).unwrap_or("…".into())),
+        Some(value) => {
+            format!(" {flag}{}{}", if flag.ends_with('=') { "" } else { " " }, quoted(value).unwrap_or("…".into()))
+        }
         None => format!(" {flag}"),
     });
     let select: String = select.collect();

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::{Layout, frame, module_of, name_of, value_heading};
+use super::{Layout, frame, module_of, name_of, tables, value_heading};
 use crate::profile::{FunctionId, Profile, State, WakerKind, Word, file_name};
 use crate::query::{Group, Key, Label, Selection};
 use crate::view::table::{Kind, Kind::*, Table, paragraph};
@@ -41,6 +41,7 @@ fn columns(key: Key) -> Vec<(String, Kind)> {
         Key::Cpu => &[("CPU", Number)],
         Key::Time => &[("FROM", Number)],
         Key::Waker => &[("WAITER", Text), ("WAITED FOR", Subject)],
+        Key::Wait => &[("STATE", Text), ("WHAT", Text), ("CALLED FROM", Subject), ("AT", Text)],
         _ => return vec![(key.name().to_uppercase(), Subject)],
     };
     columns.iter().map(|&(heading, kind)| (heading.to_owned(), kind)).collect()
@@ -72,6 +73,12 @@ fn cells(selection: &Selection, label: Label) -> Vec<String> {
         Label::Waker { waiter, kind, comm, function } => {
             vec![waiter.to_owned(), waker(profile, waiter, kind, comm, function)]
         }
+        Label::Wait(activity) => vec![
+            tables::state_name(&activity).to_owned(),
+            tables::activity_name(&activity),
+            name_of(profile, activity.from).into_owned(),
+            activity.line.map(|(file, line)| super::place(&profile[file], line)).unwrap_or_default(),
+        ],
         Label::Lacking(state) => vec![format!("({})", state.word())],
     }
 }
@@ -96,7 +103,8 @@ fn table(selection: &Selection, keys: &[Key], by_total: bool, rows: &[Group]) ->
     }
     let amount = |row: &Group| value(if by_total { row.total } else { row.own.value }, unit);
     table.column(value_heading(selection), Number, rows.iter().map(amount));
-    let tells_state = keys.iter().any(|key| matches!(key, Key::State | Key::Reason | Key::Object | Key::Waker));
+    let tells_state =
+        keys.iter().any(|key| matches!(key, Key::State | Key::Reason | Key::Object | Key::Waker | Key::Wait));
     if selection.has_waits() && !tells_state && !(by_total && of_frames) {
         for state in [State::Running, State::Runnable, State::Blocked] {
             let cell =

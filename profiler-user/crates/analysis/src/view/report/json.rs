@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 use super::groups::cpu_times;
 use crate::profile::{FunctionId, Profile, State, Word};
 use crate::query::tree::Node;
-use crate::query::waits::wall_rows;
+use crate::query::waits::{Activity, wall_rows};
 use crate::query::{Group, Key, Label, Quality, Selection, overview};
 use crate::view::info;
 use crate::view::text::share;
 
-fn with(mut object: Value, more: Value) -> Value {
+pub fn with(mut object: Value, more: Value) -> Value {
     if let (Value::Object(object), Value::Object(more)) = (&mut object, more) {
         object.extend(more);
     }
@@ -34,6 +34,15 @@ fn known(text: &str) -> Option<&str> {
 
 fn function(profile: &Profile, id: FunctionId) -> Value {
     json!({ "function": profile[id].name, "label": profile.label(id), "module": known(&profile[profile[id].module].path) })
+}
+
+pub fn activity(profile: &Profile, activity: &Activity) -> Value {
+    json!({
+        "state": activity.state.word(), "for_work": activity.for_work, "syscall": known(activity.syscall),
+        "reason": activity.reason.map(Word::word), "throttled": activity.is_throttled,
+        "from": activity.from.map(|id| &profile[id].name),
+        "file": activity.line.map(|(file, _)| &profile[file]), "line": activity.line.map(|(_, line)| line),
+    })
 }
 
 fn shares(own: u64, total: u64, whole: u64) -> Value {
@@ -65,6 +74,7 @@ fn label(selection: &Selection, key: Key, label: Label) -> Value {
             let function = function.map(|id| &profile[id].name);
             json!({ "waiter": waiter, "waker": kind.map(|kind| json!({ "kind": kind.word(), "comm": comm, "function": function })) })
         }
+        Label::Wait(wait) => activity(profile, &wait),
         Label::Lacking(state) => json!({ key.name(): null, "state": state.word() }),
     }
 }
@@ -105,13 +115,11 @@ pub fn screen(selection: &Selection, limit: usize) -> Value {
     });
     let waits =
         wall_rows(selection).into_iter().filter(|row| row.activity.state != State::Running).take(limit).map(|row| {
-            let activity = row.activity;
-            json!({
-                "state": activity.state.word(), "for_work": activity.for_work, "syscall": known(activity.syscall),
-                "reason": activity.reason.map(Word::word), "objects": row.objects, "from": name(activity.from),
-                "file": activity.line.map(|(file, _)| &profile[file]), "line": activity.line.map(|(_, line)| line),
+            let figures = json!({
+                "objects": row.objects,
                 "ns": row.amount.value, "share": share(row.amount.value, whole), "longest_ns": row.amount.longest,
-            })
+            });
+            with(activity(profile, &row.activity), figures)
         });
     // The kernel's exact totals cannot be narrowed to a part of a thread's time.
     let takes_whole_threads = !selection.facts.prorated && !selection.select.splits_threads();

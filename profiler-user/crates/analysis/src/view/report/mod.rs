@@ -4,10 +4,12 @@ mod frame;
 pub mod groups;
 pub mod json;
 pub mod screen;
+pub mod slowest;
 pub mod tables;
 #[cfg(test)]
 mod tests;
 pub mod tree;
+pub mod why;
 
 use std::borrow::Cow;
 
@@ -20,6 +22,7 @@ use crate::query::{Selection, Unit};
 pub const SCREEN_WIDTH: usize = 100;
 
 /// How a report is laid out.
+#[derive(Clone)]
 pub struct Layout {
     /// The terminal's, if there is one.
     pub width: Option<usize>,

@@ -9,7 +9,7 @@ use super::tables::{self, ShownIn};
 use super::{Layout, frame, value_heading};
 use crate::profile::{FunctionId, State, Word};
 use crate::query::overview::{self, HotFunction, ThreadSets};
-use crate::query::waits::{WallRow, wall_rows};
+use crate::query::waits::{WallRow, rivals, wall_rows};
 use crate::query::{Selection, States, Unit};
 use crate::view::table::{Kind::*, Table, paragraph};
 use crate::view::text::{count, counted, percent, share, time, value};
@@ -96,7 +96,9 @@ pub fn closing(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> i
     if selection.rows.is_empty() {
         return Ok(());
     }
-    frame::next(&[("report", String::new()), ("flame", String::new())], layout, out)
+    let commands =
+        if selection.facts.header.timeline { &["why", "slowest", "report", "flame"][..] } else { &["report", "flame"] };
+    frame::next(&Vec::from_iter(commands.iter().map(|&command| (command, String::new()))), layout, out)
 }
 
 /// `spent report --syscalls`.
@@ -117,6 +119,9 @@ fn suggestions(selection: &Selection, functions: &[HotFunction], rows: &[WallRow
     let running = selection.total_in(State::Running).value;
     let wait = rows.iter().find(|row| row.activity.state == State::Blocked && row.activity.for_work.is_none());
     let commands = match wait.filter(|row| row.amount.value > running / 2) {
+        Some(_) if selection.facts.header.timeline && selection.select.critical_path.is_none() => {
+            [Some(("why", String::new())), Some(("slowest", String::new()))]
+        }
         Some(row) => [report("--by waker"), row.activity.from.and_then(|from| named("report", "--callers", from))],
         None if selection.in_kernel > running / 2
             && !selection.select.no_kernel
@@ -214,9 +219,15 @@ fn wall_table(
     if !notes.is_empty() {
         writeln!(out, "{notes}")?;
     }
-    if real.first().is_some_and(|row| row.activity.state == State::Runnable) {
-        let causes = "too many busy threads, a narrow affinity or a cgroup's quota";
-        paragraph("", &format!("The main wait is for a CPU: look for {causes}."), width, out)?;
+    if let Some(row) = real.first().filter(|row| row.activity.state == State::Runnable) {
+        let (length, rivals) = (time(row.amount.value), rivals(selection));
+        let rivals = rivals.iter().take(3).filter(|rival| rival.1 > row.amount.value / 10).map(|rival| rival.0);
+        let cause = match Vec::from_iter(rivals).join(", ") {
+            _ if row.activity.is_throttled => format!("throttled by its cgroup's CPU quota for {length}"),
+            nobody if nobody.is_empty() => "look for too many busy threads, or a narrow affinity".to_owned(),
+            rivals => format!("{length}, mostly behind {rivals}"),
+        };
+        paragraph("", &format!("The main wait is for a CPU: {cause}."), width, out)?;
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use crate::profile::{Reason, State, Word, file_name};
 use crate::query::Selection;
 use crate::query::overview::HotFunction;
 use crate::query::tree::{Node, Shape};
-use crate::query::waits::WallRow;
+use crate::query::waits::{Activity, WallRow};
 use crate::view::table::Kind::{self, *};
 use crate::view::table::Table;
 use crate::view::text::{fit_name, percent, safe, time, value};
@@ -54,8 +54,7 @@ pub fn functions(selection: &Selection, rows: &[HotFunction], shown_in: ShownIn)
 }
 
 /// What the threads of a row were doing: `on a CPU`, `epoll_wait`, `fsync: disk flush`.
-pub fn activity_name(row: &WallRow) -> String {
-    let activity = &row.activity;
+pub fn activity_name(activity: &Activity) -> String {
     let reason = match (activity.reason, activity.syscall) {
         (Some(Reason::Disk), "fsync" | "fdatasync" | "sync" | "syncfs" | "msync" | "sync_file_range") => "disk flush",
         (Some(Reason::PageFault), _) => "page fault",
@@ -67,16 +66,20 @@ pub fn activity_name(row: &WallRow) -> String {
     match (activity.for_work, activity.state) {
         (Some(label), _) => label.to_owned(),
         (_, State::Running) => "on a CPU".to_owned(),
+        (_, State::Runnable) if activity.is_throttled => "throttled by CPU quota".to_owned(),
         (_, State::Runnable) => "waiting for a CPU".to_owned(),
         _ if reason.is_empty() || activity.syscall.is_empty() => format!("{}{reason}", activity.syscall),
         _ => format!("{}: {reason}", activity.syscall),
     }
 }
 
+pub fn state_name(activity: &Activity) -> &'static str {
+    if activity.for_work.is_some() { "idle" } else { activity.state.word() }
+}
+
 pub fn wall_time(selection: &Selection, rows: &[&WallRow], shown_in: ShownIn) -> Table {
     let total = selection.total().value;
     let rows = || rows.iter().copied();
-    let state = |row: &WallRow| if row.activity.for_work.is_some() { "idle" } else { row.activity.state.word() };
     let objects = |row: &WallRow| match row.objects[..] {
         [] => String::new(),
         [only] => shown_in.short_path(only),
@@ -90,8 +93,8 @@ pub fn wall_time(selection: &Selection, rows: &[&WallRow], shown_in: ShownIn) ->
     table
         .column("WALL", Number, rows().map(|row| percent(row.amount.value, total)))
         .column("TIME", Number, rows().map(|row| time(row.amount.value)))
-        .column("STATE", Text, rows().map(state))
-        .column("WHAT", Text, rows().map(activity_name))
+        .column("STATE", Text, rows().map(|row| state_name(&row.activity)))
+        .column("WHAT", Text, rows().map(|row| activity_name(&row.activity)))
         .column("ON", Text, rows().map(objects))
         .column("LONGEST", Number, rows().map(longest))
         .column("FROM", from_column, rows().map(|row| name_of(&selection.profile, row.activity.from)))
