@@ -40,10 +40,12 @@ static FRAME void *decoy(void *unused) {
     return unused;
 }
 
-static FRAME void render(int questions) {
-    for (char byte; read(questions, &byte, 1) == 1;) {
-        *in_child += work(10 * MS);
-        if (write(questions, &byte, 1) != 1) break;
+static FRAME void render(void) { *in_child += work(10 * MS); }
+
+static void serve_parent(int parent) {
+    for (char byte; read(parent, &byte, 1) == 1;) {
+        render();
+        if (write(parent, &byte, 1) != 1) break;
     }
 }
 
@@ -81,12 +83,14 @@ static void chain(void) {
     int pair[2], listener = socket(AF_INET, SOCK_STREAM, 0), client = socket(AF_INET, SOCK_STREAM, 0);
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
     socklen_t length = sizeof address;
+    // Or a thread that is woken may take the CPU before its waker has begun to wait, and that time is the waker's.
+    sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
     in_child = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     socketpair(AF_UNIX, SOCK_STREAM, 0, pair);
     if (fork() == 0) {
         close(pair[0]);
         pthread_setname_np(pthread_self(), "child");
-        render(pair[1]);
+        serve_parent(pair[1]);
         _exit(0);
     }
     if (bind(listener, (void *)&address, length) || listen(listener, 1) || getsockname(listener, (void *)&address, &length)) exit(1);

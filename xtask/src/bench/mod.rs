@@ -50,7 +50,7 @@ pub struct Args {
 enum Name {
     /// eBPF time, own CPU, memory, file size and time to a report, beside perf and the eBPF peers
     Sampling,
-    /// Time added to a context switch by --off-cpu, beside offcputime
+    /// Time added to a context switch by --off-cpu and by --timeline, beside offcputime
     Switches,
     /// Python's own frames, beside --no-runtimes and py-spy
     Python,
@@ -60,6 +60,8 @@ enum Name {
     Startup,
     /// `report` on 250 million samples, and on a tenth of them
     Report,
+    /// `why` on 10 million switches, and on a tenth of them
+    Why,
     /// Opening and zooming a flame page of 100,000 distinct stacks
     Page,
     /// 10,000 threads
@@ -138,6 +140,7 @@ fn measure(name: Name, bench: &Bench) -> Result<()> {
         Name::Jit => jit::beside_native(bench),
         Name::Startup => sampling::startup(bench),
         Name::Report => reading::report(bench),
+        Name::Why => reading::why(bench),
         Name::Page => reading::page(bench),
         Name::Threads => load::threads(bench),
         Name::Processes => load::processes(bench),

@@ -33,6 +33,24 @@ pub fn report(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
+pub fn why(bench: &Bench) -> Result<()> {
+    let whole = if bench.quick { 1_000_000 } else { 10_000_000 };
+    let targets = Targets::begin();
+    let mut times = Vec::new();
+    for switches in [whole / 10, whole] {
+        bench.command(&bench.generator).args(["profile.spent", &switches.to_string(), "timeline"]).run()?;
+        let runs = (0..bench.rounds.min(3)).map(|_| measure(&mut bench.spent(&["why"]))).collect::<Result<Vec<_>>>()?;
+        ensure!(runs[0].output.contains("stage 4"), "the path does not reach the last thread:\n{}", runs[0].output);
+        let series = |measure: fn(&Usage) -> f64| Series::from_iter(runs.iter().map(measure));
+        let size = format!("{} million switches", switches as f64 / 1e6);
+        targets.at_most(&format!("{size}: time, s"), &series(|run| run.wall_seconds), 5.0);
+        targets.at_most(&format!("{size}: peak RSS, MB"), &series(|run| run.peak_rss_mb), 1000.0);
+        times.push(series(|run| run.wall_seconds));
+    }
+    targets.note("time for ten times the switches, as a multiple", times[1].over(&times[0]));
+    Ok(())
+}
+
 pub fn page(bench: &Bench) -> Result<()> {
     ensure!(workspace().join("node_modules").exists(), "it drives Chromium from Node.js: run `npm ci` first");
     generate(bench, 1_000_000, 100_000)?;

@@ -9,7 +9,7 @@ use super::Bench;
 use super::figures::{Series, Targets};
 use super::profilers::with_tracefs;
 use super::watch::{Owned, Usage, Watched};
-use crate::shell::find_program;
+use crate::shell::{Run, find_program};
 
 const RUNS: u32 = 30;
 
@@ -55,10 +55,15 @@ pub fn beside_offcputime(bench: &Bench) -> Result<()> {
     }
 
     let [mut plain, mut target, mut complete, mut bystander, mut theirs] = [const { Vec::new() }; 5];
+    let [mut timeline, mut bytes] = [const { Vec::new() }; 2];
     for _ in 0..bench.rounds {
         plain.push(game.ns_per_switch()?);
         target.push(game.added_by(&mut bench.spent(&["record", "--off-cpu", "-p", &players]))?.0);
         complete.push(bench.info()?.percent_complete());
+        timeline.push(game.added_by(&mut bench.spent(&["record", "--timeline", "-p", &players]))?.0);
+        let losses = bench.spent(&["info"]).read()?;
+        ensure!(!losses.contains("switch record"), "the timeline is not whole:\n{losses}");
+        bytes.push(bench.path("profile.spent").metadata()?.len() as f64 / f64::from(2 * RUNS * game.round_trips));
         if let Some(offcputime) = &offcputime {
             let (added, usage) = game.added_by(with_tracefs(bench, offcputime).args(["-p", &players]))?;
             ensure!(usage.output.contains("pingpong"), "offcputime saw no wait:\n{}", usage.output);
@@ -68,16 +73,20 @@ pub fn beside_offcputime(bench: &Bench) -> Result<()> {
     }
 
     let [plain, target, complete, bystander] = [plain, target, complete, bystander].map(Series::from_iter);
+    let [timeline, bytes] = [timeline, bytes].map(Series::from_iter);
     let theirs = offcputime.map(|_| Series::from_iter(theirs));
     let targets = Targets::begin();
     targets.note("a switch, not traced, ns", plain);
     targets.note("added by spent, ns", &target);
+    targets.note("added by --timeline, in all, ns", &timeline);
+    targets.at_most("a --timeline recording, bytes per switch", &bytes, 8.0);
     targets.note("complete stacks, %", complete);
     targets.note("added by spent to a thread that it does not record, ns", &bystander);
     if let Some(theirs) = &theirs {
         targets.note("added by offcputime, which follows frame pointers, ns", theirs);
     }
     targets.ratio("added by spent, over offcputime's", &target, theirs.clone(), 1.0 / 3.0);
+    targets.ratio("added by --timeline, over offcputime's", &timeline, theirs.clone(), 1.0 / 3.0);
     targets.ratio("added to a thread that is not recorded, over offcputime's", &bystander, theirs, 1.0 / 10.0);
     Ok(())
 }

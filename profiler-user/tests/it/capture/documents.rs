@@ -30,6 +30,7 @@ fn the_tutorials_commands_run_and_show_what_it_says() {
     assert_eq!(in_look_up("stripped.spent"), 0.0);
     assert!(in_look_up("named.spent") > 0.0);
     assert!(scratch.spent(&["report", "waits.spent"]).stdout.contains("fdatasync"));
+    assert!(scratch.spent(&["why", "shop.spent", "--thread", "server"]).stdout.contains("rebuild_catalog"));
     let report = scratch.spent(&["report", "python.spent"]).stdout;
     assert!(report.contains("Catalog.price") && report.contains("GIL"), "{report}");
 }

@@ -39,6 +39,10 @@ pub struct Row {
     pub syscall: Option<String>,
     pub object: Option<String>,
     pub waker: Option<Waker>,
+    pub ppid: Option<u32>,
+    pub idle: Option<bool>,
+    pub delayed_by: Option<String>,
+    pub behind: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]

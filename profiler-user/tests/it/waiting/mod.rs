@@ -4,6 +4,7 @@ mod accounts;
 mod causes;
 mod crowds;
 mod ledger;
+mod paths;
 mod stopped;
 mod syscalls;
 

@@ -118,6 +118,12 @@ impl Fixture {
         self
     }
 
+    /// Times are in milliseconds.
+    pub fn gap(&mut self, [start, woken, end]: [u64; 3], gap: Gap) -> &mut Self {
+        self.writer.gap(Gap { start: start * MS, woken: woken * MS, end: end * MS, ..gap }).unwrap();
+        self
+    }
+
     pub fn bytes(mut self) -> Vec<u8> {
         self.totals.active.push(Interval { start_ns: 0, end_ns: self.now });
         self.writer.flush(self.totals).unwrap();

@@ -12,6 +12,8 @@ use crate::profile::{FunctionId, State};
 const LEAST_LEAD: i64 = 10;
 /// A function that has more of the samples outside its burst is always there.
 const MOST_ELSEWHERE: f64 = 0.25;
+/// A thread that runs for less than one part in so many is waiting, and not busy.
+const SPARSEST: u64 = 10;
 
 /// A run of samples, most of which have one function.
 #[derive(Clone)]
@@ -43,7 +45,7 @@ fn runs(hits: &[usize]) -> Vec<Run> {
 
 /// Each burst's function, and the rows of its first and last samples. No two overlap.
 pub fn of(schedule: &Schedule, roles: &Roles, lane: LaneId) -> Vec<(FunctionId, [u32; 2])> {
-    let profile = &schedule.selection.profile;
+    let (profile, interval) = (&schedule.selection.profile, schedule.selection.facts.header.wait_interval_ns);
     let rows = schedule.lanes[lane].rows.iter().copied();
     let samples = Vec::from_iter(rows.filter(|&index| schedule.row(index).state == State::Running));
     // Each function's samples, and how many of the program's frames lay inside it in the first.
@@ -61,7 +63,11 @@ pub fn of(schedule: &Schedule, roles: &Roles, lane: LaneId) -> Vec<(FunctionId, 
     for (&function, (hits, depth)) in &hits {
         let stands_out = |run: &Run| {
             let elsewhere = samples.len() - run.samples.len();
-            elsewhere >= run.samples.len() && (hits.len() - run.hits) as f64 <= MOST_ELSEWHERE * elsewhere as f64
+            let [first, last] = [run.samples.start, run.samples.end - 1].map(|it| schedule.row(samples[it]).time);
+            let is_busy = (last - first) / SPARSEST / run.samples.len() as u64 <= interval;
+            is_busy
+                && elsewhere >= run.samples.len()
+                && (hits.len() - run.hits) as f64 <= MOST_ELSEWHERE * elsewhere as f64
         };
         candidates.extend(runs(hits).into_iter().filter(stands_out).map(|run| (run, *depth, function)));
     }

@@ -54,7 +54,13 @@ struct Place<'a> {
 fn kinds(definitions: &Definitions) -> Vec<Option<recording::CauseId>> {
     let mut first = FxHashMap::default();
     let kinds = (0..).zip(&definitions.causes).map(|(id, cause)| {
-        let kind = (cause.reason, &cause.syscall, cause.for_work, object::is_runtimes(&cause.object));
+        let kind = (
+            cause.reason,
+            &cause.syscall,
+            cause.for_work,
+            object::is_runtimes(&cause.object),
+            signs::is_listener(&cause.object),
+        );
         (cause.state() == State::Blocked).then(|| *first.entry(kind).or_insert(recording::CauseId(id)))
     });
     kinds.collect()
@@ -70,7 +76,9 @@ fn drop_waits_in_jobs(profile: &Profile, roles: &Roles, places: &mut [Place]) {
     let may_fetch_work = |place: &&Place| {
         let cause = &profile[place.cause];
         let is_stream = matches!(cause.reason, Some(Reason::Network | Reason::Pipe));
-        place.label.is_some() || is_stream && ["read", "recv"].iter().any(|it| cause.syscall.starts_with(it))
+        let is_for_child = cause.reason == Some(Reason::Child) || place.label == Some(THREAD_JOIN);
+        place.label.is_some() && !is_for_child
+            || is_stream && ["read", "recv"].iter().any(|it| cause.syscall.starts_with(it))
     };
     let loops = places.iter().filter(may_fetch_work).filter(|it| profile.truncation(it.stack).is_none());
     let loops =
@@ -107,7 +115,8 @@ fn bystanders(definitions: &Definitions, awaited: &[Nanos]) -> FxHashMap<recordi
         }
     }
     let is_bystander = |&(thread, [running, wall]): &(u32, [u64; 2])| {
-        awaited[thread as usize] < wall / 20 && busiest[&process(thread as usize).pid] > running.saturating_mul(10).max(wall / 20)
+        awaited[thread as usize] < wall / 20
+            && busiest[&process(thread as usize).pid] > running.saturating_mul(10).max(wall / 20)
     };
     (0..).zip(times).filter(is_bystander).map(|(thread, [_, wall])| (recording::ThreadId(thread), wall)).collect()
 }
@@ -119,8 +128,7 @@ impl IdleWaits {
         if this.kinds.iter().any(Option::is_some) {
             reader.events(0..Nanos::MAX, |batch| {
                 for (key, wait) in batch.waits.iter().filter_map(|wait| Some((this.key(wait)?, wait))) {
-                    let sum =
-                        all.entry(key).or_insert(Waits { ends: wait.end..wait.end, count: 0, ns: 0, timed: 0 });
+                    let sum = all.entry(key).or_insert(Waits { ends: wait.end..wait.end, count: 0, ns: 0, timed: 0 });
                     sum.ends = sum.ends.start.min(wait.end)..sum.ends.end.max(wait.end);
                     (sum.count, sum.ns) = (sum.count + 1, sum.ns.saturating_add(wait.weight));
                     let waker = definitions.causes[wait.cause.index()].waker;

@@ -41,6 +41,11 @@ const WAITS_FOR_WORK: &[(&str, &str)] = &[
     ("runtime.sysmon", "Go's monitor"),
 ];
 
+/// A socket with no peer is known by its own port.
+pub fn is_listener(object: &str) -> bool {
+    object.starts_with("port ")
+}
+
 /// What to call it, if it does.
 pub fn label<'a>(profile: &Profile, roles: &Roles, stack: StackId, cause: &'a Cause) -> Option<&'a str> {
     let frames = profile.walk(stack).map(|frame| &profile[frame]);
@@ -55,6 +60,9 @@ pub fn label<'a>(profile: &Profile, roles: &Roles, stack: StackId, cause: &'a Ca
     if cause.for_work {
         // A program may build its locks on a poll, as PostgreSQL does.
         return (!own.take(6).any(|name| has_word(name, &["lock"]))).then_some(&cause.syscall);
+    }
+    if cause.reason == Some(Reason::Poll) && is_listener(&cause.object) {
+        return Some(&cause.syscall);
     }
     if object::is_runtimes(&cause.object) || !matches!(cause.reason?, Reason::Lock | Reason::Sleep) {
         return None;

@@ -82,7 +82,9 @@ fn what(path: &Path, node: &Node, callers: usize) -> String {
         node.details.iter().enumerate().take(1 + callers).filter(|&(rank, &(_, share))| rank == 0 || share >= 0.15);
     let details = details.map(|(_, &(detail, share))| {
         let name = match detail {
-            Detail::Function(function, Some(caller)) if callers > 0 && share >= 0.5 => format!("{} < {}", name(function), name(caller)),
+            Detail::Function(function, Some(caller)) if callers > 0 && share >= 0.5 => {
+                format!("{} < {}", name(function), name(caller))
+            }
             Detail::Function(function, _) => name(function),
             Detail::Behind(comm) => comm.to_owned(),
         };
@@ -90,6 +92,7 @@ fn what(path: &Path, node: &Node, callers: usize) -> String {
     });
     match (activity.state, Vec::from_iter(details).join(", ")) {
         (State::Running, none) if none.is_empty() => "running".to_owned(),
+        (State::Running, _) if node.details[0].1 < 0.2 => "running, in many functions".to_owned(),
         (State::Running, functions) => format!("running {functions}"),
         (State::Runnable, _) if activity.is_throttled => "throttled by its cgroup's CPU quota".to_owned(),
         (State::Runnable, none) if none.is_empty() => "waiting for a CPU".to_owned(),
@@ -160,7 +163,7 @@ fn verdict(path: &Path, with_idle: bool, whole: Nanos) -> String {
         [first, second, ..] if share(first.ns, whole) < CAUSE_SHARE || first.ns / 2 < second.ns => {
             format!("none stands out. The largest are {}; and {}.", describe(0), describe(1))
         }
-        [] => "none, as the thread has no time here.".to_owned(),
+        [] => "none, as the thread was not recorded in that range of time.".to_owned(),
         _ => format!("{}.", describe(0)),
     }
 }

@@ -2,6 +2,10 @@
 //!
 //! Eight programs of 32 threads move among 64 CPUs. Each program has its own call tree, in which a
 //! stack's share of the samples falls as 1 / rank. Every stack is sampled at least once.
+//!
+//! `generate_recording FILE SWITCHES timeline` writes a timeline instead.
+
+mod timeline;
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -120,7 +124,6 @@ fn main() -> Result<()> {
     let [_, path, samples, stacks] = &Vec::from_iter(std::env::args())[..] else {
         bail!("usage: generate_recording FILE SAMPLES STACKS");
     };
-    let stacks_each = stacks.parse::<usize>()?.div_ceil(PROGRAMS as usize).max(1);
     let metric = Metric { event: "cpu-clock".into(), unit: "ns".into(), frequency: RATE, ..Metric::default() };
     let header = Header {
         host: "generated".into(),
@@ -129,9 +132,15 @@ fn main() -> Result<()> {
         metric: Some(metric),
         ..Header::default()
     };
+    let header = if stacks == "timeline" { timeline::header(header) } else { header };
     let mut out = Writer::new(BufWriter::new(File::create(path)?), &header)?;
     let (mut random, mut names) = (Random(0x5eed), Names { strings: vec![String::new()], ..Names::default() });
+    if header.timeline {
+        timeline::write(&mut out, &mut names, samples.parse()?, &mut random)?;
+        return Ok(out.finish(names).map(drop)?);
+    }
 
+    let stacks_each = stacks.parse::<usize>()?.div_ceil(PROGRAMS as usize).max(1);
     let programs = (1..=PROGRAMS as u32).map(|number| {
         let (pid, command) = (1000 * number, format!("service{number}"));
         let frames = name_frames(&mut out, &mut names, &command);
