@@ -66,9 +66,7 @@ pub fn leave_compiled(_: &Layout, blob: &Blob, frame: &mut Frame, machine: &mut 
         if distance != 0 {
             return leave_frameless(frame, 0);
         }
-    } else if next == POP_RECORD && last & !IMMEDIATE == RAISE_SP
-        || next == POP_RECORD && frame.cursor.sp == frame.cursor.fp
-    {
+    } else if next == POP_RECORD && (last & !IMMEDIATE == RAISE_SP || frame.cursor.sp == frame.cursor.fp) {
         return leave_by_size(frame, machine, 16);
     } else {
         // The poll for a safepoint lies between the epilogue and the return.

@@ -93,6 +93,7 @@ mod tests {
         let process = Process {
             host: "db1".into(),
             pid: Pid(7),
+            parent: Default::default(),
             command: "java".into(),
             argv: Vec::new(),
             cgroup: cgroup.into(),

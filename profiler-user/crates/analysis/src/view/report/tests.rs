@@ -166,8 +166,9 @@ fn an_idle_thread_with_no_system_call_is_labelled() {
     let idle = || Cause { for_work: true, ..blocked(Reason::Other, "", "") };
     fixture.wait(&["k:ret_from_fork", "k:io_wq_worker", "k:schedule"], idle(), 20);
     fixture.wait(&["k:ret_from_fork", "k:kthread", "k:schedule"], idle(), 10);
-    let labels =
-        Vec::from_iter(query::waits::wall_rows(&select(fixture, States::All)).iter().map(tables::activity_name));
+    let labels = Vec::from_iter(
+        query::waits::wall_rows(&select(fixture, States::All)).iter().map(|row| tables::activity_name(&row.activity)),
+    );
     assert_eq!(labels, ["io_uring worker", "kernel thread"]);
 }
 
