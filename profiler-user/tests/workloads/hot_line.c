@@ -14,7 +14,8 @@ FRAME unsigned long work(unsigned long value, unsigned long divisor) {
 
 int main(int count, char **unused) {
     unsigned long value = 1;
-    for (long long start = cpu_ns(); cpu_ns() - start < 400 * MS;) {
+    // The clock is a system call, which other tests' hooks slow down. On a fast CPU, a call of `work` is too short for that.
+    for (long long start = cpu_ns(), turn = 1; turn % 32 != 0 || cpu_ns() - start < 400 * MS; turn++) {
         value = work(value, count + 6); // the real call
     }
     figure("value", value >> 1);

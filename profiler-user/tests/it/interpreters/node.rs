@@ -62,7 +62,7 @@ fn javascript_and_an_add_on_call_each_other() {
 
 case!(a_worker_thread_has_its_functions, Host, Root, NODE);
 fn a_worker_thread_has_its_functions() {
-    let profile = record_script(&Scratch::new(), &[], &[&node(), &script("kinds.mjs"), "worker"]);
+    let profile = record_kinds(&Scratch::new(), &[], &["worker"]);
     profile.assert_share(0.98, |row| row.has("spin"), |row| row.complete && row.tid != row.pid && row.has("inWorker"));
 }
 

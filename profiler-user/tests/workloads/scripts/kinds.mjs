@@ -2,7 +2,7 @@
 import fs from "node:fs";
 import { createRequire } from "node:module";
 import vm from "node:vm";
-import { Worker, isMainThread } from "node:worker_threads";
+import { Worker, isMainThread, workerData } from "node:worker_threads";
 
 let sum = 0;
 
@@ -31,11 +31,16 @@ function builtIns() {
 }
 
 function worker() {
-  new Worker(new URL(import.meta.url));
+  const isDone = new Int32Array(new SharedArrayBuffer(4));
+  new Worker(new URL(import.meta.url), { workerData: isDone });
+  Atomics.wait(isDone, 0, 0);
 }
 
 function inWorker() {
   spin(300);
+  Atomics.store(workerData, 0, 1);
+  Atomics.notify(workerData, 0);
+  Atomics.wait(workerData, 0, 1);
 }
 
 function stuck() {

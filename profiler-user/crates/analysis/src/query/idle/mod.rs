@@ -144,7 +144,7 @@ impl IdleWaits {
     }
 
     fn key(&self, wait: &Wait) -> Option<Key> {
-        Some((wait.thread, wait.stack, self.kinds[wait.cause.index()]?))
+        Some((wait.thread, wait.stack, (*self.kinds.get(wait.cause.index())?)?))
     }
 
     fn judge(&mut self, all: FxHashMap<Key, Waits>, awaited: &[Nanos], header: &Header, definitions: &Definitions) {

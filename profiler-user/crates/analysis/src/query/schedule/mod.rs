@@ -193,11 +193,16 @@ impl Schedule {
         let birth = birth.or_else(|| rows().map(|row| row.thread).chain(lane.thread).find_map(forked));
         let first = rows().map(|row| row.time).chain(lane.gaps.first().map(|gap| gap.start)).chain(birth).min();
         let last = rows().map(|row| times_of(row).end).chain(lane.gaps.last().map(|gap| gap.end)).max();
-        let (Some(first), Some(all)) = (first, self.active.first().zip(self.active.last())) else { return };
-        let (all, slack) = (all.0.start..all.1.end, facts.header.wait_interval_ns.saturating_mul(3));
+        let Some(all) = self.active.first().zip(self.active.last()).map(|(first, last)| first.start..last.end) else {
+            return;
+        };
+        let slack = facts.header.wait_interval_ns.saturating_mul(3);
         let was_there = lane.wall.saturating_add(facts.duration() / 1000) >= facts.duration();
-        let start =
-            if birth.is_none() && (was_there || first.saturating_sub(slack) <= all.start) { all.start } else { first };
+        let start = match first {
+            Some(first) if birth.is_some() || !was_there && first.saturating_sub(slack) > all.start => first,
+            None if !was_there => return,
+            _ => all.start,
+        };
         let (mut end, mut left) = (start, lane.wall);
         for part in self.active.iter().filter(|part| part.end > start) {
             let from = part.start.max(start);
