@@ -35,6 +35,8 @@ pub(super) struct Walk<'a> {
     /// By node: the length of its example.
     longest: Vec<Nanos>,
     chain: Vec<LaneId>,
+    /// By lane: its gaps that have not been passed. The walk only goes forward in time.
+    ahead: Vec<&'a [Gap]>,
 }
 
 impl<'a> Path<'a> {
@@ -76,6 +78,7 @@ impl<'a> Walk<'a> {
             by_lane: FxHashMap::default(),
             longest: Vec::new(),
             chain: Vec::new(),
+            ahead: schedule.lanes.ids().map(|id| &schedule.lanes[id].gaps[..]).collect(),
         }
     }
 
@@ -206,7 +209,9 @@ impl<'a> Walk<'a> {
         let clip = |time: Nanos| time.clamp(times.start, times.end);
         let mut now = times.start;
         self.chain.push(lane);
-        for gap in self.path.schedule.lanes[lane].gaps_from(times.start) {
+        let ahead = &mut self.ahead[lane.index()];
+        *ahead = &ahead[ahead.iter().take_while(|gap| gap.end <= times.start).count()..];
+        for gap in *ahead {
             let (start, woken, end) = (clip(gap.start), clip(gap.woken), clip(gap.end));
             self.add_own(lane, now..start, under, if gap.follows_loss { LOST } else { RUNNING });
             if start < woken {

@@ -38,6 +38,8 @@ pub enum Source {
         bytecode: u64,
         places: Vec<(u32, u32)>,
     },
+    /// Optimized code that was given up before it was read, and no longer tells what it was.
+    Deoptimized,
     RegExp,
     /// A wrapper, or a copy of a built-in.
     Other,
@@ -54,7 +56,7 @@ impl Cached for Compiled {
         match &self.source {
             Source::Optimized { inlining, .. } => inlining.bytes(),
             Source::Baseline { places, .. } => size_of_val(&places[..]),
-            Source::RegExp | Source::Other => 0,
+            Source::Deoptimized | Source::RegExp | Source::Other => 0,
         }
     }
 
@@ -116,6 +118,7 @@ impl Context<'_> {
         let source = match heap.field::<u32>(code, layout.code_flags)? & KIND {
             kind if kind == layout.regexp_kind => Source::RegExp,
             kind if kind < layout.baseline_kind => Source::Other,
+            kind if kind > layout.baseline_kind && heap.length(data) == Some(0) => Source::Deoptimized,
             kind if kind > layout.baseline_kind => {
                 // No other compilation has the same number.
                 evidence.get::<u64>(heap.memory, data.wrapping_sub(1), ARRAY_DATA + 8 * layout.deopt_id)?;

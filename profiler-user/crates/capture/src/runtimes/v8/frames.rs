@@ -55,6 +55,8 @@ impl Namer<'_, '_> {
                 let position = last_before(places, address - compiled.code.start);
                 self.add(&function.code, position.unwrap_or(NO_POSITION), Tier::Compiled);
             }
+            // It has not been freed, so what the kernel cached for it still holds.
+            Source::Deoptimized => self.add(&function.code, NO_POSITION, Tier::Compiled),
             _ => return false,
         }
         true
