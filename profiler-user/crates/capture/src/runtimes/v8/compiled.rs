@@ -60,9 +60,9 @@ impl Cached for Compiled {
         }
     }
 
-    /// The caller checks that it is the code of the frame's own function.
+    /// The caller checks that it is the code of the frame's own function, which a regular expression lacks.
     fn is_like(&self, other: &Self) -> bool {
-        self.code == other.code && self.bytes() == other.bytes()
+        matches!(self.source, Source::RegExp) == matches!(other.source, Source::RegExp)
     }
 }
 
@@ -152,7 +152,9 @@ fn find_holder(heap: &mut Heap, address: u64) -> Option<u64> {
         let places = words.into_iter().enumerate().rev().map(|(index, word)| (start + 8 * index as u64, word));
         let mut maps =
             places.filter(|&(at, word)| at < address && is_pointer(word) && (1 << 24..1 << 48).contains(&word));
-        if let Some((at, _)) = maps.find(|&(at, _)| heap.is(at + 1, heap.layout.types.instructions)) {
+        if let Some((at, _)) =
+            maps.find(|&(at, map)| heap.is(at + 1, heap.layout.types.instructions) && heap.is_map(map))
+        {
             return Some(at + 1);
         }
     }

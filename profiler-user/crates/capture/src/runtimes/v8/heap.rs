@@ -55,6 +55,12 @@ impl Heap<'_> {
         self.type_of(object) == Some(wanted)
     }
 
+    /// Machine code has pointers to other objects in it, whose bytes may look like any type.
+    pub fn is_map(&mut self, object: u64) -> bool {
+        // Only the map of maps is its own.
+        self.field::<u64>(object, 0).is_some_and(|map| self.field(map, 0) == Some(map))
+    }
+
     pub fn length(&mut self, array: u64) -> Option<u32> {
         self.integer(array, ARRAY_LENGTH)?.try_into().ok()
     }
