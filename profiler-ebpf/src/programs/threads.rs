@@ -35,6 +35,7 @@ pub fn birth(task: Task) -> u64 {
 
 /// Does nothing if the thread has an entry, or may already have made its last switch.
 #[inline(never)]
+#[expect(clippy::needless_borrows_for_generic_args, reason = "a copy of the entry would not fit the eBPF stack")]
 pub fn open(task: Task, state: u32) {
     if task.is_exiting() {
         return;
@@ -53,7 +54,7 @@ pub fn open(task: Task, state: u32) {
     task.describe(&mut ledger.task, ledger.id);
     quota::find(task, &mut ledger);
     ledger.throttles = quota::throttles(&ledger);
-    if LEDGER.insert(task.0, ledger, BPF_NOEXIST.into()).is_err() && ledger_of(task).is_none() {
+    if LEDGER.insert(task.0, &ledger, BPF_NOEXIST.into()).is_err() && ledger_of(task).is_none() {
         count!(lost_threads);
     }
 }

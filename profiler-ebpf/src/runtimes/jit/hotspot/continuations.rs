@@ -79,7 +79,8 @@ impl Continuations {
     #[inline(never)]
     pub fn go_on(&self, frame: &mut Frame, machine: &mut impl Machine) -> bool {
         let (mut object, mut field) = (frame.progress.chunk, self.parent);
-        if object == 0 {
+        let is_at_barrier = object == 0;
+        if is_at_barrier {
             frame.progress.entry_fp = frame.cursor.fp;
             (object, field) =
                 (machine.stack(frame.cursor.fp.wrapping_sub(ENTRY_BYTES - ENTRY_CONTINUATION)), self.tail);
@@ -97,7 +98,8 @@ impl Continuations {
                     entry_fp.wrapping_sub(ENTRY_BYTES),
                     entry_fp,
                 );
-                return true;
+                // A barrier always has frames behind it, unless they have been copied back since the stack was taken.
+                return !is_at_barrier;
             }
             let mut place = |field: u16| {
                 let words = u64::from(machine.word(chunk, field.into()) as u32);
