@@ -191,14 +191,14 @@ impl Schedule {
         };
         let birth = lane.gaps.first().filter(|gap| gap.woken_by == WokenBy::Fork).map(|gap| gap.start);
         let birth = birth.or_else(|| rows().map(|row| row.thread).chain(lane.thread).find_map(forked));
-        let first = rows().map(|row| row.time).chain(lane.gaps.first().map(|gap| gap.start)).chain(birth).min();
+        let first = rows().map(|row| row.time).chain(lane.gaps.first().map(|gap| gap.start)).min();
         let last = rows().map(|row| times_of(row).end).chain(lane.gaps.last().map(|gap| gap.end)).max();
         let Some(all) = self.active.first().zip(self.active.last()).map(|(first, last)| first.start..last.end) else {
             return;
         };
         let slack = facts.header.wait_interval_ns.saturating_mul(3);
         let was_there = lane.wall.saturating_add(facts.duration() / 1000) >= facts.duration();
-        let start = match first {
+        let start = match first.into_iter().chain(birth).min() {
             Some(first) if birth.is_some() || !was_there && first.saturating_sub(slack) > all.start => first,
             None if !was_there => return,
             _ => all.start,
@@ -211,8 +211,11 @@ impl Schedule {
                 left -= end - from;
             }
         }
-        // The totals are only prorated to a range of time.
         let last = last.unwrap_or(start);
+        // If its events last longer, it was first recorded a little later, as at the end of an exec.
+        let late = if facts.prorated { 0 } else { last.saturating_sub(end) };
+        let start = start.saturating_add(late).min(first.unwrap_or(start).max(start));
+        // The totals are only prorated to a range of time.
         let end = if facts.prorated && last.saturating_add(slack) >= all.end { all.end } else { end.max(last) };
         self.lanes[id].life = start.max(span.start)..end;
     }
