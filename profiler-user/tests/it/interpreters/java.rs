@@ -56,7 +56,8 @@ fn the_interpreter_and_c1_give_the_same_methods_and_lines() {
 
 case!(a_hot_method_is_named_under_its_callers, Both, EachArch, Root, JAVA, JAVAC);
 fn a_hot_method_is_named_under_its_callers() {
-    let (profile, _) = record_kinds(&[], if in_guest() { &["-Dslowness=6"] } else { &[] }, &["hot"]);
+    // With waits, each kernel's verifier gets the programs for those too.
+    let (profile, _) = record_kinds(&["--off-cpu"], if in_guest() { &["-Dslowness=6"] } else { &[] }, &["hot"]);
     let is_in_order =
         |row: &Row| row.complete && row.passes(&["JavaMain", "shop.Kinds.main", "shop.Kinds.hot", "shop.Kinds.spin"]);
     profile.assert_share(0.95, |row| row.has("shop.Kinds.spin"), is_in_order);
@@ -90,7 +91,7 @@ fn an_intrinsic_is_named_under_the_method_that_calls_it() {
     });
 }
 
-case!(a_contended_lock_shows_its_waiter_and_its_holder, Both, Root, JAVA, JAVAC);
+case!(a_contended_lock_shows_its_waiter_and_its_holder, Host, Root, JAVA, JAVAC);
 fn a_contended_lock_shows_its_waiter_and_its_holder() {
     let (profile, scratch) = record_kinds(&["--off-cpu"], &[], &["locks"]);
     let is_blocked_in = |row: &Row, method: &str| row.state == "blocked" && row.has(&format!("shop.Kinds.{method}"));
