@@ -60,10 +60,12 @@ func cpuTime() time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
+// The batches grow, so that on a slow machine no costly kind of work takes the others' time.
+//
 //go:noinline
 func repeat(work func(), duration time.Duration) {
-	for end := cpuTime() + duration; cpuTime() < end; {
-		for i := 0; i < 500; i++ {
+	for batch, end := 1, cpuTime()+duration; cpuTime() < end; batch += batch/2 + 1 {
+		for i := 0; i < batch; i++ {
 			work()
 		}
 	}

@@ -74,7 +74,8 @@ fn build_go(scratch: &Scratch, flags: &[&str], files: &[&str]) {
 /// Go switches stacks all the time, and a copy holds only one. So its stacks are whole once the kernel walks them.
 fn record_go(scratch: &Scratch, kinds: &[&str]) -> Profile {
     let workload = Running::start(scratch.command("./goroutines").arg("forever").args(kinds));
-    scratch.record_until_steady(&workload, &[], 0.97).steady
+    // Each of up to five kinds of work needs samples of its own.
+    scratch.record_steady_samples(&workload, &[], 0.97, 500).steady
 }
 
 case!(go_is_complete_stripped_or_not, Host, EachArch, Root, Tool("go"));

@@ -26,8 +26,19 @@ impl Scratch {
     /// Records a process that runs for ever, until there is a span in which the kernel walks `kernel_share` of its
     /// stacks. The test fails if none comes.
     pub fn record_until_steady(&self, target: &Running, flags: &[&str], kernel_share: f64) -> SteadyRecording {
+        self.record_steady_samples(target, flags, kernel_share, if in_guest() { 100 } else { 500 })
+    }
+
+    /// The same, for a span of at least `least_samples`.
+    pub fn record_steady_samples(
+        &self,
+        target: &Running,
+        flags: &[&str],
+        kernel_share: f64,
+        least_samples: u64,
+    ) -> SteadyRecording {
         // An emulated CPU takes about a millisecond for a deep walk, and would have no time left at the usual rate.
-        let (rate, least_samples) = if in_guest() { ("199", 100) } else { ("1999", 500) };
+        let rate = if in_guest() { "199" } else { "1999" };
         let recorder = self.start_recording(&[flags, &["-F", rate, "-p", &target.pid()]].concat());
         let (mut start, mut end, mut known_bytes) = (Checkpoint::default(), Checkpoint::default(), 0);
         wait_until(&format!("the kernel walks {kernel_share} of the stacks"), || {

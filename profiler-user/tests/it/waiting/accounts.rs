@@ -13,13 +13,13 @@ fn tolerance(profile: &Profile, wall_ns: f64) -> f64 {
     for_each_thread + share * wall_ns + profile.stolen_ns()
 }
 
-/// Compares the ledger with the accounts that the threads of tests/workloads/waits.c printed.
-#[track_caller]
-pub fn assert_ledger_matches_own_accounts(profile: &Profile) {
+/// For each thread of tests/workloads/waits.c and each state: how much more the ledger has than the thread's own
+/// account, and the tolerance.
+fn excesses(profile: &Profile) -> Vec<(&Value, &'static str, f64, f64)> {
     let printed = &profile.recorder.as_ref().unwrap().stdout;
     let tids = Vec::from_iter(printed.lines().filter_map(|line| line.split_once("-wall ")?.0.parse::<u64>().ok()));
     assert!(!tids.is_empty(), "{printed}");
-    for tid in tids {
+    let of_thread = |tid| {
         let thread = threads(profile).iter().find(|thread| thread["tid"] == tid);
         let thread = thread.unwrap_or_else(|| panic!("no thread {tid} in {}", profile.info));
         let own = |part: &str| profile.figure(&format!("{tid}-{part}"));
@@ -29,13 +29,30 @@ pub fn assert_ledger_matches_own_accounts(profile: &Profile) {
 
         // A thread cannot measure its own start and exit, and that time may be in any state.
         let unmeasured = life - wall;
-        for (key, own) in
-            [("running_ns", running), ("runnable_ns", runnable), ("blocked_ns", wall - running - runnable)]
-        {
-            let excess = number(thread, key) - own;
-            let unexplained = excess - excess.clamp(0.0, unmeasured);
-            assert_near(&format!("the error in {key} of {thread}"), unexplained, 0.0, tolerance(profile, wall));
-        }
+        [("running_ns", running), ("runnable_ns", runnable), ("blocked_ns", wall - running - runnable)].map(
+            |(key, own)| {
+                let excess = number(thread, key) - own;
+                (thread, key, excess - excess.clamp(0.0, unmeasured), tolerance(profile, wall))
+            },
+        )
+    };
+    tids.into_iter().flat_map(of_thread).collect()
+}
+
+#[track_caller]
+pub fn assert_ledger_matches_own_accounts(profile: &Profile) {
+    for (thread, key, excess, tolerance) in excesses(profile) {
+        assert_near(&format!("the error in {key} of {thread}"), excess, 0.0, tolerance);
+    }
+}
+
+/// For thousands of waits. The ledger starts each delay earlier than the scheduler does, and ends it later, by a time
+/// that depends on the machine. So it may have more runnable time, and less of the others, but not the reverse.
+#[track_caller]
+pub fn assert_ledger_differs_only_by_longer_delays(profile: &Profile) {
+    for (thread, key, excess, tolerance) in excesses(profile) {
+        let error = if key == "runnable_ns" { -excess } else { excess };
+        assert!(error <= tolerance, "{key} of {thread} is {excess} from its own account");
     }
 }
 

@@ -70,7 +70,8 @@ fn on_a_whole_system_every_thread_matches_schedstat_and_idle_is_no_waiter() {
 
 case!(short_and_long_waits_both_get_their_true_share, Both, Root, Tool("cc"));
 fn short_and_long_waits_both_get_their_true_share() {
-    let profile = record(&Scratch::new(), &[], &["mixed-lengths"]);
+    let profile = Scratch::new().record(&["--off-cpu", "--", &c("waits", &[]), "mixed-lengths"]);
+    assert_ledger_differs_only_by_longer_delays(&profile);
     let waited = |function| profile.weight(|row| row.state != "running" && row.has(function));
     let (sampled, true_total) =
         (waited("short_naps") + waited("long_nap"), profile.figure("short_naps") + profile.figure("long_nap"));

@@ -8,7 +8,7 @@ mod paths;
 mod stopped;
 mod syscalls;
 
-use accounts::{Schedstats, assert_ledger_matches_own_accounts};
+use accounts::{Schedstats, assert_ledger_differs_only_by_longer_delays, assert_ledger_matches_own_accounts};
 use serde_json::Value;
 
 use crate::support::*;
