@@ -260,7 +260,7 @@ pub struct Object {
     /// The inode's mode; 0 for an anonymous inode, or when there is no descriptor.
     pub mode: u16,
     pub family: u16,
-    /// In network byte order.
+    /// In network byte order. A Unix socket has 1 here if it has a peer.
     pub peer_port: u16,
     pub own_port: u16,
     /// For `poll` and `select`: how many descriptors, or 2 for any more than one.

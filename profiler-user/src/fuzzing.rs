@@ -21,7 +21,7 @@ pub fn recording(bytes: &[u8]) -> Option<usize> {
     let out = &mut io::sink();
     black_box(info::json(&selection));
     info::text(&selection, out).ok()?;
-    screen::write(&selection, &Layout { width: None, limit: None, files: Vec::new(), select: Vec::new() }, out).ok()?;
+    screen::write(&selection, &Layout::default(), out).ok()?;
     folded::write(&selection, out).ok()?;
     jsonl::write(&selection, out).ok()?;
     Some(selection.rows.len())

@@ -176,7 +176,9 @@ fn describe_socket(object: &mut Object, sock: u64) {
         AF_INET6 => read_into(&mut object.peer_address, sock + offset!(sock_peer_v6)),
         AF_UNIX => {
             // Of two connected sockets, as a rule only the server's has a name.
-            let mut address: u64 = read(read::<u64>(sock + offset!(unix_peer)) + offset!(unix_address));
+            let peer: u64 = read(sock + offset!(unix_peer));
+            object.peer_port = (peer != 0).into();
+            let mut address: u64 = read(peer + offset!(unix_address));
             if address == 0 {
                 address = read(sock + offset!(unix_address));
             }

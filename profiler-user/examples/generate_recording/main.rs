@@ -3,7 +3,7 @@
 //! Eight programs of 32 threads move among 64 CPUs. Each program has its own call tree, in which a
 //! stack's share of the samples falls as 1 / rank. Every stack is sampled at least once.
 //!
-//! `generate_recording FILE SWITCHES timeline` writes a timeline instead.
+//! `generate_recording FILE SWITCHES timeline THREADS` writes a timeline instead.
 
 mod timeline;
 
@@ -121,7 +121,7 @@ fn write_samples(out: &mut Output, programs: &[Program], samples: u64, random: &
 }
 
 fn main() -> Result<()> {
-    let [_, path, samples, stacks] = &Vec::from_iter(std::env::args())[..] else {
+    let [_, path, samples, stacks, threads @ ..] = &Vec::from_iter(std::env::args())[..] else {
         bail!("usage: generate_recording FILE SAMPLES STACKS");
     };
     let metric = Metric { event: "cpu-clock".into(), unit: "ns".into(), frequency: RATE, ..Metric::default() };
@@ -136,7 +136,7 @@ fn main() -> Result<()> {
     let mut out = Writer::new(BufWriter::new(File::create(path)?), &header)?;
     let (mut random, mut names) = (Random(0x5eed), Names { strings: vec![String::new()], ..Names::default() });
     if header.timeline {
-        timeline::write(&mut out, &mut names, samples.parse()?, &mut random)?;
+        timeline::write(&mut out, &mut names, (samples.parse()?, threads.concat().parse()?), &mut random)?;
         return Ok(out.finish(names).map(drop)?);
     }
 

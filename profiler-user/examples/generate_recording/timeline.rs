@@ -5,7 +5,6 @@ use spent_recording::*;
 
 use super::{Output, Random, name_frames};
 
-const THREADS: u64 = 4;
 const INTERVAL: Nanos = 1_000_000;
 
 pub fn header(header: Header) -> Header {
@@ -13,25 +12,29 @@ pub fn header(header: Header) -> Header {
     Header { target, command, off_cpu: true, timeline: true, wait_interval_ns: INTERVAL, ..header }
 }
 
-pub fn write(out: &mut Output, names: &mut Names, switches: u64, random: &mut Random) -> Result<()> {
+pub fn write(out: &mut Output, names: &mut Names, (switches, count): (u64, u64), random: &mut Random) -> Result<()> {
     let frames = name_frames(out, names, "service");
     let process = out.process(Process { pid: 1, command: "service".into(), ..Process::default() }).0;
     let thread = |birth: u64| out.thread(Thread { process, tid: birth as u32, comm: format!("stage {birth}"), birth });
-    let threads = Vec::from_iter((1..=THREADS).map(thread));
+    let threads = Vec::from_iter((1..=count).map(thread));
     let cause = out.cause(Cause { state: State::Blocked.into(), syscall: "read".into(), ..Cause::default() });
-    let (mut left_at, mut now, mut running) = ([0; THREADS as usize], 0, 0);
-    for next in (1..THREADS).chain((0..THREADS - 1).rev()).cycle().take(switches as usize) {
+    let (mut left_at, mut now, mut running) = (vec![0; count as usize], 0, 0);
+    for next in (1..count).chain((0..count - 1).rev()).cycle().take(switches as usize) {
         let (run_start, woken) = (now, now + 2_000 + random.below(20_000));
         (left_at[running as usize], now) = (woken, woken + 1_000 + random.below(3_000));
         let (start, site) = (left_at[next as usize], u16::from(next > running));
         let gap = Gap { thread: next + 1, waker: running + 1, start, woken, end: now, site, ..Gap::default() };
         out.gap(Gap { woken_by: WokenBy::Task, ..gap })?;
-        if run_start / INTERVAL != now / INTERVAL {
+        let is_sampled = run_start / INTERVAL != now / INTERVAL;
+        if is_sampled {
             let stack = out.stack(StackId::root(None), frames[random.skewed(frames.len())]);
             let thread = threads[running as usize];
             out.sample(Sample { time: woken - 1_000, thread, stack, period: INTERVAL, ..Sample::default() })?;
+        }
+        if is_sampled || woken - start >= INTERVAL {
             let (stack, thread) = (out.stack(StackId::root(None), frames[next as usize * 8]), threads[next as usize]);
-            out.wait(Wait { start, end: woken, weight: INTERVAL, thread, stack, cause, ..Wait::default() })?;
+            let weight = INTERVAL.max(woken - start);
+            out.wait(Wait { start, end: woken, weight, thread, stack, cause, ..Wait::default() })?;
         }
         running = next;
     }

@@ -97,9 +97,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let write_page = |path| print::to_file(path, |out| Ok(view::page(&comparison, &labels, out)?));
     args.output.as_deref().filter(|_| !page_on_stdout).map(write_page).transpose()?;
+    let width = super::report::layout(&[], None, std::io::stdout()).screen_width();
     let printed = match (args.json, page_on_stdout) {
         (true, _) => print::json(&view::json(&comparison, &labels, args.fail_above)),
-        (false, false) => print::text(|out| view::text(&comparison, &labels, args.limit, out)),
+        (false, false) => print::text(|out| view::text(&comparison, &labels, (args.limit, width), out)),
         (false, true) => write_page(Path::new("-")),
     };
     // The verdict stands even if the reader of a pipe has left.
@@ -110,9 +111,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let regressions = args.fail_above.map(|percent| view::regressions(&comparison, percent)).unwrap_or_default();
     regressions.iter().for_each(|regression| print::warn(regression));
     if regressions.is_empty() && args.fail_above.is_some_and(|percent| comparison.is_in_doubt(percent)) {
-        print::warn(
-            "a growth is above the limit but within the noise, so it passes; to tell, record for longer or raise -F",
-        );
+        let remedy = if comparison.has_several_runs() { "add more runs" } else { "record for longer or raise -F" };
+        print::warn(&format!("a growth is above the limit but within the noise, so it passes; to tell, {remedy}"));
     }
     if regressions.is_empty() { printed.map(|()| ExitCode::SUCCESS) } else { Ok(REGRESSION.into()) }
 }

@@ -2,9 +2,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, ensure};
-use spent_analysis::profile::Frame;
-use spent_analysis::query::States;
-use spent_analysis::view::flame::{self, Data, svg};
+use spent_analysis::profile::{Frame, Frames};
+use spent_analysis::query::{Select, States};
+use spent_analysis::view::flame::{self, Data, Timeline, svg};
 
 use super::annotate::sources::{SourceFlags, Sources};
 use super::input::{self, Input};
@@ -34,19 +34,25 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return Err(super::wrong_call(anyhow!("flame draws a page or an SVG; end the name in .html or .svg")));
     }
     let is_svg = is("svg");
-    let selection =
-        args.input.load(&args.select.select(States::All, true), if is_svg { svg::SPLIT } else { flame::SPLIT })?;
+    let (recordings, select) = (args.input.open()?, args.select.select(States::All, true));
+    let selection = match is_svg {
+        true => input::load(&recordings, &select, svg::SPLIT)?,
+        // The page has a switch for the frames.
+        false => input::load(&recordings, &Select { frames: Frames::All, ..select.clone() }, flame::SPLIT)?,
+    };
     ensure!(!selection.rows.is_empty(), "there is nothing to draw");
     input::warn_of_losses(&selection);
     if is_svg {
         print::to_file(&args.output, |out| Ok(svg::write(&selection, out)?))?;
     } else {
-        let mut sources = Sources::new(&selection, &args.source_flags)?;
+        let timeline = Timeline::read(&recordings, &selection)?;
+        let drawn = timeline.as_ref().map_or(&selection, |timeline| &timeline.events);
+        let mut sources = Sources::new(drawn, &args.source_flags)?;
         let mut text = |frame: &Frame| {
-            let path = selection.profile.file(frame).filter(|_| args.source)?;
+            let path = drawn.profile.file(frame).filter(|_| args.source)?;
             Some(sources.load(path, frame.module).as_ref().ok()?.line(frame.line)?.to_owned())
         };
-        let mut data = Data::of(&selection, &mut text);
+        let mut data = Data::of(&selection, timeline.as_ref(), select.frames, &mut text);
         let changes = spent_analysis::view::annotate::changes(&sources.files);
         changes.iter().for_each(|change| print::warn(change));
         data.notes.extend(changes);

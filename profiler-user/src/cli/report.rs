@@ -93,9 +93,10 @@ fn key_parser() -> impl TypedValueParser<Value = Key> {
 }
 
 pub(super) fn layout(files: &[PathBuf], limit: Option<usize>, terminal: impl std::os::fd::AsFd) -> Layout {
-    let columns = rustix::termios::tcgetwinsize(terminal).map_or(0, |size| size.ws_col.into());
+    let size = rustix::termios::tcgetwinsize(terminal).ok().filter(|size| size.ws_col > 0);
     Layout {
-        width: (columns > 0).then(|| usize::max(columns, 60)),
+        width: size.map(|size| usize::from(size.ws_col).max(60)),
+        height: size.map(|size| size.ws_row.into()).filter(|&rows| rows > 0),
         limit: limit.map(|limit| if limit == 0 { usize::MAX } else { limit }),
         files: files.iter().map(|file| file.display().to_string()).collect(),
         select: Vec::new(),
@@ -120,6 +121,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let split = Key::split(&args.by, slices.min(100_000) as u32);
     let select = Select {
         leaves_only: args.counts.is_none() && Key::need_leaves_only(&args.by),
+        watches_wakers: args.by.contains(&Key::Waker),
         ..args.select.select(States::All, !args.json)
     };
     let selection = input::load(&recordings, &select, split)?;
@@ -181,7 +183,8 @@ fn shape(args: &Args, selection: &Selection) -> Result<Option<Shape>> {
 pub fn closing_summary(path: &Path, out: &mut dyn Write) -> Result<()> {
     let files = [path.to_owned()];
     let split = Split { threads: Threads::Together, ..Split::default() };
-    let selection = query::run(&input::open(&files)?, &Select { frames: Frames::App, ..Select::default() }, split)?;
+    let select = Select { frames: Frames::App, folds_hooks: true, ..Select::default() };
+    let selection = query::run(&input::open(&files)?, &select, split)?;
     let layout = layout(if path == Path::new(input::DEFAULT_FILE) { &[] } else { &files }, None, io::stderr());
     let mut text = anstream::StripStream::new(Vec::new());
     screen::closing(&selection, &layout, &mut text)?;

@@ -165,6 +165,8 @@ impl SelectArgs {
                 None if is_for_people => Frames::App,
                 Some(FramesFlag::All) | None => Frames::All,
             },
+            folds_hooks: is_for_people && !matches!(self.frames, Some(FramesFlag::All)),
+            watches_wakers: false,
             no_kernel: self.no_kernel,
             leaves_only: false,
             mode: self.mode.map_or(Mode::All, Mode::from),

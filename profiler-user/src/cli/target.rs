@@ -9,9 +9,10 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::User;
 use spent_capture::Target;
 use spent_recording::{Pid, Tid};
-use spent_sys::procfs;
+use spent_sys::procfs::{self, Status};
 
 use super::parse::{IdList, id_list};
+use super::print;
 
 /// The kernel keeps no more of a name.
 const COMM_BYTES: usize = 15;
@@ -73,17 +74,30 @@ fn cgroup_id(path: &Path) -> Result<u64> {
     Ok(folder.metadata()?.ino())
 }
 
+/// Those of the IDs that still exist. A list such as `pidof`'s may name a process that has exited since.
+fn existing(ids: Vec<u32>, what: &str) -> Result<Vec<u32>> {
+    let (mut found, mut gone) = (Vec::new(), Vec::new());
+    for id in ids {
+        match procfs::status(Tid(id)) {
+            Some(Status { pid, .. }) if what == "process" && pid != Pid(id) => {
+                bail!("{id} is a thread of process {pid}; use -t {id} or -p {pid}")
+            }
+            Some(_) => found.push(id),
+            None => gone.push(id.to_string()),
+        }
+    }
+    if !gone.is_empty() {
+        let absence = format!("there is no {what} {}", gone.join(", "));
+        ensure!(!found.is_empty(), "{absence}; check with `ps -eL`");
+        print::warn(&format!("{absence}; recording the rest"));
+    }
+    Ok(found)
+}
+
 impl TargetFlags {
     pub fn target(&self, has_command: bool) -> Result<Target> {
-        let (pids, tids, cpus) = (flatten(&self.pid), flatten(&self.tid), flatten(&self.cpu));
-        for (&id, what) in pids.iter().map(|id| (id, "process")).chain(tids.iter().map(|id| (id, "thread"))) {
-            let owner =
-                procfs::status(Tid(id)).with_context(|| format!("there is no {what} {id}; check with `ps -eL`"))?.pid;
-            ensure!(
-                what == "thread" || owner == Pid(id),
-                "{id} is a thread of process {owner}; use -t {id} or -p {owner}"
-            );
-        }
+        let (pids, tids) = (existing(flatten(&self.pid), "process")?, existing(flatten(&self.tid), "thread")?);
+        let cpus = flatten(&self.cpu);
         let online = procfs::cpu_times()?;
         ensure!(
             cpus.is_empty() || cpus.iter().any(|cpu| online.contains_key(cpu)),

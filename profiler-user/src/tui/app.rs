@@ -97,7 +97,14 @@ impl App {
         let pids = self.only.iter().filter(|_| self.tab != Tab::Processes).map(|only| only.0).collect();
         let run = |states| {
             let (no_kernel, frames) = (self.no_kernel, self.frames);
-            let select = Select { no_kernel, frames, states, pids: Vec::clone(&pids), ..Select::default() };
+            let select = Select {
+                no_kernel,
+                frames,
+                folds_hooks: frames == Frames::App,
+                states,
+                pids: Vec::clone(&pids),
+                ..Select::default()
+            };
             query::run(&recordings, &select, Split { threads, ..Split::default() })
         };
         let selection = run(if self.tab == Tab::Functions { States::Running } else { States::All })?;

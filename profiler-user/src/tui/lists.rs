@@ -1,11 +1,11 @@
 //! What each tab lists, and the callers of a row.
 
-use spent_analysis::profile::{FunctionId, Pid, Reason, State, Word};
+use spent_analysis::profile::{FunctionId, Pid, State, Word};
 use spent_analysis::query::overview::{self, HotFunction};
 use spent_analysis::query::tree::{self, Shape};
-use spent_analysis::query::waits::{WallRow, wall_rows};
-use spent_analysis::query::{self, Group, Key, Label, Row, Selection, Unit};
-use spent_analysis::view::report::tables::{self, ShownIn, activity_name};
+use spent_analysis::query::waits::{Activity, WallRow, activities, wall_rows};
+use spent_analysis::query::{self, Group, Key, Label, Selection, Subset, Unit};
+use spent_analysis::view::report::tables;
 use spent_analysis::view::report::{name_of, value_heading};
 use spent_analysis::view::table::{Kind::*, Table};
 use spent_analysis::view::text::{percent, time, value};
@@ -23,7 +23,7 @@ pub enum Tab {
 #[derive(Clone, PartialEq)]
 pub enum Item {
     Function { name: String, module: String },
-    Wait { state: State, what: String, from: String, syscall: String, reason: Option<Reason>, object: Option<String> },
+    Wait { name: [String; 3], object: Option<String> },
     Process { pid: Pid, command: String },
 }
 
@@ -51,25 +51,20 @@ fn functions(selection: &Selection) -> Listing {
         let module = profile[profile[hot.function].module].path.clone();
         (Item::Function { name, module }, Some(hot.function))
     };
-    Listing { table: tables::functions(selection, &rows, ShownIn::Top), items: rows.iter().map(item).collect() }
+    Listing { table: tables::functions(selection, &rows), items: rows.iter().map(item).collect() }
+}
+
+fn wait_name(selection: &Selection, activity: &Activity) -> [String; 3] {
+    [activity.state_name().to_owned(), activity.name(), name_of(&selection.profile, activity.from).into_owned()]
 }
 
 fn waits(selection: &Selection) -> Listing {
-    let profile = &selection.profile;
     let all = wall_rows(selection);
     let rows = Vec::from_iter(all.iter().filter(|row| row.activity.state != State::Running).take(MAX_ROWS));
-    let table = tables::wall_time(selection, &rows, ShownIn::Top);
+    let table = tables::wall_time(selection, &rows);
     let item = |row: &WallRow| {
-        let activity = &row.activity;
-        let item = Item::Wait {
-            state: activity.state,
-            what: activity_name(&row.activity),
-            from: name_of(profile, activity.from).into_owned(),
-            syscall: activity.syscall.to_owned(),
-            reason: activity.reason,
-            object: row.objects.first().filter(|_| row.objects.len() == 1).map(|&object| object.to_owned()),
-        };
-        (item, activity.from)
+        let object = row.objects.first().filter(|_| row.objects.len() == 1).map(|&object| object.to_owned());
+        (Item::Wait { name: wait_name(selection, &row.activity), object }, row.activity.from)
     };
     Listing { table, items: rows.into_iter().map(item).collect() }
 }
@@ -103,22 +98,21 @@ fn processes(selection: &Selection) -> Listing {
     Listing { table, items: items.collect() }
 }
 
-/// Whether a row of the selection is behind an item.
-fn belongs(selection: &Selection, row: &Row, item: &Item) -> bool {
-    let (profile, cause) = (&selection.profile, &selection.profile[row.cause]);
-    match item {
+/// The rows of the selection that are behind an item.
+fn rows_of<'a>(selection: &'a Selection, item: &Item) -> Subset<'a> {
+    let (profile, activity_of) = (&selection.profile, activities(selection));
+    selection.subset(|row| match item {
         Item::Function { .. } => true,
         Item::Process { pid, command } => {
             let process = profile.process_of(row.thread);
             row.state == State::Running && (&process.pid, &process.command) == (pid, command)
         }
-        // A wait for work has no reason, and takes in every system call.
-        Item::Wait { state, syscall, reason, object, .. } => {
-            cause.state == *state
-                && (reason.is_none() || (&cause.syscall, &cause.reason) == (syscall, reason))
-                && object.as_ref().is_none_or(|object| cause.object == *object)
+        Item::Wait { name, object } => {
+            row.state != State::Running
+                && object.as_ref().is_none_or(|object| profile[row.cause].object == *object)
+                && wait_name(selection, &activity_of(row)) == *name
         }
-    }
+    })
 }
 
 /// The callers of a row's function, or the whole call tree of a row that has none, in `rows` rows.
@@ -129,7 +123,11 @@ pub fn callers(
     width: usize,
 ) -> Table {
     let shape = function.map_or(Shape::Whole, |function| Shape::Callers(vec![function]));
-    let nodes = tree::tree(&selection.subset(|row| belongs(selection, row, item)), &shape, rows, 0.01);
-    let whole = if let Item::Process { .. } = item { selection.total_in(State::Running) } else { selection.total() };
-    tables::tree(selection, (&shape, &nodes), whole.value, Some(width), ShownIn::Top)
+    let nodes = tree::tree(&rows_of(selection, item), &shape, rows, 0.01);
+    let whole = match item {
+        Item::Process { .. } => selection.total_in(State::Running).value,
+        Item::Wait { name, .. } if name[0] != "idle" => selection.busy(),
+        _ => selection.total().value,
+    };
+    tables::tree(selection, (&shape, &nodes), whole, Some(width))
 }

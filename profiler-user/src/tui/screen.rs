@@ -90,13 +90,17 @@ fn why_empty(app: &App) -> &'static str {
     }
 }
 
-fn quality_line(app: &App) -> String {
+/// It takes at most two lines of this width.
+fn quality_line(app: &App, width: usize) -> String {
     let Some(selection) = &app.selection else { return String::new() };
     let quality = Quality::of(selection);
-    let dropped = (app.latest.dropped_windows > 0)
-        .then(|| format!("{} dropped while names were read", counted(app.latest.dropped_windows, "window")));
-    let fault = dropped.or_else(|| quality::faults(selection, &quality).into_iter().next());
-    format!("{}{}", quality::summary(selection, &quality), fault.map(|fault| format!(". {fault}")).unwrap_or_default())
+    match app.latest.dropped_windows {
+        0 => quality::brief(selection, &quality, width),
+        dropped => {
+            let summary = quality::summary(selection, &quality);
+            format!("{summary}; {} dropped while names were read", counted(dropped, "window"))
+        }
+    }
 }
 
 fn draw_table(frame: &mut Frame, area: Rect, lines: &[String], first: usize, cursor: Option<usize>) {
@@ -136,7 +140,10 @@ pub fn draw(frame: &mut Frame, app: &mut App) {
         draw_lists(frame, middle, app);
     }
     let keys = KEYS.into_iter().flat_map(|(key, effect)| [key.bold(), Span::from(format!(" {effect}   "))]);
-    let status = app.notice.as_ref().map_or_else(|| quality_line(app).dim(), |notice| safe(notice).into_owned().bold());
+    let status = app
+        .notice
+        .as_ref()
+        .map_or_else(|| quality_line(app, above_keys.width.into()).dim(), |notice| safe(notice).into_owned().bold());
     frame.render_widget(Paragraph::new(status).wrap(Wrap { trim: true }), above_keys);
     frame.render_widget(Line::from_iter(keys), bottom);
 }
@@ -147,7 +154,7 @@ pub fn write_last(app: &App, out: &mut dyn Write) -> io::Result<()> {
         let width = ratatui::crossterm::terminal::size().map_or(SCREEN_WIDTH, |(columns, _)| columns.into());
         writeln!(out, "{}", title(app))?;
         lines(&app.listing.table, width).iter().take(1 + LAST_ROWS).try_for_each(|line| writeln!(out, "{line}"))?;
-        paragraph("Quality: ", &quality_line(app), width, out)?;
+        paragraph("Quality: ", &quality_line(app, width.saturating_sub(9).max(20)), width, out)?;
     }
     app.saved.iter().try_for_each(|path| writeln!(out, "Saved; open it with: spent report {}", path.display()))
 }

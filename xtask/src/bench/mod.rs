@@ -4,6 +4,7 @@
 
 mod agent;
 mod figures;
+mod gate;
 mod jit;
 mod load;
 mod profilers;
@@ -28,7 +29,7 @@ use crate::shell::{Run, SpentBinary, cache_dir, cargo, executable, is_root, sudo
 /// Measure the cost of profiling beside other profilers, and how it holds at scale
 #[derive(clap::Args)]
 pub struct Args {
-    /// What to measure; all but `long`, `agent` and `soak` by default
+    /// What to measure; all but `gate`, `long`, `agent` and `soak` by default
     names: Vec<Name>,
     /// How often to repeat each paired measurement
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
@@ -62,8 +63,10 @@ enum Name {
     Report,
     /// `why` on 10 million switches, and on a tenth of them
     Why,
-    /// Opening and zooming a flame page of 100,000 distinct stacks
+    /// Flame pages of 100,000 distinct stacks, and of a million switches in 200 threads
     Page,
+    /// The false alarms and the misses of `diff --fail-above`, alone and beside other load
+    Gate,
     /// 10,000 threads
     Threads,
     /// 1,000 new processes a second
@@ -118,7 +121,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let usual = Name::value_variants()
         .iter()
         .copied()
-        .filter(|name| ![Name::Long, Name::Agent, Name::Soak].contains(name))
+        .filter(|name| ![Name::Gate, Name::Long, Name::Agent, Name::Soak].contains(name))
         .collect();
     let mut status = ExitCode::SUCCESS;
     for name in if args.names.is_empty() { usual } else { args.names } {
@@ -142,6 +145,7 @@ fn measure(name: Name, bench: &Bench) -> Result<()> {
         Name::Report => reading::report(bench),
         Name::Why => reading::why(bench),
         Name::Page => reading::page(bench),
+        Name::Gate => gate::errors(bench),
         Name::Threads => load::threads(bench),
         Name::Processes => load::processes(bench),
         Name::Rate => load::rate(bench),

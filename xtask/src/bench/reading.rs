@@ -38,7 +38,7 @@ pub fn why(bench: &Bench) -> Result<()> {
     let targets = Targets::begin();
     let mut times = Vec::new();
     for switches in [whole / 10, whole] {
-        bench.command(&bench.generator).args(["profile.spent", &switches.to_string(), "timeline"]).run()?;
+        bench.command(&bench.generator).args(["profile.spent", &switches.to_string(), "timeline", "4"]).run()?;
         let runs = (0..bench.rounds.min(3)).map(|_| measure(&mut bench.spent(&["why"]))).collect::<Result<Vec<_>>>()?;
         ensure!(runs[0].output.contains("stage 4"), "the path does not reach the last thread:\n{}", runs[0].output);
         let series = |measure: fn(&Usage) -> f64| Series::from_iter(runs.iter().map(measure));
@@ -53,23 +53,27 @@ pub fn why(bench: &Bench) -> Result<()> {
 
 pub fn page(bench: &Bench) -> Result<()> {
     ensure!(workspace().join("node_modules").exists(), "it drives Chromium from Node.js: run `npm ci` first");
+    let targets = Targets::begin();
     generate(bench, 1_000_000, 100_000)?;
+    measure_page(bench, &targets, "100,000 stacks", [("open", 1000.0), ("zoom", 100.0)])?;
+    bench.command(&bench.generator).args(["profile.spent", "1000000", "timeline", "200"]).run()?;
+    measure_page(bench, &targets, "1 million switches", [("open", 2000.0), ("pan", 50.0)])
+}
+
+/// Each of the two actions comes with its limit in milliseconds.
+fn measure_page(bench: &Bench, targets: &Targets, size: &str, actions: [(&str, f64); 2]) -> Result<()> {
     let writing = measure(&mut bench.spent(&["flame", "-o", "flame.html"]))?;
     let driver = workspace().join("profiler-user/tests/it/page/measure.js");
-    let times: serde_json::Value = serde_json::from_str(&bench.command("node").arg(driver).arg("flame.html").read()?)?;
+    let printed = bench.command("node").arg(driver).args(["flame.html", actions[1].0]).read()?;
+    let times: serde_json::Value = serde_json::from_str(&printed)?;
 
-    let targets = Targets::begin();
-    targets.note("writing the page, s", number(writing.wall_seconds));
-    targets.note("its size, MB", number(bench.path("flame.html").metadata()?.len() as f64 / MB));
-    for (action, limit) in [("open", 2000.0), ("zoom", 100.0)] {
+    targets.note(&format!("{size}: writing the page, s"), number(writing.wall_seconds));
+    targets.note(&format!("{size}: its size, MB"), number(bench.path("flame.html").metadata()?.len() as f64 / MB));
+    for (action, limit) in actions {
         let [median, slowest] =
             ["ms", "max_ms"].map(|key| times[format!("{action}_{key}")].as_f64().unwrap_or(f64::NAN));
-        targets.judge(
-            &format!("{action}, ms"),
-            format!("{median} (up to {slowest})"),
-            &format!("under {limit}"),
-            median < limit,
-        );
+        let (measured, target) = (format!("{median} (up to {slowest})"), format!("under {limit}"));
+        targets.judge(&format!("{size}: {action}, ms"), measured, &target, median < limit);
     }
     Ok(())
 }

@@ -129,6 +129,15 @@ fn a_target_that_does_not_exist_is_refused_with_its_remedy() {
     assert_eq!(scratch.spent(&["record", "-p", ""]).status, 2);
 }
 
+case!(a_process_that_has_exited_does_not_keep_the_others_from_being_recorded, Host, Root);
+fn a_process_that_has_exited_does_not_keep_the_others_from_being_recorded() {
+    let scratch = Scratch::new();
+    let alive = Running::start(scratch.command("sleep").arg("60"));
+    let profile = scratch.record(&["--off-cpu", "-d", "0.1", "-p", "4194303", &alive.pid()]);
+    assert_eq!(profile.info["threads"][0]["pid"].to_string(), alive.pid());
+    assert!(profile.recorder.unwrap().stderr.contains("there is no process 4194303; recording the rest"));
+}
+
 case!(a_process_is_recorded_with_the_descendants_that_it_has_and_those_to_come, Both, Root, Tool("cc"));
 fn a_process_is_recorded_with_the_descendants_that_it_has_and_those_to_come() {
     let everyone = ["helper", "latecomer", "prefork", "worker"];

@@ -177,6 +177,25 @@ fn the_index_leads_to_the_hot_line_and_to_its_instructions() {
     in_browser(&scratch, &["source", "pages/index.html"]);
 }
 
+case!(
+    the_pages_of_a_count_link_to_each_other_and_agree_with_their_index,
+    Host,
+    X86,
+    Root,
+    Uprobes,
+    Tool("c++"),
+    Check(browser)
+);
+fn the_pages_of_a_count_link_to_each_other_and_agree_with_their_index() {
+    let (scratch, program) = (Scratch::new(), compile("c++", "getters.cpp", &["-O2", "-g"]));
+    for (folder, lines) in [("calls", &[][..]), ("pages", &["--lines"])] {
+        scratch.spent(&[&["count", "-f", "*Shelf*", "-f", "main"], lines, &["--", &program]].concat()).succeeded();
+        scratch.spent(&["annotate", "--asm", "-o", folder]).succeeded();
+    }
+    assert!(!fs::read_to_string(scratch.path("calls/index.html")).unwrap().contains("Lines run"));
+    in_browser(&scratch, &["counts", "pages/index.html"]);
+}
+
 case!(a_checksum_tells_changed_source_whatever_its_date, Host, Root, Tool("clang"));
 fn a_checksum_tells_changed_source_whatever_its_date() {
     let scratch = recorded_copy("clang");

@@ -92,6 +92,34 @@ fn the_page_is_red_where_time_grew_and_blue_where_it_shrank() {
     }
 }
 
+/// Records edited.c as the command `name`.
+fn record_edited(scratch: &Scratch, name: &str, flags: &[&str]) {
+    fs::copy(c("edited", flags), scratch.path(name)).unwrap();
+    scratch.spent(&["record", "-o", &format!("{name}.spent"), "--", &format!("./{name}")]).succeeded();
+}
+
+case!(a_renamed_function_is_compared_with_its_old_self, Host, Root, Tool("cc"));
+fn a_renamed_function_is_compared_with_its_old_self() {
+    let scratch = Scratch::new();
+    record_edited(&scratch, "old", &[]);
+    record_edited(&scratch, "new", &["-DLATER", "-DPARSE=read_input"]);
+    let diff = json(&scratch.spent(&["diff", "old.spent", "new.spent", "--fail-above", "25", "--json"]).succeeded());
+    let functions = diff["functions"].as_array().unwrap();
+    let renamed =
+        Vec::from_iter(functions.iter().filter(|it| !it["was"].is_null()).map(|it| [&it["was"], &it["function"]]));
+    assert_eq!(renamed, [["parse", "read_input"]]);
+}
+
+case!(the_page_follows_moved_lines_and_a_renamed_program_as_the_table_does, Host, Root, Tool("cc"), Check(browser));
+fn the_page_follows_moved_lines_and_a_renamed_program_as_the_table_does() {
+    let scratch = Scratch::new();
+    record_edited(&scratch, "app-v1", &[]);
+    record_edited(&scratch, "renamed", &["-DLATER", "-DSPACED", "-DPARSE_MS=30"]);
+    let ran = scratch.spent(&["diff", "app-v1.spent", "renamed.spent", "-o", "diff.html", "--json"]).succeeded();
+    fs::write(scratch.path("diff.json"), ran.stdout).unwrap();
+    in_browser(&scratch, &["edited", "diff.html"]);
+}
+
 case!(a_wrong_call_says_what_to_give, Host);
 fn a_wrong_call_says_what_to_give() {
     for (arguments, remedy) in [

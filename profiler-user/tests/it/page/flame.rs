@@ -20,7 +20,51 @@ case!(the_page_shows_what_a_wait_was_on_and_who_ended_it, Host, Root, Tool("cc")
 fn the_page_shows_what_a_wait_was_on_and_who_ended_it() {
     let scratch = acts(&["--off-cpu"]);
     scratch.spent(&["flame", "-o", "waits.html"]).succeeded();
-    in_browser(&scratch, &["waits", "waits.html"]);
+    in_browser(&scratch, &["waiting", "waits.html"]);
+}
+
+case!(the_timeline_leads_from_a_slow_turn_to_its_code_by_mouse_and_by_keys, Host, Root, Tool("cc"), Check(browser));
+fn the_timeline_leads_from_a_slow_turn_to_its_code_by_mouse_and_by_keys() {
+    let scratch = Scratch::new();
+    scratch.record(&["--timeline", "--", &c("requests", &[]), "loop", "300"]);
+    scratch.spent(&["flame", "--source"]).succeeded();
+    scratch.spent(&["flame", "--from", "0.15s", "-o", "later.html"]).succeeded();
+    fs::write(scratch.path("report.json"), scratch.spent(&["report", "--json"]).stdout).unwrap();
+    in_browser(&scratch, &["loop", "flame.html"]);
+}
+
+case!(the_page_follows_a_wait_to_its_waker_and_a_thread_along_its_path, Host, Root, Tool("cc"), Check(browser));
+fn the_page_follows_a_wait_to_its_waker_and_a_thread_along_its_path() {
+    let scratch = Scratch::new();
+    scratch.record(&["--timeline", "--", &c("requests", &[]), "chain", "20"]);
+    scratch.spent(&["flame"]).succeeded();
+    scratch.spent(&["flame", "--critical-path", "-o", "path.html"]).succeeded();
+    for (name, flags) in [("path.json", &["--critical-path"][..]), ("wakers.json", &["--by", "waker"])] {
+        fs::write(scratch.path(name), scratch.spent(&[&["report", "--json"], flags].concat()).stdout).unwrap();
+    }
+    in_browser(&scratch, &["chain", "flame.html"]);
+}
+
+case!(one_command_can_be_kept_and_a_click_on_it_shows_when_it_ran, Host, Root, Tool("cc"), Check(browser));
+fn one_command_can_be_kept_and_a_click_on_it_shows_when_it_ran() {
+    let scratch = Scratch::new();
+    scratch.record(&["--", "sh", "-c", &format!("{}; {}", c("budget", &[]), c("acts", &[]))]);
+    scratch.spent(&["flame"]).succeeded();
+    in_browser(&scratch, &["commands", "flame.html"]);
+}
+
+case!(the_frames_switch_gives_what_the_flag_does, Host, Root, Installed("/usr/bin/python3", "python3"), Check(browser));
+fn the_frames_switch_gives_what_the_flag_does() {
+    let scratch = Scratch::new();
+    let script = "import time\ndef price():\n  while time.process_time() < 1: sum(range(9999))\n\
+        def down(n): down(n - 1) if n else price()\ndown(40)";
+    scratch.record(&["--", "/usr/bin/python3", "-c", script]);
+    scratch.spent(&["flame"]).succeeded();
+    for frames in ["app", "all", "native"] {
+        let report = scratch.spent(&["report", "--by", "function", "--frames", frames, "--json"]).stdout;
+        fs::write(scratch.path(&format!("{frames}.json")), report).unwrap();
+    }
+    in_browser(&scratch, &["frames", "flame.html"]);
 }
 
 case!(

@@ -1,4 +1,4 @@
-//! The flame page, the source view and diff.
+//! The flame page and its timeline, the source view and diff.
 
 mod annotate;
 mod diff;

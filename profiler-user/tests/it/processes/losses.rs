@@ -24,8 +24,8 @@ fn execs_that_find_the_ring_full_are_counted_and_lose_only_their_arguments() {
     assert!((1..EXECS).contains(&with_arguments), "{with_arguments} runs have their arguments");
     // The count also has the execs of any process for which the kernel skipped the hook.
     assert!(with_arguments + lost(&profile, "execs") >= EXECS, "{with_arguments} and {}", profile.info);
-    let report = scratch.spent(&["report"]).succeeded().stdout;
-    assert!(report.contains("execs missed"), "{report}");
+    let info = scratch.spent(&["info"]).succeeded().stdout;
+    assert!(info.contains("execs missed"), "{info}");
 }
 
 case!(unwind_tables_that_the_kernel_refuses_are_counted_and_cost_no_frames, Host, Root, Tool("cc"), Tool("unshare"));

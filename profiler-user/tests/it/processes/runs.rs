@@ -26,6 +26,27 @@ fn every_short_run_of_a_command_is_counted_once() {
     }
 }
 
+case!(the_runs_of_a_command_are_told_apart_and_their_lives_add_up_through_an_exec, Host, Root);
+fn the_runs_of_a_command_are_told_apart_and_their_lives_add_up_through_an_exec() {
+    let (scratch, script) =
+        (Scratch::new(), "for f in a.c b.c; do touch $f; sh -c \"sleep 0.2; exec cat $f\" & done; wait");
+    scratch.record(&["--off-cpu", "-F", "9999", "--", "sh", "-c", script]);
+    let report = scratch.spent(&["report", "--limit", "0"]).succeeded().stdout;
+    let (runs, life) = runs_of(&report, "cat");
+    let wall = report.lines().find(|line| line.starts_with("cat ")).unwrap().split_whitespace().nth(4).unwrap();
+    // In milliseconds, to three digits.
+    assert_near(
+        "the wall time",
+        wall.parse().unwrap(),
+        f64::from(runs) * life * 1e3,
+        0.01 * f64::from(runs) * life * 1e3,
+    );
+    let processes = scratch.spent(&["report", "--by", "process"]).succeeded().stdout;
+    for file in ["a.c", "b.c"] {
+        assert!(processes.lines().any(|row| row.contains(" cat ") && row.contains(file)), "{processes}");
+    }
+}
+
 case!(forks_that_are_never_sampled_count_too, Host, Root);
 fn forks_that_are_never_sampled_count_too() {
     let processes = record_late(&Scratch::new(), "for i in 1 2 3 4 5 6 7 8 9 10; do (exit); done");

@@ -54,10 +54,7 @@ fn the_wall_screen_puts_a_mutex_above_a_wait_for_work() {
     let mutex = line_with(&screen, &["blocked", "futex: lock", "table_lock", "read_table"]);
     assert!(mutex < line_with(&screen, &["idle", "condition variable", "await_job"]));
 
-    line_with(
-        &printed(&scratch, &["report", "--by", "waker"]),
-        &["reader waited", "for holder, which was in `publish`"],
-    );
+    line_with(&printed(&scratch, &["report", "--by", "waker"]), &["reader (pid ", "for holder (pid ", "`publish`"]);
     let waited = figure_of(&report(&scratch, &["--by", "object"]), ("object", "table_lock"), "self");
     // The workload's figure also has the time that it was runnable, or running to enter and leave the wait.
     let not_blocked = profile.weight(|row| row.comm == "reader" && row.state != "blocked");

@@ -7,6 +7,7 @@ use super::{Count, Counts, Function, add};
 use crate::profile::{FileId, file_name};
 use crate::query::Selection;
 use crate::query::lines::{Cost, Lines};
+use crate::view::annotate::links::{Links, RowLinks};
 use crate::view::annotate::listing::{expand_tabs, figures};
 use crate::view::annotate::{Disassembly, SourceFiles, changes};
 use crate::view::text::safe;
@@ -42,10 +43,12 @@ pub(super) struct Row {
     pub figures: Vec<String>,
     pub label: String,
     pub text: String,
+    pub remark: String,
+    pub links: RowLinks,
 }
 
 /// By line: its count, and the calls of the functions that it is part of.
-type LineCounts = BTreeMap<u32, (Count, Count)>;
+pub(super) type LineCounts = BTreeMap<u32, (Count, Count)>;
 
 fn count_figures(count: Count, calls: Count) -> Vec<String> {
     vec![if count == Some(0) { "never".to_owned() } else { figure(count) }, ratio(count, calls)]
@@ -87,8 +90,8 @@ impl<'a> Annotation<'a> {
         files
     }
 
-    /// Unless it is to be `whole`, only the counted lines and those around them.
-    pub(super) fn source(&self, file: FileId, lines: &LineCounts, whole: bool) -> Listing {
+    /// A page has `links`, and the whole file. A terminal has only the counted lines and those around them.
+    pub(super) fn source(&self, file: FileId, lines: &LineCounts, links: Option<&Links>) -> Listing {
         let path = &self.counts.selection.profile[file];
         let found = self.sources.get(path).map(Result::as_ref);
         let source = found.and_then(Result::ok);
@@ -97,7 +100,7 @@ impl<'a> Annotation<'a> {
             .keys()
             .flat_map(|line| line.saturating_sub(CONTEXT).max(1)..=line.saturating_add(CONTEXT).min(length));
         let numbers: BTreeSet<u32> =
-            (1..=if whole { length } else { 0 }).chain(near).chain(lines.keys().copied()).collect();
+            (1..=if links.is_some() { length } else { 0 }).chain(near).chain(lines.keys().copied()).collect();
 
         let mut rows = Vec::new();
         for &number in &numbers {
@@ -112,7 +115,19 @@ impl<'a> Annotation<'a> {
                 cells.push(each(cost.total, counted.and_then(|it| it.0), &timed.unit));
             }
             let text = expand_tabs(source.and_then(|source| source.line(number)).unwrap_or(""));
-            rows.push(Row { count: counted.map(|it| it.0), figures: cells, label: number.to_string(), text });
+            let (callee, to_callee) = links.and_then(|links| links.call_of_line(path, number)).unzip();
+            rows.push(Row {
+                count: counted.map(|it| it.0),
+                figures: cells,
+                label: number.to_string(),
+                text,
+                remark: callee.map(|name| format!("calls {}", safe(name))).unwrap_or_default(),
+                links: RowLinks {
+                    code: links.and_then(|links| links.code_of_line(path, number)),
+                    text: None,
+                    remark: to_callee,
+                },
+            });
         }
         Listing {
             title: safe(file_name(path)).into_owned(),
@@ -123,20 +138,28 @@ impl<'a> Annotation<'a> {
         }
     }
 
-    pub(super) fn instructions(&self, function: &Function, Disassembly { routine, body }: &Disassembly) -> Listing {
-        let (mut rows, mut last) = (Vec::new(), None);
-        for one in body.as_deref().unwrap_or_default() {
+    pub(super) fn instructions(
+        &self,
+        function: &Function,
+        Disassembly { routine, body }: &Disassembly,
+        links: &Links,
+    ) -> Listing {
+        let (mut rows, mut last, all) = (Vec::new(), None, body.as_deref().unwrap_or_default());
+        for one in all {
             if let Some((path, line)) = one.place.as_ref().filter(|&place| last.replace(place) != Some(place)) {
                 let source = self.sources.get(path).and_then(|source| source.as_ref().ok()?.line(*line));
                 let text = format!("{}:{line}  {}", safe(file_name(path)), expand_tabs(source.unwrap_or("").trim()));
-                rows.push(Row { text, ..Row::default() });
+                let links = RowLinks { text: links.line(path, *line), ..RowLinks::default() };
+                rows.push(Row { text, links, ..Row::default() });
             }
             let count = function.count_at(routine.module, one.offsets.start);
             rows.push(Row {
                 count,
                 figures: count.map(|count| count_figures(count, function.calls)).unwrap_or_default(),
                 label: format!("{:x}", one.instruction.addresses.start.0),
-                text: format!("  {}  {}", one.instruction.text, safe(one.target_name.as_deref().unwrap_or(""))),
+                text: format!("  {}", one.instruction.text),
+                remark: safe(one.target_name.as_deref().unwrap_or("")).into_owned(),
+                links: links.of_instruction(routine.module, one, all),
             });
         }
         Listing {
@@ -150,6 +173,6 @@ impl<'a> Annotation<'a> {
 
     pub(super) fn disassemblies_of(&self, function: &Function) -> Vec<Listing> {
         let own = self.disassemblies.iter().filter(|disassembly| function.routines.contains(&disassembly.routine));
-        own.map(|disassembly| self.instructions(function, disassembly)).collect()
+        own.map(|disassembly| self.instructions(function, disassembly, &Links::default())).collect()
     }
 }

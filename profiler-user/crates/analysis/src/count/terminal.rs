@@ -27,7 +27,7 @@ pub fn write(annotation: &Annotation, found: usize, out: &mut dyn Write) -> io::
         let mut own = annotation.disassemblies_of(function);
         if own.is_empty() {
             own.extend(
-                annotation.by_file(&[function]).iter().map(|(&file, lines)| annotation.source(file, lines, false)),
+                annotation.by_file(&[function]).iter().map(|(&file, lines)| annotation.source(file, lines, None)),
             );
         }
         if own.is_empty() {
@@ -61,7 +61,7 @@ fn write_listing(Listing { subtitle, warning, headings, rows, .. }: &Listing, ou
             Some(Some(_)) => Style::new(),
         };
         let figures = gutter(row.figures.iter().map(String::as_str).collect());
-        let line = format!("{figures}{:>label_width$} │ {}", row.label, row.text);
+        let line = format!("{figures}{:>label_width$} │ {}  {}", row.label, row.text, row.remark);
         writeln!(out, "{style}{}{style:#}", fit_start(line.trim_end(), WIDTH))?;
     }
     Ok(())

@@ -104,6 +104,7 @@ impl Facts {
     }
 
     /// Adds a recording that begins at `start`. `times` is on its own clock, and `wanted` has a flag for each thread.
+    /// Returns how long it was active in that range.
     pub fn add(
         &mut self,
         (source, start): (&Source, Nanos),
@@ -111,7 +112,7 @@ impl Facts {
         times: &Range<Nanos>,
         wanted: &[bool],
         import: &mut Import,
-    ) {
+    ) -> Nanos {
         if self.recordings == 0 {
             self.header = source.header.clone();
         }
@@ -143,6 +144,7 @@ impl Facts {
         let whole_share = share(&all).unwrap_or(1.0);
         self.prorated |= whole_share < 1.0;
         let inside = all.iter().map(|span| clip(span.clone(), times)).filter(|span| !span.is_empty());
+        let duration = inside.clone().map(length).fold(0, u64::saturating_add);
         self.active.extend(inside.map(|span| span.start.saturating_add(start)..span.end.saturating_add(start)));
 
         for totals in &definitions.totals {
@@ -165,6 +167,7 @@ impl Facts {
         }
         let end = all.iter().map(|span| span.end).max().unwrap_or(0);
         self.add_lifetimes(definitions, &clip(0..end, times), import);
+        duration
     }
 
     fn add_machine(&mut self, host: HostId, totals: &Totals, add: impl Fn(&mut u64, u64)) {

@@ -222,6 +222,16 @@ impl<'a> Import<'a> {
         imported
     }
 
+    /// For a stack that ends in one of the profiler's own hooks.
+    pub fn caller_of_hook(&self, id: recording::StackId, header: &recording::Header) -> Option<recording::StackId> {
+        hooks::caller_of_hook(self.from, header, id)
+    }
+
+    pub fn with_folded_hook(&mut self, callers: recording::StackId) -> StackId {
+        let callers = self.node(callers).stack;
+        self.profile.push_stand_in(callers, OWN_HOOKS, FrameKind::Kernel)
+    }
+
     /// The frame of the function that holds an instruction, and not of any that is inlined there.
     pub fn outermost_frame(&mut self, id: recording::FrameId) -> Frame {
         let first = self.site(id).frames.start as usize;

@@ -8,6 +8,7 @@ mod facts;
 pub mod fixture;
 mod frames;
 mod functions;
+mod hooks;
 mod ids;
 mod import;
 pub mod paths;
@@ -23,6 +24,7 @@ pub use facts::{Calls, Facts};
 pub use frames::{Frames, is_runtimes_own};
 pub use functions::Function;
 use functions::Functions;
+pub use hooks::OWN_HOOKS;
 pub use ids::*;
 pub use import::Import;
 pub(crate) use import::latest_names;
@@ -94,6 +96,13 @@ pub struct Process {
     pub cgroup: String,
 }
 
+impl Process {
+    /// The first file among its arguments, which tells the runs of a compiler or an interpreter apart.
+    pub fn main_file(&self) -> Option<&str> {
+        self.argv.iter().skip(1).map(|it| file_name(it)).find(|it| it.contains('.') && !it.starts_with('-'))
+    }
+}
+
 /// A thread under one name, in one program.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Thread {
@@ -120,7 +129,7 @@ pub struct ThreadIdentity {
 
 impl ThreadIdentity {
     /// A recording has 0 for a birth that it does not know.
-    fn new(host: HostId, tid: Tid, birth: u64) -> Self {
+    pub(crate) fn new(host: HostId, tid: Tid, birth: u64) -> Self {
         Self { host, tid, birth: NonZeroU64::new(birth) }
     }
 
@@ -320,6 +329,10 @@ impl Profile {
 
     pub fn frame_count(&self) -> usize {
         self.frames.len()
+    }
+
+    pub fn frame_ids(&self) -> impl Iterator<Item = FrameId> + use<> {
+        (0..self.frame_count() as u32).map(FrameId)
     }
 
     pub fn function_count(&self) -> usize {

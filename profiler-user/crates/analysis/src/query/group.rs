@@ -7,8 +7,9 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::roles::Roles;
 use super::waits::Activity;
+use super::wakers::Waking;
 use super::{Amount, Row, Selection, Split, Threads, Time};
-use crate::profile::{Frame, FunctionId, Nanos, Pid, Profile, StackId, State, ThreadIdentity, WakerKind, Word};
+use crate::profile::{Frame, FunctionId, Nanos, Pid, Profile, StackId, State, ThreadIdentity, Word};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Key {
@@ -66,14 +67,15 @@ impl Key {
 
     /// Whether a stack's leaf is all that `keys` need of it.
     pub fn need_leaves_only(keys: &[Self]) -> bool {
-        !keys.is_empty() && !keys.iter().any(|&key| key.is_of_frames() || matches!(key, Self::Syscall | Self::Wait))
+        !keys.is_empty()
+            && !keys.iter().any(|&key| key.is_of_frames() || matches!(key, Self::Syscall | Self::Wait | Self::Waker))
     }
 
     /// The coarsest rows that can be grouped by `keys`.
     pub fn split(keys: &[Self], slices: u32) -> Split {
         let threads = keys.iter().map(|key| match key {
-            Self::Process | Self::Thread => Threads::Each,
-            Self::Command | Self::Comm | Self::Cgroup | Self::Host | Self::Waker => Threads::ByName,
+            Self::Process | Self::Thread | Self::Waker => Threads::Each,
+            Self::Command | Self::Comm | Self::Cgroup | Self::Host => Threads::ByName,
             _ => Threads::Together,
         });
         Split {
@@ -101,6 +103,7 @@ pub enum Label<'a> {
         host: &'a str,
         pid: Pid,
         command: &'a str,
+        main_file: Option<&'a str>,
     },
     Thread {
         host: &'a str,
@@ -111,13 +114,7 @@ pub enum Label<'a> {
     Text(&'a str),
     Cpu(u32),
     Time(Nanos),
-    /// `kind` is absent for a wait that never ended.
-    Waker {
-        waiter: &'a str,
-        kind: Option<WakerKind>,
-        comm: Option<&'a str>,
-        function: Option<FunctionId>,
-    },
+    Waker(Waking<'a>),
     Wait(Activity<'a>),
     /// The key says nothing of time in this state.
     Lacking(State),
@@ -137,6 +134,17 @@ pub struct Group<'a> {
     pub hottest: Option<FunctionId>,
 }
 
+impl Group<'_> {
+    /// Only the keys `wait` and `waker` tell.
+    pub fn is_idle(&self) -> bool {
+        self.labels.iter().any(|label| match label {
+            Label::Wait(activity) => activity.is_idle(),
+            Label::Waker(waking) => waking.is_idle,
+            _ => false,
+        })
+    }
+}
+
 fn frame_label<'a>(profile: &'a Profile, key: Key, frame: &Frame) -> Label<'a> {
     let (file, module) = (profile.file(frame), profile[frame.module].path.as_str());
     match key {
@@ -152,7 +160,7 @@ fn row_label<'a>(profile: &'a Profile, roles: &Roles<'a>, key: Key, row: &Row) -
     let (host, pid) = (process.host.as_str(), process.pid);
     let text = |text: &'a str| if text.is_empty() { Label::Lacking(row.state) } else { Label::Text(text) };
     match key {
-        Key::Process => Label::Process { host, pid, command: &process.command },
+        Key::Process => Label::Process { host, pid, command: &process.command, main_file: process.main_file() },
         Key::Thread => Label::Thread { host, pid, identity: thread.identity, comm: &thread.comm },
         Key::Command => Label::Text(&process.command),
         Key::Comm => Label::Text(&thread.comm),
@@ -166,13 +174,7 @@ fn row_label<'a>(profile: &'a Profile, roles: &Roles<'a>, key: Key, row: &Row) -
         Key::Syscall => text(&cause.syscall),
         Key::Wait => Label::Wait(Activity::of(profile, roles, row.cause, Some(row.stack))),
         Key::Object => text(&cause.object),
-        Key::Waker if row.state == State::Blocked => Label::Waker {
-            waiter: &thread.comm,
-            kind: cause.waker.map(|waker| waker.kind),
-            comm: cause.waker.and_then(|waker| waker.thread).map(|thread| profile[thread].comm.as_str()),
-            function: (cause.waker.filter(|waker| waker.kind != WakerKind::Timer))
-                .and_then(|waker| roles.responsible(waker.stack, None)),
-        },
+        Key::Waker if row.state == State::Blocked => Label::Waker(Waking::of(profile, roles, row)),
         _ => Label::Lacking(row.state),
     }
 }
@@ -264,11 +266,9 @@ pub fn listed<'a>(selection: &'a Selection, keys: &[Key], by_total: bool) -> Vec
     let mut present: IndexSet<Label> = groups.iter().map(|group| group.labels[0]).collect();
     let empty = all.into_iter().filter(|&label| present.insert(label));
     groups.extend(empty.map(|label| Group { labels: vec![label], ..Group::default() }));
+    groups.sort_by_key(Group::is_idle);
     if matches!(keys, [Key::Cpu | Key::Time, ..]) {
         groups.sort_by_key(|group| group.labels[0]);
-    }
-    if keys == [Key::Wait] {
-        groups.sort_by_key(|group| matches!(group.labels[0], Label::Wait(Activity { for_work: Some(_), .. })));
     }
     if keys == [Key::Waker] {
         groups.retain(|group| !matches!(group.labels[0], Label::Lacking(_)));

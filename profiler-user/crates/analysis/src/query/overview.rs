@@ -87,6 +87,8 @@ pub struct ThreadSet<'a> {
     pub processes: usize,
     /// By `State`.
     pub states: [u64; 3],
+    /// The part of the blocked time that is idle.
+    pub idle: Nanos,
     pub wall: u64,
     /// The mean life of a command's processes inside the selected time, sampled or not.
     pub mean_life: Option<Nanos>,
@@ -116,6 +118,11 @@ pub fn thread_sets(selection: &Selection) -> ThreadSets<'_> {
 
     let mut sets = BTreeMap::<&str, ThreadSet>::new();
     let (mut seen_threads, mut seen_processes) = (FxHashSet::default(), FxHashSet::default());
+    let mut idle = FxHashMap::<_, Nanos>::default();
+    // The ledger has a thread under its latest name alone.
+    let key = |id: ThreadId| (profile[id].identity, (!exact).then_some(id));
+    selection.idle_by_thread.iter().for_each(|(&id, &ns)| *idle.entry(key(id)).or_default() += ns);
+    let mut longest_threads = FxHashMap::<(&str, _), Nanos>::default();
     for (id, states, wall) in threads {
         let (thread, process) = (&profile[id], profile.process_of(id));
         let name = if by_command { &process.command } else { &thread.comm };
@@ -124,8 +131,16 @@ pub fn thread_sets(selection: &Selection) -> ThreadSets<'_> {
         set.processes += usize::from(seen_processes.insert((name, &process.host, process.pid)));
         set.states = [0, 1, 2].map(|state| set.states[state].saturating_add(states[state]));
         set.wall = set.wall.saturating_add(wall);
+        set.idle += idle.remove(&key(id)).unwrap_or(0).min(states[State::Blocked as usize]);
+        let longest = longest_threads.entry((name, (&process.host, process.pid))).or_default();
+        *longest = wall.max(*longest);
     }
-    if by_command {
+    if by_command && exact {
+        // From the same totals as the wall time, so that the two agree through an exec too.
+        for ((name, _), life) in longest_threads {
+            sets.entry(name).and_modify(|set| *set.mean_life.get_or_insert(0) += life / set.processes as u64);
+        }
+    } else if by_command && !selection.has_waits() {
         let mut lives = FxHashMap::<&str, (Nanos, FxHashSet<_>)>::default();
         for (&id, &life) in &facts.lifetimes {
             let process = &profile[id];

@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use spent_recording::{self as recording, Batch, Definitions, GAP_TIME_STEP, Sample, Wait};
+use spent_recording::{self as recording, Batch, Definitions, Header, Sample, Wait};
 
 use super::clock::Clock;
 use super::idle::IdleWaits;
-use super::path::{Piece, pieces_in};
+use super::meanwhile::Watch;
+use super::path::{Piece, parts_on_path, pieces_in};
 use super::sums::{RowKey, StackSum, Sums, add};
 use super::time::scale;
 use super::{Amount, Select, States, Time};
@@ -20,11 +21,14 @@ const UNWANTED: StackId = StackId(1);
 /// What applies to one recording.
 pub struct Rules<'a> {
     pub select: &'a Select,
+    pub header: &'a Header,
     pub states: States,
     pub clock: Clock,
     pub weigh_by_time: bool,
     /// Where it begins on the common time line.
     pub start: Nanos,
+    /// Under `Time::Runs`.
+    pub run: u64,
     /// The selected range, on its own clock.
     pub times: Range<Nanos>,
     /// A flag for each of its threads.
@@ -42,6 +46,7 @@ struct KeptSample {
     cpu: u32,
     in_kernel: bool,
     recorded_thread: recording::ThreadId,
+    recorded_stack: recording::StackId,
     row_thread: ThreadId,
     row_stack: StackId,
 }
@@ -52,8 +57,14 @@ pub struct Pass<'a> {
     sums: &'a mut Sums,
     import: Import<'a>,
     row_stacks: Vec<StackId>,
+    /// By stack. Empty if the recording has no hooks to speak of.
+    in_hook: Vec<bool>,
     row_threads: Vec<Option<ThreadId>>,
     by_thread: Vec<[u64; 3]>,
+    idle_by_thread: Vec<Nanos>,
+    /// When the recording was first active, on its own clock.
+    began: Nanos,
+    watch: Option<Watch>,
     /// By cause and label.
     idle_causes: FxHashMap<(recording::CauseId, usize), CauseId>,
     /// The selected samples of one batch.
@@ -62,11 +73,17 @@ pub struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     pub fn new(rules: Rules<'a>, definitions: &Definitions, sums: &'a mut Sums, import: Import<'a>) -> Self {
+        let stacks = definitions.stacks.len() + recording::StackId::ROOTS as usize;
+        let active = definitions.totals.iter().flat_map(|totals| &totals.active);
         Self {
+            in_hook: vec![false; if rules.header.off_cpu || rules.header.syscalls { stacks } else { 0 }],
+            watch: (rules.select.watches_wakers && rules.header.off_cpu).then(|| Watch::new(definitions)),
+            began: active.map(|span| span.start_ns).min().unwrap_or(0),
             rules,
             sums,
             import,
-            row_stacks: vec![UNSEEN; definitions.stacks.len() + recording::StackId::ROOTS as usize],
+            row_stacks: vec![UNSEEN; stacks],
+            idle_by_thread: vec![0; definitions.threads.len()],
             row_threads: vec![None; definitions.threads.len()],
             by_thread: vec![[0; 3]; definitions.threads.len()],
             idle_causes: FxHashMap::default(),
@@ -75,6 +92,9 @@ impl<'a> Pass<'a> {
     }
 
     pub fn add(&mut self, batch: &Batch) {
+        if let Some(watch) = &mut self.watch {
+            watch.add_events(batch, &self.rules.clock);
+        }
         if self.rules.states.has(State::Running) {
             self.add_samples(&batch.samples);
         }
@@ -89,11 +109,25 @@ impl<'a> Pass<'a> {
             let sums = self.sums.by_thread.entry(self.import.thread(recording::ThreadId(thread))).or_default();
             sums.iter_mut().zip(values).for_each(|(sum, value)| add(sum, value));
         }
+        for (thread, ns) in (0..).zip(self.idle_by_thread).filter(|&(_, ns)| ns > 0) {
+            add(self.sums.idle_by_thread.entry(self.import.thread(recording::ThreadId(thread))).or_default(), ns);
+        }
+        if let Some(watch) = self.watch {
+            watch.finish(&mut self.import, &mut self.sums.meanwhile);
+        }
     }
 
     #[cold]
     fn import_stack(&mut self, recorded: recording::StackId) -> StackId {
-        let (imported, select) = (self.import.stack(recorded), self.rules.select);
+        let (mut imported, select) = (self.import.stack(recorded), self.rules.select);
+        if let Some(in_hook) = self.in_hook.get_mut(recorded.0 as usize)
+            && let Some(callers) = self.import.caller_of_hook(recorded, self.rules.header)
+        {
+            *in_hook = true;
+            if select.folds_hooks {
+                imported.stack = self.import.with_folded_hook(callers);
+            }
+        }
         let stack = match (select.wants_marks(imported.marks), select.leaves_only) {
             (false, _) => UNWANTED,
             (true, true) => self.sums.leaf_stack(self.import.profile, imported.stack),
@@ -129,6 +163,7 @@ impl<'a> Pass<'a> {
         let time = match split.time {
             Time::Whole => 0,
             Time::Slices(_) => slices.start_of(slices.index(time)),
+            Time::Runs(_) => self.rules.run,
             Time::Events => time,
         };
         RowKey { thread, cpu: if split.cpus { cpu } else { 0 }, stack, cause: RUNNING, time }
@@ -146,7 +181,17 @@ impl<'a> Pass<'a> {
                 && select.wants_cpu(cpu);
             if is_selected {
                 let (time, row_stack, row_thread) = (time + start, self.row_stack(stack), ThreadId::default());
-                kept.push(KeptSample { time, period, cpu, in_kernel, recorded_thread: thread, row_thread, row_stack });
+                let (recorded_thread, recorded_stack) = (thread, stack);
+                kept.push(KeptSample {
+                    time,
+                    period,
+                    cpu,
+                    in_kernel,
+                    recorded_thread,
+                    recorded_stack,
+                    row_thread,
+                    row_stack,
+                });
             }
         }
         kept.retain(|sample| sample.row_stack != UNWANTED);
@@ -159,6 +204,9 @@ impl<'a> Pass<'a> {
             add(&mut self.by_thread[sample.recorded_thread.index()][State::Running as usize], value);
             add(&mut sums.strip[sums.strip_parts.index(sample.time) as usize][State::Running as usize], value);
             add(&mut sums.in_kernel, if sample.in_kernel { value } else { 0 });
+            if self.in_hook.get(sample.recorded_stack.0 as usize) == Some(&true) {
+                add(&mut sums.in_hooks, value);
+            }
             sample.row_thread = self.row_thread(sample.recorded_thread);
         }
 
@@ -179,7 +227,7 @@ impl<'a> Pass<'a> {
             for sample in &kept {
                 let key = self.key(sample.row_thread, sample.cpu, sample.row_stack, sample.time);
                 let (value, weight) = measure(sample);
-                self.sums.add_row(key, Amount { value, samples: 1, longest: 0 }, weight);
+                self.sums.add_row(key, Amount::of_samples(value, 1), weight);
             }
         }
         self.kept = kept;
@@ -209,16 +257,7 @@ impl<'a> Pass<'a> {
         let Some(pieces) = self.rules.on_path.as_ref().map(|on_path| on_path[wait.thread.index()]) else {
             return self.add_part(wait, (stack, cause), span, 1);
         };
-        if wait.weight > wait.end - wait.start {
-            // It stands for far more than its length, and so would the rounding at its ends.
-            let middle = span.start.midpoint(span.end);
-            if !pieces_in(pieces, middle..middle + 1).is_empty() {
-                self.add_part(wait, (stack, cause), span, 1);
-            }
-            return;
-        }
-        let parts = pieces_in(pieces, span.clone()).iter().map(|it| it.start.max(span.start)..it.end.min(span.end));
-        for (index, part) in parts.filter(|part| part.end - part.start > GAP_TIME_STEP).enumerate() {
+        for (index, part) in parts_on_path(pieces, span, wait.weight > wait.end - wait.start).enumerate() {
             self.add_part(wait, (stack, cause), part, u64::from(index == 0));
         }
     }
@@ -228,7 +267,21 @@ impl<'a> Pass<'a> {
         let (key, sums) = (RowKey { cause, ..self.key(thread, wait.cpu, stack, span.start) }, &mut *self.sums);
         let length = wait.end - wait.start;
         let value = scale(wait.weight, span.end - span.start, length);
-        let amount = Amount { value, samples, longest: wait.age.saturating_add(length) };
+        let (start, profile) = (self.rules.start, &*self.import.profile);
+        let was_going_on = wait.age == 0 && wait.start <= self.began;
+        let amount = Amount {
+            value,
+            samples,
+            longest: wait.age.saturating_add(length),
+            longest_began: start.saturating_add(wait.start).saturating_sub(wait.age),
+            longest_is_cut: state == State::Blocked && (was_going_on || profile[cause].waker.is_none()),
+        };
+        if profile[cause].idle.is_some() {
+            add(&mut self.idle_by_thread[wait.thread.index()], value);
+        }
+        if let Some(watch) = &mut self.watch {
+            watch.add_wait((thread, stack, cause), wait.cause, span.start - start..span.end - start, value);
+        }
         if let Time::Slices(_) = sums.split.time {
             let (slices, mut samples) = (sums.slices, samples);
             slices.spread(&span, value, |index, value| {

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashSet;
 use spent_recording::{CpuTotals, Mode, is_mangled};
 
-use super::{Selection, Unit};
-use crate::profile::{FrameId, FrameKind, ModuleId, StackId, State, ThreadId, Truncation};
+use super::{Selection, Subset, Unit};
+use crate::profile::{Frame, FrameId, FrameKind, ModuleId, StackId, State, ThreadId, Truncation};
 
 /// The 95% interval of one draw whose chance is a half: 1.96 standard deviations.
 const HALF_WIDTH: f64 = 1.96 * 0.5;
@@ -15,7 +15,7 @@ const HALF_WIDTH: f64 = 1.96 * 0.5;
 pub struct Unnamed {
     pub frames: u64,
     pub functions: u64,
-    /// The value of the stacks whose leaf is one of them.
+    /// The value, but for idle time, of the stacks that end in one of them or enter the kernel from it.
     pub own_value: u64,
 }
 
@@ -31,11 +31,13 @@ pub struct Quality {
     pub waits: u64,
     /// Samples and waits, by why their stack is truncated.
     pub truncated: BTreeMap<Truncation, u64>,
+    /// Their value, but for idle time.
+    pub truncated_value: BTreeMap<Truncation, u64>,
     pub unnamed: BTreeMap<ModuleId, Unnamed>,
     /// Functions whose names could not be demangled.
     pub mangled: u64,
-    /// Modules that ran for a notable share, and have names but no lines there.
-    pub without_lines: Vec<ModuleId>,
+    /// Modules that ran for a notable share, and have names but no lines there, with that value.
+    pub without_lines: BTreeMap<ModuleId, u64>,
     /// The share of the event that the kernel never showed to the sampler, when it is worth a word.
     pub skipped: Option<f64>,
     /// The share of the CPUs' working time that a hypervisor took, when it is worth a word.
@@ -43,6 +45,8 @@ pub struct Quality {
     pub mismatches: Vec<Mismatch>,
     /// The half-width of the 95% interval of a share near one half.
     pub margin: f64,
+    /// The same for a share of the time that is not idle.
+    pub busy_margin: f64,
 }
 
 impl Quality {
@@ -57,9 +61,17 @@ impl Quality {
             if let Some(cause) = profile.truncation(stack) {
                 *truncated.entry(cause).or_default() += amount.samples;
             }
-            if let Some(leaf) = profile.walk(stack).next().filter(|&leaf| !profile[profile[leaf].function].named) {
-                let sum = &mut unnamed.entry(profile[leaf].module).or_default().own_value;
-                *sum = sum.saturating_add(amount.value);
+        }
+        let (busy, mut truncated_value) = (selection.subset(|row| !selection.is_idle(row)), BTreeMap::new());
+        for (stack, amount) in busy.stacks() {
+            if let Some(cause) = profile.truncation(stack) {
+                *truncated_value.entry(cause).or_default() += amount.value;
+            }
+            let is_unnamed = |frame: &&Frame| !profile[frame.function].named;
+            let mut frames = profile.walk(stack).map(|frame| &profile[frame]);
+            let leaf = frames.clone().next().filter(is_unnamed);
+            if let Some(frame) = leaf.or_else(|| frames.find(|it| it.kind != FrameKind::Kernel).filter(is_unnamed)) {
+                unnamed.entry(frame.module).or_default().own_value += amount.value;
             }
         }
         let (mut frames, mut functions) = (FxHashSet::<FrameId>::default(), FxHashSet::default());
@@ -92,13 +104,15 @@ impl Quality {
             samples: running.samples,
             waits: total.samples - running.samples,
             truncated,
+            truncated_value,
             unnamed,
             mangled: mangled.len() as u64,
-            without_lines: lineless.into_keys().collect(),
+            without_lines: lineless,
             skipped: skipped(selection),
             stolen: stolen(selection),
             mismatches: mismatches(selection),
-            margin: margin(selection),
+            margin: margin(&selection.all()),
+            busy_margin: margin(&busy),
         }
     }
 
@@ -113,13 +127,14 @@ impl Quality {
 }
 
 /// Each sample is a draw that weighs its period. Of waits, only the short ones are drawn; the others are exact.
-fn margin(selection: &Selection) -> f64 {
-    let interval = selection.facts.header.wait_interval_ns as f64;
-    let variance = selection.rows.iter().filter(|row| row.amount.samples > 0).map(|row| {
+fn margin(subset: &Subset) -> f64 {
+    let interval = subset.selection.facts.header.wait_interval_ns as f64;
+    let total: u64 = subset.rows().iter().map(|row| row.amount.value).sum();
+    let variance = subset.rows().iter().filter(|row| row.amount.samples > 0).map(|row| {
         let (value, samples) = (row.amount.value as f64, row.amount.samples as f64);
         if row.state == State::Running { value * value / samples } else { (samples * interval).min(value) * interval }
     });
-    (HALF_WIDTH * variance.sum::<f64>().sqrt() / selection.total().value.max(1) as f64).min(1.0)
+    (HALF_WIDTH * variance.sum::<f64>().sqrt() / total.max(1) as f64).min(1.0)
 }
 
 /// The ledger and the stacks measure the same time by different means, so each checks the other.

@@ -4,7 +4,7 @@ use spent_recording::Runtime;
 
 use super::Selection;
 use crate::arch::{Arch, KernelEntry};
-use crate::profile::{Frame, FrameKind, Function, FunctionId, Module, Profile, StackId, is_runtimes_own};
+use crate::profile::{Frame, FrameKind, Function, FunctionId, Module, OWN_HOOKS, Profile, StackId, is_runtimes_own};
 
 const SYSTEM_MODULES: &[&str] = &[
     "libc.so",
@@ -41,7 +41,9 @@ impl<'a> Roles<'a> {
         let is_own = |function: &Function| {
             let (name, module) = (function.name.trim_start_matches('<'), profile.module_name(function.module));
             if function.kind.is_script() {
-                return !is_library_script(&profile[function.module]);
+                // An installed command, such as `gunicorn`, only starts its package.
+                let is_launcher = function.name == "<module>" && !module.contains('.');
+                return !is_library_script(&profile[function.module]) && !is_launcher;
             }
             matches!(function.kind, FrameKind::Native | FrameKind::Jit)
                 && !is_runtimes_own(&profile[function.module], name)
@@ -116,6 +118,7 @@ impl<'a> Roles<'a> {
         let work = names.find_map(|name| match (name, self.arch.kernel_entry(name)) {
             ("kthread", _) => Some("kernel threads"),
             ("do_exit", _) => Some("exit"),
+            (OWN_HOOKS, _) => Some(OWN_HOOKS.trim_matches(['[', ']'])),
             (_, Some(KernelEntry::PageFault)) => Some("page faults"),
             (_, Some(KernelEntry::Syscall)) => Some(self.syscall(stack).unwrap_or("other system-call work")),
             (_, Some(KernelEntry::Interrupt)) => Some("interrupts"),

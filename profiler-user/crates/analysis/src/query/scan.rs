@@ -9,8 +9,8 @@ use super::pass::{Pass, Rules};
 use super::path::Mask;
 use super::schedule::Lanes;
 use super::sums::Sums;
-use super::{Select, Selection, Split, States, Unit};
-use crate::profile::{Facts, Import, Pid, Profile, Recordings, Source, State, Tid};
+use super::{Run, Select, Selection, Split, States, Time, Unit};
+use crate::profile::{Facts, Import, Pid, Profile, Recordings, Source, State, ThreadIdentity, Tid};
 
 pub fn run(recordings: &Recordings, select: &Select, split: Split) -> Result<Selection> {
     run_with(recordings, select, split, None)
@@ -52,7 +52,9 @@ fn scan(recordings: &Recordings, select: &Select, split: Split, mut lanes: Optio
         unit = Unit::Nanos;
     }
     let mark = |function: &str| select.mark(function);
-    for &source in &sources {
+    let mut runs =
+        vec![Run::default(); if let Time::Runs(most) = split.time { sources.len().min(most as usize) } else { 0 }];
+    for (index, &source) in sources.iter().enumerate() {
         let (mut reader, definitions) = recordings.open(source)?;
         let clock = source.header.metric.as_ref().map_or(Some(Clock::Period), |metric| Clock::of(metric, &definitions));
         if clock.is_none() && states.has(State::Running) {
@@ -74,7 +76,11 @@ fn scan(recordings: &Recordings, select: &Select, split: Split, mut lanes: Optio
             .map(|thread| (thread, &definitions.processes[thread.process as usize]))
             .map(|(it, process)| select.wants_thread(Pid(process.pid), Tid(it.tid), [&it.comm, &process.command]))
             .collect();
-        facts.add((source, start), &definitions, &times, &wanted, &mut import);
+        let duration = facts.add((source, start), &definitions, &times, &wanted, &mut import);
+        let run = index * runs.len() / sources.len();
+        if let Some(run) = runs.get_mut(run) {
+            *run = Run { recordings: run.recordings + 1, duration: run.duration.saturating_add(duration) };
+        }
         let clock = clock.unwrap_or(Clock::Period);
         let idle = match states {
             States::Running | States::Runnable => IdleWaits::default(),
@@ -82,10 +88,23 @@ fn scan(recordings: &Recordings, select: &Select, split: Split, mut lanes: Optio
         };
         let host = import.host;
         let on_path = mask.as_ref().map(|mask| {
-            let life = |thread: &Thread| (host, if thread.birth == 0 { thread.tid.into() } else { thread.birth });
+            let life = |thread: &Thread| ThreadIdentity::new(host, Tid(thread.tid), thread.birth).life();
             definitions.threads.iter().map(|thread| mask.of(life(thread))).collect()
         });
-        let rules = Rules { select, states, clock, weigh_by_time, start, times: times.clone(), wanted, idle, on_path };
+        let header = &source.header;
+        let rules = Rules {
+            select,
+            header,
+            states,
+            clock,
+            weigh_by_time,
+            start,
+            run: run as u64,
+            times: times.clone(),
+            wanted,
+            idle,
+            on_path,
+        };
         let mut pass = Pass::new(rules, &definitions, &mut sums, import);
         if lanes.is_some() {
             reader.want_timeline();
@@ -115,10 +134,14 @@ fn scan(recordings: &Recordings, select: &Select, split: Split, mut lanes: Optio
         origin: recordings.origin(),
         zone: recordings.zone(),
         span,
+        runs,
         slice_ns: sums.slices.width,
         by_thread: sums.by_thread,
         strip: sums.strip,
+        idle_by_thread: sums.idle_by_thread,
         in_kernel: sums.in_kernel,
+        in_hooks: sums.in_hooks,
+        meanwhile: sums.meanwhile,
         absorbed: sums.absorbed,
         notes,
     })

@@ -35,6 +35,10 @@ pub struct Select {
     pub frames: Frames,
     /// One stack stands for all with the same leaf function, which saves memory where callers don't matter.
     pub leaves_only: bool,
+    /// One frame stands for those of the profiler's own hooks.
+    pub folds_hooks: bool,
+    /// Also finds what the waker of each wait did during it.
+    pub watches_wakers: bool,
     pub mode: Mode,
     pub states: States,
     pub pids: Vec<Pid>,
@@ -132,6 +136,8 @@ pub enum Time {
     Whole,
     /// At most this many slices, of a round length. A wait is shared among those that it spans.
     Slices(u32),
+    /// A row's time is the number of its run: a recording, or consecutive ones if there are more than this many.
+    Runs(u32),
     /// A row for each event, so memory follows the samples.
     Events,
 }

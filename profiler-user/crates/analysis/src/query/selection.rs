@@ -5,6 +5,7 @@ use std::ops::{AddAssign, Range};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Select;
+use super::meanwhile::Meanwhile;
 use crate::arch::Arch;
 use crate::profile::{CauseId, Facts, Nanos, Profile, StackId, State, ThreadId, UnixTime, Zone};
 
@@ -31,13 +32,22 @@ pub struct Amount {
     pub samples: u64,
     /// The whole length of the longest wait, even if the selection clips it.
     pub longest: Nanos,
+    /// When that wait began, on the common time line.
+    pub longest_began: Nanos,
+    /// It was going on when the recording began or ended, so it may have been longer.
+    pub longest_is_cut: bool,
+}
+
+impl Amount {
+    pub fn of_samples(value: u64, samples: u64) -> Self {
+        Self { value, samples, ..Self::default() }
+    }
 }
 
 impl AddAssign for Amount {
     fn add_assign(&mut self, more: Self) {
-        self.value = self.value.saturating_add(more.value);
-        self.samples += more.samples;
-        self.longest = self.longest.max(more.longest);
+        let longest = if more.longest > self.longest { more } else { *self };
+        *self = Self { value: self.value.saturating_add(more.value), samples: self.samples + more.samples, ..longest };
     }
 }
 
@@ -65,6 +75,12 @@ pub struct Row {
     pub weight: u64,
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct Run {
+    pub recordings: usize,
+    pub duration: Nanos,
+}
+
 pub struct Selection {
     pub profile: Profile,
     /// Ordered by thread, time, CPU, stack and cause.
@@ -78,14 +94,22 @@ pub struct Selection {
     pub zone: Zone,
     /// The part of the time line that was both selected and recorded.
     pub span: Range<Nanos>,
+    /// Under `Time::Runs`.
+    pub runs: Vec<Run>,
     /// The length of a slice, under `Time::Slices`. The first begins where `span` does.
     pub slice_ns: Nanos,
     /// Each thread's value in each `State`, however the rows were split.
     pub by_thread: FxHashMap<ThreadId, [u64; 3]>,
+    /// The part of each thread's blocked time that is idle.
+    pub idle_by_thread: FxHashMap<ThreadId, Nanos>,
     /// The value in each `State`, for equal parts of `span`.
     pub strip: Vec<[u64; 3]>,
     /// The part of the running value that was sampled in kernel mode.
     pub in_kernel: u64,
+    /// The part that was sampled in the profiler's own hooks.
+    pub in_hooks: u64,
+    /// Under `watches_wakers`.
+    pub meanwhile: Meanwhile,
     /// Under `leaves_only`, the selected stacks that are in no row.
     pub absorbed: Vec<StackId>,
     /// What a reader should know about how the recordings were combined.
@@ -111,6 +135,15 @@ impl Selection {
 
     pub fn total_in(&self, state: State) -> Amount {
         self.rows.iter().filter(|row| row.state == state).map(|row| row.amount).sum()
+    }
+
+    pub fn is_idle(&self, row: &Row) -> bool {
+        self.profile[row.cause].idle.is_some()
+    }
+
+    /// All but the idle time. Screens give their shares of this.
+    pub fn busy(&self) -> u64 {
+        self.rows.iter().filter(|row| !self.is_idle(row)).map(|row| row.amount.value).sum()
     }
 
     pub fn has_waits(&self) -> bool {

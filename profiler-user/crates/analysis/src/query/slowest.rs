@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use super::idle::is_stream_read;
 use super::roles::Roles;
 use super::schedule::{Gap, LaneId, Schedule, is_drawn, middle_of};
 use super::waits::Activity;
@@ -60,9 +61,8 @@ fn commonest_wait(schedule: &Schedule, gaps: &[Gap]) -> Option<StackId> {
         let cause = &schedule.selection.profile[row.cause];
         let may_fetch_work = match cause.reason {
             Some(Reason::Sleep | Reason::Poll) => true,
-            Some(Reason::Network | Reason::Pipe) => ["read", "recv"].iter().any(|it| cause.syscall.starts_with(it)),
             Some(Reason::Lock) => !spent_recording::object::is_runtimes(&cause.object),
-            _ => false,
+            _ => is_stream_read(cause),
         };
         *counts.entry(row.stack).or_default() += usize::from(may_fetch_work);
     }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use super::meanwhile::Meanwhile;
 use super::time::Slices;
 use super::{Amount, Row, Split, Threads, Time};
 use crate::profile::{CauseId, Credentials, FunctionId, Nanos, Profile, RUNNING, StackId, ThreadId, Truncation};
@@ -36,7 +37,10 @@ pub struct Sums {
     pub strip_parts: Slices,
     pub strip: Vec<[u64; 3]>,
     pub by_thread: FxHashMap<ThreadId, [u64; 3]>,
+    pub idle_by_thread: FxHashMap<ThreadId, Nanos>,
     pub in_kernel: u64,
+    pub in_hooks: u64,
+    pub meanwhile: Meanwhile,
     /// CPU samples by [`StackId`], when nothing else tells them apart. It is several times faster than `rows`.
     pub by_stack: Vec<StackSum>,
     /// The stacks for which another with the same leaf stands.
@@ -55,7 +59,10 @@ impl Sums {
             strip_parts: Slices::exactly(STRIP_PARTS, span),
             strip: vec![[0; 3]; STRIP_PARTS as usize],
             by_thread: FxHashMap::default(),
+            idle_by_thread: FxHashMap::default(),
             in_kernel: 0,
+            in_hooks: 0,
+            meanwhile: Meanwhile::default(),
             by_stack: Vec::new(),
             absorbed: Vec::new(),
             rows: FxHashMap::default(),
@@ -100,7 +107,7 @@ impl Sums {
         let sampled = (0..).zip(std::mem::take(&mut self.by_stack)).filter(|(_, sum)| sum.samples > 0);
         let sampled = sampled.map(|(stack, StackSum { value, weight, samples })| {
             let key = RowKey { thread: ThreadId(0), cpu: 0, stack: StackId(stack), cause: RUNNING, time: 0 };
-            (key, (Amount { value, samples, longest: 0 }, weight))
+            (key, (Amount::of_samples(value, samples), weight))
         });
         let row = |(RowKey { thread, cpu, stack, cause, time }, (amount, weight))| Row {
             thread,

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::roles::Roles;
-use super::{Amount, Selection};
-use crate::profile::{CauseId, Delay, FileId, FunctionId, Profile, Reason, StackId, State};
+use super::{Amount, Row, Selection};
+use crate::profile::{CauseId, Delay, FileId, FunctionId, Profile, Reason, StackId, State, Word};
 
 /// An object gets a row of its own from this share of the waits that are otherwise alike.
 const OWN_ROW_SHARE: f64 = 0.2;
@@ -44,6 +44,50 @@ impl<'a> Activity<'a> {
     pub(super) fn bare(state: State, is_throttled: bool) -> Self {
         Self { for_work: None, state, syscall: "", reason: None, is_throttled, from: None, line: None }
     }
+
+    /// `on a CPU`, `epoll_wait`, `fsync: disk flush`.
+    pub fn name(&self) -> String {
+        let reason = match (self.reason, self.syscall) {
+            (Some(Reason::Disk), "fsync" | "fdatasync" | "sync" | "syncfs" | "msync" | "sync_file_range") => {
+                "disk flush"
+            }
+            (Some(Reason::PageFault), _) => "page fault",
+            (Some(Reason::Other), "") => "in the kernel",
+            (None | Some(Reason::Other), _) => "",
+            (Some(reason), syscall) if syscall.contains(reason.word()) => "",
+            (Some(reason), _) => reason.word(),
+        };
+        match (self.for_work, self.state) {
+            (Some(label), _) => label.to_owned(),
+            (_, State::Running) => "on a CPU".to_owned(),
+            (_, State::Runnable) if self.is_throttled => "throttled by CPU quota".to_owned(),
+            (_, State::Runnable) => "waiting for a CPU".to_owned(),
+            _ if reason.is_empty() || self.syscall.is_empty() => format!("{}{reason}", self.syscall),
+            _ => format!("{}: {reason}", self.syscall),
+        }
+    }
+
+    /// `futex: lock on GIL in price`, or `idle: epoll_wait in serve`, where `from` is what to call the function.
+    pub fn full_name(&self, object: Option<&str>, from: Option<&str>) -> String {
+        let mut name = format!("{}{}", if self.is_idle() { "idle: " } else { "" }, self.name());
+        name.extend(object.into_iter().flat_map(|object| [" on ", object]));
+        name.extend(from.into_iter().flat_map(|from| [" in ", from]));
+        name
+    }
+
+    pub fn state_name(&self) -> &'static str {
+        if self.is_idle() { "idle" } else { self.state.word() }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.for_work.is_some()
+    }
+}
+
+/// Returns what tells the activity of a selection's rows.
+pub fn activities<'a>(selection: &'a Selection) -> impl Fn(&Row) -> Activity<'a> {
+    let roles = Roles::new(selection);
+    move |row| Activity::of(&selection.profile, &roles, row.cause, Some(row.stack))
 }
 
 /// The tasks that had the CPU for which the selection's threads waited, by name, the weightiest first.

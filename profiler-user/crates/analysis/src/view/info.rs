@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use spent_recording::{LossKind, Metric, Mode};
 
 use super::quality;
-use super::text::{clock, count, counted, percent, safe, time};
-use crate::profile::{Facts, Word};
+use super::text::{clock, count, counted, percent, safe, share, time};
+use crate::profile::{Facts, State, Word};
 use crate::query::{Quality, Selection, overview};
 
 /// `cpu-clock at 999 Hz`, or `cpu-clock at 99 to 999 Hz` for recordings of several rates.
@@ -105,6 +105,7 @@ pub fn quality_json(selection: &Selection, quality: &Quality) -> Value {
             json!({ "state": mismatch.state.word(), "sampled_ns": mismatch.sampled, "exact_ns": mismatch.exact })
         })),
         "share_margin": quality.margin,
+        "own_hooks_share": share(selection.in_hooks, selection.total_in(State::Running).value),
         "warnings": Vec::from_iter(&facts.warnings),
     })
 }

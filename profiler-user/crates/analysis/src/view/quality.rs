@@ -5,9 +5,33 @@ use std::cmp::Reverse;
 use indexmap::IndexMap;
 use spent_recording::{LossKind, MAX_STACK, Mode};
 
-use super::text::{count, counted, percent, safe, time};
+use super::table::wrap;
+use super::text::{count, counted, fit, percent, safe, share, time};
 use crate::profile::{State, Truncation, Word};
 use crate::query::{Mismatch, Quality, Selection, States};
+
+/// A screen leaves a fault to `spent info` if it touches less than this share of the time.
+const LEAST_STAKE: f64 = 0.01;
+/// For a loss that may touch any share of the time.
+const UNKNOWN_STAKE: f64 = 0.5;
+/// For a loss that takes no time from the samples and waits, but whose effect a reader should know.
+const SIDE_STAKE: f64 = 0.02;
+
+struct Fault {
+    /// The share of the time that it touches.
+    stake: f64,
+    /// What is wrong and, after a colon, the remedy.
+    text: String,
+}
+
+/// `±3 points`.
+pub fn points(margin: f64) -> String {
+    match margin * 100.0 {
+        points @ ..0.95 => format!("±{:.1} points", points.max(0.1)),
+        ..1.5 => "±1 point".to_owned(),
+        points => format!("±{points:.0} points"),
+    }
+}
 
 /// `0 lost, 99.9% complete stacks, shares ±3 points`.
 pub fn summary(selection: &Selection, quality: &Quality) -> String {
@@ -18,16 +42,47 @@ pub fn summary(selection: &Selection, quality: &Quality) -> String {
     }
     // Rounding down keeps 100% for a profile with no truncated stack at all.
     let complete = (quality.complete_share() * 1000.0).floor() / 10.0;
-    let points = |margin: f64| match margin * 100.0 {
-        points @ ..0.95 => format!("±{:.1} points", points.max(0.1)),
-        ..1.5 => "±1 point".to_owned(),
-        points => format!("±{points:.0} points"),
+    let margin = if selection.busy() > 0 { quality.busy_margin } else { quality.margin };
+    format!("{lost}, {complete}% complete stacks, shares {}", points(margin))
+}
+
+/// The summary and the faults that matter most, in one or two lines of this width.
+pub fn brief(selection: &Selection, quality: &Quality, width: usize) -> String {
+    let mut faults = ranked_faults(selection, quality);
+    if !selection.facts.unfinished.is_empty() && selection.facts.damage.is_empty() {
+        faults.insert(0, Fault { stake: 1.0, text: "the recording was cut short, so its end is missing".to_owned() });
+    }
+    let with_rest = |text: &str, shown: usize| match faults.len() - shown {
+        0 => text.to_owned(),
+        rest => format!("{text} (+{rest} in `spent info`)"),
     };
-    let of_cpu = match quality.samples.min(quality.waits) {
-        0 => String::new(),
-        _ => format!(" (of CPU time, {})", points(quality.cpu_margin())),
-    };
-    format!("{lost}, {complete}% complete stacks, shares {}{of_cpu}", points(quality.margin))
+    let (mut text, mut shown) = (summary(selection, quality), 0);
+    for fault in faults.iter().take_while(|fault| fault.stake >= LEAST_STAKE) {
+        let remedy = fault.text.rsplit_once(": ").filter(|_| !selection.facts.damage.contains(&fault.text));
+        let without_remedy = remedy.map_or(&*fault.text, |(what, _)| what);
+        // The gravest is named even if it has to be cut.
+        let cut = (1..2 * width).rev().filter(|_| shown == 0).map(|columns| fit(without_remedy, columns));
+        let forms = [fault.text.as_str().into(), without_remedy.into()].into_iter().chain(cut);
+        let fits = |longer: &String| wrap(&with_rest(longer, shown + 1), width).len() <= 2;
+        let Some(longer) = forms.map(|form| format!("{text}; {form}")).find(fits) else { break };
+        (text, shown) = (longer, shown + 1);
+    }
+    with_rest(&text, shown)
+}
+
+fn stake_of_loss(selection: &Selection, kind: LossKind, number: u64) -> f64 {
+    let facts = &selection.facts;
+    // Losses are of the whole recording, as the walks are, whatever part of it is selected.
+    let kept = facts.unwound_in_kernel.saturating_add(facts.unwound_in_user).max(selection.total().samples);
+    let lost_share = share(number, kept.saturating_add(number));
+    match kind {
+        LossKind::Samples | LossKind::Waits => lost_share,
+        // Each is repaired, but for the stack of one wait.
+        LossKind::Switches => lost_share / 10.0,
+        LossKind::Tables | LossKind::Execs => 0.0,
+        LossKind::ProcessEvents | LossKind::Syscalls | LossKind::SkippedSyscalls | LossKind::Timeline => SIDE_STAKE,
+        LossKind::Threads | LossKind::Throttles | LossKind::Unknown | LossKind::Other => UNKNOWN_STAKE,
+    }
 }
 
 fn loss(kind: LossKind, number: u64) -> String {
@@ -99,62 +154,85 @@ pub fn unfinished(selection: &Selection) -> Option<String> {
     ))
 }
 
-/// Everything that is wrong with the profile, the gravest first. The text is safe for a terminal.
+/// Everything that is wrong with the profile, by the share of the time at stake. The text is safe for a terminal.
 pub fn faults(selection: &Selection, quality: &Quality) -> Vec<String> {
-    let facts = &selection.facts;
-    let mut faults = losses(selection);
-    faults.extend(quality.skipped.map(|share| {
-        let why = "stalls, other eBPF work, or interrupts while idle";
-        format!("the kernel skipped {:.0}% of samples ({why}): times may be low", share * 100.0)
-    }));
-    faults.extend(quality.mismatches.iter().map(|Mismatch { state, sampled, exact }| {
-        let (state, sampled, exact) = (state.word(), time(*sampled), time(*exact));
-        format!("the threads were {state} for {exact}, but their stacks add up to {sampled}: shares may be off")
-    }));
-    faults.extend(quality.stolen.map(|share| {
-        format!("the hypervisor stole {:.0}% of the CPUs' working time: times may include some of it", share * 100.0)
-    }));
-    faults.extend(facts.warnings.iter().map(|warning| safe(warning).into_owned()));
-    faults.extend(lesser_faults(selection, quality));
+    ranked_faults(selection, quality).into_iter().map(|fault| fault.text).collect()
+}
+
+/// Those of them that touch enough of the time for a screen or a page.
+pub fn notable_faults(selection: &Selection, quality: &Quality) -> Vec<String> {
+    let faults = ranked_faults(selection, quality).into_iter();
+    faults.take_while(|fault| fault.stake >= LEAST_STAKE).map(|fault| fault.text).collect()
+}
+
+fn ranked_faults(selection: &Selection, quality: &Quality) -> Vec<Fault> {
+    let faults = faults_of_totals(selection, quality).into_iter().chain(faults_of_stacks(selection, quality));
+    let mut faults = Vec::from_iter(faults.map(|(stake, text)| Fault { stake, text: safe(&text).into_owned() }));
+    faults.sort_by(|a, b| b.stake.total_cmp(&a.stake));
     faults
 }
 
-/// The faults that leave the totals right: truncated stacks, missing lines and unnamed functions.
-pub fn lesser_faults(selection: &Selection, quality: &Quality) -> Vec<String> {
-    let (profile, mut faults) = (&selection.profile, Vec::new());
-    let mut truncated: Vec<_> = quality.truncated.iter().collect();
-    truncated.sort_by_key(|&(_, &number)| Reverse(number));
-    faults.extend(truncated.into_iter().map(|(&cause, &number)| {
-        format!(
-            "{} ({}) cut {}",
-            counted(number, "stack"),
-            percent(number, quality.samples + quality.waits),
-            why_truncated(cause, selection.facts.header.max_stack)
+/// Those that make the times wrong, each with its stake.
+fn faults_of_totals(selection: &Selection, quality: &Quality) -> Vec<(f64, String)> {
+    let facts = &selection.facts;
+    let losses = facts.losses.iter();
+    let mut faults = Vec::from_iter(losses.map(|(&kind, &n)| (stake_of_loss(selection, kind, n), loss(kind, n))));
+    faults.extend(quality.skipped.map(|share| {
+        let why = "stalls, other eBPF work, or interrupts while idle";
+        (share, format!("the kernel skipped {:.0}% of samples ({why}): times may be low", share * 100.0))
+    }));
+    faults.extend(quality.mismatches.iter().map(|&Mismatch { state, sampled, exact }| {
+        let stake = share(sampled.abs_diff(exact), selection.total().value.max(exact)).max(SIDE_STAKE);
+        let (state, sampled, exact) = (state.word(), time(sampled), time(exact));
+        (
+            stake,
+            format!("the threads were {state} for {exact}, but their stacks add up to {sampled}: shares may be off"),
         )
     }));
+    faults.extend(quality.stolen.map(|share| {
+        let what = format!("the hypervisor stole {:.0}% of the CPUs' working time", share * 100.0);
+        (share, format!("{what}: times may include some of it"))
+    }));
+    let running = selection.total_in(State::Running).value;
+    faults.extend((selection.in_hooks > 0).then(|| {
+        let what = format!("{} of the CPU time is in spent's own hooks", percent(selection.in_hooks, running));
+        let remedy = if facts.header.syscalls { ": record without --syscalls for less" } else { "" };
+        (share(selection.in_hooks, running), format!("{what}{remedy}"))
+    }));
+    faults.extend(facts.warnings.iter().map(|warning| (1.0, warning.clone())));
+    faults
+}
 
-    faults.extend(quality.without_lines.iter().filter_map(|&module| {
-        Some(
-            safe(&format!("no source lines in {}: {}", profile.module_name(module), profile.remedy(module)?))
-                .into_owned(),
-        )
+/// Those that leave the totals right: truncated stacks, missing lines and unnamed functions.
+fn faults_of_stacks(selection: &Selection, quality: &Quality) -> Vec<(f64, String)> {
+    let (profile, busy) = (&selection.profile, selection.busy());
+    let mut faults = Vec::from_iter(quality.truncated.iter().map(|(&cause, &number)| {
+        let (stacks, part) = (counted(number, "stack"), percent(number, quality.samples + quality.waits));
+        let why = why_truncated(cause, selection.facts.header.max_stack);
+        (share(quality.truncated_value.get(&cause).copied().unwrap_or(0), busy), format!("{stacks} ({part}) cut {why}"))
+    }));
+    faults.extend(quality.without_lines.iter().filter_map(|(&module, &value)| {
+        // The functions are right, so this comes after most other faults.
+        let stake = share(value, busy) / 10.0;
+        Some((stake, format!("no source lines in {}: {}", profile.module_name(module), profile.remedy(module)?)))
     }));
 
     let mut unnamed: Vec<_> = quality.unnamed.iter().collect();
     unnamed.sort_by_key(|(_, unnamed)| Reverse((unnamed.own_value, unnamed.functions)));
-    let mut by_remedy = IndexMap::<Option<&str>, (u64, Vec<&str>)>::new();
+    let mut by_remedy = IndexMap::<Option<&str>, (u64, u64, Vec<&str>)>::new();
     for (&module, unnamed) in unnamed {
-        let group = by_remedy.entry(profile.remedy(module)).or_default();
-        group.0 += unnamed.functions;
-        group.1.push(profile.module_name(module));
+        let (value, functions, modules) = by_remedy.entry(profile.remedy(module)).or_default();
+        *value += unnamed.own_value;
+        *functions += unnamed.functions;
+        modules.push(profile.module_name(module));
     }
-    faults.extend(by_remedy.into_iter().map(|(remedy, (functions, modules))| {
+    faults.extend(by_remedy.into_iter().map(|(remedy, (value, functions, modules))| {
         let others = if modules.len() > 1 { format!(" and {} more", modules.len() - 1) } else { String::new() };
         let remedy = remedy.map(|remedy| format!(": {remedy}")).unwrap_or_default();
-        safe(&format!("{} in {}{others}{remedy}", counted(functions, "unnamed function"), modules[0])).into_owned()
+        (share(value, busy), format!("{} in {}{others}{remedy}", counted(functions, "unnamed function"), modules[0]))
     }));
     if quality.mangled > 0 {
-        faults.push(format!("{} not demangled: try llvm-cxxfilt", counted(quality.mangled, "name")));
+        faults.push((0.0, format!("{} not demangled: try llvm-cxxfilt", counted(quality.mangled, "name"))));
     }
     faults
 }

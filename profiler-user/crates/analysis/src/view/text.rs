@@ -7,7 +7,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::profile::Nanos;
 pub use crate::profile::safe;
-use crate::query::{Selection, Unit};
+use crate::query::{Amount, Selection, Unit};
 
 fn bytes_within(chars: impl Iterator<Item = char>, mut columns: usize) -> usize {
     let fits = |c: &char| columns.checked_sub(c.width().unwrap_or(0)).map(|left| columns = left).is_some();
@@ -33,17 +33,15 @@ pub fn fit_start(text: &str, columns: usize) -> Cow<'_, str> {
     format!("{}…", &text[..bytes_within(text.chars(), columns.saturating_sub(1))]).into()
 }
 
-/// As [`fit`], but a function first loses its parameters and type arguments: `Map<…>::find(…)`.
-pub fn fit_name(name: &str, columns: usize) -> Cow<'_, str> {
-    if name.width() <= columns {
-        return name.into();
-    }
+/// Puts `…` for what is in the brackets that start with one of `openers`: `Map<…>::find(…)`.
+fn without_bracketed(name: &str, openers: &[char]) -> String {
     let (mut short, mut depth, mut last) = (String::new(), 0, ' ');
     for c in name.chars() {
         let opens = matches!(c, '<' | '(');
+        let follows_name = (last.is_alphanumeric() || matches!(last, '_' | '>')) && !short.ends_with("operator");
         if depth > 0 {
             depth += i32::from(opens) - i32::from(c == ')' || (c == '>' && last != '-'));
-        } else if opens && (last.is_alphanumeric() || matches!(last, '_' | '>')) && !short.ends_with("operator") {
+        } else if openers.contains(&c) && follows_name {
             short.extend([c, '…']);
             depth = 1;
         }
@@ -52,7 +50,41 @@ pub fn fit_name(name: &str, columns: usize) -> Cow<'_, str> {
         }
         last = c;
     }
-    fit(if depth == 0 { &short } else { name }, columns).into_owned().into()
+    if depth == 0 { short } else { name.to_owned() }
+}
+
+/// Ever shorter forms of a function's name. It loses its parameters, its type arguments, and then the scopes around
+/// its class.
+fn shorter_names(name: &str) -> Vec<String> {
+    let bare = without_bracketed(name, &['(', '<']);
+    let mut forms = vec![without_bracketed(name, &['(']), bare.clone()];
+    let bare = bare.replace("(…)", "").replace("<…>", "");
+    // A label may end in a file's name, and a function with no name starts with one.
+    let path = bare.split(" (").next().filter(|path| !path.contains("+0x")).unwrap_or("");
+    let separator = if path.contains("::") { "::" } else { "." };
+    // Python's `<locals>` is no class, and Go's packages have folders.
+    let scopes = path.match_indices(separator).map(|(at, _)| at + separator.len());
+    let scopes = Vec::from_iter(scopes.filter(|&start| !bare[start..].starts_with("<locals>")));
+    let package = path.rfind('/').map(|at| at + 1);
+    let starts = scopes.iter().rev().skip(1).rev().copied().filter(|&start| Some(start) > package);
+    let inner = package.into_iter().chain(starts).map(|start| format!("…{}", &bare[start..]));
+    forms.extend([bare.clone()].into_iter().chain(inner));
+    forms
+}
+
+/// The fewest columns in which a name keeps its class and its function.
+pub fn least_name_width(name: &str) -> usize {
+    shorter_names(name).last().map_or(0, |form| form.width())
+}
+
+/// As [`fit`], but a function keeps its class and its own name for as long as it can.
+pub fn fit_name(name: &str, columns: usize) -> Cow<'_, str> {
+    if name.width() <= columns {
+        return name.into();
+    }
+    let forms = shorter_names(name);
+    let form = forms.iter().find(|form| form.width() <= columns).or(forms.last());
+    fit(form.map_or(name, String::as_str), columns).into_owned().into()
 }
 
 fn three_digits(number: f64) -> String {
@@ -70,6 +102,15 @@ pub fn time(ns: Nanos) -> String {
         999_500_000..600_000_000_000 => format!("{} s", three_digits(ns as f64 / 1e9)),
         600_000_000_000..3_600_000_000_000 => format!("{}m{:02}s", seconds / 60, seconds % 60),
         _ => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+/// The length of the longest wait: `232 ms`, or `≥ 4.00 s` if the recording cut it. Empty if there was none.
+pub fn longest(amount: &Amount) -> String {
+    match (amount.longest, amount.longest_is_cut) {
+        (0, _) => String::new(),
+        (ns, true) => format!("≥ {}", time(ns)),
+        (ns, false) => time(ns),
     }
 }
 

@@ -82,6 +82,8 @@ pub fn blocked(details: &WaitDetails, functions: &[&str], lock_name: impl FnOnce
         "ppoll" if object.descriptors == 0 && details.arguments[2] == 0 => true,
         // A kernel thread that has nothing to do.
         "" => any_starts_with(functions, &["kthread", "ret_from_fork"]),
+        // A Unix socket that listens. Its path looks like that of a peer.
+        _ if reason == Reason::Poll && i32::from(object.family) == libc::AF_UNIX && object.peer_port == 0 => true,
         _ => object.descriptors > 1,
     };
     let object = match (reason, lock_address(details)) {

@@ -11,7 +11,6 @@ use crate::profile::{Nanos, State};
 use crate::query::Select;
 use crate::query::path::{Mask, pieces_in};
 use crate::query::schedule::{Gap, LaneId, Schedule};
-use crate::view::report::tables::activity_name;
 
 struct Slices<'a, 'b> {
     schedule: &'a Schedule,
@@ -88,11 +87,7 @@ pub fn write(schedule: &Schedule, select: &Select, mask: Option<&Mask>, packets:
             let blocked = names.entry(gap.wait()).or_insert_with(|| {
                 let Some(activity) = activity_of(gap) else { return "Blocked".to_owned() };
                 let from = activity.from.map(|function| format!(" in {}", profile.label(function))).unwrap_or_default();
-                format!(
-                    "{}: {}{from}",
-                    if activity.for_work.is_some() { "Idle" } else { "Blocked" },
-                    activity_name(&activity)
-                )
+                format!("{}: {}{from}", if activity.for_work.is_some() { "Idle" } else { "Blocked" }, activity.name())
             });
             if !(select.no_idle && schedule.is_idle(gap)) {
                 slices.slice(lane, gap.start..gap.woken, (State::Blocked, blocked), None)?;

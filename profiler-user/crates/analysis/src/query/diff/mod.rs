@@ -1,22 +1,30 @@
 //! Compares two selections, function by function.
 
+mod lines;
 mod modules;
 mod names;
 mod noise;
 mod obstacles;
+mod renames;
+mod runs;
+mod sums;
 #[cfg(test)]
 mod tests;
 
 use anyhow::{Result, ensure};
-use indexmap::IndexMap;
+pub use lines::LineMatch;
 pub use names::Name;
 pub use noise::{Estimate, Test};
 pub use obstacles::Obstacle;
+use runs::Runs;
+use rustc_hash::FxHashMap;
+use sums::Sum;
 
+use super::waits::Activity;
 use super::{Row, Selection, Split, States, Threads, Time, Unit};
 use crate::profile::State;
 
-pub const SPLIT: Split = Split { threads: Threads::ByName, cpus: false, time: Time::Whole, mixed_units: false };
+pub const SPLIT: Split = Split { threads: Threads::ByName, cpus: false, time: Time::Runs(20), mixed_units: false };
 
 pub struct Side {
     pub selection: Selection,
@@ -30,12 +38,18 @@ pub struct Side {
 pub struct Change {
     pub before: f64,
     pub after: f64,
-    /// How large a change sampling alone could explain.
+    /// The factor by which it would have changed if it had only followed all other functions.
+    pub common: f64,
+    /// How large an excess sampling and the spread between runs could explain.
     pub noise: f64,
+    /// The part of that which is from the spread. The two add as squares.
+    pub spread: f64,
 }
 
 pub struct FunctionChange {
     pub name: Name,
+    /// Its name in BEFORE, if it was renamed.
+    pub was: Option<String>,
     pub module: String,
     pub own: Change,
     /// With its callees.
@@ -46,19 +60,37 @@ pub struct Comparison {
     /// Before and after.
     pub sides: [Side; 2],
     pub is_normalized: bool,
+    /// For functions, whose BEFORE is multiplied by `common`.
     pub test: Test,
+    /// The factor by which all functions changed alike.
+    pub common: f64,
+    /// Without idle time.
     pub total: Change,
-    /// Real changes in self time first, the largest of each kind first.
+    /// Real changes in self time first, the largest of each kind first. Idle waits come last.
     pub functions: Vec<FunctionChange>,
+    /// What AFTER calls those of BEFORE's commands that were renamed.
+    pub commands: FxHashMap<String, String>,
 }
 
 impl Change {
-    pub fn growth(&self) -> f64 {
-        self.after - self.before
+    /// Its growth beyond what is common to all functions.
+    pub fn excess(&self) -> f64 {
+        self.after - self.before * self.common
     }
 
     pub fn is_real(&self) -> bool {
-        self.growth().abs() > self.noise
+        self.excess().abs() > self.noise
+    }
+
+    /// The excess as a share of BEFORE's total.
+    pub fn share_of(&self, total: &Self) -> f64 {
+        self.excess() / (self.common * total.before)
+    }
+}
+
+impl FunctionChange {
+    pub fn label(&self) -> String {
+        self.was.iter().fold(self.name.label(), |label, was| format!("{label} (was {was})"))
     }
 }
 
@@ -71,7 +103,26 @@ impl Side {
             // Only waits shorter than the interval are sampled.
             _ => (samples * interval).min(value) * interval,
         };
-        Estimate { weight: value * self.scale, variance: variance * self.scale.powi(2) }
+        Estimate { weight: value, variance }.times(self.scale)
+    }
+
+    /// A wait as `report --by wait` has it, in terms that hold for both sides.
+    pub fn wait_name(&self, activity: &Activity) -> Name {
+        let from = activity.from.map(|from| self.names[from.index()].label());
+        Name {
+            text: activity.full_name(None, from.as_deref()),
+            is_wait: true,
+            is_idle: activity.is_idle(),
+            ..Name::default()
+        }
+    }
+
+    fn runs(&self, totals: &[f64]) -> Runs {
+        // A command's length is a result, and so is not a measure of its work.
+        let by_number = obstacles::is_whole_runs(&self.selection) && self.selection.facts.exit_status.is_some();
+        let sizes =
+            self.selection.runs.iter().map(|it| if by_number { it.recordings as f64 } else { it.duration as f64 });
+        Runs { sizes: sizes.collect(), totals: totals.to_vec() }
     }
 
     /// What one sample weighs, also where none was taken.
@@ -96,13 +147,16 @@ impl Side {
     }
 }
 
-#[derive(Default)]
-struct Sums {
-    module: String,
-    own: [Estimate; 2],
-    total: [Estimate; 2],
-    /// The side and row that last added to `total`, so that recursion counts once.
-    last_row: Option<(usize, usize)>,
+/// `variance` gives that of a side's sum, from its part in each run.
+fn change(sum: &Sum, common: f64, test: &Test, critical_value: f64, variance: impl Fn(usize, &[f64]) -> f64) -> Change {
+    let pair = [sum.sides[0].times(common), sum.sides[1]];
+    let [old, new] = [0, 1].map(|side| sum.by_run[side].len() as f64);
+    let of_runs = [variance(0, &sum.by_run[0]) * common.powi(2), variance(1, &sum.by_run[1])];
+    // A lone run has no spread of its own, and is taken to vary as those of the other side do.
+    let of_runs =
+        of_runs[0] * if new == 1.0 { 1.0 + old } else { 1.0 } + of_runs[1] * if old == 1.0 { 1.0 + new } else { 1.0 };
+    let spread = critical_value * (of_runs - test.variances(pair).iter().sum::<f64>()).max(0.0).sqrt();
+    Change { before: sum.sides[0].weight, after: pair[1].weight, common, noise: test.noise(pair).hypot(spread), spread }
 }
 
 impl Comparison {
@@ -121,29 +175,51 @@ impl Comparison {
         );
         let lengths = [&before, &after].map(|side| side.facts.duration() as f64);
         let scale = if same_length && !lengths.contains(&0.0) { lengths[1] / lengths[0] } else { 1.0 };
-        let [old, new] = names::names([&before, &after]);
+        let matching = modules::match_modules([&before, &after]);
+        let mut names = names::names([&before, &after], &matching);
+        let mut renamed = renames::follow([&before, &after], &mut names);
+        let ([old, new], commands) = (names, matching.commands);
         let sides = [Side { selection: before, names: old, scale }, Side { selection: after, names: new, scale: 1.0 }];
 
-        let (totals, sums) = add_up(&sides);
-        let pairs: Vec<_> = sums.values().map(|sums| sums.own).chain([totals]).collect();
+        let (totals, sums) = sums::add_up(&sides);
+        let pairs: Vec<_> = sums.values().map(|sums| sums.own.sides).chain([totals.sides]).collect();
         let test = Test::among(&pairs, sides.each_ref().map(Side::quantum), sides.each_ref().map(Side::capacity));
-        let change =
-            |pair: [Estimate; 2]| Change { before: pair[0].weight, after: pair[1].weight, noise: test.noise(pair) };
-        let mut functions: Vec<_> = (sums.into_iter().filter(|(_, sums)| sums.last_row.is_some()))
-            .map(|(name, sums)| FunctionChange {
-                name,
-                module: sums.module,
-                own: change(sums.own),
-                total: change(sums.total),
-            })
-            .collect();
+        let runs = [0, 1].map(|side| sides[side].runs(&totals.by_run[side]));
+        let is_major = |pair: &&[Estimate; 2]| pair[1].weight >= runs::MAJOR_SHARE * totals.sides[1].weight;
+        let critical_value = runs::critical_value(&runs, pairs.iter().filter(is_major).count());
+        let total = change(&totals, 1.0, &test, critical_value, |side, parts| runs[side].variance(parts));
+
+        // A slower machine does not make a sleep longer, nor cause more page faults.
+        let follows_machine =
+            sides[1].selection.select.states == States::Running && sides[1].selection.unit == Unit::Nanos;
+        let drift = if total.spread > 0.0 { total.noise / total.before } else { 0.0 };
+        let owns = sums.values().map(|sums| sums.own.sides);
+        let common = if follows_machine { runs::common_factor(owns, drift) } else { 1.0 };
+        let test = test.with_before_times(common);
+        let variance = |side: usize, parts: &[f64]| match follows_machine {
+            true => runs[side].variance_beside_the_rest(parts),
+            false => runs[side].variance(parts),
+        };
+        let mut functions = Vec::from_iter(sums.into_iter().map(|(name, sums)| FunctionChange {
+            was: renamed.remove(&name),
+            name,
+            module: sums.module,
+            own: change(&sums.own, common, &test, critical_value, variance),
+            total: change(&sums.total, common, &test, critical_value, variance),
+        }));
         functions.sort_by(|a, b| {
-            (b.own.is_real().cmp(&a.own.is_real()))
-                .then(b.own.growth().abs().total_cmp(&a.own.growth().abs()))
-                .then(b.total.growth().abs().total_cmp(&a.total.growth().abs()))
+            (a.name.is_idle.cmp(&b.name.is_idle))
+                .then(b.own.is_real().cmp(&a.own.is_real()))
+                .then(b.own.excess().abs().total_cmp(&a.own.excess().abs()))
+                .then(b.total.excess().abs().total_cmp(&a.total.excess().abs()))
                 .then_with(|| (&a.name.text, &a.name.file, &a.module).cmp(&(&b.name.text, &b.name.file, &b.module)))
         });
-        Ok(Self { total: change(totals), sides, is_normalized: same_length, test, functions })
+        Ok(Self { total, sides, is_normalized: same_length, test, common, functions, commands })
+    }
+
+    /// Whether the noise includes the spread between runs.
+    pub fn has_several_runs(&self) -> bool {
+        self.sides.iter().any(|side| side.selection.runs.len() > 1)
     }
 
     pub fn unit(&self) -> &Unit {
@@ -157,60 +233,28 @@ impl Comparison {
         let mut callers: Vec<_> = (self.functions.iter())
             .filter(|function| function.total.is_real() && !function.own.is_real() && !is_all(&function.total))
             .collect();
-        callers.sort_by(|a, b| b.total.growth().abs().total_cmp(&a.total.growth().abs()));
+        callers.sort_by(|a, b| b.total.excess().abs().total_cmp(&a.total.excess().abs()));
         callers
+    }
+
+    /// What a gate judges: the total, as `None`, and the self time of all but idle waits.
+    fn judged(&self) -> impl Iterator<Item = (Option<&FunctionChange>, Change)> {
+        let functions = self.functions.iter().filter(|function| !function.name.is_idle);
+        [(None, self.total)].into_iter().chain(functions.map(|function| (Some(function), function.own)))
     }
 
     /// Whether it grew by more than `percent` of BEFORE's total, and by more than the noise.
     pub fn is_regression(&self, change: &Change, percent: f64) -> bool {
-        change.is_real() && change.growth() > self.total.before * percent / 100.0
+        change.is_real() && change.share_of(&self.total) > percent / 100.0
     }
 
     /// Whether something grew by more than `percent`, but noise could explain it.
     pub fn is_in_doubt(&self, percent: f64) -> bool {
-        let mut changes = self.functions.iter().map(|function| &function.own).chain([&self.total]);
-        changes.any(|change| !change.is_real() && change.growth() > self.total.before * percent / 100.0)
+        self.judged().any(|(_, change)| !change.is_real() && change.share_of(&self.total) > percent / 100.0)
     }
 
-    /// What grew too much: the total, as `None`, and functions' self time.
+    /// What grew too much.
     pub fn regressions(&self, percent: f64) -> Vec<(Option<&FunctionChange>, Change)> {
-        let functions = self.functions.iter().map(|function| (Some(function), function.own));
-        [(None, self.total)]
-            .into_iter()
-            .chain(functions)
-            .filter(|(_, change)| self.is_regression(change, percent))
-            .collect()
+        self.judged().filter(|(_, change)| self.is_regression(change, percent)).collect()
     }
-}
-
-fn add_up(sides: &[Side; 2]) -> ([Estimate; 2], IndexMap<Name, Sums>) {
-    let mut totals = [Estimate::default(); 2];
-    let mut sums = IndexMap::<Name, Sums>::new();
-    for (which, side) in sides.iter().enumerate() {
-        let profile = &side.selection.profile;
-        let place = |name: &Name| {
-            let entry = sums.entry(name.clone());
-            let index = entry.index();
-            entry.or_default();
-            index
-        };
-        let places: Vec<usize> = side.names.iter().map(place).collect();
-        for (index, row) in side.selection.rows.iter().enumerate() {
-            let estimate = side.estimate(row);
-            totals[which] += estimate;
-            for (depth, frame) in profile.walk(row.stack).map(|frame| &profile[frame]).enumerate() {
-                let sums = &mut sums[places[frame.function.index()]];
-                if depth == 0 {
-                    sums.own[which] += estimate;
-                }
-                if sums.total[which].weight == 0.0 {
-                    sums.module = profile[frame.module].path.clone();
-                }
-                if sums.last_row.replace((which, index)) != Some((which, index)) {
-                    sums.total[which] += estimate;
-                }
-            }
-        }
-    }
-    (totals, sums)
 }

@@ -29,19 +29,38 @@ pub struct Matching<'a> {
     pub classes: FxHashMap<(usize, &'a str), usize>,
     /// Neither side ran more than one program.
     pub is_one_program: bool,
+    /// What AFTER calls those of BEFORE's commands that were renamed.
+    pub commands: FxHashMap<String, String>,
+}
+
+fn commands_of(selection: &Selection) -> FxHashSet<&str> {
+    selection.by_thread.keys().map(|&thread| selection.profile.process_of(thread).command.as_str()).collect()
+}
+
+/// The kernel keeps 15 bytes of a command's name.
+fn command_name(path: &str) -> &str {
+    file_name(path).get(..15).unwrap_or(file_name(path))
+}
+
+fn renamed_commands(sides: [&Selection; 2], all: &[Candidate]) -> FxHashMap<String, String> {
+    let commands = sides.map(commands_of);
+    let [old, new] = [0, 1].map(|side| {
+        let is_only_here = |name: &str| commands[side].contains(name) && !commands[1 - side].contains(name);
+        let programs = all.iter().filter(|it| it.side == side && is_only_here(command_name(&it.module.path)));
+        FxHashMap::from_iter(programs.filter_map(|it| Some((it.class?, command_name(&it.module.path).to_owned()))))
+    });
+    old.into_iter().filter_map(|(class, name)| Some((name, new.get(&class)?.clone()))).collect()
 }
 
 fn candidates<'a>(side: usize, selection: &'a Selection) -> impl Iterator<Item = Candidate<'a>> {
     let (profile, roles) = (&selection.profile, Roles::new(selection));
-    let commands: FxHashSet<&str> =
-        selection.by_thread.keys().map(|&thread| profile.process_of(thread).command.as_str()).collect();
+    let commands = commands_of(selection);
     let mut by_path = IndexMap::<&str, Candidate>::new();
     for id in profile.function_ids() {
         let (function, module) = (&profile[id], &profile[profile[id].module]);
         let candidate = by_path.entry(&module.path).or_insert_with(|| {
             let name = file_name(&module.path);
-            // The kernel keeps 15 bytes of a command's name.
-            let is_program = function.kind == FrameKind::Native && commands.contains(name.get(..15).unwrap_or(name));
+            let is_program = function.kind == FrameKind::Native && commands.contains(command_name(name));
             let is_command = selection.facts.header.command.first().is_some_and(|program| file_name(program) == name);
             Candidate { side, module, is_program, is_command, functions: FxHashSet::default(), class: None }
         });
@@ -115,5 +134,9 @@ pub fn match_modules<'a>(sides: [&'a Selection; 2]) -> Matching<'a> {
     match_by_functions(&mut all);
 
     let class = |(index, it): (usize, &Candidate<'a>)| ((it.side, it.module.path.as_str()), it.class.unwrap_or(index));
-    Matching { classes: all.iter().enumerate().map(class).collect(), is_one_program }
+    Matching {
+        classes: all.iter().enumerate().map(class).collect(),
+        is_one_program,
+        commands: renamed_commands(sides, &all),
+    }
 }

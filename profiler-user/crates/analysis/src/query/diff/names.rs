@@ -6,7 +6,7 @@ use regex::Regex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use spent_recording::ModuleKind;
 
-use super::modules::{Matching, match_modules};
+use super::modules::Matching;
 use crate::profile::paths::{common_tail, normalize, tail};
 use crate::profile::{FrameKind, Function, Module, Profile, file_name};
 use crate::query::Selection;
@@ -17,9 +17,12 @@ static CLONE_SUFFIX: LazyLock<Regex> = LazyLock::new(|| {
         .expect("the pattern is valid")
 });
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+/// That of a function, or of a kind of wait.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Name {
     pub text: String,
+    pub is_wait: bool,
+    pub is_idle: bool,
     pub in_kernel: bool,
     /// Shared by the builds of one module, whatever each is called.
     pub module_class: usize,
@@ -43,10 +46,9 @@ struct Entry<'a> {
 }
 
 /// For each side, the name of each function by its ID.
-pub fn names(sides: [&Selection; 2]) -> [Vec<Name>; 2] {
-    let matching = match_modules(sides);
+pub fn names(sides: [&Selection; 2], matching: &Matching) -> [Vec<Name>; 2] {
     let profiles = sides.map(|side| &side.profile);
-    let mut entries = entries(profiles, &matching);
+    let mut entries = entries(profiles, matching);
     if matching.is_one_program {
         follow_moves(&mut entries);
     }
@@ -80,7 +82,7 @@ fn entries<'a>(profiles: [&'a Profile; 2], matching: &Matching) -> Vec<Entry<'a>
             // An offset means nothing in another build: every function would seem to be new.
             format!("[unnamed in {}]", class_names[&module_class])
         };
-        let name = Name { text, in_kernel: function.kind == FrameKind::Kernel, module_class, file: String::new() };
+        let name = Name { text, in_kernel: function.kind == FrameKind::Kernel, module_class, ..Name::default() };
         let file = function.file.filter(|_| function.named).map_or("", |file| &profile[file]);
         Entry { side, function, module, file, name }
     };

@@ -9,13 +9,19 @@
 //! view/flame/page/noise.js applies the same test to the frames of a flame graph.
 
 /// The accepted chance of any false alarm in a whole comparison.
-const FALSE_ALARM_RISK: f64 = 0.05;
+pub const FALSE_ALARM_RISK: f64 = 0.05;
 
 /// A sampled total.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Estimate {
     pub weight: f64,
     pub variance: f64,
+}
+
+impl Estimate {
+    pub fn times(self, factor: f64) -> Self {
+        Self { weight: self.weight * factor, variance: self.variance * factor.powi(2) }
+    }
 }
 
 impl std::ops::AddAssign for Estimate {
@@ -53,9 +59,20 @@ impl Test {
         Self::new((1..pairs.len()).find(is_enough).unwrap_or(pairs.len().max(1)), quantum, capacity)
     }
 
+    /// The same test for a BEFORE that is multiplied by `factor`.
+    pub fn with_before_times(self, factor: f64) -> Self {
+        let scaled = |[before, after]: [f64; 2]| [(before * factor).min(f64::MAX), after];
+        Self { quantum: scaled(self.quantum), capacity: scaled(self.capacity), ..self }
+    }
+
+    /// What sampling alone gives each side.
+    pub fn variances(&self, sides: [Estimate; 2]) -> [f64; 2] {
+        [0, 1].map(|i| sides[i].variance * (1.0 - sides[i].weight / self.capacity[i]).max(0.0))
+    }
+
     fn steps(&self, sides: [Estimate; 2]) -> [f64; 2] {
         [0, 1].map(|i| {
-            let variance = sides[i].variance * (1.0 - sides[i].weight / self.capacity[i]).max(0.0);
+            let variance = self.variances(sides)[i];
             // One more sample's worth keeps the step above 0 for exact totals, and defined for empty ones.
             (variance + self.quantum[i].powi(2)) / (sides[i].weight + self.quantum[i])
         })

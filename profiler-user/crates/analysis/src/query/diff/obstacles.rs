@@ -31,7 +31,7 @@ pub enum Obstacle {
 }
 
 /// Such a side's length is a result. That of any other was chosen.
-fn is_whole_runs(side: &Selection) -> bool {
+pub(super) fn is_whole_runs(side: &Selection) -> bool {
     !side.facts.header.command.is_empty() && side.select.from.is_none() && side.select.to.is_none()
 }
 

@@ -1,7 +1,7 @@
 use spent_recording::*;
 
 use super::*;
-use crate::profile::fixture::{Fixture, header};
+use crate::profile::fixture::{Fixture, blocked, header};
 use crate::profile::{Recordings, Source};
 use crate::query::{Select, run};
 
@@ -33,7 +33,7 @@ fn selection(build: u8, functions: &[(u64, &str, u64)]) -> Selection {
 
 fn rows(comparison: &Comparison) -> Vec<(&str, f64, bool)> {
     let rows = comparison.functions.iter();
-    rows.map(|row| (row.name.text.as_str(), (row.total.growth() / MS as f64).round(), row.own.is_real())).collect()
+    rows.map(|row| (row.name.text.as_str(), (row.total.excess() / MS as f64).round(), row.own.is_real())).collect()
 }
 
 #[test]
@@ -68,8 +68,76 @@ fn a_function_that_grows_fails_the_limit_though_the_total_is_the_same() {
 fn a_longer_recording_of_the_same_load_is_no_change_once_scaled() {
     let sides = || (selection(1, &[(1, "a", 200), (2, "b", 300)]), selection(1, &[(1, "a", 600), (2, "b", 900)]));
     let compare = |same_length| Comparison::new(sides().0, sides().1, same_length).unwrap();
-    assert_eq!(compare(false).regressions(5.0).len(), 3);
+    let unscaled = compare(false);
+    assert!(matches!(unscaled.regressions(5.0)[..], [(None, _)]) && (unscaled.common - 3.0).abs() < 0.01);
     assert_eq!(rows(&compare(true)), [("a", 0.0, false), ("b", 0.0, false)]);
+}
+
+#[test]
+fn one_run_that_was_slower_all_over_blames_no_function_but_a_function_that_grew_beyond_it_is_blamed() {
+    let blamed = |after: [u64; 3]| {
+        let side = |[a, b, c]: [u64; 3]| selection(1, &[(1, "parse", a), (2, "solve", b), (3, "print", c)]);
+        let comparison = Comparison::new(side([4000, 3500, 2500]), side(after), false).unwrap();
+        let regressions = comparison.regressions(5.0).into_iter();
+        Vec::from_iter(regressions.map(|(function, _)| function.map_or("total".to_owned(), FunctionChange::label)))
+    };
+    assert_eq!(blamed([4800, 4200, 3000]), ["total"]);
+    assert_eq!(blamed([6000, 4200, 3000]), ["total", "parse"]);
+    assert_eq!(blamed([4800, 3500, 2500]), ["total", "parse"]);
+}
+
+#[test]
+fn a_function_with_nearly_all_the_time_is_not_taken_for_the_machine() {
+    let side = |hot| selection(1, &[(1, "hot", hot), (2, "rest", 100)]);
+    let comparison = Comparison::new(side(1900), side(2800), false).unwrap();
+    assert!(comparison.common == 1.0 && comparison.functions[0].own.is_real());
+}
+
+/// Five runs on a machine whose speed varies by up to 25%, and each function's by 3% more.
+fn five_runs(parse_ms: f64, random: &mut fastrand::Rng) -> Selection {
+    let one_run = |index: u64| {
+        let mut fixture = Fixture::new(&Header { wall_clock_ns: index * 10_000 * MS, off_cpu: false, ..header() });
+        let speed = 0.75 + 0.5 * random.f64();
+        for (function, ms) in [("parse", parse_ms), ("solve", 350.0), ("print", 250.0)] {
+            fixture.run(&["main", function], (ms * speed * (0.97 + 0.06 * random.f64())) as u64);
+        }
+        fixture.totals.exit_status = Some(0);
+        fixture.source()
+    };
+    let recordings = Recordings::new((0..5).map(one_run).collect()).unwrap();
+    run(&recordings, &Select { states: States::Running, ..Select::default() }, SPLIT).unwrap()
+}
+
+#[test]
+fn five_runs_a_side_tell_a_slower_function_from_an_unsteady_machine() {
+    let mut random = fastrand::Rng::with_seed(17);
+    let mut gate = |parse_ms, is_wanted: fn(Option<&FunctionChange>) -> bool| {
+        let comparison =
+            Comparison::new(five_runs(400.0, &mut random), five_runs(parse_ms, &mut random), false).unwrap();
+        comparison.regressions(5.0).into_iter().any(|(function, _)| is_wanted(function))
+    };
+    let alarms = (0..60).filter(|_| gate(400.0, |_| true)).count();
+    let catches = (0..60).filter(|_| gate(480.0, |it| it.is_some_and(|it| it.name.text == "parse"))).count();
+    assert!(alarms <= 3 && catches >= 57, "{alarms} false alarms and {catches} catches in 60");
+}
+
+#[test]
+fn waits_are_compared_by_what_they_are_and_more_idle_time_is_no_regression() {
+    let side = |flush_ms, idle_ms| {
+        let mut fixture = Fixture::new(&header());
+        fixture.wait(&["main", "commit", "k:__schedule"], blocked(Reason::Disk, "fsync", "/db"), flush_ms);
+        let idle = Cause { for_work: true, ..blocked(Reason::Poll, "epoll_wait", "") };
+        fixture.wait(&["main", "serve", "k:do_select", "k:__schedule"], idle, idle_ms);
+        run(&fixture.recordings(), &Select { states: States::Blocked, ..Select::default() }, SPLIT).unwrap()
+    };
+    let comparison = Comparison::new(side(500, 500), side(300, 900), false).unwrap();
+    let expected = [
+        ("fsync: disk flush in commit", -200.0, true),
+        ("commit", -200.0, false),
+        ("main", -200.0, false),
+        ("idle: epoll_wait in serve", 400.0, true),
+    ];
+    assert!(rows(&comparison) == expected && comparison.regressions(5.0).is_empty(), "{:?}", rows(&comparison));
 }
 
 fn running(fixture: Fixture) -> Selection {

@@ -11,16 +11,19 @@ use std::ops::Range;
 
 use anyhow::Result;
 use indexmap::IndexSet;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use spent_recording::{self as recording, Definitions, Header, Reader, Wait, object};
 
-pub use self::signs::THREAD_JOIN;
+pub use self::signs::{THREAD_JOIN, is_stream_read};
 use super::roles::{Roles, has_word};
 use crate::arch::Arch;
-use crate::profile::{CauseId, Frames, FunctionId, Import, Nanos, Profile, Reason, StackId, State, WakerKind};
+use crate::profile::{
+    CauseId, FrameKind, Frames, FunctionId, Import, Nanos, Profile, Reason, StackId, State, WakerKind,
+};
 
 /// A thread's other places are compared with this many of those where it waits most often.
 const MAX_LOOPS: usize = 8;
+const TIMER: &str = "timer";
 
 /// A thread, a stack, and the first of the causes that differ only in their object or waker.
 type Key = (recording::ThreadId, recording::StackId, recording::CauseId);
@@ -75,10 +78,8 @@ fn own_path(profile: &Profile, roles: &Roles, stack: StackId) -> Vec<FunctionId>
 fn drop_waits_in_jobs(profile: &Profile, roles: &Roles, places: &mut [Place]) {
     let may_fetch_work = |place: &&Place| {
         let cause = &profile[place.cause];
-        let is_stream = matches!(cause.reason, Some(Reason::Network | Reason::Pipe));
         let is_for_child = cause.reason == Some(Reason::Child) || place.label == Some(THREAD_JOIN);
-        place.label.is_some() && !is_for_child
-            || is_stream && ["read", "recv"].iter().any(|it| cause.syscall.starts_with(it))
+        place.label.is_some() && !is_for_child || is_stream_read(cause)
     };
     let loops = places.iter().filter(may_fetch_work).filter(|it| profile.truncation(it.stack).is_none());
     let loops =
@@ -96,6 +97,18 @@ fn drop_waits_in_jobs(profile: &Profile, roles: &Roles, places: &mut [Place]) {
         if loops.iter().any(is_inside) {
             place.label = None;
         }
+    }
+}
+
+/// A wait that has not ended has other kernel frames, and no timer has ended it yet. So it goes by the earlier ones.
+fn label_open_waits(profile: &Profile, places: &mut [Place]) {
+    let call = |place: &Place| {
+        let frames = profile.walk(place.stack).filter(|&frame| profile[frame].kind != FrameKind::Kernel);
+        (Vec::from_iter(frames), &profile[place.cause].syscall)
+    };
+    let timed = FxHashSet::from_iter(places.iter().filter(|place| place.label == Some(TIMER)).map(call));
+    for place in places.iter_mut().filter(|place| place.label.is_none() && place.waits.count == 1) {
+        place.label = (!timed.is_empty() && timed.contains(&call(place))).then_some(TIMER);
     }
 }
 
@@ -166,9 +179,10 @@ impl IdleWaits {
             let is_plain = matches!(cause.reason, Some(Reason::Sleep | Reason::Lock | Reason::Poll))
                 && !object::is_runtimes(&cause.object);
             let is_housekeeping = is_all_it_does && is_plain && waits.timed >= 2.max(waits.count / 4 * 3);
-            place.label = signs::label(&profile, &roles, place.stack, cause).or(is_housekeeping.then_some("timer"));
+            place.label = signs::label(&profile, &roles, place.stack, cause).or(is_housekeeping.then_some(TIMER));
         }
         for of_thread in places.chunk_by_mut(|a, b| a.key.0 == b.key.0).filter(|places| places.len() > 1) {
+            label_open_waits(&profile, of_thread);
             drop_waits_in_jobs(&profile, &roles, of_thread);
         }
         for (key, label) in places.iter().filter_map(|place| Some((place.key, place.label?))) {

@@ -39,11 +39,19 @@ const WAITS_FOR_WORK: &[(&str, &str)] = &[
     ("queue_do_pop", "queue"),
     ("Thread.join", THREAD_JOIN),
     ("runtime.sysmon", "Go's monitor"),
+    ("runtime.findRunnable", "Go's scheduler"),
+    ("runtime.findrunnable", "Go's scheduler"),
 ];
 
 /// A socket with no peer is known by its own port.
 pub fn is_listener(object: &str) -> bool {
     object.starts_with("port ")
+}
+
+/// A loop may wait for its next job in such a read.
+pub fn is_stream_read(cause: &Cause) -> bool {
+    let is_read = ["read", "recv"].iter().any(|name| cause.syscall.starts_with(name));
+    is_read && matches!(cause.reason, Some(Reason::Network | Reason::Pipe))
 }
 
 /// What to call it, if it does.

@@ -13,6 +13,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
+use spent_recording::GAP_TIME_STEP;
 
 pub use self::summary::{Culprit, Detail};
 use super::schedule::{LaneId, Schedule};
@@ -91,6 +92,17 @@ pub fn pieces_in(pieces: &[Piece], times: Range<Nanos>) -> &[Piece] {
     &rest[..rest.iter().take_while(|piece| piece.start < times.end).count()]
 }
 
+/// The parts of a wait that lie on a thread's pieces. `is_drawn` tells a short wait that stands for others too.
+pub fn parts_on_path(pieces: &[Piece], wait: Range<Nanos>, is_drawn: bool) -> impl Iterator<Item = Range<Nanos>> {
+    // Such a one stands for far more than its length, and so would the rounding at its ends.
+    let middle = wait.start.midpoint(wait.end);
+    let pieces = pieces_in(pieces, if is_drawn { middle..middle + 1 } else { wait.clone() });
+    pieces.iter().filter_map(move |piece| {
+        let part = piece.start.max(wait.start)..piece.end.min(wait.end);
+        if is_drawn { Some(wait.clone()) } else { (part.end - part.start > GAP_TIME_STEP).then_some(part) }
+    })
+}
+
 pub struct Path<'a> {
     pub schedule: &'a Schedule,
     pub thread: LaneId,
@@ -141,6 +153,12 @@ impl Mask {
 
     pub fn of_path(schedule: &Schedule, thread: &ThreadChoice) -> Result<Self> {
         let (thread, note) = schedule.choose(thread, "--critical-path=TID")?;
+        let mut mask = Self::of_lane(schedule, thread);
+        mask.notes.splice(..0, note);
+        Ok(mask)
+    }
+
+    pub fn of_lane(schedule: &Schedule, thread: LaneId) -> Self {
         let path = Path::of(schedule, thread);
         let missed = path.not_followed(true).iter().map(|(_, ns)| *ns as f64).sum::<f64>() / path.wall_ns() as f64;
         let missed = (missed >= 0.01).then(|| {
@@ -150,7 +168,7 @@ impl Mask {
             )
         });
         let pieces = schedule.lanes.ids().map(|id| schedule.lanes.life_of(id)).zip(path.pieces).collect();
-        Ok(Self { pieces, notes: note.into_iter().chain(missed).collect() })
+        Self { pieces, notes: missed.into_iter().collect() }
     }
 
     pub fn notes(&self) -> Vec<String> {

@@ -2,15 +2,12 @@
 
 use std::ops::{Index, IndexMut, Range};
 
-use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use spent_recording as recording;
 
 use crate::profile::{HostId, Nanos, ThreadId, WokenBy};
 
-/// They take 4 GB.
-const MAX_GAPS: u64 = 100_000_000;
 const NONE: u32 = u32::MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -77,10 +74,10 @@ impl Lane {
     }
 }
 
-#[derive(Default)]
 pub struct Lanes {
     by_life: IndexMap<(HostId, u64), Lane, FxBuildHasher>,
     gaps: u64,
+    most_gaps: u64,
 }
 
 impl Index<LaneId> for Lanes {
@@ -104,6 +101,10 @@ impl LaneId {
 }
 
 impl Lanes {
+    pub(super) fn new(most_gaps: u64) -> Self {
+        Self { by_life: IndexMap::default(), gaps: 0, most_gaps }
+    }
+
     pub fn ids(&self) -> impl ExactSizeIterator<Item = LaneId> + use<> {
         (0..self.by_life.len() as u32).map(LaneId)
     }
@@ -123,7 +124,7 @@ impl Lanes {
     pub(crate) fn add(&mut self, host: HostId, gaps: &[recording::Gap], start: Nanos, times: &Range<Nanos>) {
         for gap in gaps.iter().filter(|gap| gap.end > times.start && gap.start < times.end) {
             self.gaps += 1;
-            if self.gaps > MAX_GAPS {
+            if self.is_overfull() {
                 return;
             }
             let [start, woken, end] = [gap.start, gap.woken, gap.end].map(|time| time.saturating_add(start));
@@ -134,12 +135,8 @@ impl Lanes {
         }
     }
 
-    pub(super) fn check_size(&self) -> Result<()> {
-        ensure!(
-            self.gaps <= MAX_GAPS,
-            "the timeline has more than 100 million switches; choose a part with --from and --to"
-        );
-        Ok(())
+    pub(super) fn is_overfull(&self) -> bool {
+        self.gaps > self.most_gaps
     }
 }
 

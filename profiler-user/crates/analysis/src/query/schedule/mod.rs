@@ -8,7 +8,7 @@ mod lanes;
 
 use std::ops::Range;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use spent_recording::object;
 
 pub use self::lanes::{Gap, Lane, LaneId, Lanes};
@@ -18,6 +18,8 @@ use super::waits::Activity;
 use super::{Row, Select, Selection, Split, Threads, Time};
 use crate::profile::{Delay, Nanos, Recordings, State, ThreadId, WakerKind, WokenBy};
 
+/// They take 4 GB.
+const MAX_GAPS: u64 = 100_000_000;
 const SPLIT: Split = Split { threads: Threads::Each, cpus: false, time: Time::Events, mixed_units: true };
 
 pub struct Schedule {
@@ -46,17 +48,25 @@ pub fn is_drawn(row: &Row) -> bool {
 impl Schedule {
     /// Of `select`, it takes only the range of time and the frames.
     pub fn read(recordings: &Recordings, select: &Select) -> Result<Self> {
+        Self::read_up_to(recordings, select, MAX_GAPS)?
+            .context("the timeline has more than 100 million switches; choose a part with --from and --to")
+    }
+
+    /// `None` if the timeline has more gaps than this.
+    pub fn read_up_to(recordings: &Recordings, select: &Select, most_gaps: u64) -> Result<Option<Self>> {
         let has_waits = recordings.sources().iter().any(|source| source.header.off_cpu);
         ensure!(has_waits, "the recording holds no waits; record with --timeline, or at least --off-cpu");
-        let Select { from, to, frames, no_kernel, .. } = *select;
-        let mut lanes = Lanes::default();
+        let Select { from, to, frames, no_kernel, folds_hooks, .. } = *select;
+        let mut lanes = Lanes::new(most_gaps);
         let selection = run_with(
             recordings,
-            &Select { from, to, frames, no_kernel, ..Select::default() },
+            &Select { from, to, frames, no_kernel, folds_hooks, ..Select::default() },
             SPLIT,
             Some(&mut lanes),
         )?;
-        lanes.check_size()?;
+        if lanes.is_overfull() {
+            return Ok(None);
+        }
         let mut this = Self { active: selection.facts.active(), selection, lanes };
         this.deal_rows();
         for id in this.lanes.ids() {
@@ -64,11 +74,16 @@ impl Schedule {
             this.find_life(id);
         }
         this.find_parents();
-        Ok(this)
+        Ok(Some(this))
     }
 
     pub fn row(&self, index: u32) -> &Row {
         &self.selection.rows[index as usize]
+    }
+
+    /// For a lane that was recorded, as those on a path and those with stretches are.
+    pub fn thread_of(&self, id: LaneId) -> ThreadId {
+        self.lanes[id].thread.expect("the lane is of a recorded thread")
     }
 
     /// The recorded wait that tells where a gap was spent: its own, or that of another gap at the same call.

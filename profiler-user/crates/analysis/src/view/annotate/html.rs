@@ -2,10 +2,11 @@
 
 use html_escape::encode_quoted_attribute as escaped;
 
+use super::links::{Links, RowLinks, page_name};
 use super::listing::{HEADINGS, Kind, Listing, figures};
 use super::{Annotation, Disassembly};
 use crate::profile::file_name;
-use crate::query::lines::{Cost, Place};
+use crate::query::lines::Cost;
 use crate::view::flame::THEME;
 use crate::view::heading::{only, title};
 use crate::view::info::sampling;
@@ -20,19 +21,17 @@ const SHORTCUTS: usize = 8;
 
 /// Each page's file name and text.
 pub fn pages<'a>(annotation: &'a Annotation) -> impl Iterator<Item = (String, String)> + 'a {
-    let total = annotation.lines.total;
-    let files = annotation.contents.files.iter().enumerate();
-    let files =
-        files.map(move |(rank, &file)| (page_name("source", rank), listing(&annotation.file_listing(file), total)));
-    let disassemblies = annotation.disassemblies.iter().enumerate().map(move |(rank, disassembly)| {
-        (page_name("code", rank), listing(&annotation.disassembly_listing(disassembly, true), total))
+    let Annotation { selection, lines, contents, disassemblies, .. } = annotation;
+    let paths = contents.files.iter().map(|&file| &selection.profile[file]);
+    let links =
+        Links::new(paths, disassemblies, |it, one| lines.instruction(it.routine.module, one.offsets.clone()).total);
+    let index = (INDEX.to_owned(), index(annotation, &links));
+    let files = contents.files.len();
+    let pages = (0..files + disassemblies.len()).map(move |rank| match rank.checked_sub(files) {
+        None => (page_name("source", rank), annotation.file_listing(contents.files[rank], &links)),
+        Some(rank) => (page_name("code", rank), annotation.disassembly_listing(&disassemblies[rank], Some(&links))),
     });
-    files.chain(disassemblies).chain([(INDEX.to_owned(), index(annotation))])
-}
-
-/// A traced process chose the paths, so they have no part in it.
-pub fn page_name(kind: &str, rank: usize) -> String {
-    format!("{kind}-{}.html", rank + 1)
+    pages.map(|(name, rows)| (name, listing(&rows, lines.total))).chain([index])
 }
 
 pub fn is_page_name(name: &str) -> bool {
@@ -85,13 +84,18 @@ pub fn link(address: Option<String>, text: &str) -> String {
     address.map_or(escaped(text).into_owned(), |address| format!("<a href=\"{address}\">{}</a>", escaped(text)))
 }
 
-fn index(annotation: &Annotation) -> String {
+/// The last cells of a listing's row: its label, a link to its instructions, and its text with its remark.
+pub fn text_cells(label: &str, text: &str, remark: &str, links: &RowLinks) -> String {
+    let code = links.code.as_ref().map(|to| format!("<a href=\"{to}\" title=\"Its instructions\">asm</a>"));
+    let remark =
+        if remark.is_empty() { String::new() } else { format!("<span>{}</span>", link(links.remark.clone(), remark)) };
+    let (code, text) = (code.unwrap_or_default(), link(links.text.clone(), text));
+    format!("<td class=\"label\">{label}</td><td class=\"code\">{code}</td><td>{text}{remark}</td>")
+}
+
+fn index(annotation: &Annotation, links: &Links) -> String {
     let Annotation { selection, lines, contents, .. } = annotation;
     let profile = &selection.profile;
-    let address = |(file, line): Place| {
-        let rank = contents.files.iter().position(|&other| other == file)?;
-        Some(format!("{}#L{line}", page_name("source", rank)))
-    };
     let row = |cost: &Cost, cells: &[String]| {
         format!("<tr>{}<td>{}</td></tr>\n", figure_cells(cost, lines.total), cells.join("</td><td>"))
     };
@@ -102,15 +106,15 @@ fn index(annotation: &Annotation) -> String {
     };
 
     let hottest = contents.lines.iter().map(|&place| {
-        let (source, function) = (annotation.source_row(place), annotation.function_name(lines.lines[&place].function));
-        let text = format!("<code>{}</code> {}", escaped(source.text.trim()), faint(&source.remark));
-        row(&source.cost, &[link(address(place), &annotation.place_name(place)), link(None, &function), text])
+        let (source, function) = (annotation.source_row(place, links), lines.lines[&place].function);
+        let remark = link(source.links.remark, &source.remark);
+        let text = format!("<code>{}</code> <span class=\"faint\">{remark}</span>", escaped(source.text.trim()));
+        let line = link(links.line(&profile[place.0], place.1), &annotation.place_name(place));
+        row(&source.cost, &[line, link(None, &annotation.function_name(function)), text])
     });
     let functions = contents.functions.iter().map(|&id| {
-        let function = &lines.functions[&id];
-        let hottest = function.places.iter().max_by_key(|place| lines.lines[place].cost.heat());
-        let name = link(hottest.and_then(|&place| address(place)), &annotation.function_name(id));
-        row(&function.cost, &[name, faint(profile.module_name(profile[id].module))])
+        let name = link(annotation.address_of(id, links), &annotation.function_name(id));
+        row(&lines.functions[&id].cost, &[name, faint(profile.module_name(profile[id].module))])
     });
     let files = contents.files.iter().enumerate().map(|(rank, &file)| {
         let path = &profile[file];
@@ -151,7 +155,7 @@ fn listing(listing: &Listing, total: u64) -> String {
 
     let mut body = String::from_iter(listing.warning.as_deref().map(warning));
     body += &format!("<nav><span class=\"faint\">Hottest</span>{}</nav>\n", String::from_iter(shortcuts));
-    body += &format!("<table class=\"listing\">{}", head(&["", ""]));
+    body += &format!("<table class=\"listing\">{}", head(&["", "", ""]));
     for row in &listing.rows {
         let attributes = match (row.kind, row.cost.total) {
             (Kind::Origin | Kind::Gap, _) => "class=\"origin\"".to_owned(),
@@ -159,11 +163,8 @@ fn listing(listing: &Listing, total: u64) -> String {
             // The root keeps small shares visible.
             (_, value) => format!("id=\"L{}\" style=\"--share:{:.2}\"", row.label, share(value, most).sqrt()),
         };
-        let remark =
-            if row.remark.is_empty() { String::new() } else { format!("<span>{}</span>", escaped(&row.remark)) };
-        let (figures, text) = (figure_cells(&row.cost, total), escaped(&row.text));
-        body +=
-            &format!("<tr {attributes}>{figures}<td class=\"label\">{}</td><td>{text}{remark}</td></tr>\n", row.label);
+        let cells = figure_cells(&row.cost, total) + &text_cells(&row.label, &row.text, &row.remark, &row.links);
+        body += &format!("<tr {attributes}>{cells}</tr>\n");
     }
     page(&listing.title, &listing.subtitle, &(body + "</table>\n"))
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use unicode_width::UnicodeWidthStr;
 
+use super::links::{Links, RowLinks};
 use super::{Annotation, Disassembly, IS_NEWER};
 use crate::profile::{FileId, FunctionId, file_name};
 use crate::query::lines::{Cost, Place};
@@ -33,6 +34,7 @@ pub struct Row {
     pub label: String,
     pub text: String,
     pub remark: String,
+    pub links: RowLinks,
 }
 
 pub struct Listing {
@@ -94,7 +96,19 @@ impl Annotation<'_> {
         safe(&self.selection.profile.label(function)).into_owned()
     }
 
-    pub(super) fn source_row(&self, (file, number): Place) -> Row {
+    /// Its hottest line if its source is at hand, and else its instructions if they are.
+    pub(super) fn address_of(&self, id: FunctionId, links: &Links) -> Option<String> {
+        let profile = &self.selection.profile;
+        let places = self.lines.functions.get(&id).into_iter().flat_map(|function| &function.places);
+        let has_text = |&(file, line): &Place| self.text_of(&profile[file], line).is_some();
+        let hottest = places.max_by_key(|place| {
+            (has_text(place), self.lines.lines[place].cost.heat(), self.lines.lines[place].cost.total)
+        });
+        let source = hottest.and_then(|&(file, line)| links.line(&profile[file], line));
+        if hottest.is_some_and(has_text) { source } else { links.code_of_function(id).or(source) }
+    }
+
+    pub(super) fn source_row(&self, (file, number): Place, links: &Links) -> Row {
         let line = self.lines.lines.get(&(file, number));
         let callee = line.filter(|line| line.cost.total > line.cost.own).and_then(|line| line.main_callee());
         let remark = callee
@@ -105,6 +119,11 @@ impl Annotation<'_> {
             label: number.to_string(),
             text: expand_tabs(self.text_of(&self.selection.profile[file], number).unwrap_or("")),
             remark: remark.unwrap_or_default(),
+            links: RowLinks {
+                code: links.code_of_line(&self.selection.profile[file], number),
+                text: None,
+                remark: callee.and_then(|(id, _)| self.address_of(id, links)),
+            },
         }
     }
 
@@ -117,18 +136,27 @@ impl Annotation<'_> {
         }
     }
 
-    /// A whole file; without its text, the lines that have time.
-    pub(super) fn file_listing(&self, file: FileId) -> Listing {
+    /// A whole file; without its text, the lines that have time, each with its function.
+    pub(super) fn file_listing(&self, file: FileId, links: &Links) -> Listing {
         let (length, warning) = self.condition(file);
         let sampled = self.lines.lines.range((file, 0)..=(file, u32::MAX)).map(|(place, _)| place.1);
         let numbers: BTreeSet<u32> = (1..=length).chain(sampled).collect();
         let path = &self.selection.profile[file];
+        let row = |number| {
+            let mut row = self.source_row((file, number), links);
+            if number > length {
+                let function = self.lines.lines[&(file, number)].function;
+                (row.text, row.links.text) =
+                    (format!("in {}", self.function_name(function)), links.code_of_function(function));
+            }
+            row
+        };
         Listing {
             title: safe(file_name(path)).into_owned(),
             subtitle: safe(path).into_owned(),
             cost: self.lines.files[&file],
             warning,
-            rows: numbers.into_iter().map(|number| self.source_row((file, number))).collect(),
+            rows: numbers.into_iter().map(row).collect(),
         }
     }
 
@@ -153,15 +181,23 @@ impl Annotation<'_> {
             let (length, warning) = self.condition(file);
             let sampled = places.iter().map(|place| place.1);
             let context = sampled.clone().flat_map(around).filter(|number| (1..=length).contains(number));
-            let mut rows = with_gaps(&context.chain(sampled).collect(), |number| vec![self.source_row((file, number))]);
+            let mut rows = with_gaps(&context.chain(sampled).collect(), |number| {
+                vec![self.source_row((file, number), &Links::default())]
+            });
             rows.retain(|row| length > 0 || row.kind != Kind::Gap);
             listing(&profile[file], warning, rows)
         };
         places.chunk_by(|a, b| a.0 == b.0).map(of_file).collect()
     }
 
-    /// Unless it is to be `whole`, only the instructions near those that have time.
-    pub(super) fn disassembly_listing(&self, Disassembly { routine, body }: &Disassembly, whole: bool) -> Listing {
+    /// A page has `links`, and every instruction. A terminal has only those near the ones that have time.
+    pub(super) fn disassembly_listing(
+        &self,
+        Disassembly { routine, body }: &Disassembly,
+        links: Option<&Links>,
+    ) -> Listing {
+        let (whole, no_links) = (links.is_some(), Links::default());
+        let links = links.unwrap_or(&no_links);
         let instructions = body.as_deref().unwrap_or_default();
         let costs: Vec<Cost> =
             (instructions.iter()).map(|one| self.lines.instruction(routine.module, one.offsets.clone())).collect();
@@ -175,6 +211,7 @@ impl Annotation<'_> {
                 kind: Kind::Origin,
                 text: format!("{}:{line}", safe(file_name(path))),
                 remark: expand_tabs(self.text_of(path, *line).unwrap_or("").trim()),
+                links: RowLinks { text: links.line(path, *line), ..RowLinks::default() },
                 ..Row::default()
             });
             let row = Row {
@@ -183,6 +220,7 @@ impl Annotation<'_> {
                 label: format!("{:x}", one.instruction.addresses.start.0),
                 text: one.instruction.text.clone(),
                 remark: safe(one.target_name.as_deref().unwrap_or("")).into_owned(),
+                links: links.of_instruction(routine.module, one, instructions),
             };
             origin.into_iter().chain([row]).collect()
         });

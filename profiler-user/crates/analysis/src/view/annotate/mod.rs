@@ -1,6 +1,7 @@
 //! Source and instructions with their shares. listing.rs makes the rows, for the terminal and for HTML alike.
 
 pub mod html;
+pub(crate) mod links;
 pub(crate) mod listing;
 pub mod terminal;
 

@@ -6,6 +6,7 @@ use anstyle::{AnsiColor, Style};
 use unicode_width::UnicodeWidthStr;
 
 use super::Annotation;
+use super::links::Links;
 use super::listing::{HEADINGS, Kind, Listing, figures};
 use crate::view::heading::{only, title};
 use crate::view::info::sampling;
@@ -31,7 +32,7 @@ pub fn write(annotation: &Annotation, out: &mut dyn Write) -> io::Result<()> {
     write_hottest(annotation, out)?;
 
     let mut listings: Vec<_> =
-        disassemblies.iter().map(|disassembly| annotation.disassembly_listing(disassembly, false)).collect();
+        disassemblies.iter().map(|disassembly| annotation.disassembly_listing(disassembly, None)).collect();
     if disassemblies.iter().all(|disassembly| disassembly.body.is_err()) {
         listings.extend(contents.functions.iter().flat_map(|&id| annotation.function_listings(id)));
     }
@@ -49,7 +50,7 @@ fn write_hottest(annotation: &Annotation, out: &mut dyn Write) -> io::Result<()>
     if places.is_empty() {
         return Ok(());
     }
-    let rows: Vec<_> = places.iter().map(|&place| annotation.source_row(place)).collect();
+    let rows: Vec<_> = places.iter().map(|&place| annotation.source_row(place, &Links::default())).collect();
     let mut table = Table::default();
     for (column, heading) in HEADINGS.iter().enumerate() {
         let cells = rows.iter().map(|row| format!("{:>6}", figures(&row.cost, lines.total)[column]));

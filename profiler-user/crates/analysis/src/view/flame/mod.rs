@@ -2,9 +2,13 @@
 //!
 //! The page's own files are in page/. Its modules become one script, so their top-level names must differ.
 
+mod comparison;
 mod data;
+mod import;
 mod labels;
+mod profile;
 pub mod svg;
+mod timeline;
 
 use std::io::{self, Write};
 
@@ -14,6 +18,7 @@ pub use data::Data;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use regex::Regex;
+pub use timeline::Timeline;
 
 use crate::query::{Split, Threads, Time};
 
@@ -27,8 +32,8 @@ macro_rules! modules {
 }
 
 const MODULES: &str = modules!(
-    "data" "view" "format" "dom" "noise" "selection" "tree" "breakdown" "palette"
-    "details" "graph" "strip" "table" "controls" "main"
+    "data" "view" "history" "format" "dom" "noise" "paths" "selection" "tree" "breakdown" "palette" "axis" "lanes"
+    "details" "wait" "graph" "strip" "painter" "timeline" "table" "menus" "breadcrumb" "controls" "main"
 );
 
 pub fn write_page(data: &Data, out: &mut dyn Write) -> io::Result<()> {

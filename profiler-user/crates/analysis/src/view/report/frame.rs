@@ -13,14 +13,12 @@ use crate::view::table::{BOLD, paragraph};
 use crate::view::text::{clock, count, counted, fit, safe, share, time};
 use crate::view::{info, quality};
 
-/// The faults that fit under a screen.
-const FAULTS_SHOWN: usize = 3;
-
 fn subject(selection: &Selection) -> String {
     let (facts, profile) = (&selection.facts, &selection.profile);
     let processes = selection.by_thread.keys().map(|&thread| profile.process_of(thread));
     let processes: BTreeSet<_> = processes.map(|process| (process.pid, &process.command)).collect();
-    match (facts.header.command.split_first(), processes.first()) {
+    let named = processes.iter().find(|(pid, _)| facts.header.target == format!("pid {pid}"));
+    match (facts.header.command.split_first(), named) {
         _ if profile.hosts().len() > 1 => {
             format!("{} of {} hosts", counted(facts.recordings as u64, "recording"), profile.hosts().len())
         }
@@ -28,9 +26,8 @@ fn subject(selection: &Selection) -> String {
         (Some((program, arguments)), _) if facts.header.target.is_empty() => {
             format!("{} {}", file_name(program), arguments.join(" ")).trim_end().to_owned()
         }
-        (_, Some((pid, command))) if processes.len() == 1 && facts.header.target == format!("pid {pid}") => {
-            format!("{command} (pid {pid})")
-        }
+        (_, Some((pid, command))) if processes.len() == 1 => format!("{command} (pid {pid})"),
+        (_, Some((pid, command))) => format!("{command} (pid {pid}) and {} more", processes.len() - 1),
         _ => facts.header.target.clone(),
     }
 }
@@ -102,10 +99,15 @@ pub fn title(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> io:
         Some(counted(running, "sample")),
         (all > running).then(|| counted(all - running, "wait")),
     ];
-    let rest: String = parts.iter().flatten().map(|part| format!("   {part}")).collect();
-    let width = layout.screen_width();
-    let subject = fit(&safe(&subject(selection)), width.saturating_sub(rest.width()).max(16)).into_owned();
-    writeln!(out, "{BOLD}{subject}{BOLD:#}{}", fit(&rest, width.saturating_sub(subject.width())))?;
+    let (width, subject) = (layout.screen_width(), safe(&subject(selection)).into_owned());
+    let mut rest = String::new();
+    for part in parts.iter().flatten() {
+        if subject.width().min(32) + rest.width() + 3 + part.width() <= width {
+            rest.extend(["   ", part]);
+        }
+    }
+    let subject = fit(&subject, width - rest.width());
+    writeln!(out, "{BOLD}{subject}{BOLD:#}{rest}")?;
     match filters(selection).join(", ").as_str() {
         "" => Ok(()),
         filters => paragraph("Only: ", filters, width, out),
@@ -148,20 +150,9 @@ pub fn strip(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> io:
 }
 
 pub fn quality(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> io::Result<()> {
-    let (quality, width) = (Quality::of(selection), layout.screen_width());
-    paragraph("Quality: ", &quality::summary(selection, &quality), width, out)?;
-    let mut faults = quality::faults(selection, &quality);
-    if !selection.facts.unfinished.is_empty() {
-        faults.insert(0, "the recording was cut short, so its end is missing".to_owned());
-    }
-    // Losses and warnings come first and are never left out.
-    let grave = faults.len() - quality::lesser_faults(selection, &quality).len();
-    let shown = FAULTS_SHOWN.max(grave);
-    if faults.len() > shown + 1 {
-        let more = faults.split_off(shown).len();
-        faults.push(format!("and {more} more: `spent info` lists them"));
-    }
-    faults.iter().try_for_each(|fault| paragraph("         ", fault, width, out))
+    const LABEL: &str = "Quality: ";
+    let width = layout.screen_width();
+    paragraph(LABEL, &quality::brief(selection, &Quality::of(selection), width - LABEL.len()), width, out)
 }
 
 /// A word that a shell reads as it is, if it can be shown at all.

@@ -2,46 +2,26 @@
 
 use std::io::{self, Write};
 
-use super::{Layout, frame, module_of, name_of, tables, value_heading};
-use crate::profile::{FunctionId, Profile, State, WakerKind, Word, file_name};
+use super::{Layout, frame, module_of, name_of, tables, value_heading, wakers};
+use crate::profile::{State, Word, file_name};
+use crate::query::wakers::{Details, Waking};
 use crate::query::{Group, Key, Label, Selection};
 use crate::view::table::{Kind, Kind::*, Table, paragraph};
-use crate::view::text::{percent, time, value};
+use crate::view::text::{longest, percent, time, value};
 
 const DEFAULT_ROWS: usize = 30;
-
-/// Who ended a wait: "B, which was in `f`".
-fn waker(
-    profile: &Profile,
-    waiter: &str,
-    kind: Option<WakerKind>,
-    comm: Option<&str>,
-    function: Option<FunctionId>,
-) -> String {
-    let who = match (kind, comm) {
-        (None, _) => return "something that had not come when the recording ended".to_owned(),
-        (Some(WakerKind::Task), Some(comm)) if comm == waiter => format!("another {comm}"),
-        (Some(WakerKind::Task), Some(comm)) => comm.to_owned(),
-        (Some(WakerKind::Task), None) => "a task outside this PID namespace".to_owned(),
-        (Some(WakerKind::Timer), _) => "a timer".to_owned(),
-        (Some(WakerKind::Irq), _) => "an interrupt".to_owned(),
-        (Some(WakerKind::Softirq), _) => "a soft interrupt".to_owned(),
-        (Some(WakerKind::Unknown), _) => "a waker that was not seen".to_owned(),
-    };
-    function.map_or(who.clone(), |function| format!("{who}, which was in `{}`", profile.label(function)))
-}
 
 /// The headings and kinds of the columns that a key fills.
 fn columns(key: Key) -> Vec<(String, Kind)> {
     let columns: &[(&str, Kind)] = match key {
         Key::Function => &[("FUNCTION", Subject), ("MODULE", Brief)],
         Key::Line => &[("LINE", Text), ("FUNCTION", Name)],
-        Key::Process => &[("PID", Number), ("COMMAND", Text), ("HOST", Text)],
+        Key::Process => &[("PID", Number), ("COMMAND", Text), ("OF FILE", Text), ("HOST", Text)],
         Key::Thread => &[("TID", Number), ("COMM", Text), ("PID", Number), ("HOST", Text)],
         Key::Cpu => &[("CPU", Number)],
         Key::Time => &[("FROM", Number)],
-        Key::Waker => &[("WAITER", Text), ("WAITED FOR", Subject)],
-        Key::Wait => &[("STATE", Text), ("WHAT", Text), ("CALLED FROM", Subject), ("AT", Text)],
+        Key::Waker => &[("WAITER", Text), ("IN", Name), ("WAITED FOR", Text)],
+        Key::Wait => &[("STATE", Phrase), ("WHAT", Phrase), ("CALLED FROM", Subject), ("AT", Text)],
         _ => return vec![(key.name().to_uppercase(), Subject)],
     };
     columns.iter().map(|&(heading, kind)| (heading.to_owned(), kind)).collect()
@@ -62,7 +42,9 @@ fn cells(selection: &Selection, label: Label) -> Vec<String> {
         Label::File(Ok(path)) => vec![path.to_owned()],
         Label::File(Err("")) | Label::Module("") => vec!["[truncated]".to_owned()],
         Label::File(Err(module)) => vec![format!("(no source: {})", file_name(module))],
-        Label::Process { host, pid, command } => vec![pid.to_string(), command.to_owned(), if_several(host)],
+        Label::Process { host, pid, command, main_file } => {
+            vec![pid.to_string(), command.to_owned(), main_file.unwrap_or("").to_owned(), if_several(host)]
+        }
         Label::Thread { host, pid, identity, comm } => {
             vec![identity.tid().to_string(), comm.to_owned(), pid.to_string(), if_several(host)]
         }
@@ -70,12 +52,14 @@ fn cells(selection: &Selection, label: Label) -> Vec<String> {
         Label::Text(text) | Label::Module(text) => vec![text.to_owned()],
         Label::Cpu(cpu) => vec![cpu.to_string()],
         Label::Time(start) => vec![frame::moment(selection, start)],
-        Label::Waker { waiter, kind, comm, function } => {
-            vec![waiter.to_owned(), waker(profile, waiter, kind, comm, function)]
-        }
+        Label::Waker(Waking { is_idle, waiter, from, waker }) => vec![
+            format!("{waiter}{}", if is_idle { " (idle)" } else { "" }),
+            name_of(profile, from).into_owned(),
+            wakers::waited_for(profile, waker, &Details::default()),
+        ],
         Label::Wait(activity) => vec![
-            tables::state_name(&activity).to_owned(),
-            tables::activity_name(&activity),
+            activity.state_name().to_owned(),
+            activity.name(),
             name_of(profile, activity.from).into_owned(),
             activity.line.map(|(file, line)| super::place(&profile[file], line)).unwrap_or_default(),
         ],
@@ -90,16 +74,18 @@ pub fn cpu_times(selection: &Selection, number: u32) -> [u64; 3] {
 }
 
 fn table(selection: &Selection, keys: &[Key], by_total: bool, rows: &[Group]) -> Table {
-    let (total, unit) = (selection.total().value, &selection.unit);
+    let tells_idle = keys.iter().any(|key| matches!(key, Key::Waker | Key::Wait));
+    let (total, unit) = (if tells_idle { selection.busy() } else { selection.total().value }, &selection.unit);
+    let percent_of = |row: &Group, value| if row.is_idle() { String::new() } else { percent(value, total) };
     let of_frames = keys.iter().any(|key| key.is_of_frames());
     let mut table = Table::default();
     table.column(
         if of_frames { "SELF" } else { "SHARE" },
         Number,
-        rows.iter().map(|row| percent(row.own.value, total)),
+        rows.iter().map(|row| percent_of(row, row.own.value)),
     );
     if of_frames {
-        table.column("TOTAL", Number, rows.iter().map(|row| percent(row.total, total)));
+        table.column("TOTAL", Number, rows.iter().map(|row| percent_of(row, row.total)));
     }
     let amount = |row: &Group| value(if by_total { row.total } else { row.own.value }, unit);
     table.column(value_heading(selection), Number, rows.iter().map(amount));
@@ -113,8 +99,10 @@ fn table(selection: &Selection, keys: &[Key], by_total: bool, rows: &[Group]) ->
         }
     }
     if !of_frames {
-        let longest = |row: &Group| Some(row.own.longest).filter(|&ns| ns > 0).map(time).unwrap_or_default();
-        table.column("LONGEST", Number, rows.iter().map(longest));
+        table.column("LONGEST", Number, rows.iter().map(|row| longest(&row.own)));
+    }
+    if tells_state {
+        table.optional("BEGAN", Number, rows.iter().map(|row| tables::began(selection, &row.own)));
     }
 
     let mut headings = Vec::new();
@@ -145,26 +133,6 @@ fn table(selection: &Selection, keys: &[Key], by_total: bool, rows: &[Group]) ->
     table
 }
 
-fn sentences(selection: &Selection, rows: &[Group], layout: &Layout, out: &mut dyn Write) -> io::Result<()> {
-    if rows.is_empty() {
-        let remedy = if selection.facts.header.off_cpu { "" } else { "; record with --off-cpu to see waits" };
-        writeln!(out, "No thread in the selection was blocked{remedy}.")?;
-    }
-    let total = selection.total().value;
-    for row in rows {
-        if let [waiter, waker] = &cells(selection, row.labels[0])[..] {
-            let sentence = format!("{waiter} waited {} for {waker}", time(row.own.value));
-            paragraph(
-                &format!("{:>6}  ", percent(row.own.value, total)),
-                &sentence,
-                layout.width.unwrap_or(usize::MAX),
-                out,
-            )?;
-        }
-    }
-    Ok(())
-}
-
 pub fn write(
     selection: &Selection,
     (keys, by_total): (&[Key], bool),
@@ -175,21 +143,22 @@ pub fn write(
     // Times and CPUs are in their own order, where the first rows are not the weightiest.
     let limit = layout.limit.unwrap_or(if matches!(keys[0], Key::Cpu | Key::Time) { usize::MAX } else { DEFAULT_ROWS });
     let mut rows: Vec<_> = groups.iter().take(limit).cloned().collect();
-    if matches!(keys, [Key::Cpu | Key::Time, _, ..]) && layout.limit.is_none() {
-        rows =
-            groups.chunk_by(|a, b| a.labels[0] == b.labels[0]).flat_map(|part| part.iter().take(3)).cloned().collect();
+    if matches!(keys, [Key::Cpu | Key::Time, _, ..]) {
+        let parts = groups.chunk_by(|a, b| a.labels[0] == b.labels[0]);
+        rows = parts.flat_map(|part| part.iter().take(layout.limit.unwrap_or(3))).cloned().collect();
     }
     frame::title(selection, layout, out)?;
     writeln!(out)?;
     if keys == [Key::Waker] {
-        sentences(selection, &rows, layout, out)?;
+        wakers::write(selection, &rows, layout, out)?;
     } else {
         table(selection, keys, by_total, &rows).write(layout.width, out)?;
     }
     frame::more_rows(groups.len(), rows.len(), out)?;
     let has_kernel_frames = !selection.select.no_kernel && !selection.facts.header.no_kernel;
     if selection.has_waits() && has_kernel_frames && keys.iter().any(|key| key.is_of_frames()) {
-        writeln!(out, "Every wait ends in the kernel's scheduler; --no-kernel charges it to the code that waited.")?;
+        let note = "Every wait ends in the kernel's scheduler; --no-kernel charges it to the code that waited.";
+        paragraph("", note, layout.screen_width(), out)?;
     }
     writeln!(out)?;
     frame::quality(selection, layout, out)

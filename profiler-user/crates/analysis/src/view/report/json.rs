@@ -1,11 +1,15 @@
 //! `spent report --json`. Values are in `unit`, and shares are fractions of `total`.
 
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use super::groups::cpu_times;
-use crate::profile::{FunctionId, Profile, State, Word};
+use crate::profile::{FunctionId, Pid, Profile, State, Word};
 use crate::query::tree::Node;
 use crate::query::waits::{Activity, wall_rows};
+use crate::query::wakers::{self, Details, Waker, Waking};
 use crate::query::{Group, Key, Label, Quality, Selection, overview};
 use crate::view::info;
 use crate::view::text::share;
@@ -49,7 +53,7 @@ fn shares(own: u64, total: u64, whole: u64) -> Value {
     json!({ "self": own, "total": total, "self_share": share(own, whole), "total_share": share(total, whole) })
 }
 
-fn label(selection: &Selection, key: Key, label: Label) -> Value {
+fn label(selection: &Selection, wakers: &FxHashMap<Waking, Details>, key: Key, label: Label) -> Value {
     let profile = &selection.profile;
     match label {
         Label::Function(id) => function(profile, id),
@@ -58,7 +62,7 @@ fn label(selection: &Selection, key: Key, label: Label) -> Value {
         }
         Label::File(Ok(file)) => json!({ "file": file }),
         Label::File(Err(module)) => json!({ "file": null, "module": known(module) }),
-        Label::Process { host, pid, command } => json!({ "host": host, "pid": pid.0, "command": command }),
+        Label::Process { host, pid, command, .. } => json!({ "host": host, "pid": pid.0, "command": command }),
         Label::Thread { host, pid, identity, comm } => {
             json!({ "host": host, "pid": pid.0, "tid": identity.tid().0, "comm": comm })
         }
@@ -70,9 +74,19 @@ fn label(selection: &Selection, key: Key, label: Label) -> Value {
         Label::Time(start) => {
             json!({ "start_ns": start, "end_ns": start.saturating_add(selection.slice_ns).min(selection.span.end) })
         }
-        Label::Waker { waiter, kind, comm, function } => {
-            let function = function.map(|id| &profile[id].name);
-            json!({ "waiter": waiter, "waker": kind.map(|kind| json!({ "kind": kind.word(), "comm": comm, "function": function })) })
+        Label::Waker(waking @ Waking { is_idle, waiter, from, waker }) => {
+            let details = &wakers[&waking];
+            let pids = |pids: &BTreeSet<Pid>| Vec::from_iter(pids.iter().map(|pid| pid.0));
+            let meanwhile =
+                details.meanwhile.map(|(did, share)| with(activity(profile, &did), json!({ "share": share })));
+            let waker = waker.map(|Waker { kind, comm, function, has_exited }| {
+                json!({
+                    "kind": kind.word(), "comm": comm, "function": function.map(|id| &profile[id].name),
+                    "pids": pids(&details.waker_pids), "exited": has_exited, "meanwhile": meanwhile,
+                })
+            });
+            let from = from.map(|id| &profile[id].name);
+            json!({ "waiter": waiter, "waiter_pids": pids(&details.waiter_pids), "from": from, "idle": is_idle, "waker": waker })
         }
         Label::Wait(wait) => activity(profile, &wait),
         Label::Lacking(state) => json!({ key.name(): null, "state": state.word() }),
@@ -81,6 +95,7 @@ fn label(selection: &Selection, key: Key, label: Label) -> Value {
 
 pub fn groups(selection: &Selection, keys: &[Key], groups: &[Group], limit: usize) -> Value {
     let whole = selection.total().value;
+    let wakers = if keys.contains(&Key::Waker) { wakers::details(selection) } else { FxHashMap::default() };
     let rows = groups.iter().take(limit).map(|group| {
         let [running, runnable, blocked] = group.states;
         let figures = json!({
@@ -88,7 +103,7 @@ pub fn groups(selection: &Selection, keys: &[Key], groups: &[Group], limit: usiz
             "longest_ns": (group.own.longest > 0).then_some(group.own.longest),
         });
         let row = with(shares(group.own.value, group.total, whole), figures);
-        keys.iter().zip(&group.labels).fold(row, |row, (&key, &each)| with(row, label(selection, key, each)))
+        keys.iter().zip(&group.labels).fold(row, |row, (&key, &each)| with(row, label(selection, &wakers, key, each)))
     });
     envelope(
         selection,
@@ -118,6 +133,7 @@ pub fn screen(selection: &Selection, limit: usize) -> Value {
             let figures = json!({
                 "objects": row.objects,
                 "ns": row.amount.value, "share": share(row.amount.value, whole), "longest_ns": row.amount.longest,
+                "longest_start_ns": row.amount.longest_began, "longest_is_cut": row.amount.longest_is_cut,
             });
             with(activity(profile, &row.activity), figures)
         });

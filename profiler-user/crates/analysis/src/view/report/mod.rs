@@ -1,5 +1,6 @@
 //! The text and JSON of `spent report`.
 
+pub mod cause;
 mod frame;
 pub mod groups;
 pub mod json;
@@ -8,24 +9,27 @@ pub mod slowest;
 pub mod tables;
 #[cfg(test)]
 mod tests;
+mod threads;
 pub mod tree;
+pub mod wakers;
 pub mod why;
 
 use std::borrow::Cow;
 
 pub use frame::{cpu_summary, filters, more_rows, next};
 
-use crate::profile::{FrameKind, FunctionId, Profile, file_name};
+use crate::profile::{FrameKind, FunctionId, OWN_HOOKS, Profile, file_name};
 use crate::query::{Selection, Unit};
 
-/// The width of the first screen, and of all prose.
+/// The width of the first screen and of all prose, where there is no terminal to fit.
 pub const SCREEN_WIDTH: usize = 100;
 
 /// How a report is laid out.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Layout {
     /// The terminal's, if there is one.
     pub width: Option<usize>,
+    pub height: Option<usize>,
     /// The rows of the main table, if the reader chose.
     pub limit: Option<usize>,
     /// The FILE arguments that a suggested command needs.
@@ -35,8 +39,8 @@ pub struct Layout {
 }
 
 impl Layout {
-    fn screen_width(&self) -> usize {
-        self.width.map_or(SCREEN_WIDTH, |width| width.min(SCREEN_WIDTH))
+    pub fn screen_width(&self) -> usize {
+        self.width.unwrap_or(SCREEN_WIDTH)
     }
 }
 
@@ -51,7 +55,8 @@ pub fn name_of(profile: &Profile, function: Option<FunctionId>) -> Cow<'_, str> 
 /// Empty where the function's name already tells.
 pub fn module_of(profile: &Profile, function: FunctionId) -> &str {
     let function = &profile[function];
-    if function.named && function.kind != FrameKind::Marker { profile.module_name(function.module) } else { "" }
+    let is_code = function.named && function.kind != FrameKind::Marker && function.name != OWN_HOOKS;
+    if is_code { profile.module_name(function.module) } else { "" }
 }
 
 pub fn place(file: &str, line: u32) -> String {

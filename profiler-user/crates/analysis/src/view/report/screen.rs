@@ -5,16 +5,16 @@ use std::io::{self, Write};
 
 use spent_recording::Mode;
 
-use super::tables::{self, ShownIn};
-use super::{Layout, frame, value_heading};
-use crate::profile::{FunctionId, State, Word};
+use super::cause::{self, LEAST_SAMPLES};
+use super::{Layout, frame, tables, threads};
+use crate::profile::{FunctionId, State};
 use crate::query::overview::{self, HotFunction, ThreadSets};
-use crate::query::waits::{WallRow, rivals, wall_rows};
-use crate::query::{Selection, States, Unit};
+use crate::query::waits::{WallRow, wall_rows};
+use crate::query::{Quality, Selection, States, Unit};
+use crate::view::quality::{points, why_empty};
 use crate::view::table::{Kind::*, Table, paragraph};
-use crate::view::text::{count, counted, percent, share, time, value};
+use crate::view::text::{count, counted, fit_name, percent, share, time};
 
-const THREAD_ROWS: usize = 5;
 /// The rows of a table that is not the screen's main one.
 const SIDE_ROWS: usize = 5;
 
@@ -22,83 +22,230 @@ fn first<T>(rows: &[T], limit: usize) -> &[T] {
     &rows[..rows.len().min(limit)]
 }
 
-pub fn write(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> io::Result<()> {
-    let (width, waits) = (layout.screen_width(), selection.has_waits());
-    let (functions, threads) = (overview::hot_functions(selection), overview::thread_sets(selection));
-    frame::title(selection, layout, out)?;
-    if !functions.is_empty() {
-        let running = selection.total_in(State::Running).value;
-        let (facts, select) = (&selection.facts, &selection.select);
-        let whole = facts.header.mode() == Mode::All && !select.splits_threads() && selection.unit == Unit::Nanos;
-        let mostly_off_cpu = whole && !facts.header.off_cpu && share(running, facts.duration()) < 0.9;
-        let advice = if mostly_off_cpu { " For the rest of the time, record with --off-cpu." } else { "" };
-        paragraph("", &format!("{}{advice}", frame::cpu_summary(selection)), width, out)?;
-        kernel_work(selection, width, out)?;
-        frame::strip(selection, layout, out)?;
-    }
+/// How many rows each part of the screen gets. A part with none is left out.
+#[derive(Clone, Copy)]
+struct Rows {
+    /// The chart of CPU use, and the kernel's work.
+    extras: usize,
+    threads: usize,
+    waits: usize,
+    functions: usize,
+    syscalls: usize,
+}
 
-    let shows_threads =
-        if waits { threads.exact || selection.select.states == States::All } else { threads.by_command };
-    if shows_threads {
-        writeln!(out)?;
-        thread_table(
-            selection,
-            &threads,
-            layout.limit.map_or(THREAD_ROWS, |limit| limit.max(THREAD_ROWS)),
-            width,
-            out,
-        )?;
-    }
-    let rows = if waits { wall_rows(selection) } else { Vec::new() };
-    if waits {
-        writeln!(out)?;
-        wall_table(selection, &rows, layout.limit.unwrap_or(8), width, out)?;
-    }
-    if !functions.is_empty() {
-        let limit = layout.limit.unwrap_or(if waits {
-            SIDE_ROWS
-        } else if shows_threads {
-            12
-        } else {
-            15
-        });
-        writeln!(out)?;
-        tables::functions(selection, first(&functions, limit), ShownIn::Report).write(Some(width), out)?;
-        if let Some(rest) = functions.get(limit..).filter(|rest| !rest.is_empty() && !waits) {
-            let part = percent(rest.iter().map(|hot| hot.own).sum(), selection.total().value);
-            writeln!(out, "{part:>5} in {}", counted(rest.len() as u64, "more function"))?;
+impl Rows {
+    /// Each part's rows, what it is worth, and the fewest that it keeps.
+    fn parts(&mut self, has_waits: bool) -> [(&mut usize, usize, usize); 5] {
+        let Self { extras, threads, waits, functions, syscalls } = self;
+        match has_waits {
+            true => [(waits, 5, 2), (functions, 3, 0), (threads, 1, 0), (extras, 1, 0), (syscalls, 1, 0)],
+            false => [(functions, 6, 3), (threads, 2, 0), (extras, 2, 0), (waits, 1, 0), (syscalls, 1, 0)],
         }
     }
-    if !selection.facts.syscalls.is_empty() {
-        writeln!(out)?;
-        syscall_table(selection, false, layout.limit.unwrap_or(SIDE_ROWS), Some(width), out)?;
+
+    /// The most rows that fit. They are taken from the parts that can best spare them.
+    fn fitted(mut self, has_waits: bool, fits: impl Fn(Self) -> bool) -> Self {
+        let wanted = self.parts(has_waits).map(|(rows, ..)| *rows);
+        while !fits(self) {
+            let parts = self.parts(has_waits).into_iter().filter(|(rows, _, fewest)| **rows > *fewest);
+            let Some((rows, ..)) = parts.min_by_key(|(rows, worth, _)| 1000 * worth / (**rows + 1)) else { break };
+            *rows -= 1;
+        }
+        // A table's last row takes its heading with it, which leaves room for the others.
+        for (part, wanted) in wanted.into_iter().enumerate() {
+            let mut more = self;
+            while *more.parts(has_waits)[part].0 < wanted {
+                *more.parts(has_waits)[part].0 += 1;
+                self = if fits(more) { more } else { break };
+            }
+        }
+        self
     }
-    writeln!(out)?;
-    frame::quality(selection, layout, out)?;
-    if selection.rows.is_empty() {
-        return Ok(());
+}
+
+struct Screen<'a> {
+    selection: &'a Selection,
+    layout: &'a Layout,
+    quality: Quality,
+    functions: Vec<HotFunction>,
+    /// Empty without waits.
+    wall_rows: Vec<WallRow<'a>>,
+}
+
+pub fn write(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> io::Result<()> {
+    let (screen, sets, has_waits) =
+        (Screen::of(selection, layout), overview::thread_sets(selection), selection.has_waits());
+    let shows_threads = if has_waits { sets.exact || selection.select.states == States::All } else { sets.by_command };
+    let functions = match (has_waits, shows_threads) {
+        (true, _) => SIDE_ROWS,
+        (false, true) => 12,
+        (false, false) => 15,
+    };
+    let mut rows = Rows {
+        extras: 2,
+        threads: if shows_threads { layout.limit.unwrap_or(0).max(SIDE_ROWS) } else { 0 },
+        waits: layout.limit.unwrap_or(8),
+        functions: layout.limit.unwrap_or(functions),
+        syscalls: layout.limit.unwrap_or(SIDE_ROWS),
+    };
+    let (mut head, mut foot) = (Vec::new(), Vec::new());
+    screen.write_head(&mut head)?;
+    screen.write_foot(&mut foot)?;
+    let kernel_work = kernel_work(selection, layout.screen_width());
+    if let Some(height) = layout.height.filter(|_| layout.limit.is_none()) {
+        rows = rows.fitted(has_waits, |rows| {
+            let mut text = [&head[..], &foot].concat();
+            // The command that was typed and the next prompt take a line each.
+            screen.write_body(rows, &sets, &kernel_work, &mut text).is_ok()
+                && text.iter().filter(|&&byte| byte == b'\n').count() + 2 <= height
+        });
     }
-    frame::next(&suggestions(selection, &functions, &rows), layout, out)
+    out.write_all(&head)?;
+    screen.write_body(rows, &sets, &kernel_work, out)?;
+    out.write_all(&foot)
 }
 
 /// What `record` ends with.
 pub fn closing(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> io::Result<()> {
-    let width = layout.screen_width();
-    if selection.has_waits() {
-        wall_table(selection, &wall_rows(selection), SIDE_ROWS, width, out)?;
-    } else if let Some(why) = crate::view::quality::why_empty(selection) {
-        paragraph("Empty:   ", &why, width, out)?;
+    let screen = Screen::of(selection, layout);
+    if let Some(why) = why_empty(selection) {
+        paragraph("Empty:   ", &why, layout.screen_width(), out)?;
+        return frame::quality(selection, layout, out);
+    } else if selection.has_waits() {
+        screen.write_waits(SIDE_ROWS, out)?;
+        screen.write_cause(out)?;
     } else {
-        let functions = overview::hot_functions(selection);
-        tables::functions(selection, first(&functions, SIDE_ROWS), ShownIn::Report).write(Some(width), out)?;
+        screen.write_functions(SIDE_ROWS, out)?;
     }
     frame::quality(selection, layout, out)?;
-    if selection.rows.is_empty() {
-        return Ok(());
-    }
     let commands =
         if selection.facts.header.timeline { &["why", "slowest", "report", "flame"][..] } else { &["report", "flame"] };
     frame::next(&Vec::from_iter(commands.iter().map(|&command| (command, String::new()))), layout, out)
+}
+
+impl<'a> Screen<'a> {
+    fn of(selection: &'a Selection, layout: &'a Layout) -> Self {
+        let wall_rows = if selection.has_waits() { wall_rows(selection) } else { Vec::new() };
+        Self {
+            selection,
+            layout,
+            quality: Quality::of(selection),
+            functions: overview::hot_functions(selection),
+            wall_rows,
+        }
+    }
+
+    fn write_cause(&self, out: &mut dyn Write) -> io::Result<()> {
+        let sentence = cause::sentence(self.selection, &self.quality, &self.wall_rows, &self.functions);
+        paragraph("Cause:   ", &sentence, self.layout.screen_width(), out)
+    }
+
+    fn write_head(&self, out: &mut dyn Write) -> io::Result<()> {
+        let (selection, facts) = (self.selection, &self.selection.facts);
+        frame::title(selection, self.layout, out)?;
+        if selection.has_waits() {
+            self.write_cause(out)?;
+        }
+        if self.functions.is_empty() {
+            return Ok(());
+        }
+        let is_whole = facts.header.mode() == Mode::All && !selection.select.splits_threads();
+        let is_mostly_off_cpu = share(selection.total_in(State::Running).value, facts.duration()) < 0.9;
+        let advice = match &selection.unit {
+            Unit::Nanos if is_whole && is_mostly_off_cpu && !facts.header.off_cpu => {
+                " For the rest of the time, record with --off-cpu."
+            }
+            Unit::Events(event) if event.contains("faults") => {
+                " Faults show where memory is first touched, not where it is kept, so they do not find a leak."
+            }
+            _ => "",
+        };
+        paragraph("", &format!("{}{advice}", frame::cpu_summary(selection)), self.layout.screen_width(), out)
+    }
+
+    fn write_body(&self, rows: Rows, sets: &ThreadSets, kernel_work: &str, out: &mut dyn Write) -> io::Result<()> {
+        let (selection, width) = (self.selection, self.layout.screen_width());
+        if rows.extras > 0 && !kernel_work.is_empty() {
+            paragraph("In the kernel: ", kernel_work, width, out)?;
+        }
+        if rows.extras > 1 && !self.functions.is_empty() {
+            frame::strip(selection, self.layout, out)?;
+        }
+        if rows.threads > 0 {
+            writeln!(out)?;
+            threads::write(selection, sets, rows.threads, width, out)?;
+        }
+        if selection.has_waits() {
+            writeln!(out)?;
+            self.write_waits(rows.waits, out)?;
+        }
+        if rows.functions > 0 && !self.functions.is_empty() {
+            writeln!(out)?;
+            self.write_functions(rows.functions, out)?;
+        }
+        if rows.syscalls > 0 && !selection.facts.syscalls.is_empty() {
+            writeln!(out)?;
+            syscall_table(selection, false, rows.syscalls, Some(width), out)?;
+        }
+        Ok(())
+    }
+
+    fn write_foot(&self, out: &mut dyn Write) -> io::Result<()> {
+        writeln!(out)?;
+        frame::quality(self.selection, self.layout, out)?;
+        if self.selection.rows.is_empty() {
+            return Ok(());
+        }
+        frame::next(&suggestions(self.selection, &self.functions, &self.wall_rows), self.layout, out)
+    }
+
+    fn write_functions(&self, limit: usize, out: &mut dyn Write) -> io::Result<()> {
+        let (selection, width) = (self.selection, self.layout.screen_width());
+        let (running, shown) = (selection.total_in(State::Running), first(&self.functions, limit));
+        if running.samples < LEAST_SAMPLES && self.layout.limit.is_none() {
+            let name = |hot: &HotFunction| fit_name(&selection.profile.label(hot.function), 32).into_owned();
+            let names = Vec::from_iter(shown.iter().take(3).map(name)).join(", ");
+            let text = format!("{}, too few for shares. The most were in {names}.", counted(running.samples, "sample"));
+            return paragraph("Running: ", &text, width, out);
+        }
+        tables::functions(selection, shown).write(Some(width), out)?;
+        let rest = &self.functions[shown.len()..];
+        let part = percent(rest.iter().map(|hot| hot.own).sum(), running.value);
+        let notes = [
+            (!rest.is_empty()).then(|| format!("{part:>5} in {}.", counted(rest.len() as u64, "more function"))),
+            selection.has_waits().then(|| format!("These shares are {}.", points(self.quality.cpu_margin()))),
+        ];
+        write_notes(notes, out)
+    }
+
+    fn write_waits(&self, limit: usize, out: &mut dyn Write) -> io::Result<()> {
+        let (selection, all, busy) = (self.selection, &self.wall_rows, self.selection.busy());
+        let (real, idle) = all.split_at(all.partition_point(|row| !row.activity.is_idle()));
+        // A handful of short waits would only bury the others.
+        let notable = real.partition_point(|row| limit == usize::MAX || share(row.amount.value, busy) >= 0.002);
+        let (shown, rest) = real.split_at(notable.min(limit));
+        // Threads that never woke tell least.
+        let mut shown_idle: Vec<_> = idle.iter().collect();
+        shown_idle.sort_by_key(|row| share(row.amount.longest, selection.facts.duration()) > 0.95);
+        shown_idle.truncate(if shown.is_empty() { limit } else { limit.saturating_sub(1).div_ceil(3) });
+        shown_idle.sort_by_key(|row| Reverse(row.amount.value));
+        let rows = Vec::from_iter(shown.iter().chain(shown_idle));
+        tables::wall_time(selection, &rows).write(Some(self.layout.screen_width()), out)?;
+        let (rest_ns, idle_ns) = (rest.iter().map(|row| row.amount.value).sum(), selection.total().value - busy);
+        let notes = [
+            (share(rest_ns, busy) >= 0.0005)
+                .then(|| format!("{:>5} in {}.", percent(rest_ns, busy), counted(rest.len() as u64, "more row"))),
+            (idle_ns > 0).then(|| format!("Shares leave out {} idle.", time(idle_ns))),
+        ];
+        write_notes(notes, out)
+    }
+}
+
+fn write_notes(notes: [Option<String>; 2], out: &mut dyn Write) -> io::Result<()> {
+    match Vec::from_iter(notes.into_iter().flatten()).join(" ").as_str() {
+        "" => Ok(()),
+        notes => writeln!(out, "{notes}"),
+    }
 }
 
 /// `spent report --syscalls`.
@@ -117,7 +264,7 @@ fn suggestions(selection: &Selection, functions: &[HotFunction], rows: &[WallRow
     };
     let report = |flags: &str| Some(("report", flags.to_owned()));
     let running = selection.total_in(State::Running).value;
-    let wait = rows.iter().find(|row| row.activity.state == State::Blocked && row.activity.for_work.is_none());
+    let wait = rows.iter().find(|row| row.activity.state == State::Blocked && !row.activity.is_idle());
     let commands = match wait.filter(|row| row.amount.value > running / 2) {
         Some(_) if selection.facts.header.timeline && selection.select.critical_path.is_none() => {
             [Some(("why", String::new())), Some(("slowest", String::new()))]
@@ -139,7 +286,7 @@ fn suggestions(selection: &Selection, functions: &[HotFunction], rows: &[WallRow
 }
 
 /// Kernel functions are many and small, so their sum for each system call tells more.
-fn kernel_work(selection: &Selection, width: usize, out: &mut dyn Write) -> io::Result<()> {
+fn kernel_work(selection: &Selection, width: usize) -> String {
     let running = selection.total_in(State::Running).value;
     let work = overview::kernel_work(selection);
     let work = work.iter().filter(|&&(name, part)| name != "other" && share(part, running) >= 0.02);
@@ -151,85 +298,7 @@ fn kernel_work(selection: &Selection, width: usize, out: &mut dyn Write) -> io::
         }
         line.push_str(&more);
     }
-    if line.is_empty() { Ok(()) } else { paragraph("In the kernel: ", &line, width, out) }
-}
-
-fn thread_table(
-    selection: &Selection,
-    threads: &ThreadSets,
-    limit: usize,
-    width: usize,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    let (rows, total) = (first(&threads.sets, limit), selection.total().value);
-    let several = |number: usize| if number > 0 { count(number as u64) } else { String::new() };
-    let mut table = Table::default();
-    table.column(if threads.by_command { "COMMAND" } else { "THREAD" }, Text, rows.iter().map(|set| set.name));
-    if threads.by_command {
-        table.column("PROCESSES", Number, rows.iter().map(|set| several(set.processes)));
-        table.column("MEAN LIFE", Number, rows.iter().map(|set| set.mean_life.map(time).unwrap_or_default()));
-    }
-    if rows.iter().any(|set| set.threads > if threads.by_command { set.processes } else { 1 }) {
-        table.column("THREADS", Number, rows.iter().map(|set| several(set.threads)));
-    }
-    if selection.has_waits() {
-        table.column("WALL", Number, rows.iter().map(|set| time(set.wall)));
-        for state in [State::Running, State::Runnable, State::Blocked] {
-            let cells = rows.iter().map(|set| percent(set.states[state as usize], set.wall));
-            table.column(&state.word().to_uppercase(), Number, cells);
-        }
-    } else {
-        table.column("SHARE", Number, rows.iter().map(|set| percent(set.wall, total)));
-        table.column(value_heading(selection), Number, rows.iter().map(|set| value(set.wall, &selection.unit)));
-    }
-    table.write(Some(width), out)?;
-    match threads.sets.len() - rows.len() {
-        0 => Ok(()),
-        more => writeln!(out, "… and {more} more (--by {})", if threads.by_command { "command" } else { "comm" }),
-    }
-}
-
-fn wall_table(
-    selection: &Selection,
-    all: &[WallRow],
-    limit: usize,
-    width: usize,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    let total = selection.total().value;
-    let (real, idle) = all.split_at(all.partition_point(|row| row.activity.for_work.is_none()));
-    // A handful of short waits would only bury the others.
-    let busy: u64 = real.iter().map(|row| row.amount.value).sum();
-    let notable = real.partition_point(|row| limit == usize::MAX || share(row.amount.value, busy) >= 0.002);
-    // Threads that never woke tell least.
-    let mut shown_idle: Vec<_> = idle.iter().collect();
-    shown_idle.sort_by_key(|row| share(row.amount.longest, selection.facts.duration()) > 0.95);
-    shown_idle.truncate(limit.div_ceil(3));
-    shown_idle.sort_by_key(|row| Reverse(row.amount.value));
-    let rows: Vec<_> = first(&real[..notable], limit).iter().chain(shown_idle).collect();
-    tables::wall_time(selection, &rows, ShownIn::Report).write(Some(width), out)?;
-    let rest = total - rows.iter().map(|row| row.amount.value).sum::<u64>();
-    let notes = [
-        (share(rest, total) >= 0.0005).then(|| {
-            format!("{:>5} in {}.", percent(rest, total), counted((all.len() - rows.len()) as u64, "more row"))
-        }),
-        (!idle.is_empty()).then(|| "Idle means blocked until there is work to do.".to_owned()),
-    ];
-    let notes = notes.into_iter().flatten().collect::<Vec<_>>().join(" ");
-    if !notes.is_empty() {
-        writeln!(out, "{notes}")?;
-    }
-    if let Some(row) = real.first().filter(|row| row.activity.state == State::Runnable) {
-        let (length, rivals) = (time(row.amount.value), rivals(selection));
-        let rivals = rivals.iter().take(3).filter(|rival| rival.1 > row.amount.value / 10).map(|rival| rival.0);
-        let cause = match Vec::from_iter(rivals).join(", ") {
-            _ if row.activity.is_throttled => format!("throttled by its cgroup's CPU quota for {length}"),
-            nobody if nobody.is_empty() => "look for too many busy threads, or a narrow affinity".to_owned(),
-            rivals => format!("{length}, mostly behind {rivals}"),
-        };
-        paragraph("", &format!("The main wait is for a CPU: {cause}."), width, out)?;
-    }
-    Ok(())
+    line
 }
 
 /// Returns how many rows there are in all.
@@ -253,10 +322,12 @@ fn syscall_table(
         .column("THREAD", Text, threads().map(|thread| thread.map_or("", |it| &it.comm)))
         .write(width, out)?;
     if selection.facts.prorated {
-        writeln!(out, "These are estimates: calls are counted by interval, and the range of time splits one.")?;
+        let note = "These are estimates: calls are counted by interval, and the range of time splits one.";
+        paragraph("", note, width.unwrap_or(usize::MAX), out)?;
     }
     if selection.select.splits_threads() {
-        writeln!(out, "Calls are counted for whole threads, whatever their stack, CPU or mode.")?;
+        let note = "Calls are counted for whole threads, whatever their stack, CPU or mode.";
+        paragraph("", note, width.unwrap_or(usize::MAX), out)?;
     }
     if !each_thread && all.len() > limit {
         writeln!(out, "… and {} more (--syscalls)", all.len() - limit)?;

@@ -4,17 +4,13 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::{Layout, frame, tables};
-use crate::profile::{Nanos, Profile, State, ThreadId, Word};
+use super::{Layout, frame};
+use crate::profile::{Nanos, Profile, State, Word};
 use crate::query::slowest::{Part, Slowest, Stretch};
 use crate::view::table::{Kind::*, Table, paragraph};
 use crate::view::text::{count, fit_name, share, time};
 
 pub const DEFAULT_ROWS: usize = 10;
-
-fn thread_of(slowest: &Slowest, stretch: &Stretch) -> ThreadId {
-    slowest.schedule.lanes[stretch.lane].thread.expect("only recorded threads have stretches")
-}
 
 /// As `--from` takes it.
 fn offset(ns: Nanos) -> String {
@@ -28,12 +24,12 @@ fn part_name(profile: &Profile, Part { activity, caller, .. }: &Part) -> String 
             caller.iter().fold(function, |name, &caller| format!("{name} < {}", fit_name(&profile.label(caller), 30)))
         }
         (State::Blocked, None) => "a short wait".to_owned(),
-        (_, Some(function)) => format!("{} in {function}", tables::activity_name(activity)),
-        (_, None) => tables::activity_name(activity),
+        (_, Some(function)) => format!("{} in {function}", activity.name()),
+        (_, None) => activity.name(),
     }
 }
 
-fn filling(slowest: &Slowest, stretch: &Stretch) -> String {
+pub fn filling(slowest: &Slowest, stretch: &Stretch) -> String {
     let (profile, parts) = (&slowest.schedule.selection.profile, slowest.parts(stretch));
     let notable = parts.iter().enumerate().take(3).filter(|&(rank, part)| rank == 0 || part.ns >= stretch.ns() / 10);
     let text =
@@ -51,17 +47,17 @@ pub fn write(slowest: &Slowest, layout: &Layout, out: &mut dyn Write) -> io::Res
             `spent report` shows where the time went.";
         return paragraph("", why, width, out);
     };
-    let threads = || rows.iter().map(|row| &selection.profile[thread_of(slowest, row)]);
+    let threads = || rows.iter().map(|row| &selection.profile[slowest.schedule.thread_of(row.lane)]);
     let length = |row: &Stretch| format!("{}{}", if row.is_open { "≥ " } else { "" }, time(row.ns()));
     Table::default()
         .column("LENGTH", Number, rows.iter().map(length))
-        .column("MEDIAN", Number, rows.iter().map(|row| row.median.map(|(ns, _)| time(ns)).unwrap_or_default()))
-        .column("OF", Number, rows.iter().map(|row| row.median.map(|(_, all)| count(all as u64)).unwrap_or_default()))
+        .optional("MEDIAN", Number, rows.iter().map(|row| row.median.map(|(ns, _)| time(ns)).unwrap_or_default()))
+        .optional("OF", Number, rows.iter().map(|row| row.median.map(|(_, all)| count(all as u64)).unwrap_or_default()))
         .column("FROM", Number, rows.iter().map(|row| offset(row.times.start)))
         .column("TO", Number, rows.iter().map(|row| offset(row.times.end.saturating_add(999))))
         .column("TID", Number, threads().map(|thread| thread.tid().to_string()))
-        .column("THREAD", Brief, threads().map(|thread| &thread.comm))
-        .column("FILLED BY", Subject, rows.iter().map(|row| filling(slowest, row)))
+        .optional("THREAD", Brief, threads().map(|thread| &thread.comm))
+        .column("FILLED BY", Phrase, rows.iter().map(|row| filling(slowest, row)))
         .write(layout.width, out)?;
     frame::more_rows(slowest.count, rows.len(), out)?;
     let header = &selection.facts.header;
@@ -78,7 +74,7 @@ pub fn write(slowest: &Slowest, layout: &Layout, out: &mut dyn Write) -> io::Res
     }
     writeln!(out)?;
     frame::quality(selection, layout, out)?;
-    let tid = selection.profile[thread_of(slowest, first)].tid();
+    let tid = selection.profile[slowest.schedule.thread_of(first.lane)].tid();
     let (from, to) = (offset(first.times.start), offset(first.times.end.saturating_add(999)));
     let flags = format!("-t {tid} --from {from} --to {to}");
     frame::next(&[("why", flags.clone()), ("flame", flags)], &Layout { select: Vec::new(), ..layout.clone() }, out)
@@ -87,7 +83,7 @@ pub fn write(slowest: &Slowest, layout: &Layout, out: &mut dyn Write) -> io::Res
 pub fn json(slowest: &Slowest) -> Value {
     let profile = &slowest.schedule.selection.profile;
     let rows = slowest.stretches.iter().map(|stretch| {
-        let thread = thread_of(slowest, stretch);
+        let thread = slowest.schedule.thread_of(stretch.lane);
         let parts = slowest.parts(stretch).into_iter().map(|Part { activity, ns, .. }| {
             let (function, syscall) =
                 (activity.from.map(|id| &profile[id].name), Some(activity.syscall).filter(|it| !it.is_empty()));

@@ -2,10 +2,9 @@
 
 use std::io::{self, Write};
 
-use super::tables::{self, ShownIn};
-use super::{Layout, frame};
-use crate::query::Selection;
+use super::{Layout, frame, tables};
 use crate::query::tree::{Node, Shape};
+use crate::query::{Selection, States};
 use crate::view::table::paragraph;
 
 pub fn write(
@@ -21,10 +20,12 @@ pub fn write(
     };
     frame::title(selection, layout, out)?;
     writeln!(out)?;
-    let table = tables::tree(selection, (shape, nodes), selection.total().value, layout.width, ShownIn::Report);
+    let table = tables::tree(selection, (shape, nodes), selection.total().value, layout.width);
     table.write(layout.width, out)?;
     writeln!(out)?;
     let pruned = if layout.limit == Some(usize::MAX) { "" } else { " --limit 0 shows the small and distant ones too." };
-    paragraph("", &format!("{legend}{pruned}"), layout.screen_width(), out)?;
+    let with_waits = selection.has_waits() && selection.select.states == States::All;
+    let wall = if with_waits { " Times are wall time, with waits; --state running leaves those out." } else { "" };
+    paragraph("", &format!("{legend}{wall}{pruned}"), layout.screen_width(), out)?;
     frame::quality(selection, layout, out)
 }

@@ -8,37 +8,32 @@ use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
 use super::json::{activity, with};
-use super::{Layout, frame, place, tables};
-use crate::profile::{Cause, Nanos, Reason, State, ThreadId, file_name};
+use super::{Layout, frame, place};
+use crate::profile::{Cause, Nanos, Reason, State};
 use crate::query::path::{Detail, Ending, Node, Path};
 use crate::query::schedule::LaneId;
+use crate::query::verdict::stands_out;
 use crate::view::table::{BOLD, paragraph};
 use crate::view::text::{fit, fit_name, fit_start, percent, safe, share, time};
 
 const DEFAULT_ROWS: usize = 16;
 /// Below this share of the time that is shown, a step gets no row.
 const LEAST_SHARE: f64 = 0.01;
-/// A cause has more than this share, and twice that of the next.
-const CAUSE_SHARE: f64 = 0.25;
 const NAME_COLUMNS: usize = 36;
-
-fn thread_of(path: &Path, lane: LaneId) -> ThreadId {
-    path.schedule.lanes[lane].thread.expect("the path enters only recorded threads")
-}
 
 fn cause_of<'a>(path: &Path<'a>, node: &Node) -> Option<&'a Cause> {
     node.example.map(|index| &path.schedule.selection.profile[path.schedule.row(index).cause])
 }
 
-/// `cc1 parser.c (pid 42)`. The first file among a program's arguments tells its runs apart.
+/// `cc1 parser.c (pid 42)`.
 fn thread_name(path: &Path, lane: LaneId) -> String {
-    let (profile, thread) = (&path.schedule.selection.profile, thread_of(path, lane));
+    let (profile, thread) = (&path.schedule.selection.profile, path.schedule.thread_of(lane));
     let (process, thread) = (profile.process_of(thread), &profile[thread]);
     if thread.tid() != process.pid.main_thread() {
         return format!("{} (tid {})", thread.comm, thread.tid());
     }
-    let file = process.argv.iter().skip(1).map(|it| file_name(it)).find(|it| it.contains('.') && !it.starts_with('-'));
-    format!("{}{} (pid {})", thread.comm, file.map(|it| format!(" {}", fit(it, 24))).unwrap_or_default(), process.pid)
+    let file = process.main_file().map(|file| format!(" {}", fit(file, 24))).unwrap_or_default();
+    format!("{}{file} (pid {})", thread.comm, process.pid)
 }
 
 fn who(path: &Path, node: &Node) -> String {
@@ -100,8 +95,7 @@ fn what(path: &Path, node: &Node, callers: usize) -> String {
         _ if node.step.ending == Some(Ending::Lost) => "unknown, as records were lost".to_owned(),
         _ => {
             let object = cause_of(path, node).map(|cause| &*cause.object).filter(|it| !it.is_empty());
-            let mut text =
-                if node.example.is_some() { tables::activity_name(activity) } else { "short waits".to_owned() };
+            let mut text = if node.example.is_some() { activity.name() } else { "short waits".to_owned() };
             text.extend(object.map(|object| format!(" on {}", fit(object, NAME_COLUMNS))));
             text.extend(activity.from.map(|function| format!(" in {}", name(function))));
             text.extend(activity.line.map(|(file, line)| format!(" ({})", place(&profile[file], line))));
@@ -160,7 +154,7 @@ fn verdict(path: &Path, with_idle: bool, whole: Nanos) -> String {
         format!("{}: {}, for {} ({})", who(path, node), what(path, node, 1), time(ns), percent(ns, whole))
     };
     match &culprits[..] {
-        [first, second, ..] if share(first.ns, whole) < CAUSE_SHARE || first.ns / 2 < second.ns => {
+        [first, second, ..] if !stands_out(first.ns, second.ns, whole) => {
             format!("none stands out. The largest are {}; and {}.", describe(0), describe(1))
         }
         [] => "none, as the thread was not recorded in that range of time.".to_owned(),
@@ -224,7 +218,7 @@ pub fn write(path: &Path, layout: &Layout, out: &mut dyn Write) -> io::Result<()
     }
     frame::quality(selection, layout, out)?;
     let profile = &selection.profile;
-    let flag = format!("--critical-path={}", profile[thread_of(path, path.thread)].tid());
+    let flag = format!("--critical-path={}", profile[path.schedule.thread_of(path.thread)].tid());
     let busiest = path.schedule.threads().max_by_key(|&(lane, _)| path.schedule.busy_time(lane));
     let other = busiest.filter(|&(lane, _)| lane != path.thread && path.idle_ns() > path.wall_ns() / 10 * 9);
     let other = other.map(|(_, thread)| ("why", format!("--thread {}", profile[thread].tid())));
@@ -250,7 +244,7 @@ fn ending_word(ending: Ending) -> &'static str {
 pub fn json(path: &Path) -> Value {
     let profile = &path.schedule.selection.profile;
     let thread = |lane| {
-        let thread = thread_of(path, lane);
+        let thread = path.schedule.thread_of(lane);
         json!({ "pid": profile.process_of(thread).pid.0, "tid": profile[thread].tid().0, "comm": profile[thread].comm })
     };
     let rows = in_order(path, |_| true).into_iter().map(|(id, depth)| {

@@ -29,10 +29,11 @@ export class Tallies {
     this.#last = entry;
   }
 
-  /** @param {number} count */
-  heaviest(count) {
-    const weightOf = (/** @type {{tally: Tally}} */ { tally: { weight } }) => weight[0] + weight[1] + weight[2];
-    return [...this.#entries.values()].sort((a, b) => weightOf(b) - weightOf(a)).slice(0, count);
+  /** The heaviest first. */
+  get ranked() {
+    const weightOf = (/** @type {{tally: Tally}} */ { tally: { weight } }) =>
+      weight[0] + weight[1] + weight[2] + weight[3];
+    return [...this.#entries.values()].sort((a, b) => weightOf(b) - weightOf(a));
   }
 }
 
@@ -51,8 +52,9 @@ export class Breakdown {
     this.callees = new Tallies(selected);
     /** By the wait's function. */
     this.waits = new Tallies(selected);
-    /** By cause. */
     this.wakers = new Tallies(selected);
+    /** By cause. */
+    this.causes = new Tallies(selected);
   }
 
   /** @param {Frame} frame */
@@ -82,22 +84,25 @@ export class Breakdown {
    */
   #add(row, at) {
     const { selected } = this;
-    const { start, leaf, line, site, func } = selected.paths;
+    const { start, line, site, func } = selected.paths;
     const { rows, sites, causes, functions } = selected.data;
     if (row !== this.#lastRow) selected.add(this.total, row);
     this.#lastRow = row;
-    const cause = rows.cause[row];
-    if (cause) this.waits.add(func[leaf[row] + 1], row);
-    if (causes[cause].waker) this.wakers.add(cause, row);
+    const [cause, leaf] = [rows.cause[row], start[row + 1] - 1];
+    if (cause) {
+      this.waits.add(func[leaf], row);
+      this.causes.add(cause, row);
+      if (causes[cause].waker) this.wakers.add(causes[cause].waker, row);
+    }
 
-    if (at < 0 || functions[func[at]].kind === "group") {
+    if (at === leaf) selected.add(this.self, row);
+    if (at < 0 || functions[func[at]].kind === "group" || (cause && at === leaf)) {
       // It has no lines of its own, so it gets the line that each stack was running, or that entered the kernel.
       if (line[row] >= 0 && sites.line[line[row]]) this.lines.add(line[row], row);
       return;
     }
     if (sites.line[site[at]]) this.lines.add(site[at], row);
     if (at > start[row]) this.callers.add(func[at - 1], row);
-    if (at < leaf[row]) this.callees.add(func[at + 1], row);
-    if (at === leaf[row]) selected.add(this.self, row);
+    if (at < leaf - Number(cause > 0)) this.callees.add(func[at + 1], row);
   }
 }

@@ -1,43 +1,18 @@
-// The header, the toolbar, the breadcrumb and the keys.
+// The header, the toolbar's switches and the keys.
 
-import { functionAt } from "./data.js";
-import { byId, make } from "./dom.js";
-import { amount, moment, percent } from "./format.js";
+import { byId, make, setUpRowKeys } from "./dom.js";
+import { amount, percent, spanText } from "./format.js";
+import { menu, onPath } from "./menus.js";
+import { FRAMES } from "./view.js";
 /** @import { Data } from "./data.js" */
 /** @import { Found, Selected } from "./selection.js" */
-/** @import { Frame } from "./tree.js" */
 /** @import { Update, View } from "./view.js" */
 
-/** How many of the innermost frames the breadcrumb names. */
-const CRUMBS = 6;
-
 const searchField = /** @type {HTMLInputElement} */ (byId("search"));
-const menu = (/** @type {string} */ id) => /** @type {HTMLSelectElement} */ (byId(id));
 
 /** @param {View} view */
 export function isDark(view) {
   return view.theme ? view.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-}
-
-/**
- * Fills a menu with processes or threads, the heaviest first.
- * @param {Data} data
- * @param {"process" | "thread"} level
- * @param {number} process Keeps only the threads of this one, unless it is -1.
- */
-function fillMenu(data, level, process) {
-  /** @type {Map<number, number>} */
-  const weights = new Map();
-  data.rows.thread.forEach((index, row) => {
-    const thread = data.threads[index];
-    if (process >= 0 && thread.process !== process) return;
-    weights.set(thread[level], (weights.get(thread[level]) ?? 0) + data.rows.weight[row]);
-  });
-  menu(level).replaceChildren(new Option(level === "process" ? "All processes" : "All threads", "-1"));
-  for (const [site, weight] of [...weights].sort((a, b) => b[1] - a[1])) {
-    menu(level).add(new Option(`${functionAt(data, site).name} · ${amount(data, weight)}`, String(site)));
-  }
-  menu(level).hidden = weights.size < 2 || Boolean(data.noise);
 }
 
 /**
@@ -47,23 +22,21 @@ function fillMenu(data, level, process) {
  */
 export function setUpControls(data, current, update) {
   document.title = `${data.title} – spent`;
+  document.body.classList.toggle("diff", Boolean(data.noise));
   byId("title").textContent = byId("title").title = data.title;
   byId("facts").textContent = byId("facts").title = data.facts.join("  ·  ");
-  byId("notes").append(...data.notes.map((note) => make("div", "", note)));
-  byId("notes").hidden = !data.notes.length;
-  byId("time").hidden = !data.time;
+  byId("lead").append(make("b", "", data.noise ? "Total " : "Cause "), data.lead);
+  byId("lead").hidden = !data.lead;
+  byId("notes").append(...data.notes.map((note) => make("div", "", note)), make("div", "warning"));
+  byId("time").hidden = byId("lanes-switch").hidden = !data.time;
   byId("scale").hidden = !data.noise;
-  const kernelSwitch = /** @type {HTMLElement} */ (byId("kernel").parentElement);
-  kernelSwitch.hidden = !data.functions.some(({ kind }) => kind === "kernel");
-  /** @type {HTMLElement} */ (kernelSwitch.querySelector("i")).hidden = Boolean(data.noise);
-  fillMenu(data, "process", -1);
-  // Two runs share no process or thread IDs.
-  if (data.noise) menu("group").length = 2;
+  byId("kernel").hidden = !data.functions.some(({ kind }) => kind === "kernel");
+  /** @type {HTMLElement} */ (byId("kernel").querySelector("i")).hidden = Boolean(data.noise);
 
   const toggleChannel = (/** @type {number} */ channel) => {
     if (channel >= data.channels.length) return;
     const { channels } = current();
-    const toggled = [0, 1, 2].filter((other) => channels.includes(other) !== (other === channel));
+    const toggled = [...data.channels.keys()].filter((other) => channels.includes(other) !== (other === channel));
     update({ channels: data.noise ? [channel] : toggled });
   };
   const present = new Set(data.rows.channel);
@@ -77,6 +50,11 @@ export function setUpControls(data, current, update) {
     byId("channels").append(button);
   });
 
+  /** @type {(id: string, change: Partial<View>) => void} */
+  const focusOn = (id, change) => {
+    update(change);
+    byId(id).focus();
+  };
   /** @type {Record<string, () => void>} */
   const keys = {
     "/": () => searchField.select(),
@@ -87,14 +65,31 @@ export function setUpControls(data, current, update) {
       const { options, selectedIndex } = menu("group");
       update({ group: options[(selectedIndex + 1) % options.length].value, zoom: [] });
     },
-    t: () => update({ tables: !current().tables }, "replace"),
-    d: () => update({ theme: isDark(current()) ? "light" : "dark" }, "replace"),
+    f: () =>
+      data.frames && update({ frames: FRAMES[(FRAMES.indexOf(current().frames) + 1) % FRAMES.length], zoom: [] }),
+    c: () => {
+      const [{ path, thread }, paths] = [current(), data.time?.paths ?? []];
+      const wanted = paths.find(({ site }) => site === thread) ?? paths[0];
+      if (wanted) update(onPath(path < 0 ? wanted.site : -1));
+    },
+    l: () => data.time && update({ lanes: !current().lanes }),
+    t: () => update({ tables: !current().tables }),
+    d: () => update({ theme: isDark(current()) ? "light" : "dark" }),
+    G: () => byId("flame").focus(),
+    L: () => focusOn("lanes", { lanes: true }),
+    T: () => focusOn("table-pane", { tables: true }),
+    D: () => focusOn("details", { tables: true }),
     1: () => toggleChannel(0),
     2: () => toggleChannel(1),
     3: () => toggleChannel(2),
+    4: () => toggleChannel(3),
     Escape: () => {
-      const { search, zoom, func } = current();
-      update(search ? { search: "" } : zoom.length || func >= 0 ? { zoom: [], func: -1 } : { range: [] });
+      const { search, wait, zoom, func, range, window } = current();
+      if (search) update({ search: "" });
+      else if (wait.length) update({ wait: [] });
+      else if (zoom.length || func >= 0) update({ zoom: [], func: -1 });
+      else if (range.length || window.length) update({ range: [], window: [] });
+      else update({ command: -1, process: -1, thread: -1 });
     },
   };
   addEventListener("keydown", (event) => {
@@ -108,13 +103,15 @@ export function setUpControls(data, current, update) {
   byId("kernel").onclick = keys.k;
   byId("theme").onclick = keys.d;
   byId("help-button").onclick = keys["?"];
-  byId("range").onclick = () => update({ range: [] });
-  menu("group").onchange = () => update({ group: menu("group").value, zoom: [] });
-  menu("process").onchange = () => update({ process: Number(menu("process").value), thread: -1 });
-  menu("thread").onchange = () => update({ thread: Number(menu("thread").value) });
-  searchField.oninput = () => update({ search: searchField.value }, "replace");
+  byId("lanes-switch").onclick = keys.l;
+  byId("range").onclick = () => {
+    update({ range: [], window: [] });
+    byId("strip").focus();
+  };
+  for (const pane of ["table-pane", "details"]) setUpRowKeys(byId(pane));
+  searchField.oninput = () => update({ search: searchField.value }, "search");
   searchField.onkeydown = ({ key }) => {
-    if (key === "Escape") update({ search: "" }, "replace");
+    if (key === "Escape") update({ search: "" });
     if (key === "Escape" || key === "Enter") byId("flame").focus();
   };
 
@@ -135,19 +132,11 @@ export function isForPage({ ctrlKey, metaKey, altKey, target }) {
 }
 
 /**
- * @param {Data} data
- * @param {View} view
- */
-export function showThreadMenu(data, view) {
-  fillMenu(data, "thread", view.process);
-}
-
-/**
  * @param {View} view
  * @param {Selected} selected
  * @param {Found} found
  */
-export function showControls(view, { data, total, channelWeight }, found) {
+export function showControls(view, { data, total, channelWeight, path }, found) {
   document.documentElement.dataset.theme = view.theme;
   byId("top-down").ariaPressed = String(!view.inverted);
   byId("inverted").ariaPressed = String(view.inverted);
@@ -156,30 +145,14 @@ export function showControls(view, { data, total, channelWeight }, found) {
     byId(name).ariaPressed = String(view.channels.includes(channel));
     /** @type {Node} */ (byId(name).lastChild).textContent = amount(data, channelWeight[channel]);
   });
-  menu("group").value = view.group;
-  menu("process").value = String(view.process);
-  menu("thread").value = String(view.thread);
+  const isNarrowed = view.range.length > 0 || Math.max(view.command, view.process, view.thread) >= 0;
+  byId("lead").classList.toggle("of-all", isNarrowed || Boolean(path) !== Boolean(data.time?.opensOnPath));
+  byId("lanes-switch").ariaPressed = String(view.lanes);
+  /** @type {Node} */ (byId("notes").lastChild).textContent = path?.note ?? "";
   if (searchField.value !== view.search) searchField.value = view.search;
   byId("matched").textContent = found ? `${percent(found.width, total.width)} matched` : "";
   byId("panes").hidden = byId("splitter").hidden = !view.tables;
   const { time } = data;
   byId("range").hidden = !time || !view.range.length;
-  if (time) byId("range").textContent = `${view.range.map((bucket) => moment(time, bucket)).join(" – ")}  ✕`;
-}
-
-/**
- * @param {Frame} zoom
- * @param {(frame: Frame) => void} zoomTo
- */
-export function showBreadcrumb(zoom, zoomTo) {
-  const [root, ...inner] = zoom.lineage;
-  const crumb = (/** @type {Frame} */ frame) =>
-    Object.assign(make("button", "", frame.name), { title: frame.name, onclick: () => zoomTo(frame) });
-  const gap = inner.length > CRUMBS ? [make("span", "", "…")] : [];
-  byId("breadcrumb").replaceChildren(crumb(root), ...gap, ...inner.slice(-CRUMBS).map(crumb));
-  const { data } = zoom.tree.selected;
-  const whole = amount(data, root.width);
-  byId("shown").textContent = zoom.parent
-    ? `${amount(data, zoom.width)}, ${percent(zoom.width, root.width)} of ${whole}`
-    : whole;
+  if (time && view.range.length) byId("range").textContent = `${spanText(time, view.range)}  ✕`;
 }

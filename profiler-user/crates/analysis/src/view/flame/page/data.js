@@ -6,47 +6,99 @@
  *
  * @typedef {{name: string, module: string, kind: Kind}} Func
  * @typedef {{command: number, process: number, thread: number}} Thread The sites that stand for it in each grouping.
- * @typedef {{site: number, waker: string, wakerStack: number}} Cause
+ * @typedef {{site: number, object: string, waker: number, wakerThread: string, wakerStack: number}} Cause
  *
  * @typedef {object} Data
  * @property {string} title
  * @property {string[]} facts
  * @property {string[]} notes
+ * @property {string} lead The sentence that names the cause, or empty.
  * @property {string} unit "ns", or what the event counts.
  * @property {Func[]} functions
  * @property {string[]} files
- * @property {{func: number[], file: number[], line: number[], inlined: number[]}} sites A site is a line of a function.
+ * @property {{func: number[], file: number[], line: number[], flags: number[]}} sites A site is a line of a function.
  * @property {Record<number, string>} source The text of some sites.
  * @property {number} kernelSite Stands for a stack whose frames are all hidden.
+ * @property {string | null} frames The value of `--frames` to open with, if there is a runtime.
  * @property {{up: number[], site: number[]}} stacks A tree. A node's parent is `up` places before it; node 0 is empty.
  * @property {Thread[]} threads
  * @property {Cause[]} causes Entry 0 stands for none.
- * @property {string[]} channels What the time divides into: the three states, or before and after.
+ * @property {string[]} wakers Entry 0 stands for none.
+ * @property {string[]} channels What the time divides into: the three states and idle time, or before and after.
  * @property {{stack: number[], thread: number[], cause: number[], channel: number[], weight: number[]}} rows
  * @property {Time | null} time
  * @property {Noise | null} noise Set in a diff.
  *
- * @typedef {object} Time Each entry of `row`, `bucket` and `weight` is one row's part of one bucket.
- * @property {number} startNs
- * @property {number} endNs
- * @property {number} bucketNs
+ * @typedef {object} Time Every time is in microseconds.
+ * @property {number} start
+ * @property {number} end
+ * @property {number} bucket The length of a bar of the strip.
+ * @property {boolean} isExact Each cell is one sample or wait, and not a row's part of a bucket.
  * @property {number | null} clockMs The wall clock at time 0, where the axis should show it.
- * @property {number[]} row
- * @property {number[]} bucket
- * @property {number[]} weight
+ * @property {number[][]} active The spans in which the recording ran.
+ * @property {Cells} cells
+ * @property {Gaps[]} lanes Empty unless it is exact.
+ * @property {{site: number, start: number, end: number, text: string}[]} stretches The slowest first.
+ * @property {Path[]} paths
+ * @property {boolean} opensOnPath The first path was asked for.
  *
- * @typedef {{bound: number, quantum: number[], capacity: number[], variance: number[]}} Noise `variance` is by row.
+ * @typedef {{row: number[], start: number[], length: number[], weight: number[]}} Cells When the rows' time was spent.
+ *
+ * @typedef {object} Gaps A thread's times off the CPU.
+ * @property {number} site The thread's.
+ * @property {number} start
+ * @property {number[]} lengths For each gap: the run before it, its blocked part and its runnable part. Then a last run.
+ * @property {number[]} row For each gap: one more than the row that has its stack, or 0.
+ * @property {number[]} waker For each gap: the site of the thread that ended it, or 0.
+ * @property {number[]} flags
+ *
+ * @typedef {object} Path A thread's critical path.
+ * @property {number} site The thread's.
+ * @property {string} note
+ * @property {Cells} cells
+ * @property {Record<number, number[]>} pieces By thread's site: when it joins and leaves the path, in turn.
+ *
+ * @typedef {object} Noise As query/diff has it.
+ * @property {number} bound
+ * @property {number[]} quantum
+ * @property {number[]} capacity
+ * @property {number} common The factor by which all functions changed alike.
+ * @property {number[]} variance By row.
+ * @property {Record<number, number[]>} spreads By function: the spread between runs, of its self time and its total.
+ * @property {number} totalSpread
+ * @property {number[]} edited The functions whose lines cannot be compared.
  */
+
+export const [RUNNING, RUNNABLE, BLOCKED, IDLE] = [0, 1, 2, 3];
+export const CHANNELS = 4;
+/** What each channel counts for where threads are ranked. One that only sleeps comes after one that works. */
+export const BUSYNESS = [3, 3, 1, 0];
+export const SITE = { inlined: 1, script: 2, notApp: 4, notNative: 8 };
+export const GAP = { ending: 7, idle: 8, followsLoss: 16, throttled: 32, borrowed: 64 };
+
+/**
+ * Turns differences into their running sums.
+ * @param {number[]} values
+ */
+function accumulate(values) {
+  for (let i = 1; i < values.length; i++) values[i] += values[i - 1];
+}
 
 /**
  * @param {string} packed JSON, gzipped, in base64.
  * @returns {Promise<Data>}
  */
-export function unpack(packed) {
+export async function unpack(packed) {
   const text = atob(packed);
   const bytes = new Uint8Array(text.length);
   for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+  /** @type {Data} */
+  const data = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+  if (data.time) {
+    for (const { cells } of [data.time, ...data.time.paths]) accumulate(cells.start);
+    for (const path of data.time.paths) Object.values(path.pieces).forEach(accumulate);
+  }
+  return data;
 }
 
 /**
@@ -57,18 +109,22 @@ export function functionAt(data, site) {
   return data.functions[data.sites.func[site]];
 }
 
-/**
- * The sites of a stack, from its leaf to its root.
- * @param {Data} data
- * @param {number} stack
- */
-export function sitesOf(data, stack) {
-  const sites = [];
-  for (let node = stack; node; node -= data.stacks.up[node]) sites.push(data.stacks.site[node]);
-  return sites;
-}
-
 /** @param {Time} time */
 export function bucketCount(time) {
-  return Math.max(1, Math.ceil((time.endNs - time.startNs) / time.bucketNs));
+  return Math.max(1, Math.ceil((time.end - time.start) / time.bucket));
+}
+
+/**
+ * How many of these ascending values are at most `value`.
+ * @param {ArrayLike<number>} values
+ * @param {number} value
+ */
+export function countUpTo(values, value) {
+  let [low, high] = [0, values.length];
+  while (low < high) {
+    const middle = (low + high) >>> 1;
+    if (values[middle] <= value) low = middle + 1;
+    else high = middle;
+  }
+  return low;
 }

@@ -29,23 +29,58 @@ export function barCell(text, share) {
   return cell;
 }
 
+/** What each row does when it is chosen. @type {WeakMap<Element, () => void>} */
+const choices = new WeakMap();
+
 /**
- * Lets a click or Enter choose a table row, and the arrow keys reach its neighbours.
+ * Lets a click or Enter choose a table row. It must be in a pane that {@link setUpRowKeys} knows.
  * @param {HTMLElement} row
  * @param {() => void} choose
  */
 export function choosable(row, choose) {
-  row.tabIndex = 0;
+  row.tabIndex = -1;
   row.onclick = choose;
-  row.onkeydown = (event) => {
-    if (event.key === "Enter") choose();
-    else if (event.key === "ArrowDown") /** @type {HTMLElement | null} */ (row.nextElementSibling)?.focus();
-    else if (event.key === "ArrowUp") /** @type {HTMLElement | null} */ (row.previousElementSibling)?.focus();
-    else return;
-    event.preventDefault();
-    event.stopPropagation();
-  };
+  choices.set(row, choose);
   return row;
+}
+
+/**
+ * Makes a pane one stop for Tab. The arrow keys move among its rows, and never leave it.
+ * @param {HTMLElement} pane
+ */
+export function setUpRowKeys(pane) {
+  pane.addEventListener("keydown", (event) => {
+    /** @type {HTMLElement[]} */
+    const rows = [...pane.querySelectorAll(/** @type {"tr"} */ ("tr[tabindex]"))];
+    const at = rows.findIndex((row) => row === event.target);
+    /** @type {Record<string, number>} */
+    const steps = { ArrowDown: 1, ArrowUp: -1, PageDown: 10, PageUp: -10, Home: -Infinity, End: Infinity };
+    if (event.key === "Enter" && at >= 0) choices.get(rows[at])?.();
+    else if (rows.length && Object.hasOwn(steps, event.key) && !event.altKey) {
+      rows[Math.max(0, Math.min(rows.length - 1, at + steps[event.key]))].focus();
+    } else return;
+    event.preventDefault();
+  });
+}
+
+/**
+ * Replaces what is in a pane. If the focus was in there, the pane keeps it.
+ * @param {HTMLElement} pane
+ * @param {(Node | string)[]} children
+ */
+export function refill(pane, ...children) {
+  const hadFocus = pane.contains(document.activeElement);
+  pane.replaceChildren(...children);
+  if (hadFocus) pane.focus({ preventScroll: true });
+  pane.scrollTop = 0;
+}
+
+/**
+ * @param {string} label
+ * @param {() => void} act
+ */
+export function button(label, act) {
+  return Object.assign(make("button", "action", label), { onclick: act });
 }
 
 /**

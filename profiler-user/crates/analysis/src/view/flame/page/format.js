@@ -8,7 +8,7 @@ function threeDigits(value) {
 }
 
 /**
- * @param {Data} data
+ * @param {{unit: string}} data
  * @param {number} weight
  */
 export function amount({ unit }, weight) {
@@ -37,23 +37,34 @@ export function percent(part, whole) {
   return share > 0 && share < 0.05 ? "<0.1%" : `${share.toFixed(1)}%`;
 }
 
+/** @param {number} micros */
+export function duration(micros) {
+  return amount({ unit: "ns" }, micros * 1000);
+}
+
 /**
- * The moment at which a bucket starts, as precise as `buckets` of them make necessary.
+ * A moment, with as many digits as tell it from one that is `step` later. Both are in microseconds.
  * @param {Time} time
- * @param {number} bucket
- * @param {number} buckets
+ * @param {number} at
+ * @param {number} step
  */
-export function moment(time, bucket, buckets = 1) {
-  const ns = Math.min(time.startNs + bucket * time.bucketNs, time.endNs);
-  const step = buckets * time.bucketNs;
-  const digits = Math.max(0, Math.ceil(-Math.log10(step / 1e9) - 1e-9));
-  if (time.clockMs === null) return `${(ns / 1e9).toFixed(digits)} s`;
-  return new Date(time.clockMs + ns / 1e6).toLocaleString([], {
-    weekday: time.endNs - time.startNs > 86400e9 ? "short" : undefined,
+export function moment(time, at, step) {
+  const digits = Math.max(0, Math.min(6, Math.ceil(6 - Math.log10(step) - 1e-9)));
+  if (time.clockMs === null) return `${(at / 1e6).toFixed(digits)} s`;
+  return new Date(time.clockMs + at / 1e3).toLocaleString([], {
+    weekday: time.end - time.start > 86400e6 ? "short" : undefined,
     hour: "2-digit",
     minute: "2-digit",
-    second: step < 60e9 ? "2-digit" : undefined,
+    second: step < 60e6 ? "2-digit" : undefined,
     fractionalSecondDigits: digits ? /** @type {1 | 2 | 3} */ (Math.min(digits, 3)) : undefined,
     hourCycle: "h23",
   });
+}
+
+/**
+ * @param {Time} time
+ * @param {number[]} span
+ */
+export function spanText(time, [start, end]) {
+  return [start, end].map((at) => moment(time, at, Math.max(1, (end - start) / 20))).join(" – ");
 }

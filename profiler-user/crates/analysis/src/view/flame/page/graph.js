@@ -26,7 +26,11 @@ export class Graph {
 
   /** @param {(frame: Frame) => void} zoomTo */
   constructor(zoomTo) {
-    this.#scroller.onscroll = () => this.#draw();
+    this.#scroller.onscroll = this.#canvas.onfocus = this.#canvas.onblur = () => this.#draw();
+    byId("above").onclick = () => {
+      this.#scroller.scrollTop = 0;
+      this.#canvas.focus();
+    };
     new ResizeObserver(() => this.#draw()).observe(this.#scroller);
     this.#canvas.onmouseleave = hideTooltip;
     this.#canvas.onmousemove = (event) => {
@@ -35,7 +39,7 @@ export class Graph {
       if (!frame) return hideTooltip();
       const { selected } = frame.tree;
       const module = make("div", "faint", selected.data.functions[frame.func]?.module ?? "");
-      const lines = figures(selected, frame.total, frame.self).map((line) => make("div", "", ...line));
+      const lines = figures(selected, frame.func, frame).map((line) => make("div", "", ...line));
       showTooltip(event, [make("b", "", frame.name), module, ...lines]);
     };
     this.#canvas.onclick = (event) => {
@@ -48,12 +52,17 @@ export class Graph {
   /** @param {Scene} scene */
   show(scene) {
     const moved = scene.cursor !== this.#scene?.cursor;
+    const isNewRoot = !scene.zoom.parent && scene.zoom !== this.#scene?.zoom;
     this.#scene = scene;
     byId("extent").style.height = `${(scene.zoom.reach + 1) * ROW_HEIGHT}px`;
     byId("empty").hidden = scene.zoom.width > 0;
     const top = scene.cursor.depth * ROW_HEIGHT;
     const { scrollTop, clientHeight } = this.#scroller;
-    if (moved && (top < scrollTop || top + 2 * ROW_HEIGHT > scrollTop + clientHeight)) {
+    if (isNewRoot && scene.cursor === scene.zoom) {
+      // A trunk that all stacks share would fill the first view.
+      const trunk = scene.zoom.trunkDepth * ROW_HEIGHT;
+      this.#scroller.scrollTop = trunk > clientHeight / 3 ? trunk - 2 * ROW_HEIGHT : 0;
+    } else if (moved && (top < scrollTop || top + 2 * ROW_HEIGHT > scrollTop + clientHeight)) {
       this.#scroller.scrollTop = top - clientHeight / 3;
     }
     this.#draw();
@@ -66,6 +75,8 @@ export class Graph {
   neighbour(key) {
     if (!this.#scene) return undefined;
     const { cursor, zoom } = this.#scene;
+    const inSight = this.#boxes.find(({ frame }) => frame.depth * ROW_HEIGHT >= this.#scroller.scrollTop)?.frame;
+    if (inSight && inSight.depth > cursor.depth) return inSight;
     if (key === "ArrowUp") return cursor.parent ?? undefined;
     if (key === "ArrowDown") {
       const next = cursor.depth < zoom.depth ? zoom.lineage[cursor.depth + 1] : cursor.children[0];
@@ -91,6 +102,8 @@ export class Graph {
     context.translate(0, -scrollTop);
     context.font = `11.5px ${palette.font}`;
     this.#boxes = [];
+    const above = Math.floor(scrollTop / ROW_HEIGHT);
+    Object.assign(byId("above"), { hidden: above < 2, textContent: `↑ ${above} rows above` });
     if (!zoom.width) return;
 
     const fullWidth = this.#canvas.clientWidth;
@@ -117,6 +130,16 @@ export class Graph {
       if (narrow) context.fillRect(x, (frame.depth + 1) * ROW_HEIGHT, narrow, ROW_HEIGHT - 1);
     }
     for (const box of this.#boxes) drawBox(context, box, this.#scene);
+    const cursor = this.#boxes.find(({ frame }) => frame === this.#scene?.cursor);
+    if (cursor && this.#canvas.matches(":focus-visible")) {
+      [context.strokeStyle, context.globalAlpha, context.lineWidth] = [palette.text, 1, 3];
+      context.strokeRect(
+        cursor.x + 1.5,
+        cursor.frame.depth * ROW_HEIGHT + 1.5,
+        Math.max(cursor.width - 4, 1),
+        ROW_HEIGHT - 4,
+      );
+    }
   }
 }
 

@@ -1,22 +1,32 @@
-// Whether a change is more than sampling noise: the test of query/diff/noise.rs, for any set of rows.
+// Whether a change is more than noise: the test of query/diff, for any set of rows.
 
 /** @import { Noise } from "./data.js" */
 /** @import { Tally } from "./selection.js" */
 
 /**
+ * A tally's growth beyond what is common to all functions, and how much of that noise could explain.
  * @param {Noise} noise
  * @param {Tally} tally
+ * @param {number} func Whose time it is, or -1 for the whole.
+ * @param {"self" | "total"} part
  */
-export function isBeyondNoise({ bound, quantum, capacity }, { weight, variance }) {
-  const steps = [0, 1].map(
-    (i) => (variance[i] * Math.max(0, 1 - weight[i] / capacity[i]) + quantum[i] ** 2) / (weight[i] + quantum[i]),
-  );
+export function judge({ bound, quantum, capacity, common, spreads, totalSpread }, tally, func, part) {
+  const factor = func < 0 ? 1 : common;
+  const weight = [tally.weight[0] * factor, tally.weight[1]];
+  const variance = [tally.variance[0] * factor ** 2, tally.variance[1]];
+  const steps = [0, 1].map((i) => {
+    const scale = i ? 1 : factor / common;
+    const [one, most] = [quantum[i] * scale, capacity[i] * scale];
+    return (variance[i] * Math.max(0, 1 - weight[i] / most) + one ** 2) / (weight[i] + one);
+  });
   const mean = (weight[0] * steps[1] + weight[1] * steps[0]) / (steps[0] + steps[1]);
   const terms = steps.map((step, i) => (weight[i] ? (weight[i] / step) * Math.log(weight[i] / mean) : 0));
-  return terms[0] + terms[1] > bound;
-}
-
-/** @param {Tally} tally */
-export function changeOf(tally) {
-  return tally.weight[1] - tally.weight[0];
+  const [change, surprise] = [weight[1] - weight[0], terms[0] + terms[1]];
+  const sampling =
+    surprise > 1e-6
+      ? Math.abs(change) * Math.sqrt(bound / surprise)
+      : Math.sqrt(2 * bound * mean * (steps[0] + steps[1]));
+  const spread = func < 0 ? totalSpread : (spreads[func]?.[part === "self" ? 0 : 1] ?? 0);
+  const margin = Math.hypot(sampling, spread * (weight[0] + weight[1]));
+  return { change, margin, isReal: Math.abs(change) > margin };
 }

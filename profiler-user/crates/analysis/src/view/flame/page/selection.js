@@ -1,92 +1,47 @@
-// The rows that the switches keep, each with its stack laid out flat, so that every question is one scan.
+// The rows that the switches keep, with their weights.
 
-/** @import { Data, Thread } from "./data.js" */
+import { BUSYNESS, CHANNELS } from "./data.js";
+import { LEVELS } from "./view.js";
+/** @import { Cells, Data, Thread } from "./data.js" */
+/** @import { Paths } from "./paths.js" */
 /** @import { View } from "./view.js" */
-
-/**
- * Row r's frames, from the root, are at `start[r]` up to `start[r + 1]` in `site` and `func`.
- * `leaf[r]` is the place of the frame that has its self time: the last that is no wait.
- * `line[r]` is its innermost site outside the kernel, or -1.
- * Threads share their stacks, so a row may have no frames, and give its weight to the earlier row `twin[r]`.
- * @typedef {object} Paths
- * @property {Uint32Array} start
- * @property {Uint32Array} twin
- * @property {Uint32Array} leaf
- * @property {Int32Array} line
- * @property {Uint32Array} site
- * @property {Uint32Array} func
- */
-
-/**
- * For each row, an earlier one with its stack that is drawn and counted the same way, or else itself.
- * @param {Data} data
- * @param {(row: number) => number} groupOf
- */
-function findTwins({ stacks, rows, noise }, groupOf) {
-  const lastByStack = new Int32Array(stacks.up.length).fill(-1);
-  const twin = new Uint32Array(rows.stack.length);
-  for (let row = 0; row < twin.length; row++) {
-    const last = lastByStack[rows.stack[row]];
-    const isAlike = last >= 0 && rows.cause[last] === rows.cause[row] && rows.channel[last] === rows.channel[row];
-    // Each row of a diff has its own variance.
-    twin[row] = lastByStack[rows.stack[row]] = isAlike && groupOf(last) === groupOf(row) && !noise ? last : row;
-  }
-  return twin;
-}
-
-/**
- * @param {Data} data
- * @param {View} view
- * @returns {Paths}
- */
-export function layOutPaths(data, view) {
-  const { stacks, sites, functions, rows, threads, causes, kernelSite } = data;
-  const inKernel = Uint8Array.from(sites.func, (func) => Number(functions[func].kind === "kernel"));
-  const shown = inKernel.map((is) => Number(view.kernel || !is));
-  const depth = new Uint32Array(stacks.up.length);
-  for (let node = 1; node < depth.length; node++)
-    depth[node] = depth[node - stacks.up[node]] + shown[stacks.site[node]];
-
-  const grouped = Number(view.group !== "none");
-  const groups = threads.map((thread) => (grouped ? thread[/** @type {keyof Thread} */ (view.group)] : 0));
-  const twin = findTwins(data, (row) => groups[rows.thread[row]]);
-  const start = new Uint32Array(rows.stack.length + 1);
-  rows.stack.forEach((stack, row) => {
-    const frames = grouped + Math.max(depth[stack], 1) + Number(rows.cause[row] > 0);
-    start[row + 1] = start[row] + (twin[row] === row ? frames : 0);
-  });
-
-  const site = new Uint32Array(start[rows.stack.length]);
-  const line = new Int32Array(rows.stack.length).fill(-1);
-  const leaf = new Uint32Array(rows.stack.length);
-  rows.stack.forEach((stack, row) => {
-    if (twin[row] !== row) return;
-    let at = start[row + 1];
-    if (rows.cause[row]) site[--at] = causes[rows.cause[row]].site;
-    leaf[row] = at - 1;
-    if (!depth[stack]) site[--at] = kernelSite;
-    for (let node = stack; node; node -= stacks.up[node]) {
-      if (!shown[stacks.site[node]]) continue;
-      site[--at] = stacks.site[node];
-      if (line[row] < 0 && !inKernel[site[at]]) line[row] = site[at];
-    }
-    if (grouped) site[at - 1] = groups[rows.thread[row]];
-  });
-  const func = new Uint32Array(site.length);
-  for (let at = 0; at < site.length; at++) func[at] = sites.func[site[at]];
-  return { start, twin, leaf, line, site, func };
-}
 
 /** Weight and sampling variance, by channel. */
 export class Tally {
-  weight = [0, 0, 0];
-  variance = [0, 0, 0];
+  weight = [0, 0, 0, 0];
+  variance = [0, 0];
   /** The weight of the channels that are switched on. */
   width = 0;
 }
 
-/** A weight and a variance for each channel. */
-const SUMS = 6;
+/** A weight for each channel, and a variance for each side of a diff. */
+const SUMS = CHANNELS + 2;
+
+/**
+ * By row: its weight within a range of time.
+ * @param {Cells} cells
+ * @param {number[]} range
+ * @param {number} rowCount
+ */
+function weightsWithin({ row, start, length, weight }, [first = -Infinity, end = Infinity], rowCount) {
+  const sums = new Float64Array(rowCount);
+  for (let cell = 0; cell < row.length; cell++) {
+    const [from, size] = [start[cell], length[cell]];
+    const overlap = Math.min(from + size, end) - Math.max(from, first);
+    if (size ? overlap > 0 : from >= first && from < end) sums[row[cell]] += weight[cell] * (size ? overlap / size : 1);
+  }
+  return sums;
+}
+
+/**
+ * Whether the menus of these levels keep a thread.
+ * @param {Thread} thread
+ * @param {View} view
+ * @param {readonly (keyof Thread)[]} levels
+ */
+export function isKept(thread, view, levels) {
+  return levels.every((level) => view[level] < 0 || thread[level] === view[level]);
+}
 
 export class Selected {
   /**
@@ -95,44 +50,44 @@ export class Selected {
    * @param {Paths} paths
    */
   constructor(data, view, paths) {
-    const { rows, time, threads } = data;
+    const { rows, time, threads, noise } = data;
+    const count = rows.weight.length;
     this.data = data;
     this.paths = paths;
     this.channels = view.channels;
+    this.path = time?.paths.find(({ site }) => site === view.path);
+    this.cells = (this.path ?? time)?.cells;
+    const isPart = this.cells && (this.path || view.range.length);
+    const inRange = this.cells && isPart ? weightsWithin(this.cells, view.range, count) : rows.weight;
 
-    const inRange = new Float64Array(rows.weight);
-    if (time && view.range.length) {
-      const [first, end] = view.range;
-      inRange.fill(0);
-      time.bucket.forEach((bucket, cell) => {
-        if (bucket >= first && bucket < end) inRange[time.row[cell]] += time.weight[cell];
-      });
-    }
-
-    const threadKept = threads.map(
-      ({ process, thread }) =>
-        (view.process < 0 || process === view.process) && (view.thread < 0 || thread === view.thread),
-    );
+    const threadKept = threads.map((thread) => isKept(thread, view, LEVELS));
+    const channelOn = data.channels.map((_, channel) => Number(view.channels.includes(channel)));
     /** By row, with that of its twins: the weight of the chosen threads, within the time range. */
-    this.weight = new Float64Array(inRange.length);
+    this.weight = new Float64Array(count);
+    this.variance = new Float64Array(noise ? count : 0);
     /** By row: whether the switches keep it, whatever the time range. */
-    this.switchedOn = new Uint8Array(inRange.length);
+    this.switchedOn = new Uint8Array(count);
     /** By row: what it adds to a frame's width. */
-    this.width = new Float64Array(inRange.length);
+    this.width = new Float64Array(count);
     /** By channel, with those that are switched off. */
-    this.channelWeight = [0, 0, 0];
-    for (let row = 0; row < inRange.length; row++) {
+    this.channelWeight = [0, 0, 0, 0];
+    /** By thread, whatever the menus keep: the weight that is switched on, and how busy that makes it. */
+    this.byThread = threads.map(() => ({ shown: 0, busy: 0 }));
+    for (let row = 0; row < count; row++) {
+      const [channel, twin, sums] = [rows.channel[row], paths.twin[row], this.byThread[rows.thread[row]]];
+      const shown = channelOn[channel] * inRange[row];
+      sums.shown += shown;
+      sums.busy += BUSYNESS[channel] * shown;
       if (!threadKept[rows.thread[row]]) continue;
-      this.channelWeight[rows.channel[row]] += inRange[row];
-      this.switchedOn[row] = Number(view.channels.includes(rows.channel[row]));
-      this.weight[paths.twin[row]] += inRange[row];
-      this.width[paths.twin[row]] += this.switchedOn[row] * inRange[row];
+      this.channelWeight[channel] += inRange[row];
+      this.switchedOn[row] = channelOn[channel];
+      this.weight[twin] += inRange[row];
+      this.width[twin] += shown;
+      if (noise) this.variance[twin] += noise.variance[row];
     }
     const kept = [];
-    for (let row = 0; row < inRange.length; row++) {
-      // A diff draws one side, and colours it by both.
-      if (this.width[row] > 0 || (data.noise && threadKept[rows.thread[row]])) kept.push(row);
-    }
+    // A diff draws one side, and colours it by both.
+    for (let row = 0; row < count; row++) if ((noise ? this.weight : this.width)[row] > 0) kept.push(row);
     this.rows = new Uint32Array(kept);
     this.total = this.tally(this.rows);
   }
@@ -145,7 +100,7 @@ export class Selected {
     const channel = this.data.rows.channel[row];
     tally.width += this.width[row];
     tally.weight[channel] += this.weight[row];
-    if (this.data.noise) tally.variance[channel] += this.data.noise.variance[row];
+    if (this.data.noise) tally.variance[channel] += this.variance[row];
   }
 
   /** @param {Uint32Array} rows */
@@ -155,36 +110,58 @@ export class Selected {
     return tally;
   }
 
-  /** Self and total for each function that is on a stack. Recursion counts once. */
+  /** Self and total for each function and wait that is on a stack. Recursion counts once. */
   byFunction() {
-    const { start, leaf, func } = this.paths;
+    const { start, func } = this.paths;
     const { functions, rows, noise } = this.data;
     // This visits every frame of every stack, so it adds into flat arrays and not into tallies.
     const [selfSums, totalSums] = [0, 1].map(() => new Float64Array(functions.length * SUMS));
     const lastRow = new Int32Array(functions.length).fill(-1);
-    for (const row of this.rows) {
-      const [channel, weight, variance] = [rows.channel[row], this.weight[row], noise ? noise.variance[row] : 0];
-      for (let at = start[row], end = leaf[row]; at <= end; at++) {
+    for (let i = 0; i < this.rows.length; i++) {
+      const row = this.rows[i];
+      const [channel, weight, variance] = [rows.channel[row], this.weight[row], noise ? this.variance[row] : 0];
+      const end = start[row + 1];
+      for (let at = start[row]; at < end; at++) {
         if (lastRow[func[at]] === row) continue;
         lastRow[func[at]] = row;
         totalSums[func[at] * SUMS + channel] += weight;
-        totalSums[func[at] * SUMS + 3 + channel] += variance;
+        if (variance) totalSums[func[at] * SUMS + CHANNELS + channel] += variance;
       }
-      selfSums[func[leaf[row]] * SUMS + channel] += weight;
-      selfSums[func[leaf[row]] * SUMS + 3 + channel] += variance;
+      selfSums[func[end - 1] * SUMS + channel] += weight;
+      if (variance) selfSums[func[end - 1] * SUMS + CHANNELS + channel] += variance;
     }
     /** @type {(sums: Float64Array, func: number) => Tally} */
     const tallyOf = (sums, func) => {
       const tally = new Tally();
-      for (let channel = 0; channel < 3; channel++) {
-        tally.weight[channel] = sums[func * SUMS + channel];
-        tally.variance[channel] = sums[func * SUMS + 3 + channel];
-        if (this.channels.includes(channel)) tally.width += tally.weight[channel];
-      }
+      for (let channel = 0; channel < CHANNELS; channel++) tally.weight[channel] = sums[func * SUMS + channel];
+      for (const side of [0, 1]) tally.variance[side] = sums[func * SUMS + CHANNELS + side];
+      for (const channel of this.channels) tally.width += tally.weight[channel] ?? 0;
       return tally;
     };
     const present = [...functions.keys()].filter((func) => lastRow[func] >= 0 && functions[func].kind !== "group");
     return present.map((func) => ({ func, self: tallyOf(selfSums, func), total: tallyOf(totalSums, func) }));
+  }
+
+  /**
+   * Marks the rows whose frames pass a test, whatever the time range.
+   * @param {(start: number, end: number) => boolean} test It gets the frames' places in the paths.
+   */
+  rowsWhere(test) {
+    const { start, twin } = this.paths;
+    const rows = new Uint8Array(twin.length);
+    for (let row = 0; row < rows.length; row++) {
+      rows[row] = twin[row] === row ? Number(test(start[row], start[row + 1])) : rows[twin[row]];
+    }
+    return rows;
+  }
+
+  /** @param {(func: number) => unknown} isWanted */
+  rowsWith(isWanted) {
+    const { func } = this.paths;
+    return this.rowsWhere((start, end) => {
+      for (let at = start; at < end; at++) if (isWanted(func[at])) return true;
+      return false;
+    });
   }
 
   /**
@@ -195,15 +172,8 @@ export class Selected {
     if (!query) return null;
     const matches = matcher(query);
     const functions = Uint8Array.from(this.data.functions, ({ name }) => Number(matches(name)));
-    const { start, twin, func } = this.paths;
-    const rows = new Uint8Array(this.weight.length);
-    let width = 0;
-    for (let row = 0; row < rows.length; row++) {
-      rows[row] = rows[twin[row]];
-      for (let at = start[row]; at < start[row + 1] && !rows[row]; at++) rows[row] = functions[func[at]];
-      width += rows[row] * this.width[row];
-    }
-    return { functions, rows, width };
+    const rows = this.rowsWith((func) => functions[func]);
+    return { functions, rows, width: this.rows.reduce((sum, row) => sum + rows[row] * this.width[row], 0) };
   }
 }
 

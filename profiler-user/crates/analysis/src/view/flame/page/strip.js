@@ -1,27 +1,63 @@
 // The time strip: how much happened when, and the range that the rest of the page shows.
 
-import { bucketCount } from "./data.js";
+import { drawAxis } from "./axis.js";
+import { CHANNELS, bucketCount } from "./data.js";
 import { byId, freshContext, hideTooltip, make, showTooltip } from "./dom.js";
-import { amount, moment } from "./format.js";
+import { amount, spanText } from "./format.js";
+import { rangeBetween, windowAround } from "./timeline.js";
 /** @import { Time } from "./data.js" */
 /** @import { Palette } from "./palette.js" */
-/** @import { Found, Selected } from "./selection.js" */
-/** @import { Update } from "./view.js" */
+/** @import { Selected } from "./selection.js" */
+/** @import { Update, View } from "./view.js" */
 
-const BARS_HEIGHT = 42;
-const MATCHED = 3;
+const BARS_HEIGHT = 36;
+/** The parts of a bar: each channel of the marked rows, and then of the others. */
+const PARTS = 2 * CHANNELS;
+
+/**
+ * The weight of each part of each bucket.
+ * @param {Time} time
+ * @param {Selected} selected
+ * @param {Uint8Array | null} marked By row.
+ */
+function barsOf(time, { cells, switchedOn, data }, marked) {
+  const count = bucketCount(time);
+  // A long wait adds to the slope where it starts and takes from it where it ends, so it costs no more than a short one.
+  const [bars, slopes] = [0, 1].map(() => new Float64Array((count + 1) * PARTS));
+  const { row: rows, start, length, weight } = cells ?? time.cells;
+  for (let cell = 0; cell < rows.length; cell++) {
+    const row = rows[cell];
+    if (!switchedOn[row]) continue;
+    const part = data.rows.channel[row] + (marked && !marked[row] ? CHANNELS : 0);
+    const from = (start[cell] - time.start) / time.bucket;
+    const to = Math.min(count, from + length[cell] / time.bucket);
+    const [first, last] = [Math.min(count - 1, Math.floor(from)), Math.ceil(to) - 1];
+    if (last <= first) {
+      bars[first * PARTS + part] += weight[cell];
+      continue;
+    }
+    const rate = weight[cell] / (to - from);
+    bars[first * PARTS + part] += rate * (first + 1 - from);
+    bars[last * PARTS + part] += rate * (to - last);
+    slopes[(first + 1) * PARTS + part] += rate;
+    slopes[last * PARTS + part] -= rate;
+  }
+  for (let i = PARTS; i < bars.length; i++) bars[i] += slopes[i] += slopes[i - PARTS];
+  return Array.from({ length: count }, (_, bucket) => bars.subarray(bucket * PARTS, (bucket + 1) * PARTS));
+}
+
+const sumOfParts = (/** @type {Float64Array} */ parts) => parts.reduce((sum, part) => sum + part);
 
 export class Strip {
   #canvas = /** @type {HTMLCanvasElement} */ (byId("strip"));
   #time;
-  #count;
-  /** By bucket: the weight of each state outside the search's matches, then that of the matches. @type {number[][]} */
+  /** @type {Float64Array[]} */
   #bars = [];
   /** @type {number[]} */
   #range = [];
-  /** The bucket at which a drag began. @type {number | null} */
+  /** The moment at which a drag began. @type {number | null} */
   #anchor = null;
-  /** @type {{selected: Selected, found: Found, palette: Palette} | undefined} */
+  /** @type {{selected: Selected, marked: Uint8Array | null, view: View, palette: Palette} | undefined} */
   #scene;
 
   /**
@@ -30,119 +66,115 @@ export class Strip {
    */
   constructor(time, update) {
     this.#time = time;
-    this.#count = bucketCount(time);
     const canvas = this.#canvas;
+    /** @type {(range: number[], gesture?: string) => void} */
+    const select = (range, gesture) => update({ range, window: windowAround(time, range) }, gesture);
     new ResizeObserver(() => this.#draw()).observe(canvas);
     let pressedAt = 0;
     canvas.onpointerdown = (event) => {
       canvas.setPointerCapture(event.pointerId);
       pressedAt = event.offsetX;
-      this.#anchor = this.#bucketAt(event);
+      this.#anchor = this.#momentAt(event);
     };
     canvas.onpointermove = (event) => {
-      const bucket = this.#bucketAt(event);
-      if (this.#anchor === null) return this.#describe(event, bucket);
+      if (this.#anchor === null) return this.#describe(event);
       hideTooltip();
-      this.#range = [Math.min(this.#anchor, bucket), Math.max(this.#anchor, bucket) + 1];
+      this.#range = rangeBetween(time, [this.#anchor, this.#momentAt(event)]);
       this.#draw();
     };
     canvas.onpointerup = (event) => {
       this.#anchor = null;
-      update({ range: Math.abs(event.offsetX - pressedAt) < 3 ? [] : this.#range });
+      select(Math.abs(event.offsetX - pressedAt) < 3 ? [] : this.#range);
     };
     canvas.onpointerleave = hideTooltip;
     canvas.onkeydown = (event) => {
       const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-      if (!step || event.altKey) return;
-      event.stopPropagation();
-      update({ range: this.#stepped(step, event.shiftKey) }, "replace");
+      if (step && !event.altKey) select(this.#stepped(step, event.shiftKey), "range");
     };
   }
 
   /**
    * @param {Selected} selected
-   * @param {Found} found
-   * @param {number[]} range
+   * @param {Uint8Array | null} marked The rows that stand out: those of a search, a zoom or a picked function.
+   * @param {View} view
    * @param {Palette} palette
    */
-  show(selected, found, range, palette) {
-    if (selected !== this.#scene?.selected || found !== this.#scene.found) {
-      const { row: rows, bucket, weight } = this.#time;
-      this.#bars = Array.from({ length: this.#count }, () => [0, 0, 0, 0]);
-      rows.forEach((row, cell) => {
-        const part = found?.rows[row] ? MATCHED : selected.data.rows.channel[row];
-        if (selected.switchedOn[row]) this.#bars[bucket[cell]][part] += weight[cell];
-      });
+  show(selected, marked, view, palette) {
+    if (selected !== this.#scene?.selected || marked !== this.#scene.marked) {
+      this.#bars = barsOf(this.#time, selected, marked);
     }
-    this.#scene = { selected, found, palette };
-    this.#range = range;
+    this.#scene = { selected, marked, view, palette };
+    this.#range = view.range;
     this.#draw();
   }
 
   /**
-   * @param {number} step
+   * @param {number} direction
    * @param {boolean} resize
    */
-  #stepped(step, resize) {
-    if (!this.#range.length) return [0, Math.ceil(this.#count / 10)];
+  #stepped(direction, resize) {
+    const time = this.#time;
     const [first, end] = this.#range;
-    const next = [resize ? first : first + step, end + step];
-    return next[0] >= 0 && next[0] < next[1] && next[1] <= this.#count ? next : this.#range;
+    if (first === undefined) return rangeBetween(time, [time.start, time.start + (time.end - time.start) / 10]);
+    const step = direction * time.bucket * Math.ceil((end - first) / time.bucket / 8);
+    const shift = Math.max(time.start - first, Math.min(time.end - end, step));
+    const next = resize ? [first, Math.min(time.end, end + step)] : [first + shift, end + shift];
+    return next[0] < next[1] ? rangeBetween(time, next) : this.#range;
   }
 
   /** @param {MouseEvent} event */
-  #bucketAt({ offsetX }) {
-    return Math.max(0, Math.min(this.#count - 1, Math.floor((offsetX / this.#canvas.clientWidth) * this.#count)));
+  #momentAt({ offsetX }) {
+    const { start, end } = this.#time;
+    return start + (offsetX / this.#canvas.clientWidth) * (end - start);
   }
 
-  /**
-   * @param {MouseEvent} event
-   * @param {number} bucket
-   */
-  #describe(event, bucket) {
-    if (!this.#scene) return;
-    const weight = this.#bars[bucket].reduce((sum, part) => sum + part);
+  /** @param {MouseEvent} event */
+  #describe(event) {
+    const { start, end, bucket } = this.#time;
+    const index = Math.floor((this.#momentAt(event) - start) / bucket);
+    if (!this.#scene || !this.#bars[index]) return;
     showTooltip(event, [
-      make("b", "", `${moment(this.#time, bucket)} – ${moment(this.#time, bucket + 1)}`),
-      make("div", "", amount(this.#scene.selected.data, weight)),
+      make("b", "", spanText(this.#time, [start + index * bucket, Math.min(end, start + (index + 1) * bucket)])),
+      make("div", "", amount(this.#scene.selected.data, Math.round(sumOfParts(this.#bars[index])))),
       make("div", "faint", "Drag to select a range"),
     ]);
   }
 
   #draw() {
     if (!this.#scene) return;
-    const { palette } = this.#scene;
+    const [{ palette, view }, time] = [this.#scene, this.#time];
     const context = freshContext(this.#canvas);
     const width = this.#canvas.clientWidth;
-    const step = width / this.#count;
-    const [first, end] = this.#range.length ? this.#range : [0, this.#count];
+    const xOf = (/** @type {number} */ at) => Math.min(width, ((at - time.start) / (time.end - time.start)) * width);
     context.fillStyle = palette.panel;
     context.fillRect(0, 0, width, BARS_HEIGHT);
 
-    const tallest = Math.max(...this.#bars.map((parts) => parts.reduce((sum, part) => sum + part)), 1);
+    const tallest = Math.max(...this.#bars.map(sumOfParts), 1);
+    const space = Number(width / this.#bars.length > 4);
     this.#bars.forEach((parts, bucket) => {
-      context.globalAlpha = bucket >= first && bucket < end ? 1 : 0.25;
-      const [left, right] = [bucket, bucket + 1].map((edge) => Math.round(edge * step));
+      const [left, right] = [bucket, bucket + 1].map((edge) => Math.round(xOf(time.start + edge * time.bucket)));
       let y = BARS_HEIGHT;
-      for (const part of [MATCHED, 0, 1, 2]) {
-        const height = ((BARS_HEIGHT - 3) * parts[part]) / tallest;
-        context.fillStyle = palette.states[part] ?? palette.match;
-        context.fillRect(left, (y -= height), right - left - (step > 4 ? 1 : 0), height);
-      }
+      parts.forEach((weight, part) => {
+        const height = ((BARS_HEIGHT - 3) * weight) / tallest;
+        if (height <= 0) return;
+        context.fillStyle = part >= CHANNELS ? palette.neutral : view.search ? palette.match : palette.states[part];
+        context.fillRect(left, (y -= height), right - left - space, height);
+      });
     });
-    context.globalAlpha = 1;
     if (this.#range.length) {
-      context.strokeStyle = palette.accent;
-      context.lineWidth = 1.5;
-      context.strokeRect(first * step, 0.75, (end - first) * step, BARS_HEIGHT - 1.5);
+      const [left, right] = this.#range.map(xOf);
+      [context.fillStyle, context.globalAlpha] = [palette.panel, 0.7];
+      context.fillRect(0, 0, left, BARS_HEIGHT);
+      context.fillRect(right, 0, width - right, BARS_HEIGHT);
+      [context.strokeStyle, context.globalAlpha, context.lineWidth] = [palette.accent, 1, 1.5];
+      context.strokeRect(left, 0.75, right - left, BARS_HEIGHT - 1.5);
     }
-
-    context.font = `11px ${palette.font}`;
     context.fillStyle = palette.faint;
-    const every = [1, 2, 5, 10, 20, 50].find((buckets) => buckets * step >= 90) ?? 100;
-    for (let bucket = 0; bucket * step < width - 50; bucket += every) {
-      context.fillRect(Math.round(bucket * step), BARS_HEIGHT, 1, 5);
-      context.fillText(moment(this.#time, bucket, every), bucket * step + 4, BARS_HEIGHT + 10);
+    if (view.lanes && view.window.length) {
+      const [left, right] = view.window.map(xOf);
+      context.fillRect(left, BARS_HEIGHT, Math.max(2, right - left), 3);
     }
+    context.font = `11px ${palette.font}`;
+    drawAxis(context, time, [time.start, time.end], { left: 0, top: BARS_HEIGHT + 1, width });
   }
 }

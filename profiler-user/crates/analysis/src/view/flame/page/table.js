@@ -1,9 +1,9 @@
 // The sortable table of functions.
 
+import { changeText } from "./details.js";
 import { barCell, byId, choosable, make } from "./dom.js";
 import { amount, percent } from "./format.js";
-import { changeText } from "./details.js";
-import { changeOf, isBeyondNoise } from "./noise.js";
+import { judge } from "./noise.js";
 /** @import { Found, Selected } from "./selection.js" */
 /** @import { Update, View } from "./view.js" */
 
@@ -11,8 +11,14 @@ const ROWS_AT_A_TIME = 100;
 
 /**
  * @typedef {ReturnType<Selected["byFunction"]>[number]} Entry
- * A column of numbers sorts from the largest, and one of text from A.
- * @typedef {{name: string, text?: boolean, key: (entry: Entry) => number | string, cell: (entry: Entry) => Node}} Column
+ * A column of numbers sorts from the largest, and one of text from A. A narrow table leaves out those with a `spare`.
+ * @typedef {object} Column
+ * @property {string} name
+ * @property {string} [title]
+ * @property {boolean} [text]
+ * @property {string} [spare]
+ * @property {(entry: Entry) => number | string} key
+ * @property {(entry: Entry) => HTMLElement} cell
  */
 
 /**
@@ -21,47 +27,61 @@ const ROWS_AT_A_TIME = 100;
  */
 function columnsOf({ data, total }) {
   const { noise } = data;
+  const meanings = { self: "in the function itself", total: "in the function and all that it calls" };
   /** @type {(name: string, key: (entry: Entry) => number) => Column} */
   const weights = (name, key) => ({ name, key, cell: (entry) => make("td", "number", amount(data, key(entry))) });
   /** @type {(name: string, part: "self" | "total") => Column} */
   const shares = (name, part) => ({
     name,
+    title: `The share of the ${amount(data, total.width)} shown that is ${meanings[part]}`,
     key: (entry) => entry[part].width,
     cell: (entry) => barCell(percent(entry[part].width, total.width), entry[part].width / total.width),
   });
+  /** @type {Column[]} */
+  const texts = [
+    {
+      name: "Function",
+      text: true,
+      key: ({ func }) => data.functions[func].name.toLowerCase(),
+      cell: ({ func, total: { weight } }) => {
+        const { name, kind } = data.functions[func];
+        const mark = kind === "wait" && !noise ? make("i", data.channels[weight.indexOf(Math.max(...weight))]) : "";
+        return Object.assign(make("td", "", mark, name), { title: name });
+      },
+    },
+    {
+      name: "Module",
+      text: true,
+      spare: "first",
+      key: ({ func }) => data.functions[func].module.toLowerCase(),
+      cell: ({ func }) =>
+        Object.assign(make("td", "faint", data.functions[func].module), { title: data.functions[func].module }),
+    },
+  ];
+  if (!noise) {
+    const own = weights(data.unit === "ns" ? "Self time" : "Self count", (entry) => entry.self.width);
+    return [shares("Self", "self"), { ...own, spare: "last" }, shares("Total", "total"), ...texts];
+  }
   /** @type {(name: string, part: "self" | "total") => Column} */
   const changes = (name, part) => ({
     name,
+    title: `The change ${meanings[part]}`,
     key: (entry) => {
-      const size = Math.abs(changeOf(entry[part]));
+      const { change, isReal } = judge(noise, entry[part], entry.func, part);
       // Every real change comes before the noise.
-      return noise && isBeyondNoise(noise, entry[part]) ? size : -1 / (1 + size);
+      return isReal ? Math.abs(change) : -1 / (1 + Math.abs(change));
     },
-    cell: (entry) => make("td", "number", changeText(data, entry[part])),
+    cell: (entry) => make("td", "number", changeText(data, judge(noise, entry[part], entry.func, part))),
   });
-  /** @type {(name: string, field: "name" | "module", className: string) => Column} */
-  const texts = (name, field, className) => ({
-    name,
-    text: true,
-    key: (entry) => data.functions[entry.func][field].toLowerCase(),
-    cell: (entry) => {
-      const text = data.functions[entry.func][field];
-      return Object.assign(make("td", className, text), { title: text });
-    },
-  });
-  const numbers = noise
-    ? [
-        changes("Change", "self"),
-        weights("Before", (entry) => entry.self.weight[0]),
-        weights("After", (entry) => entry.self.weight[1]),
-        changes("In total", "total"),
-      ]
-    : [
-        shares("Self", "self"),
-        shares("Total", "total"),
-        weights(data.unit === "ns" ? "Time" : "Count", (entry) => entry.self.width),
-      ];
-  return [...numbers, texts("Function", "name", ""), texts("Module", "module", "faint")];
+  const margin = (/** @type {Entry} */ entry) => judge(noise, entry.self, entry.func, "self").margin;
+  return [
+    changes("Change", "self"),
+    { name: "Noise", key: margin, cell: (entry) => make("td", "number faint", `±${amount(data, margin(entry))}`) },
+    { ...weights("Before", (entry) => entry.self.weight[0]), spare: "first" },
+    { ...weights("After", (entry) => entry.self.weight[1]), spare: "first" },
+    changes("+Callees", "total"),
+    ...texts,
+  ];
 }
 
 /**
@@ -83,26 +103,34 @@ export function showTable(selected, entries, found, sort, update) {
   );
 
   const table = byId("functions");
+  const pane = byId("table-pane");
   const headHadFocus = table.querySelector("thead")?.contains(document.activeElement);
+  const hadFocus = table.contains(document.activeElement);
+  /** @type {(cell: HTMLElement, column: Column) => HTMLElement} */
+  const marked = (cell, { spare }) => {
+    if (spare) cell.dataset.spare = spare;
+    return cell;
+  };
   const heads = columns.map((column) => {
     const button = make("button", "", column.name);
-    button.onclick = () => update({ sort: sort === column.name ? `-${column.name}` : column.name }, "replace");
+    button.onclick = () => update({ sort: sort === column.name ? `-${column.name}` : column.name });
+    button.title = column.title ?? "";
     const head = make("th", column.text ? "" : "number", button);
     if (column === sorted) head.ariaSort = ascending ? "ascending" : "descending";
-    return head;
+    return marked(head, column);
   });
   const body = make("tbody", "");
   const extend = () => {
     for (const { entry } of keyed.slice(body.rows.length, body.rows.length + ROWS_AT_A_TIME)) {
-      const row = make("tr", "", ...columns.map((column) => column.cell(entry)));
+      const row = make("tr", "", ...columns.map((column) => marked(column.cell(entry), column)));
       row.dataset.func = String(entry.func);
-      body.append(choosable(row, () => update({ func: row.ariaCurrent === "true" ? -1 : entry.func })));
+      body.append(choosable(row, () => update({ func: row.ariaCurrent === "true" ? -1 : entry.func, wait: [] })));
     }
   };
   extend();
   table.replaceChildren(make("thead", "", make("tr", "", ...heads)), body);
   if (headHadFocus) heads[columns.indexOf(sorted)].querySelector("button")?.focus();
-  const pane = byId("table-pane");
+  else if (hadFocus) pane.focus();
   pane.scrollTop = 0;
   pane.onscroll = () => {
     if (pane.scrollTop + 2 * pane.clientHeight > pane.scrollHeight) extend();

@@ -84,7 +84,8 @@ export class Frame {
     const { tree, rows, depth } = this;
     this.#self = new Tally();
     for (let i = 0; i < rows.length; i++) {
-      if (tree.place(rows[i], depth) === tree.selected.paths.leaf[rows[i]]) tree.selected.add(this.#self, rows[i]);
+      if (tree.place(rows[i], depth) === tree.selected.paths.start[rows[i] + 1] - 1)
+        tree.selected.add(this.#self, rows[i]);
     }
     return this.#self;
   }
@@ -99,6 +100,30 @@ export class Frame {
   /** What `Tree.find` takes. */
   get path() {
     return this.lineage.slice(1).map((frame) => frame.func);
+  }
+
+  /** Marks the rows that pass through it, whatever the time range. */
+  get everyRow() {
+    const { path, tree } = this;
+    const { func } = tree.selected.paths;
+    return tree.selected.rowsWhere((start, end) => {
+      if (end - start < path.length) return false;
+      for (let i = path.length - 1; i >= 0; i--)
+        if (func[tree.inverted ? end - 1 - i : start + i] !== path[i]) return false;
+      return true;
+    });
+  }
+
+  /** The depth down to which the wide frames under it do not branch. */
+  get trunkDepth() {
+    /** @type {(frame: Frame) => number} */
+    const endOf = (frame) => {
+      while (frame.children[0]?.width >= 0.9 * frame.width) frame = frame.children[0];
+      return frame.depth;
+    };
+    const wide = this.children.filter((child) => child.width >= 0.15 * this.width);
+    const isCovered = wide.reduce((sum, child) => sum + child.width, 0) >= 0.7 * this.width;
+    return wide.length && isCovered ? Math.min(...wide.map(endOf)) : this.depth;
   }
 
   /** The depth of the deepest frame under it. */

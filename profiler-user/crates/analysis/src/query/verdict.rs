@@ -1,0 +1,71 @@
+//! Decides whether one cause stands out. Every screen and page goes by this.
+
+use super::stack_tree::function_totals;
+use super::waits::{Activity, WallRow};
+use super::{Quality, Selection};
+use crate::profile::Nanos;
+
+/// A cause has at least this share, and twice that of the next.
+const LEAST_SHARE: f64 = 0.25;
+/// Threads that are busy for less of the recording than this, all together, have no trouble to explain.
+const LEAST_BUSY: f64 = 0.02;
+
+/// Whether the largest part of `whole` stands out from the next.
+pub fn stands_out(first: Nanos, second: Nanos, whole: Nanos) -> bool {
+    first as f64 >= LEAST_SHARE * whole as f64 && first / 2 >= second
+}
+
+/// All the time of one activity, whatever its objects.
+#[derive(Clone, Copy)]
+pub struct Suspect<'a> {
+    pub activity: Activity<'a>,
+    /// If nearly all of it is on one.
+    pub object: Option<&'a str>,
+    pub ns: Nanos,
+}
+
+pub enum Verdict<'a> {
+    /// The threads did next to nothing but wait for work.
+    Idle,
+    One(Suspect<'a>),
+    /// The two largest, of which the first does not stand out.
+    Open([Suspect<'a>; 2]),
+}
+
+impl<'a> Verdict<'a> {
+    pub fn of(selection: &Selection, quality: &Quality, rows: &[WallRow<'a>]) -> Self {
+        let mut suspects = indexmap::IndexMap::<Activity, Suspect>::new();
+        for WallRow { activity, objects, amount } in rows.iter().filter(|row| !row.activity.is_idle()) {
+            let object = objects.first().copied().filter(|_| objects.len() == 1);
+            // The weightiest of its rows comes first.
+            let suspect = suspects.entry(*activity).or_insert(Suspect { activity: *activity, object, ns: 0 });
+            suspect.object = suspect.object.filter(|_| suspect.ns == 0 || amount.value < suspect.ns / 10);
+            suspect.ns += amount.value;
+        }
+        let mut suspects = Vec::from_iter(suspects.into_values());
+        suspects.sort_by_key(|suspect| std::cmp::Reverse(suspect.ns));
+        let busy = selection.busy();
+        let is_idle = busy < selection.total().value && (busy as f64) < LEAST_BUSY * selection.facts.duration() as f64;
+        let by_chance = (2.0 * quality.busy_margin * busy as f64) as Nanos;
+        match suspects[..] {
+            [] => Self::Idle,
+            _ if is_idle => Self::Idle,
+            [first, second, ..] if !stands_out(first.ns, second.ns, busy) || first.ns - second.ns < by_chance => {
+                Self::Open([first, second])
+            }
+            [first, ..] => Self::One(first),
+        }
+    }
+}
+
+/// What the program has that waits without holding a thread, and so is not seen.
+pub fn unseen_waiters(selection: &Selection) -> Option<&'static str> {
+    let profile = &selection.profile;
+    let in_rows = function_totals(&selection.all());
+    let mut names =
+        profile.function_ids().filter(|id| in_rows[id.index()].is_some()).map(|id| profile[id].name.as_str());
+    names.find_map(|name| match name {
+        "runtime.goexit" | "runtime.mcall" | "runtime.mstart" | "runtime.sysmon" => Some("Goroutines"),
+        _ => name.trim_start_matches('<').starts_with("tokio::runtime::").then_some("Async tasks"),
+    })
+}

@@ -1,0 +1,131 @@
+//! The page of one profile.
+
+use std::collections::BTreeSet;
+
+use indexmap::IndexMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::data::{Cause, Data, Function, Kind};
+use super::import::{Importer, Naming, Tables};
+use super::{Timeline, labels, timeline};
+use crate::profile::{CauseId, Frame, FrameKind, Frames, FunctionId, OWN_HOOKS, Pid, Profile, State};
+use crate::query::waits::{Activity, activities, wall_rows};
+use crate::query::wakers::{Details, Waker, wakers};
+use crate::query::{Quality, Selection, overview};
+use crate::view::heading::title;
+use crate::view::quality;
+use crate::view::report::cause;
+use crate::view::report::tables::short_path;
+use crate::view::report::wakers::waited_for;
+use crate::view::text::safe;
+
+/// The channel after those of the three states.
+const IDLE: u8 = 3;
+
+/// Gives the text of a frame's line, where the page should have it.
+pub type SourceText<'a> = &'a mut dyn FnMut(&Frame) -> Option<String>;
+
+struct AsRecorded<'a> {
+    profile: &'a Profile,
+    source: SourceText<'a>,
+}
+
+impl Naming for AsRecorded<'_> {
+    fn function(&self, id: FunctionId) -> Function {
+        let (profile, module) = (self.profile, self.profile[id].module);
+        let kind = if profile[id].kind == FrameKind::Kernel { Kind::Kernel } else { Kind::User };
+        let module_name = if profile[id].name == OWN_HOOKS { "" } else { profile.module_name(module) };
+        Function::new(&profile.label(id), module_name, kind, module.index())
+    }
+
+    fn place(&self, frame: &Frame) -> (&str, u32) {
+        (self.profile.file(frame).unwrap_or(""), frame.line)
+    }
+
+    fn command<'a>(&'a self, command: &'a str) -> &'a str {
+        command
+    }
+
+    fn source_text(&mut self, frame: &Frame) -> Option<String> {
+        (self.source)(frame)
+    }
+}
+
+/// Returns the page's row for each of the selection's. Waits and wakers are named and grouped as `report` has them.
+fn add_rows(importer: &mut Importer) -> Vec<u32> {
+    let (selection, profile) = (importer.selection, &importer.selection.profile);
+    let (activity_of, waker_of) = (activities(selection), wakers(selection));
+    let (mut rows, mut causes) = (FxHashMap::default(), FxHashMap::default());
+    let wall_rows = wall_rows(selection).into_iter().filter(|row| row.objects.len() == 1);
+    let own_rows = FxHashSet::from_iter(wall_rows.map(|row| (row.activity, row.objects[0])));
+    let mut all_wakers = IndexMap::<Option<Waker>, BTreeSet<Pid>>::new();
+    let mut add_cause = |importer: &mut Importer, id: CauseId, activity: Activity| {
+        let cause = &profile[id];
+        let waker_thread = cause.waker.and_then(|waker| waker.thread);
+        let waker = (cause.state == State::Blocked).then(|| {
+            let entry = all_wakers.entry(waker_of(cause));
+            let index = entry.index() as u32 + 1;
+            entry.or_default().extend(waker_thread.map(|thread| profile.process_of(thread).pid));
+            index
+        });
+        let object = own_rows.contains(&(activity, cause.object.as_str())).then(|| short_path(&cause.object));
+        let name = activity.full_name(object.as_deref(), activity.from.map(|from| profile.label(from)).as_deref());
+        let behind = (!cause.behind.is_empty()).then(|| format!("behind {}", cause.behind));
+        let cause = Cause {
+            site: importer.tables.label(&name, "", Kind::Wait),
+            object: safe(behind.as_ref().unwrap_or(&cause.object)).into_owned(),
+            waker: waker.unwrap_or(0),
+            waker_thread: waker_thread.map(|thread| labels::thread(profile, thread)).unwrap_or_default(),
+            waker_stack: cause.waker.map_or(0, |waker| importer.stack(waker.stack)),
+        };
+        importer.tables.add_cause(cause)
+    };
+    let indexes = Vec::from_iter(selection.rows.iter().map(|row| {
+        let index = *rows.entry((row.stack, row.thread, row.cause)).or_insert_with(|| {
+            let activity = (row.state != State::Running).then(|| activity_of(row));
+            let cause =
+                activity.map(|it| *causes.entry((row.cause, it)).or_insert_with(|| add_cause(importer, row.cause, it)));
+            importer.row(row, cause.unwrap_or(0), if selection.is_idle(row) { IDLE } else { row.state as u8 }, 0)
+        });
+        importer.tables.data.rows.weight[index as usize] += row.amount.value;
+        index
+    }));
+    importer.tables.data.wakers.extend(all_wakers.into_iter().map(|(waker, waker_pids)| {
+        safe(&waited_for(profile, waker, &Details { waker_pids, ..Details::default() })).into_owned()
+    }));
+    indexes
+}
+
+impl Data {
+    /// `selection` is split as [`super::SPLIT`] says, and has all frames. The page opens with those of `frames`.
+    /// With a timeline, the frames that `source` is given are those of its events.
+    pub fn of(selection: &Selection, timeline: Option<&Timeline>, frames: Frames, source: SourceText) -> Self {
+        let drawn = timeline.map_or(selection, |timeline| &timeline.events);
+        let (mut tables, mut naming) = (Tables::new(&drawn.unit), AsRecorded { profile: &drawn.profile, source });
+        let mut importer = Importer::new(&mut tables, drawn, &mut naming);
+        let rows = add_rows(&mut importer);
+        let time = timeline::time(selection, timeline, &rows, &mut importer);
+
+        let quality = Quality::of(selection);
+        let summary = format!("Quality: {}", quality::summary(selection, &quality));
+        let notes = quality::unfinished(selection).into_iter().chain(selection.notes.clone()).chain([summary]);
+        let notes =
+            notes.chain(quality::notable_faults(selection, &quality)).chain(timeline::note(selection, timeline));
+        let lead = || cause::sentence(selection, &quality, &wall_rows(selection), &overview::hot_functions(selection));
+        let frames = match frames {
+            Frames::All => "all",
+            Frames::App => "app",
+            Frames::Native => "native",
+        };
+        Self {
+            title: title(selection),
+            facts: labels::facts(selection, &quality),
+            notes: notes.collect(),
+            lead: selection.has_waits().then(lead).unwrap_or_default(),
+            frames: drawn.profile.has_runtime_frames.then_some(frames),
+            channels: &["running", "runnable", "blocked", "idle"],
+            time: Some(time),
+            ..tables.finish()
+        }
+    }
+}
