@@ -48,9 +48,10 @@ impl Input {
     }
 }
 
-/// Runs a query, and says on standard error if a recording is unfinished or nothing matches.
+/// Runs a query, and says on standard error if a recording is damaged or unfinished, or nothing matches.
 pub fn load(recordings: &Recordings, select: &Select, split: Split) -> Result<Selection> {
     let selection = query::run(recordings, select, split)?;
+    selection.facts.damage.iter().for_each(|damage| warn(damage));
     let notes = quality::unfinished(&selection).into_iter().chain(selection.notes.iter().cloned());
     notes.chain(quality::why_empty(&selection)).for_each(|note| warn(&note));
     Ok(selection)
@@ -58,12 +59,13 @@ pub fn load(recordings: &Recordings, select: &Select, split: Split) -> Result<Se
 
 pub fn load_schedule(recordings: &Recordings, select: &Select) -> Result<Schedule> {
     let schedule = Schedule::read(recordings, select)?;
-    quality::unfinished(&schedule.selection).iter().for_each(|note| warn(note));
+    let selection = &schedule.selection;
+    selection.facts.damage.iter().chain(&quality::unfinished(selection)).for_each(|note| warn(note));
     ensure!(!schedule.active.is_empty(), "nothing was recorded in that range of time; `spent info` shows when it ran");
     Ok(schedule)
 }
 
-/// For outputs that have no quality line. Returns what it said.
+/// For outputs that have no quality line. Returns what it said, and any damage.
 pub fn warn_of_losses(selection: &Selection) -> Vec<String> {
     // These take nothing from any sample or wait.
     let is_harmless = |kind: &LossKind| {
@@ -74,9 +76,7 @@ pub fn warn_of_losses(selection: &Selection) -> Vec<String> {
     };
     let by_kind = selection.facts.losses.keys().zip(quality::losses(selection));
     let losses = by_kind.filter(|(kind, _)| !is_harmless(kind)).map(|(_, line)| line);
-    let losses = Vec::from_iter(losses.chain(selection.facts.damage.iter().cloned()));
-    losses.iter().for_each(|loss| warn(loss));
-    losses
+    losses.inspect(|loss| warn(loss)).chain(selection.facts.damage.iter().cloned()).collect()
 }
 
 pub fn holds_counts(recordings: &Recordings) -> bool {

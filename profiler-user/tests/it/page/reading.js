@@ -13,7 +13,7 @@ export const address = (page) => page.evaluate(() => location.href);
 export const reopen = async (page) => openFlame(page, await address(page));
 export const text = (page, selector) => page.locator(selector).first().innerText();
 export const section = (page, heading) => page.locator(`#details h3:text-is("${heading}") + table`).innerText();
-export const focused = (page) => page.evaluate(() => document.activeElement.closest("[id]").id);
+export const focused = (page) => page.evaluate(() => document.activeElement.closest("[id]")?.id);
 
 /** Each row's cells by their headings. */
 export const tableRows = (page) =>

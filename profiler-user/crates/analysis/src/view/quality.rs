@@ -52,6 +52,7 @@ pub fn brief(selection: &Selection, quality: &Quality, width: usize) -> String {
     if !selection.facts.unfinished.is_empty() && selection.facts.damage.is_empty() {
         faults.insert(0, Fault { stake: 1.0, text: "the recording was cut short, so its end is missing".to_owned() });
     }
+    let fits = |text: &String| wrap(text, width).len() <= 2;
     let with_rest = |text: &str, shown: usize| match faults.len() - shown {
         0 => text.to_owned(),
         rest => format!("{text} (+{rest} in `spent info`)"),
@@ -60,12 +61,16 @@ pub fn brief(selection: &Selection, quality: &Quality, width: usize) -> String {
     for fault in faults.iter().take_while(|fault| fault.stake >= LEAST_STAKE) {
         let remedy = fault.text.rsplit_once(": ").filter(|_| !selection.facts.damage.contains(&fault.text));
         let without_remedy = remedy.map_or(&*fault.text, |(what, _)| what);
-        // The gravest is named even if it has to be cut.
-        let cut = (1..2 * width).rev().filter(|_| shown == 0).map(|columns| fit(without_remedy, columns));
-        let forms = [fault.text.as_str().into(), without_remedy.into()].into_iter().chain(cut);
-        let fits = |longer: &String| wrap(&with_rest(longer, shown + 1), width).len() <= 2;
-        let Some(longer) = forms.map(|form| format!("{text}; {form}")).find(fits) else { break };
-        (text, shown) = (longer, shown + 1);
+        let forms = [&*fault.text, without_remedy].map(|form| format!("{text}; {form}"));
+        match forms.into_iter().find(|longer| fits(&with_rest(longer, shown + 1))) {
+            Some(longer) => (text, shown) = (longer, shown + 1),
+            None if shown > 0 => break,
+            // The gravest is named even if it takes all the room.
+            None => {
+                let mut cut = (1..2 * width).rev().map(|columns| format!("{text}; {}", fit(without_remedy, columns)));
+                return cut.find(fits).unwrap_or(text);
+            }
+        }
     }
     with_rest(&text, shown)
 }
