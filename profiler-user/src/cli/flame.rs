@@ -3,7 +3,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, ensure};
 use spent_analysis::profile::{Frame, Frames};
-use spent_analysis::query::{Select, States};
+use spent_analysis::query::{self, Select, States};
 use spent_analysis::view::flame::{self, Data, Timeline, svg};
 
 use super::annotate::sources::{SourceFlags, Sources};
@@ -35,24 +35,24 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let is_svg = is("svg");
     let (recordings, select) = (args.input.open()?, args.select.select(States::All, true));
-    let selection = match is_svg {
-        true => input::load(&recordings, &select, svg::SPLIT)?,
-        // The page has a switch for the frames.
-        false => input::load(&recordings, &Select { frames: Frames::All, ..select.clone() }, flame::SPLIT)?,
-    };
+    let selection = input::load(&recordings, &select, if is_svg { svg::SPLIT } else { flame::SPLIT })?;
     ensure!(!selection.rows.is_empty(), "there is nothing to draw");
     input::warn_of_losses(&selection);
     if is_svg {
         print::to_file(&args.output, |out| Ok(svg::write(&selection, out)?))?;
     } else {
         let timeline = Timeline::read(&recordings, &selection)?;
-        let drawn = timeline.as_ref().map_or(&selection, |timeline| &timeline.events);
+        // The page has a switch for the frames.
+        let lacks_frames = timeline.is_none() && selection.profile.has_runtime_frames && select.frames != Frames::All;
+        let all_frames = Select { frames: Frames::All, ..select };
+        let whole = lacks_frames.then(|| query::run(&recordings, &all_frames, flame::SPLIT)).transpose()?;
+        let drawn = timeline.as_ref().map(|timeline| &timeline.events).or(whole.as_ref()).unwrap_or(&selection);
         let mut sources = Sources::new(drawn, &args.source_flags)?;
         let mut text = |frame: &Frame| {
             let path = drawn.profile.file(frame).filter(|_| args.source)?;
             Some(sources.load(path, frame.module).as_ref().ok()?.line(frame.line)?.to_owned())
         };
-        let mut data = Data::of(&selection, timeline.as_ref(), select.frames, &mut text);
+        let mut data = Data::of(&selection, drawn, timeline.as_ref(), &mut text);
         let changes = spent_analysis::view::annotate::changes(&sources.files);
         changes.iter().for_each(|change| print::warn(change));
         data.notes.extend(changes);

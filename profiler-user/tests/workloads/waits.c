@@ -11,6 +11,7 @@
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include "spin.h"
@@ -211,6 +212,18 @@ static void wakers(void) {
     on_timer();
 }
 
+FRAME void await_client(int listener) { poll(&(struct pollfd){listener, POLLIN}, 1, 100); NO_TAIL_CALL(); }
+FRAME void await_reply(int client) { poll(&(struct pollfd){client, POLLIN}, 1, 101); NO_TAIL_CALL(); }
+
+static void unix_polls(void) {
+    struct sockaddr_un address = {AF_UNIX, "socket"};
+    int listener = socket(AF_UNIX, SOCK_STREAM, 0), client = socket(AF_UNIX, SOCK_STREAM, 0);
+    if (bind(listener, (void *)&address, sizeof address) || listen(listener, 1)) abort();
+    await_client(listener);
+    if (connect(client, (void *)&address, sizeof address)) abort();
+    await_reply(client);
+}
+
 FRAME void on_child(void) { if (!fork()) usleep(100000), _exit(0); wait(NULL); NO_TAIL_CALL(); }
 FRAME void on_epoll(void) { epoll_wait(epoll_create1(0), &(struct epoll_event){}, 1, 100); NO_TAIL_CALL(); }
 FRAME void on_flush(int file) {
@@ -267,6 +280,7 @@ int main(int argc, char **argv) {
     if (!strcmp(mode, "edges")) figure("ready", 1), before_the_line(), figure("read", 1), after_the_line();
     if (!strcmp(mode, "remote-calls")) remote_calls();
     if (!strcmp(mode, "wakers")) wakers();
+    if (!strcmp(mode, "unix-polls")) unix_polls();
     if (!strcmp(mode, "reasons")) reasons(argv[2]);
     if (!strcmp(mode, "pauses")) pauses();
     if (!strcmp(mode, "calls")) {

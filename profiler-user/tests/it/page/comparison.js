@@ -23,7 +23,7 @@ async function movedLines(page) {
   const lines = (await section(page, "Hottest lines")).split("\n").map((line) => line.trim());
   assert.match(lines[0], /^(~.*|0)\s+edited\.c:121/);
   assert.match(lines[1], /^(~.*|0)\s+edited\.c:131/);
-  assert.equal(await page.locator("#details :is(.more, .less)").count(), 0, `${lines}`);
+  assert.equal(await page.locator('h3:text-is("Hottest lines") + table :is(.more, .less)').count(), 0, `${lines}`);
 }
 
 async function renamedProgram(page) {

@@ -13,6 +13,8 @@ case!(the_page_zooms_searches_filters_and_keeps_names_as_text, Host, Root, Tool(
 fn the_page_zooms_searches_filters_and_keeps_names_as_text() {
     let scratch = acts(&[]);
     scratch.spent(&["flame", "--source"]).succeeded();
+    fs::write(scratch.path("slices.json"), scratch.spent(&["report", "--by", "time,function", "--json"]).stdout)
+        .unwrap();
     in_browser(&scratch, &["cpu", "flame.html"]);
 }
 

@@ -7,6 +7,7 @@ import {
   assertNear,
   assertTime,
   pickRow,
+  press,
   readJson,
   reopen,
   rowOf,
@@ -52,10 +53,16 @@ async function kernelSwitch(page) {
 
 async function timeRange(page) {
   const { x, y, width } = await page.locator("#strip").boundingBox();
-  // Not from the very start, where the program is still being loaded.
-  await page.mouse.move(x + width / 12, y + 20);
+  // The middle half of the slices in which `early` ran.
+  const { rows, duration_ns } = readJson("slices.json");
+  const slices = rows
+    .filter((row) => row.function === "early")
+    .map((row) => [row.start_ns, row.end_ns])
+    .flat();
+  const [first, last] = [Math.min(...slices), Math.max(...slices)].map((ns) => x + (width * ns) / duration_ns);
+  await page.mouse.move(first + (last - first) / 4, y + 20);
   await page.mouse.down();
-  await page.mouse.move(x + width / 6, y + 20, { steps: 3 });
+  await page.mouse.move(last - (last - first) / 4, y + 20, { steps: 3 });
   await page.mouse.up();
   await reopen(page);
   assertNear((await rowOf(page, "early")).Total, 96);
@@ -124,7 +131,7 @@ async function waits(page) {
   assert.match(await section(page, "Woken by"), /announce_end ← main/);
 
   await page.keyboard.press("Escape");
-  await page.click("#blocked");
+  await press(page, "2", "3");
   await assert.rejects(hoverFrame(page, "await_end"));
   await page.click("#blocked");
   const waiter = page.locator("#thread option", { hasText: "<i>" });

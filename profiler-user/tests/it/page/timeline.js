@@ -131,7 +131,7 @@ async function keysAlone(page) {
   assert((await text(page, "#details h2")).startsWith(wait));
   assert.equal(await focused(page), "details");
 
-  await press(page, "T", "ArrowDown", "ArrowDown", "Enter", "End", "ArrowDown");
+  await press(page, "Escape", "T", "ArrowDown", "ArrowDown", "Enter", "End", "ArrowDown");
   assert.equal(await focused(page), "functions");
   assert((await text(page, "#details h2")).startsWith((await tableRows(page))[1].Function));
 
@@ -164,6 +164,7 @@ async function narrowAndWide(page) {
 }
 
 async function oneWait(page) {
+  await page.focus("#thread");
   await page.selectOption(
     "#thread",
     await page.locator("#thread option", { hasText: /^requests/ }).getAttribute("value"),

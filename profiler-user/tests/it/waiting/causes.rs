@@ -44,6 +44,16 @@ fn recording_user_mode_keeps_the_ledger_and_no_waits() {
     assert!(threads(&profile).iter().all(|thread| number(thread, "blocked_ns") > 0.5e9));
 }
 
+case!(a_poll_on_a_listening_unix_socket_is_idle_and_one_on_a_connection_is_not, Host, Root, Tool("cc"));
+fn a_poll_on_a_listening_unix_socket_is_idle_and_one_on_a_connection_is_not() {
+    let scratch = Scratch::new();
+    record(&scratch, &[], &["unix-polls"]);
+    let report: Value = serde_json::from_str(&scratch.spent(&["report", "--json"]).stdout).unwrap();
+    let is_idle =
+        |from| !report["waits"].as_array().unwrap().iter().find(|it| it["from"] == from).unwrap()["for_work"].is_null();
+    assert_eq!(["await_client", "await_reply"].map(is_idle), [true, false]);
+}
+
 case!(the_waker_is_the_task_or_the_timer_and_never_the_bystander, Both, EachArch, Root, Tool("cc"));
 fn the_waker_is_the_task_or_the_timer_and_never_the_bystander() {
     let profile = record(&Scratch::new(), &[], &["wakers"]);

@@ -97,9 +97,12 @@ pub struct Process {
 }
 
 impl Process {
-    /// The first file among its arguments, which tells the runs of a compiler or an interpreter apart.
+    /// The file among its arguments that tells the runs of a compiler or an interpreter apart.
     pub fn main_file(&self) -> Option<&str> {
-        self.argv.iter().skip(1).map(|it| file_name(it)).find(|it| it.contains('.') && !it.starts_with('-'))
+        const OUTPUTS: [&str; 3] = [".d", ".o", ".s"];
+        let arguments = self.argv.iter().skip(1).filter(|it| !it.starts_with('-')).map(|it| file_name(it));
+        let files = arguments.filter(|name| name.trim_matches('.').contains('.'));
+        files.min_by_key(|name| OUTPUTS.iter().any(|extension| name.ends_with(extension)))
     }
 }
 

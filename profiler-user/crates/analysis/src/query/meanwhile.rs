@@ -10,8 +10,8 @@ use super::clock::Clock;
 use super::time::scale;
 use crate::profile::{CauseId, Import, Nanos, RUNNING, StackId, ThreadId};
 
-/// Of a waker's events inside one wait, at most this many are looked at, evenly spaced. Many threads may wait for one.
-const MOST_DRAWS: usize = 16;
+/// Of a waker's events inside one wait, at most this many are drawn. Many threads may wait for one.
+const MOST_DRAWS: u64 = 16;
 
 /// A row's thread, stack and cause.
 pub type Waiter = (ThreadId, StackId, CauseId);
@@ -71,20 +71,53 @@ impl Watch {
         self.waits.extend(waker.map(|waker| Wait { waiter, waker, times, weight }));
     }
 
-    pub fn finish(mut self, import: &mut Import, found: &mut Meanwhile) {
-        self.events.iter_mut().flatten().for_each(|events| events.sort_unstable_by_key(|event| event.times.start));
+    pub fn finish(self, import: &mut Import, found: &mut Meanwhile) {
+        let courses = Vec::from_iter(self.events.into_iter().map(|events| Course::of(events.unwrap_or_default())));
         for Wait { waiter, waker, times, weight } in self.waits {
-            let events = self.events[waker.index()].as_deref().unwrap_or_default();
-            let events = &events[events.partition_point(|event| event.times.end < times.start)..];
-            let inside = &events[..events.partition_point(|event| event.times.start < times.end)];
-            let step = inside.len().div_ceil(MOST_DRAWS).max(1);
-            for event in inside.iter().skip(step / 2).step_by(step) {
-                let overlap = event.times.end.min(times.end).saturating_sub(event.times.start.max(times.start));
-                let own = scale(event.weight, overlap, event.times.end - event.times.start);
-                let value = own as f64 * step as f64 * weight as f64 / (times.end - times.start) as f64;
+            for (event, ns) in courses[waker.index()].within(&times) {
+                let value = ns as f64 * weight as f64 / (times.end - times.start) as f64;
                 let did = (import.stack(event.stack).stack, event.cause.map_or(RUNNING, |cause| import.cause(cause)));
                 *found.entry(waiter).or_default().entry(did).or_default() += Amount::of_samples(value as u64, 1);
             }
         }
+    }
+}
+
+/// One thread's events in order.
+struct Course {
+    events: Vec<Event>,
+    /// The sum of the weights before each event, and then that of all.
+    before: Vec<u64>,
+}
+
+impl Course {
+    fn of(mut events: Vec<Event>) -> Self {
+        events.sort_unstable_by_key(|event| event.times.start);
+        let sums = events.iter().scan(0u64, |sum, event| {
+            *sum = sum.saturating_add(event.weight);
+            Some(*sum)
+        });
+        Self { before: std::iter::once(0).chain(sums).collect(), events }
+    }
+
+    /// Events that stand for all in these times, each with the time that it stands for.
+    fn within(&self, times: &Range<Nanos>) -> Vec<(&Event, u64)> {
+        let first = self.events.partition_point(|event| event.times.end < times.start);
+        let end = self.events.partition_point(|event| event.times.start < times.end).max(first);
+        let clipped = |index: usize| {
+            let Event { times: own, weight, .. } = &self.events[index];
+            let overlap = own.end.min(times.end).saturating_sub(own.start.max(times.start));
+            (&self.events[index], scale(*weight, overlap, own.end - own.start))
+        };
+        if end - first <= MOST_DRAWS as usize + 2 {
+            return (first..end).map(clipped).collect();
+        }
+        // The two at the ends may reach beyond the times. The others are drawn at even steps of their weight.
+        let (start, step) = (self.before[first + 1], (self.before[end - 1] - self.before[first + 1]) / MOST_DRAWS);
+        let drawn = (0..MOST_DRAWS).map(|draw| {
+            let index = self.before.partition_point(|&sum| sum <= start + step * draw + step / 2) - 1;
+            (&self.events[index.min(end - 1)], step)
+        });
+        drawn.chain([first, end - 1].map(clipped)).collect()
     }
 }

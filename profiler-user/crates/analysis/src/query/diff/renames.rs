@@ -22,6 +22,7 @@ struct Orphan {
     /// Samples by their offset and their line, both from the function's start.
     places: FxHashMap<(Option<u64>, Option<u32>), u64>,
     frame: Option<Frame>,
+    own_name: String,
 }
 
 fn orphans(side: &Selection, names: &[Name], others: &[Name]) -> Vec<(FunctionId, Orphan)> {
@@ -44,13 +45,21 @@ fn orphans(side: &Selection, names: &[Name], others: &[Name]) -> Vec<(FunctionId
     let mut orphans = Vec::from_iter(orphans.into_iter().filter(|(_, orphan)| orphan.samples >= LEAST_SAMPLES));
     orphans.sort_by_key(|(id, orphan)| (std::cmp::Reverse(orphan.samples), *id));
     orphans.truncate(MAX_COMPARED);
+    orphans.iter_mut().for_each(|(id, orphan)| orphan.own_name = own_name(&profile[*id].name));
     orphans
 }
 
-/// Its name with no scope and no parameters.
-fn own_name(name: &str) -> &str {
-    let name = name.split(['(', '<']).find(|part| !part.is_empty()).unwrap_or_default();
-    name.rsplit([':', '.', '#']).next().unwrap_or_default()
+/// Its name with no scope, no type arguments and no parameters. It is empty for an operator or a lambda.
+fn own_name(name: &str) -> String {
+    let mut depth = 0usize;
+    let outside = String::from_iter(name.chars().filter(|c| {
+        depth += usize::from(matches!(c, '(' | '<' | '{'));
+        let is_outside = depth == 0;
+        depth = depth.saturating_sub(matches!(c, ')' | '>' | '}').into());
+        is_outside
+    }));
+    let last = outside.trim_end_matches(" const").rsplit([':', '.', '#']).next().unwrap_or_default();
+    if last.starts_with("operator") { String::new() } else { last.to_owned() }
 }
 
 fn has_same_shape(old: &Orphan, new: &Orphan) -> bool {
@@ -67,7 +76,7 @@ fn may_be_one(profiles: [&Profile; 2], old: &Orphan, new: &Orphan) -> bool {
     let is_rebuilt = profiles[0][a.module] != profiles[1][b.module];
     let is_in_its_place = a.kind.is_script() && a.start_line > 0 && a.start_line == b.start_line;
     let is_in_its_file = profiles[0].file(a).map(file_name) == profiles[1].file(b).map(file_name);
-    let has_moved = own_name(profiles[0].name(a)) == own_name(profiles[1].name(b));
+    let has_moved = !old.own_name.is_empty() && old.own_name == new.own_name;
     (is_rebuilt || is_in_its_place) && (has_moved || is_in_its_file && has_same_shape(old, new))
 }
 
@@ -96,4 +105,20 @@ pub fn follow(sides: [&Selection; 2], [old_names, new_names]: &mut [Vec<Name>; 2
         }
     }
     renamed
+}
+
+#[cfg(test)]
+mod tests {
+    use super::own_name;
+
+    #[test]
+    fn a_functions_own_name_is_the_last_outside_all_brackets() {
+        let names = [
+            "main.(*Cache).Get",
+            "ns::(anonymous namespace)::f(int)",
+            "Map<K, V>::find(K const&) const",
+            "f::{lambda()#1}::operator()()",
+        ];
+        assert_eq!(names.map(own_name), ["Get", "f", "find", ""]);
+    }
 }

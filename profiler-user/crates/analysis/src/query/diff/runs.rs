@@ -75,8 +75,18 @@ impl Witness {
     }
 }
 
-/// The growth that most functions have. Each one's vote grows slowly with its size, so no single one decides.
+fn largest_and_others(witnesses: &[Witness]) -> (Witness, Witness) {
+    let largest = witnesses.iter().max_by(|a, b| a.size().total_cmp(&b.size())).expect("there are several");
+    (*largest, Witness::pooled(witnesses.iter().filter(|it| !std::ptr::eq(*it, largest))))
+}
+
+/// The growth that most functions have. Each one's vote grows with the root of its size.
 fn typical_growth(witnesses: &[Witness]) -> f64 {
+    let (largest, others) = largest_and_others(witnesses);
+    // Either the one or all the others may have changed. The machine more likely changed by less.
+    if largest.size() > 2.0 * others.size() {
+        return if largest.growth().abs() < others.growth().abs() { largest.growth() } else { others.growth() };
+    }
     let mut left = witnesses.iter().map(|it| it.size().sqrt()).sum::<f64>() / 2.0;
     let median = witnesses.iter().find(|it| {
         left -= it.size().sqrt();
@@ -91,9 +101,7 @@ fn typical_growth(witnesses: &[Witness]) -> f64 {
 
 /// The most that all functions can be said to have grown in this direction, which is 1 or -1.
 fn growth_of_all(witnesses: &[Witness], direction: f64) -> f64 {
-    let all = Witness::pooled(witnesses);
-    let largest = witnesses.iter().max_by(|a, b| a.size().total_cmp(&b.size())).expect("there are several");
-    let others = Witness::pooled(witnesses.iter().filter(|it| !std::ptr::eq(*it, largest)));
+    let (all, (_, others)) = (Witness::pooled(witnesses), largest_and_others(witnesses));
     if direction * others.growth() < 2.0 * others.error() {
         return 0.0;
     }

@@ -91,6 +91,8 @@ fn a_function_with_nearly_all_the_time_is_not_taken_for_the_machine() {
     let side = |hot| selection(1, &[(1, "hot", hot), (2, "rest", 100)]);
     let comparison = Comparison::new(side(1900), side(2800), false).unwrap();
     assert!(comparison.common == 1.0 && comparison.functions[0].own.is_real());
+    let pair = |before: f64, after: f64| [before, after].map(|weight| Estimate { weight, variance: weight });
+    assert_eq!(runs::common_factor([pair(8000.0, 9600.0), pair(2000.0, 2000.0)].into_iter(), 0.17), 1.0);
 }
 
 /// Five runs on a machine whose speed varies by up to 25%, and each function's by 3% more.

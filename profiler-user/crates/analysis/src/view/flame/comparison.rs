@@ -102,6 +102,7 @@ impl Data {
                 .filter_map(|it| Some((index_of(it)?, [&it.own, &it.total].map(relative_spread))))
                 .collect(),
             total_spread: relative_spread(&comparison.total),
+            commands: tables.data.threads.iter().map(|it| tables.data.sites.func[it.command as usize]).collect(),
             edited: lines.edited().filter_map(|name| index_of(changes.get(name)?)).collect(),
         };
         Self { channels: &["before", "after"], noise: Some(noise), ..tables.finish() }

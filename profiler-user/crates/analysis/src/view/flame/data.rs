@@ -105,6 +105,7 @@ pub struct Time {
     pub start: Micros,
     pub end: Micros,
     pub bucket: Micros,
+    pub interval: Micros,
     pub is_exact: bool,
     pub clock_ms: Option<u64>,
     pub active: Vec<[Micros; 2]>,
@@ -162,5 +163,6 @@ pub struct Noise {
     pub variance: Vec<f64>,
     pub spreads: BTreeMap<u32, [f64; 2]>,
     pub total_spread: f64,
+    pub commands: Vec<u32>,
     pub edited: Vec<u32>,
 }

@@ -2,17 +2,17 @@
 
 use crate::profile::{Cause, ProcessId, Profile, Reason, ThreadId, Word};
 use crate::query::{Quality, Selection};
-use crate::view::heading::only;
 use crate::view::info::sampling;
 use crate::view::text::{clock, counted, fit, safe, time};
 
-pub fn facts(selection: &Selection, quality: &Quality) -> Vec<String> {
+/// `only` tells what was left out.
+pub fn facts(selection: &Selection, only: Option<String>, quality: &Quality) -> Vec<String> {
     let mut facts =
         vec![time(selection.facts.duration()), sampling(&selection.facts), counted(quality.samples, "sample")];
     if selection.has_waits() {
         facts.push(counted(quality.waits, "wait"));
     }
-    facts.extend(only(selection));
+    facts.extend(only);
     facts.push(clock(selection, selection.span.start, "%F %R"));
     facts
 }

@@ -12,7 +12,7 @@ use crate::profile::{CauseId, Frame, FrameKind, Frames, FunctionId, OWN_HOOKS, P
 use crate::query::waits::{Activity, activities, wall_rows};
 use crate::query::wakers::{Details, Waker, wakers};
 use crate::query::{Quality, Selection, overview};
-use crate::view::heading::title;
+use crate::view::heading::{only, title};
 use crate::view::quality;
 use crate::view::report::cause;
 use crate::view::report::tables::short_path;
@@ -97,10 +97,9 @@ fn add_rows(importer: &mut Importer) -> Vec<u32> {
 }
 
 impl Data {
-    /// `selection` is split as [`super::SPLIT`] says, and has all frames. The page opens with those of `frames`.
-    /// With a timeline, the frames that `source` is given are those of its events.
-    pub fn of(selection: &Selection, timeline: Option<&Timeline>, frames: Frames, source: SourceText) -> Self {
-        let drawn = timeline.map_or(selection, |timeline| &timeline.events);
+    /// The page opens on `selection`, and holds `drawn`: the timeline's events, or else the same with all frames.
+    /// `source` is given the frames of that. Both are split as [`super::SPLIT`] says, unless they are events.
+    pub fn of(selection: &Selection, drawn: &Selection, timeline: Option<&Timeline>, source: SourceText) -> Self {
         let (mut tables, mut naming) = (Tables::new(&drawn.unit), AsRecorded { profile: &drawn.profile, source });
         let mut importer = Importer::new(&mut tables, drawn, &mut naming);
         let rows = add_rows(&mut importer);
@@ -112,14 +111,14 @@ impl Data {
         let notes =
             notes.chain(quality::notable_faults(selection, &quality)).chain(timeline::note(selection, timeline));
         let lead = || cause::sentence(selection, &quality, &wall_rows(selection), &overview::hot_functions(selection));
-        let frames = match frames {
+        let frames = match selection.select.frames {
             Frames::All => "all",
             Frames::App => "app",
             Frames::Native => "native",
         };
         Self {
             title: title(selection),
-            facts: labels::facts(selection, &quality),
+            facts: labels::facts(selection, only(drawn), &quality),
             notes: notes.collect(),
             lead: selection.has_waits().then(lead).unwrap_or_default(),
             frames: drawn.profile.has_runtime_frames.then_some(frames),

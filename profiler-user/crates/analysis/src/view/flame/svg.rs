@@ -10,7 +10,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use super::labels;
 use crate::profile::{FrameKind, FunctionId, Profile, StackId, State, Word};
 use crate::query::{Quality, Selection, Split, Threads, Time, Unit};
-use crate::view::heading::title;
+use crate::view::heading::{only, title};
 use crate::view::quality;
 use crate::view::text::safe;
 
@@ -144,7 +144,7 @@ pub fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
     let folded = fold(selection, divisor, &mut chains, &mut palette);
 
     let quality = Quality::of(selection);
-    let mut facts = labels::facts(selection, &quality);
+    let mut facts = labels::facts(selection, only(selection), &quality);
     facts.extend((!selection.facts.losses.is_empty()).then(|| quality::summary(selection, &quality)));
     facts.extend(chains.has_collapsed.then(|| format!("recursion above {FULL_DEPTH} frames is drawn once")));
     let legend = ["user code is orange, the kernel yellow", "running is orange, runnable green, blocked blue"];

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::data::{Cells, Lane, Micros, Path, Stretch, Time};
 use super::import::Importer;
-use crate::profile::{Nanos, Recordings, State, WokenBy};
+use crate::profile::{Frames, Nanos, Recordings, State, WokenBy};
 use crate::query::path::{Mask, parts_on_path, pieces_in};
 use crate::query::schedule::{Gap, LaneId, Schedule, is_drawn, middle_of, times_of};
 use crate::query::slowest::Slowest;
@@ -35,7 +35,7 @@ const BORROWED: u8 = 64;
 
 /// What a page needs to show each wait.
 pub struct Timeline {
-    /// With a row for each sample and wait, on a critical path or not.
+    /// With all frames, and a row for each sample and wait, on a critical path or not.
     pub events: Selection,
     schedule: Schedule,
     /// The thread whose critical path was asked for.
@@ -53,7 +53,8 @@ impl Timeline {
         let Some(schedule) = Schedule::read_up_to(recordings, select, MAX_GAPS)? else { return Ok(None) };
         let chosen = select.critical_path.as_ref().map(|it| schedule.choose(it, "--critical-path=TID")).transpose()?;
         let split = Split { time: query::Time::Events, ..super::SPLIT };
-        let events = query::run(recordings, &Select { critical_path: None, ..select.clone() }, split)?;
+        let events =
+            query::run(recordings, &Select { critical_path: None, frames: Frames::All, ..select.clone() }, split)?;
         Ok(Some(Self { events, schedule, chosen: chosen.map(|(lane, _)| lane) }))
     }
 }
@@ -94,6 +95,7 @@ pub fn time(selection: &Selection, timeline: Option<&Timeline>, rows: &[u32], im
         start: micros(span.start),
         end: span.end.div_ceil(1000).max(micros(span.start) + 1),
         bucket: micros(selection.slice_ns),
+        interval: micros(selection.facts.header.wait_interval_ns),
         is_exact: timeline.is_some(),
         clock_ms: (selection.facts.recordings > 1).then_some(selection.origin.0 / 1_000_000),
         active: selection.facts.active().into_iter().map(|part| [part.start, part.end].map(micros)).collect(),

@@ -6,7 +6,7 @@ use crate::profile::State;
 use crate::query::overview::HotFunction;
 use crate::query::verdict::{Suspect, Verdict, stands_out, unseen_waiters};
 use crate::query::waits::{WallRow, rivals};
-use crate::query::{Quality, Selection};
+use crate::query::{Quality, Selection, States};
 use crate::view::text::{fit, fit_name, safe, share, time};
 
 /// Fewer CPU samples than this support no share.
@@ -56,6 +56,9 @@ pub fn sentence(selection: &Selection, quality: &Quality, rows: &[WallRow], func
         // Threads that are mostly idle tell nothing of where the program's own units of work waited.
         (verdict, Some(waiters)) if !matches!(verdict, Verdict::One(_)) || busy < selection.facts.duration() / 2 => {
             format!("not known. {waiters} that wait hold no thread, so they are not seen.")
+        }
+        (Verdict::Idle, _) if selection.select.states != States::All || selection.select.splits_threads() => {
+            "none in this selection, whose waits are idle but for a moment.".to_owned()
         }
         (Verdict::Idle, _) => format!("none, as the threads were idle for all but {}.", time(busy)),
         (Verdict::Open([first, second]), _) => {

@@ -94,6 +94,18 @@ fn a_waker_is_told_by_what_it_did_during_the_wait_and_not_only_by_where_it_let_g
 }
 
 #[test]
+fn a_wakers_one_long_wait_is_found_among_its_many_samples() {
+    let mut fixture = Fixture::new(&header());
+    let waker = woken_by(&mut fixture, (20, "holder"), &["main", "publish"]);
+    fixture.run(&["main", "pack"], 61).wait(&["main", "commit"], blocked(Reason::Disk, "fsync", ""), 2000);
+    fixture.run(&["main", "publish"], 39).now = 0;
+    fixture.switch_to("app", 10, 12, "reader");
+    fixture.wait(&["look_up"], Cause { waker, ..blocked(Reason::Lock, "futex", "lock") }, 2100);
+    let view = by_waker(fixture);
+    assert!(view.contains("which meanwhile waited in `commit` on fsync: disk flush, and woke it"), "{view}");
+}
+
+#[test]
 fn idle_waits_come_last_among_wakers_and_an_exit_is_called_one() {
     let mut fixture = Fixture::new(&header());
     let child = woken_by(&mut fixture, (20, "child"), &["main", "k:do_exit", "k:do_notify_parent"]);

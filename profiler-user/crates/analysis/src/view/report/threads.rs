@@ -32,7 +32,13 @@ pub fn write(
         for state in [State::Running, State::Runnable, State::Blocked] {
             let idle = |set: &ThreadSet| if state == State::Blocked { set.idle } else { 0 };
             let cells = rows.iter().map(|set| percent(set.states[state as usize] - idle(set), set.wall));
-            table.column(&state.word().to_uppercase(), Number, cells);
+            // Idle time is only told apart where blocked time is selected.
+            let has_idle = state == State::Blocked && !selection.select.states.has(State::Blocked);
+            table.column(
+                &if has_idle { "BLOCKED OR IDLE".to_owned() } else { state.word().to_uppercase() },
+                Number,
+                cells,
+            );
         }
         if rows.iter().any(|set| set.idle > 0) {
             table.column("IDLE", Number, rows.iter().map(|set| percent(set.idle, set.wall)));

@@ -1,7 +1,7 @@
 // The header, the toolbar's switches and the keys.
 
 import { byId, make, setUpRowKeys } from "./dom.js";
-import { amount, percent, spanText } from "./format.js";
+import { amount, duration, percent, spanText } from "./format.js";
 import { menu, onPath } from "./menus.js";
 import { FRAMES } from "./view.js";
 /** @import { Data } from "./data.js" */
@@ -9,6 +9,14 @@ import { FRAMES } from "./view.js";
 /** @import { Update, View } from "./view.js" */
 
 const searchField = /** @type {HTMLInputElement} */ (byId("search"));
+
+/** In sampling intervals. */
+const BRIEF_RANGE = 20;
+
+/** @param {string} text */
+function warn(text) {
+  /** @type {Node} */ (byId("notes").lastChild).textContent = text;
+}
 
 /** @param {View} view */
 export function isDark(view) {
@@ -18,9 +26,10 @@ export function isDark(view) {
 /**
  * @param {Data} data
  * @param {() => View} current
+ * @param {() => boolean} isZoomed A view may name frames that the switches have since hidden.
  * @param {Update} update
  */
-export function setUpControls(data, current, update) {
+export function setUpControls(data, current, isZoomed, update) {
   document.title = `${data.title} – spent`;
   document.body.classList.toggle("diff", Boolean(data.noise));
   byId("title").textContent = byId("title").title = data.title;
@@ -34,7 +43,7 @@ export function setUpControls(data, current, update) {
   /** @type {HTMLElement} */ (byId("kernel").querySelector("i")).hidden = Boolean(data.noise);
 
   const toggleChannel = (/** @type {number} */ channel) => {
-    if (channel >= data.channels.length) return;
+    if (channel >= data.channels.length || byId(data.channels[channel]).hidden) return;
     const { channels } = current();
     const toggled = [...data.channels.keys()].filter((other) => channels.includes(other) !== (other === channel));
     update({ channels: data.noise ? [channel] : toggled });
@@ -60,7 +69,7 @@ export function setUpControls(data, current, update) {
     "/": () => searchField.select(),
     "?": () => /** @type {HTMLDialogElement} */ (byId("help")).showModal(),
     i: () => update({ inverted: !current().inverted, zoom: [] }),
-    k: () => update({ kernel: !current().kernel }),
+    k: () => !byId("kernel").hidden && update({ kernel: !current().kernel }),
     g: () => {
       const { options, selectedIndex } = menu("group");
       update({ group: options[(selectedIndex + 1) % options.length].value, zoom: [] });
@@ -69,14 +78,15 @@ export function setUpControls(data, current, update) {
       data.frames && update({ frames: FRAMES[(FRAMES.indexOf(current().frames) + 1) % FRAMES.length], zoom: [] }),
     c: () => {
       const [{ path, thread }, paths] = [current(), data.time?.paths ?? []];
-      const wanted = paths.find(({ site }) => site === thread) ?? paths[0];
-      if (wanted) update(onPath(path < 0 ? wanted.site : -1));
+      const wanted = thread < 0 ? paths[0] : paths.find(({ site }) => site === thread);
+      if (path >= 0 || wanted) update(onPath(path < 0 && wanted ? wanted.site : -1));
+      else if (paths.length) warn("This page lacks that thread's path; make one with spent flame --critical-path=TID.");
     },
     l: () => data.time && update({ lanes: !current().lanes }),
     t: () => update({ tables: !current().tables }),
     d: () => update({ theme: isDark(current()) ? "light" : "dark" }),
     G: () => byId("flame").focus(),
-    L: () => focusOn("lanes", { lanes: true }),
+    L: () => data.time && focusOn("lanes", { lanes: true }),
     T: () => focusOn("table-pane", { tables: true }),
     D: () => focusOn("details", { tables: true }),
     1: () => toggleChannel(0),
@@ -84,10 +94,10 @@ export function setUpControls(data, current, update) {
     3: () => toggleChannel(2),
     4: () => toggleChannel(3),
     Escape: () => {
-      const { search, wait, zoom, func, range, window } = current();
+      const { search, wait, func, range, window } = current();
       if (search) update({ search: "" });
       else if (wait.length) update({ wait: [] });
-      else if (zoom.length || func >= 0) update({ zoom: [], func: -1 });
+      else if (isZoomed() || func >= 0) update({ zoom: [], func: -1 });
       else if (range.length || window.length) update({ range: [], window: [] });
       else update({ command: -1, process: -1, thread: -1 });
     },
@@ -124,11 +134,11 @@ export function setUpControls(data, current, update) {
 }
 
 /**
- * False for a key that belongs to the browser, or to a field, a menu or the dialog.
+ * False for a key that belongs to the browser, a field or the dialog.
  * @param {KeyboardEvent} event
  */
 export function isForPage({ ctrlKey, metaKey, altKey, target }) {
-  return !ctrlKey && !metaKey && !altKey && !(target instanceof Element && target.closest("input, select, dialog"));
+  return !ctrlKey && !metaKey && !altKey && !(target instanceof Element && target.closest("input, dialog"));
 }
 
 /**
@@ -148,7 +158,10 @@ export function showControls(view, { data, total, channelWeight, path }, found) 
   const isNarrowed = view.range.length > 0 || Math.max(view.command, view.process, view.thread) >= 0;
   byId("lead").classList.toggle("of-all", isNarrowed || Boolean(path) !== Boolean(data.time?.opensOnPath));
   byId("lanes-switch").ariaPressed = String(view.lanes);
-  /** @type {Node} */ (byId("notes").lastChild).textContent = path?.note ?? "";
+  const isBrief = data.time && view.range[1] - view.range[0] < BRIEF_RANGE * data.time.interval;
+  const rough =
+    isBrief && `Each sample stands for ${duration(data.time?.interval ?? 0)}, so the times in this range are rough.`;
+  warn([path?.note, rough].filter(Boolean).join(" "));
   if (searchField.value !== view.search) searchField.value = view.search;
   byId("matched").textContent = found ? `${percent(found.width, total.width)} matched` : "";
   byId("panes").hidden = byId("splitter").hidden = !view.tables;

@@ -33,6 +33,7 @@
  * @property {number} start
  * @property {number} end
  * @property {number} bucket The length of a bar of the strip.
+ * @property {number} interval What one sample, or one short wait, stands for.
  * @property {boolean} isExact Each cell is one sample or wait, and not a row's part of a bucket.
  * @property {number | null} clockMs The wall clock at time 0, where the axis should show it.
  * @property {number[][]} active The spans in which the recording ran.
@@ -66,6 +67,7 @@
  * @property {number[]} variance By row.
  * @property {Record<number, number[]>} spreads By function: the spread between runs, of its self time and its total.
  * @property {number} totalSpread
+ * @property {number[]} commands The functions that stand for commands.
  * @property {number[]} edited The functions whose lines cannot be compared.
  */
 

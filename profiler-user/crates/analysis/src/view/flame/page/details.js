@@ -135,7 +135,10 @@ export function showDetails(breakdown, func, view, update) {
       const rest = entries.length > end + 1 ? entries.slice(end) : [];
       const rows = entries.slice(first, entries.length - rest.length).map(rowOf);
       if (!rest.length) return rows;
-      const more = row(sumOf(rest.map(({ tally }) => tally)), func, make("span", "rest", `and ${rest.length} more`));
+      const sum = sumOf(rest.map(({ tally }) => tally));
+      const more = row(sum, func, make("span", "rest", `and ${rest.length} more`));
+      // Its parts belong to different functions, whose noise differs.
+      if (data.noise) more.children[0].replaceChildren(make("span", "faint", amount(data, sum.width)));
       const open = () => {
         const next = rowsFrom(end, end + MOST_ROWS);
         more.replaceWith(...next);

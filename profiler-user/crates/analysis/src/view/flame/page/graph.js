@@ -131,15 +131,11 @@ export class Graph {
     }
     for (const box of this.#boxes) drawBox(context, box, this.#scene);
     const cursor = this.#boxes.find(({ frame }) => frame === this.#scene?.cursor);
-    if (cursor && this.#canvas.matches(":focus-visible")) {
-      [context.strokeStyle, context.globalAlpha, context.lineWidth] = [palette.text, 1, 3];
-      context.strokeRect(
-        cursor.x + 1.5,
-        cursor.frame.depth * ROW_HEIGHT + 1.5,
-        Math.max(cursor.width - 4, 1),
-        ROW_HEIGHT - 4,
-      );
-    }
+    if (!this.#canvas.matches(":focus-visible")) return;
+    [context.strokeStyle, context.globalAlpha, context.lineWidth] = [palette.text, 1, 3];
+    if (!cursor) return context.strokeRect(0, scrollTop, fullWidth, this.#canvas.clientHeight);
+    const top = cursor.frame.depth * ROW_HEIGHT;
+    context.strokeRect(cursor.x + 1.5, top + 1.5, Math.max(cursor.width - 4, 1), ROW_HEIGHT - 4);
   }
 }
 

@@ -9,12 +9,22 @@ export class Steps {
   /** The fragment that has yet to replace the current one. @type {string | undefined} */
   #pending;
   #lastWrite = 0;
+  #current = location.hash || "#";
+  /** How many steps lie before this one. @type {number} */
+  #place = history.state ?? 0;
 
   /** @param {(fragment: string) => void} restore */
   constructor(restore) {
     addEventListener("popstate", () => {
+      const [direction, isSame] = [
+        Math.sign((history.state ?? 0) - this.#place),
+        (location.hash || "#") === this.#current,
+      ];
       this.#gesture = this.#pending = undefined;
+      [this.#place, this.#current] = [history.state ?? 0, location.hash || "#"];
       restore(location.hash);
+      // A gesture that ended where it began has left an entry that undoes nothing.
+      if (isSame && direction < 0 && this.#place > 0) history.back();
     });
   }
 
@@ -23,14 +33,15 @@ export class Steps {
    * @param {string} [gesture]
    */
   record(fragment, gesture) {
-    if (fragment === (this.#pending ?? (location.hash || "#"))) return;
+    if (fragment === this.#current) return;
+    this.#current = fragment;
     if (gesture && gesture === this.#gesture) {
       this.#pending = fragment;
       if (performance.now() - this.#lastWrite > PAUSE_MS) this.#flush();
       else setTimeout(() => performance.now() - this.#lastWrite >= PAUSE_MS - 1 && this.#flush(), PAUSE_MS);
     } else {
       this.#flush();
-      history.pushState(null, "", fragment);
+      history.pushState(++this.#place, "", fragment);
     }
     this.#gesture = gesture;
   }
@@ -43,7 +54,7 @@ export class Steps {
 
   #flush() {
     if (this.#pending === undefined) return;
-    history.replaceState(null, "", this.#pending);
+    history.replaceState(this.#place, "", this.#pending);
     [this.#pending, this.#lastWrite] = [undefined, performance.now()];
   }
 }

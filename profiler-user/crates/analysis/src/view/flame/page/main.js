@@ -62,6 +62,7 @@ function start(data) {
 
   function render() {
     const { kernel, frames, group, command, process, thread, path, inverted, search, sort, func } = view;
+    const focused = document.activeElement;
     const paths = remember("paths", [kernel, frames, group], () => layOutPaths(data, view));
     const switches = [paths, command, process, thread, path, view.channels.join(), view.range.join()];
     const selected = remember("selected", switches, () => new Selected(data, view, paths));
@@ -98,10 +99,16 @@ function start(data) {
     }
     const scene = { zoom, cursor, func, found, palette };
     remember("graph", Object.values(scene), () => graph.show(scene));
+    if (focused?.isConnected && !focused.checkVisibility()) byId("flame").focus({ preventScroll: true });
     return scene;
   }
 
-  setUpControls(data, () => view, update);
+  setUpControls(
+    data,
+    () => view,
+    () => Boolean(render().zoom.parent),
+    update,
+  );
   setUpMenus(data, () => view, update);
   byId("reset").onclick = () => {
     update({ ...defaults, theme: view.theme });

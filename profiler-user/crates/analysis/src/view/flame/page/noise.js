@@ -7,11 +7,12 @@
  * A tally's growth beyond what is common to all functions, and how much of that noise could explain.
  * @param {Noise} noise
  * @param {Tally} tally
- * @param {number} func Whose time it is, or -1 for the whole.
+ * @param {number} func Whose time it is, or -1 for the whole. That and a command are judged with no common factor.
  * @param {"self" | "total"} part
  */
-export function judge({ bound, quantum, capacity, common, spreads, totalSpread }, tally, func, part) {
-  const factor = func < 0 ? 1 : common;
+export function judge({ bound, quantum, capacity, common, spreads, totalSpread, commands }, tally, func, part) {
+  const isWhole = func < 0 || commands.includes(func);
+  const factor = isWhole ? 1 : common;
   const weight = [tally.weight[0] * factor, tally.weight[1]];
   const variance = [tally.variance[0] * factor ** 2, tally.variance[1]];
   const steps = [0, 1].map((i) => {
@@ -26,7 +27,7 @@ export function judge({ bound, quantum, capacity, common, spreads, totalSpread }
     surprise > 1e-6
       ? Math.abs(change) * Math.sqrt(bound / surprise)
       : Math.sqrt(2 * bound * mean * (steps[0] + steps[1]));
-  const spread = func < 0 ? totalSpread : (spreads[func]?.[part === "self" ? 0 : 1] ?? 0);
+  const spread = isWhole ? totalSpread : (spreads[func]?.[part === "self" ? 0 : 1] ?? 0);
   const margin = Math.hypot(sampling, spread * (weight[0] + weight[1]));
   return { change, margin, isReal: Math.abs(change) > margin };
 }

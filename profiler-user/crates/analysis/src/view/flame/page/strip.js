@@ -72,6 +72,7 @@ export class Strip {
     new ResizeObserver(() => this.#draw()).observe(canvas);
     let pressedAt = 0;
     canvas.onpointerdown = (event) => {
+      if (event.button) return;
       canvas.setPointerCapture(event.pointerId);
       pressedAt = event.offsetX;
       this.#anchor = this.#momentAt(event);
@@ -82,7 +83,9 @@ export class Strip {
       this.#range = rangeBetween(time, [this.#anchor, this.#momentAt(event)]);
       this.#draw();
     };
+    canvas.onpointercancel = () => (this.#anchor = null);
     canvas.onpointerup = (event) => {
+      if (this.#anchor === null) return;
       this.#anchor = null;
       select(Math.abs(event.offsetX - pressedAt) < 3 ? [] : this.#range);
     };

@@ -124,6 +124,7 @@ export function showTable(selected, entries, found, sort, update) {
     for (const { entry } of keyed.slice(body.rows.length, body.rows.length + ROWS_AT_A_TIME)) {
       const row = make("tr", "", ...columns.map((column) => marked(column.cell(entry), column)));
       row.dataset.func = String(entry.func);
+      if (row.dataset.func === table.dataset.picked) row.ariaCurrent = "true";
       body.append(choosable(row, () => update({ func: row.ariaCurrent === "true" ? -1 : entry.func, wait: [] })));
     }
   };
@@ -139,6 +140,7 @@ export function showTable(selected, entries, found, sort, update) {
 
 /** @param {View} view */
 export function markTableRow({ func }) {
+  byId("functions").dataset.picked = String(func);
   byId("functions").querySelector("[aria-current]")?.removeAttribute("aria-current");
   byId("functions").querySelector(`[data-func="${func}"]`)?.setAttribute("aria-current", "true");
 }

@@ -96,6 +96,7 @@ export class Timeline {
     new ResizeObserver(() => this.#draw()).observe(this.#scroller);
     this.#scroller.onscroll = canvas.onfocus = canvas.onblur = () => this.#draw();
     canvas.onpointerdown = (event) => {
+      if (event.button) return;
       canvas.setPointerCapture(event.pointerId);
       const pans = event.shiftKey || event.offsetY < AXIS_HEIGHT;
       this.#drag = { x: event.offsetX, at: this.#momentAt(event.offsetX), pans, range: [], hasMoved: false };

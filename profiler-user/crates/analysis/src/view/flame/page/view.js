@@ -83,7 +83,7 @@ export function toFragment(view, defaults) {
  * @param {Data} data
  * @returns {View}
  */
-export function fromFragment(fragment, defaults, { threads, functions, time, noise }) {
+export function fromFragment(fragment, defaults, { channels, threads, functions, time, noise }) {
   const given = new URLSearchParams(fragment.slice(1));
   const entries = Object.entries(defaults).map(([key, usual]) => {
     const text = given.get(key);
@@ -95,7 +95,8 @@ export function fromFragment(fragment, defaults, { threads, functions, time, noi
   });
   /** @type {View} */
   const view = Object.fromEntries(entries);
-  if (!["none", ...LEVELS].includes(view.group)) view.group = defaults.group;
+  view.channels = [...channels.keys()].filter((channel) => view.channels.includes(channel));
+  if (!["none", ...(noise ? ["command"] : LEVELS)].includes(view.group)) view.group = defaults.group;
   if (!FRAMES.includes(view.frames)) view.frames = defaults.frames;
   if (noise && !["0", "1"].includes(view.channels.join())) view.channels = defaults.channels;
   for (const level of LEVELS) if (!threads.some((thread) => thread[level] === view[level])) view[level] = -1;
