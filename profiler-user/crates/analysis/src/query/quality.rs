@@ -51,7 +51,7 @@ pub struct Quality {
 
 impl Quality {
     pub fn of(selection: &Selection) -> Self {
-        let profile = &selection.profile;
+        let (profile, pairs) = (&selection.profile, against_ledger(selection));
         let mut truncated = BTreeMap::new();
         let mut unnamed = BTreeMap::<ModuleId, Unnamed>::new();
         let mut used = vec![false; profile.stack_count()];
@@ -108,9 +108,9 @@ impl Quality {
             unnamed,
             mangled: mangled.len() as u64,
             without_lines: lineless,
-            skipped: skipped(selection),
+            skipped: skipped(selection).filter(|&share| !is_spared(&pairs, share)),
             stolen: stolen(selection),
-            mismatches: mismatches(selection),
+            mismatches: mismatches(pairs),
             margin: margin(&selection.all()),
             busy_margin: margin(&busy),
         }
@@ -138,7 +138,9 @@ fn margin(subset: &Subset) -> f64 {
 }
 
 /// The ledger and the stacks measure the same time by different means, so each checks the other.
-fn mismatches(selection: &Selection) -> Vec<Mismatch> {
+///
+/// Returns both for each selected state, with how far they may differ by chance, or nothing if they can't be compared.
+fn against_ledger(selection: &Selection) -> Vec<(Mismatch, f64)> {
     let (facts, select) = (&selection.facts, &selection.select);
     // The ledger ignores CPUs, modes and stacks, and is only prorated to a range of time.
     let is_recorded_whole = facts.header.mode() == Mode::All && facts.header.all_cpus && !facts.prorated;
@@ -161,10 +163,21 @@ fn mismatches(selection: &Selection) -> Vec<Mismatch> {
         // Each thread's waits are within an interval of their total. Running time is drawn sample by sample.
         let draws = if state == State::Running { exact as f64 / interval } else { threads.len() as f64 };
         let by_chance = 4.0 * interval * (1.0 + draws.sqrt()) + if state == State::Running { stolen } else { 0.0 };
-        (exact.abs_diff(sampled) as f64 > by_chance + 0.1 * exact as f64).then_some(Mismatch { state, sampled, exact })
+        (Mismatch { state, sampled, exact }, by_chance)
     };
     let states = [State::Running, State::Runnable, State::Blocked];
-    states.into_iter().filter(|&state| select.states.has(state)).filter_map(compare).collect()
+    states.into_iter().filter(|&state| select.states.has(state)).map(compare).collect()
+}
+
+fn mismatches(pairs: Vec<(Mismatch, f64)>) -> Vec<Mismatch> {
+    let differs = |it: &Mismatch, by_chance| it.exact.abs_diff(it.sampled) as f64 > by_chance + 0.1 * it.exact as f64;
+    pairs.into_iter().filter(|(it, by_chance)| differs(it, *by_chance)).map(|(it, _)| it).collect()
+}
+
+/// What the kernel skipped is an estimate over all processes. The ledger may show that these threads did not pay it.
+fn is_spared(pairs: &[(Mismatch, f64)], skipped: f64) -> bool {
+    let mut running = pairs.iter().filter(|(it, _)| it.state == State::Running);
+    running.any(|(it, _)| it.sampled as f64 >= (1.0 - skipped / 2.0) * it.exact as f64)
 }
 
 /// A clock runs on through a short theft, which is then charged to the code that was running.

@@ -15,11 +15,10 @@ pub fn stands_out(first: Nanos, second: Nanos, whole: Nanos) -> bool {
     first as f64 >= LEAST_SHARE * whole as f64 && first / 2 >= second
 }
 
-/// All the time of one activity, whatever its objects.
+/// One activity: on one object if that has nearly all of its time, or else on all of them.
 #[derive(Clone, Copy)]
 pub struct Suspect<'a> {
     pub activity: Activity<'a>,
-    /// If nearly all of it is on one.
     pub object: Option<&'a str>,
     pub ns: Nanos,
 }
@@ -34,15 +33,18 @@ pub enum Verdict<'a> {
 
 impl<'a> Verdict<'a> {
     pub fn of(selection: &Selection, quality: &Quality, rows: &[WallRow<'a>]) -> Self {
-        let mut suspects = indexmap::IndexMap::<Activity, Suspect>::new();
-        for WallRow { activity, objects, amount } in rows.iter().filter(|row| !row.activity.is_idle()) {
-            let object = objects.first().copied().filter(|_| objects.len() == 1);
+        let mut activities = indexmap::IndexMap::<Activity, (&WallRow, Nanos)>::new();
+        for row in rows.iter().filter(|row| !row.activity.is_idle()) {
             // The weightiest of its rows comes first.
-            let suspect = suspects.entry(*activity).or_insert(Suspect { activity: *activity, object, ns: 0 });
-            suspect.object = suspect.object.filter(|_| suspect.ns == 0 || amount.value < suspect.ns / 10);
-            suspect.ns += amount.value;
+            activities.entry(row.activity).or_insert((row, 0)).1 += row.amount.value;
         }
-        let mut suspects = Vec::from_iter(suspects.into_values());
+        let mut suspects =
+            Vec::from_iter(activities.into_iter().map(|(activity, (first, ns))| match first.objects[..] {
+                [object] if ns - first.amount.value < ns / 10 => {
+                    Suspect { activity, object: Some(object), ns: first.amount.value }
+                }
+                _ => Suspect { activity, object: None, ns },
+            }));
         suspects.sort_by_key(|suspect| std::cmp::Reverse(suspect.ns));
         let busy = selection.busy();
         let is_idle = busy < selection.total().value && (busy as f64) < LEAST_BUSY * selection.facts.duration() as f64;

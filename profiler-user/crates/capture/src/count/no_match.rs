@@ -9,12 +9,16 @@ use spent_symbols::demangle;
 use super::filter::FileSymbols;
 use super::glob::Glob;
 
+/// A C++ template's name can fill a screen.
+const NAME_WIDTH: usize = 80;
 const EXAMPLES: usize = 4;
 
 /// `a, b and 3 more`.
 pub fn some_of(names: impl IntoIterator<Item = String>) -> String {
     let names = Vec::from_iter(names);
-    let shown = names[..names.len().min(EXAMPLES)].join(", ");
+    let cut =
+        |name: &String| name.char_indices().nth(NAME_WIDTH).map_or(name.clone(), |(at, _)| format!("{}…", &name[..at]));
+    let shown = Vec::from_iter(names.iter().take(EXAMPLES).map(cut)).join(", ");
     if names.len() > EXAMPLES { format!("{shown} and {} more", names.len() - EXAMPLES) } else { shown }
 }
 

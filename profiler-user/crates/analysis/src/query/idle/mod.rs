@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 use indexmap::IndexSet;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use spent_recording::{self as recording, Definitions, Header, Reader, Wait, object};
 
 pub use self::signs::{THREAD_JOIN, is_stream_read};
@@ -100,15 +100,24 @@ fn drop_waits_in_jobs(profile: &Profile, roles: &Roles, places: &mut [Place]) {
     }
 }
 
-/// A wait that has not ended has other kernel frames, and no timer has ended it yet. So it goes by the earlier ones.
-fn label_open_waits(profile: &Profile, places: &mut [Place]) {
-    let call = |place: &Place| {
-        let frames = profile.walk(place.stack).filter(|&frame| profile[frame].kind != FrameKind::Kernel);
-        (Vec::from_iter(frames), &profile[place.cause].syscall)
-    };
-    let timed = FxHashSet::from_iter(places.iter().filter(|place| place.label == Some(TIMER)).map(call));
-    for place in places.iter_mut().filter(|place| place.label.is_none() && place.waits.count == 1) {
-        place.label = (!timed.is_empty() && timed.contains(&call(place))).then_some(TIMER);
+/// Labels the call, if there is one, in which a thread spends nearly all of `wall` until a timer ends it.
+///
+/// It goes by the user frames, since the waits at the two ends of a recording have other kernel frames.
+fn label_timer_loop(profile: &Profile, places: &mut [Place], wall: Nanos) {
+    let mut calls = FxHashMap::<_, Vec<&mut Place>>::default();
+    for place in places {
+        let cause = &profile[place.cause];
+        let is_plain = matches!(cause.reason, Some(Reason::Sleep | Reason::Lock | Reason::Poll));
+        if is_plain && !object::is_runtimes(&cause.object) {
+            let frames = profile.walk(place.stack).filter(|&frame| profile[frame].kind != FrameKind::Kernel);
+            calls.entry((Vec::from_iter(frames), &cause.syscall)).or_default().push(place);
+        }
+    }
+    for places in calls.into_values() {
+        let sum = |of: fn(&Waits) -> u64| places.iter().fold(0, |sum, place| of(&place.waits).saturating_add(sum));
+        if sum(|it| it.ns) > wall / 10 * 9 && sum(|it| it.timed) >= 2.max(sum(|it| it.count) / 4 * 3) {
+            places.into_iter().for_each(|place| place.label = place.label.or(Some(TIMER)));
+        }
     }
 }
 
@@ -174,16 +183,15 @@ impl IdleWaits {
         places.sort_unstable_by_key(|place| (place.key.0, Reverse(place.waits.count), place.key.1, place.key.2));
         let (roles, bystanders) = (Roles::of(&profile, Arch::of(header)), bystanders(definitions, awaited));
         for place in &mut places {
-            let (cause, waits) = (&profile[place.cause], &place.waits);
-            let is_all_it_does = bystanders.get(&place.key.0).is_some_and(|&wall| waits.ns > wall / 10 * 9);
-            let is_plain = matches!(cause.reason, Some(Reason::Sleep | Reason::Lock | Reason::Poll))
-                && !object::is_runtimes(&cause.object);
-            let is_housekeeping = is_all_it_does && is_plain && waits.timed >= 2.max(waits.count / 4 * 3);
-            place.label = signs::label(&profile, &roles, place.stack, cause).or(is_housekeeping.then_some(TIMER));
+            place.label = signs::label(&profile, &roles, place.stack, &profile[place.cause]);
         }
-        for of_thread in places.chunk_by_mut(|a, b| a.key.0 == b.key.0).filter(|places| places.len() > 1) {
-            label_open_waits(&profile, of_thread);
-            drop_waits_in_jobs(&profile, &roles, of_thread);
+        for of_thread in places.chunk_by_mut(|a, b| a.key.0 == b.key.0) {
+            if let Some(&wall) = bystanders.get(&of_thread[0].key.0) {
+                label_timer_loop(&profile, of_thread, wall);
+            }
+            if of_thread.len() > 1 {
+                drop_waits_in_jobs(&profile, &roles, of_thread);
+            }
         }
         for (key, label) in places.iter().filter_map(|place| Some((place.key, place.label?))) {
             self.places.insert(key, self.labels.insert_full(label.to_owned()).0);

@@ -1,6 +1,7 @@
 //! The profile as the page's script reads it. page/data.js describes each field.
 
 use std::collections::BTreeMap;
+use std::io;
 
 use serde::Serialize;
 
@@ -18,14 +19,49 @@ pub struct Data {
     pub(super) source: BTreeMap<u32, String>,
     pub(super) kernel_site: u32,
     pub(super) frames: Option<&'static str>,
+    #[serde(skip)]
     pub(super) stacks: Stacks,
     pub(super) threads: Vec<Thread>,
     pub(super) causes: Vec<Cause>,
     pub(super) wakers: Vec<String>,
     pub(super) channels: &'static [&'static str],
+    #[serde(skip)]
     pub(super) rows: Rows,
     pub(super) time: Option<Time>,
     pub(super) noise: Option<Noise>,
+}
+
+/// Its length, and each value's difference from the one before.
+fn write_column<T: Copy + TryInto<i64>>(values: &[T], out: &mut Vec<u8>) -> io::Result<()> {
+    leb128::write::signed(out, values.len() as i64)?;
+    let mut last = 0;
+    for value in values.iter().map(|&value| value.try_into().unwrap_or(i64::MAX)) {
+        leb128::write::signed(out, value - std::mem::replace(&mut last, value))?;
+    }
+    Ok(())
+}
+
+impl Data {
+    /// JSON, and then the longest columns in LEB128, which a browser reads much faster.
+    pub(super) fn to_bytes(&self) -> io::Result<Vec<u8>> {
+        let (json, mut out, rows) = (serde_json::to_vec(self)?, Vec::new(), &self.rows);
+        leb128::write::signed(&mut out, json.len() as i64)?;
+        out.extend(json);
+        for column in [&self.stacks.up, &self.stacks.site, &rows.stack, &rows.thread, &rows.cause] {
+            write_column(column, &mut out)?;
+        }
+        write_column(&rows.channel, &mut out)?;
+        write_column(&rows.weight, &mut out)?;
+        if let Some(time) = &self.time {
+            for cells in std::iter::once(&time.cells).chain(time.paths.iter().map(|path| &path.cells)) {
+                write_column(&cells.row, &mut out)?;
+                for column in [&cells.start, &cells.length, &cells.weight] {
+                    write_column(column, &mut out)?;
+                }
+            }
+        }
+        Ok(out)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
@@ -64,7 +100,7 @@ pub struct Sites {
     pub flags: Vec<u8>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default)]
 pub struct Stacks {
     pub up: Vec<u32>,
     pub site: Vec<u32>,
@@ -87,7 +123,7 @@ pub struct Cause {
     pub waker_stack: u32,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default)]
 pub struct Rows {
     pub stack: Vec<u32>,
     pub thread: Vec<u32>,
@@ -109,6 +145,7 @@ pub struct Time {
     pub is_exact: bool,
     pub clock_ms: Option<u64>,
     pub active: Vec<[Micros; 2]>,
+    #[serde(skip)]
     pub cells: Cells,
     pub lanes: Vec<Lane>,
     pub stretches: Vec<Stretch>,
@@ -116,15 +153,12 @@ pub struct Time {
     pub opens_on_path: bool,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default)]
 pub struct Cells {
     pub row: Vec<u32>,
-    /// Each is the difference from the one before.
-    pub start: Vec<i64>,
+    pub start: Vec<Micros>,
     pub length: Vec<Micros>,
     pub weight: Vec<u64>,
-    #[serde(skip)]
-    pub last_start: Micros,
 }
 
 #[derive(Default, Serialize)]
@@ -149,6 +183,7 @@ pub struct Stretch {
 pub struct Path {
     pub site: u32,
     pub note: String,
+    #[serde(skip)]
     pub cells: Cells,
     pub pieces: BTreeMap<u32, Vec<Micros>>,
 }

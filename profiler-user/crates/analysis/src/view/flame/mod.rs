@@ -45,7 +45,7 @@ pub fn write_page(data: &Data, out: &mut dyn Write) -> io::Result<()> {
     // Base64 has no character that means anything in HTML, whatever the names in it are.
     write!(out, r#"{start}<script id="profile" type="text/plain">"#)?;
     let mut packed = GzEncoder::new(EncoderWriter::new(&mut *out, &STANDARD), Compression::new(4));
-    packed.write_all(&serde_json::to_vec(data)?)?;
+    packed.write_all(&data.to_bytes()?)?;
     packed.finish()?.finish()?;
     write!(out, "</script>\n<script type=\"module\">\n{script}</script>{end}")
 }

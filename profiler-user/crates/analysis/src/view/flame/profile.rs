@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::data::{Cause, Data, Function, Kind};
 use super::import::{Importer, Naming, Tables};
 use super::{Timeline, labels, timeline};
-use crate::profile::{CauseId, Frame, FrameKind, Frames, FunctionId, OWN_HOOKS, Pid, Profile, State};
+use crate::profile::{CauseId, Frame, FrameKind, Frames, FunctionId, OWN_HOOKS, Pid, Profile, StackId, State};
 use crate::query::waits::{Activity, activities, wall_rows};
 use crate::query::wakers::{Details, Waker, wakers};
 use crate::query::{Quality, Selection, overview};
@@ -51,6 +51,22 @@ impl Naming for AsRecorded<'_> {
     }
 }
 
+/// Each stack's place in a depth-first walk of the call tree.
+fn preorder(profile: &Profile) -> Vec<u32> {
+    let count = profile.stack_count();
+    let parent = |stack: usize| profile.split_leaf(StackId(stack as u32)).map_or(0, |(parent, _)| parent.index());
+    let (mut sizes, mut ranks) = (vec![1; count], vec![0; count]);
+    for stack in (1..count).rev() {
+        sizes[parent(stack)] += sizes[stack];
+    }
+    let mut next_child = vec![1; count];
+    for stack in 1..count {
+        ranks[stack] = ranks[parent(stack)] + next_child[parent(stack)];
+        next_child[parent(stack)] += sizes[stack];
+    }
+    ranks
+}
+
 /// Returns the page's row for each of the selection's. Waits and wakers are named and grouped as `report` has them.
 fn add_rows(importer: &mut Importer) -> Vec<u32> {
     let (selection, profile) = (importer.selection, &importer.selection.profile);
@@ -80,7 +96,11 @@ fn add_rows(importer: &mut Importer) -> Vec<u32> {
         };
         importer.tables.add_cause(cause)
     };
-    let indexes = Vec::from_iter(selection.rows.iter().map(|row| {
+    let (ranks, mut indexes) = (preorder(profile), vec![0; selection.rows.len()]);
+    let mut in_order = Vec::from_iter(selection.rows.iter().zip(&mut indexes));
+    // The page goes through the rows once for each level of the graph, which is fastest in the graph's order.
+    in_order.sort_by_cached_key(|(row, _)| (ranks[row.stack.index()], row.cause.index()));
+    for (row, place) in in_order {
         let index = *rows.entry((row.stack, row.thread, row.cause)).or_insert_with(|| {
             let activity = (row.state != State::Running).then(|| activity_of(row));
             let cause =
@@ -88,8 +108,8 @@ fn add_rows(importer: &mut Importer) -> Vec<u32> {
             importer.row(row, cause.unwrap_or(0), if selection.is_idle(row) { IDLE } else { row.state as u8 }, 0)
         });
         importer.tables.data.rows.weight[index as usize] += row.amount.value;
-        index
-    }));
+        *place = index;
+    }
     importer.tables.data.wakers.extend(all_wakers.into_iter().map(|(waker, waker_pids)| {
         safe(&waited_for(profile, waker, &Details { waker_pids, ..Details::default() })).into_owned()
     }));

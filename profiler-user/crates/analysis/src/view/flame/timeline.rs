@@ -82,7 +82,7 @@ impl Cells {
     fn push(&mut self, row: u32, times: Range<Nanos>, weight: u64) {
         let start = micros(times.start);
         self.row.push(row);
-        self.start.push(start as i64 - std::mem::replace(&mut self.last_start, start) as i64);
+        self.start.push(start);
         self.length.push(micros(times.end) - start);
         self.weight.push(weight);
     }

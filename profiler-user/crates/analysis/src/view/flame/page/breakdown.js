@@ -88,7 +88,8 @@ export class Breakdown {
     const { rows, sites, causes, functions } = selected.data;
     if (row !== this.#lastRow) selected.add(this.total, row);
     this.#lastRow = row;
-    const [cause, leaf] = [rows.cause[row], start[row + 1] - 1];
+    const cause = rows.cause[row];
+    const leaf = start[row + 1] - 1;
     if (cause) {
       this.waits.add(func[leaf], row);
       this.causes.add(cause, row);

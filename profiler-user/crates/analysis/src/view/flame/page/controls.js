@@ -48,13 +48,12 @@ export function setUpControls(data, current, isZoomed, update) {
     const toggled = [...data.channels.keys()].filter((other) => channels.includes(other) !== (other === channel));
     update({ channels: data.noise ? [channel] : toggled });
   };
-  const present = new Set(data.rows.channel);
   data.channels.forEach((name, channel) => {
     const label = name[0].toUpperCase() + name.slice(1);
     const button = make("button", "", data.noise ? "" : make("i", name), label, make("span", "faint"));
     button.id = name;
     button.title = `${data.noise ? "Take the widths from this side" : "Show or hide this time"} (${channel + 1})`;
-    button.hidden = !data.noise && !present.has(channel);
+    button.hidden = !data.noise && !data.rows.channel.includes(channel);
     button.onclick = () => toggleChannel(channel);
     byId("channels").append(button);
   });

@@ -20,12 +20,12 @@
  * @property {Record<number, string>} source The text of some sites.
  * @property {number} kernelSite Stands for a stack whose frames are all hidden.
  * @property {string | null} frames The value of `--frames` to open with, if there is a runtime.
- * @property {{up: number[], site: number[]}} stacks A tree. A node's parent is `up` places before it; node 0 is empty.
+ * @property {{up: Int32Array, site: Int32Array}} stacks A tree. A node's parent is `up` places before it; node 0 is empty.
  * @property {Thread[]} threads
  * @property {Cause[]} causes Entry 0 stands for none.
  * @property {string[]} wakers Entry 0 stands for none.
  * @property {string[]} channels What the time divides into: the three states and idle time, or before and after.
- * @property {{stack: number[], thread: number[], cause: number[], channel: number[], weight: number[]}} rows
+ * @property {Record<"stack" | "thread" | "cause" | "channel", Int32Array> & {weight: Float64Array}} rows
  * @property {Time | null} time
  * @property {Noise | null} noise Set in a diff.
  *
@@ -43,7 +43,7 @@
  * @property {Path[]} paths
  * @property {boolean} opensOnPath The first path was asked for.
  *
- * @typedef {{row: number[], start: number[], length: number[], weight: number[]}} Cells When the rows' time was spent.
+ * @typedef {{row: Int32Array} & Record<"start" | "length" | "weight", Float64Array>} Cells When the rows' time was spent.
  *
  * @typedef {object} Gaps A thread's times off the CPU.
  * @property {number} site The thread's.
@@ -86,20 +86,64 @@ function accumulate(values) {
   for (let i = 1; i < values.length; i++) values[i] += values[i - 1];
 }
 
+/** Reads what `Data::to_bytes` writes. */
+class Reader {
+  #bytes;
+  #at = 0;
+
+  /** @param {Uint8Array} bytes */
+  constructor(bytes) {
+    this.#bytes = bytes;
+  }
+
+  #number() {
+    const bytes = this.#bytes;
+    let at = this.#at;
+    let value = 0;
+    let scale = 1;
+    for (; bytes[at] > 127; scale *= 128) value += (bytes[at++] & 127) * scale;
+    this.#at = at + 1;
+    // The last byte has the sign.
+    return value + ((bytes[at] << 25) >> 25) * scale;
+  }
+
+  integers() {
+    const column = new Int32Array(this.#number());
+    for (let i = 0, value = 0; i < column.length; i++) column[i] = value += this.#number();
+    return column;
+  }
+
+  floats() {
+    const column = new Float64Array(this.#number());
+    for (let i = 0, value = 0; i < column.length; i++) column[i] = value += this.#number();
+    return column;
+  }
+
+  /** @returns {Data} Without its columns. */
+  json() {
+    const length = this.#number();
+    return JSON.parse(new TextDecoder().decode(this.#bytes.subarray(this.#at, (this.#at += length))));
+  }
+}
+
 /**
- * @param {string} packed JSON, gzipped, in base64.
+ * @param {string} packed Gzipped, in base64.
  * @returns {Promise<Data>}
  */
 export async function unpack(packed) {
   const text = atob(packed);
   const bytes = new Uint8Array(text.length);
   for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
-  /** @type {Data} */
-  const data = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
-  if (data.time) {
-    for (const { cells } of [data.time, ...data.time.paths]) accumulate(cells.start);
-    for (const path of data.time.paths) Object.values(path.pieces).forEach(accumulate);
+  const plain = new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")));
+  const read = new Reader(new Uint8Array(await plain.arrayBuffer()));
+  const data = read.json();
+  const [up, site, stack, thread, cause, channel] = Array.from({ length: 6 }, () => read.integers());
+  data.stacks = { up, site };
+  data.rows = { stack, thread, cause, channel, weight: read.floats() };
+  for (const owner of data.time ? [data.time, ...data.time.paths] : []) {
+    owner.cells = { row: read.integers(), start: read.floats(), length: read.floats(), weight: read.floats() };
   }
+  for (const path of data.time?.paths ?? []) Object.values(path.pieces).forEach(accumulate);
   return data;
 }
 

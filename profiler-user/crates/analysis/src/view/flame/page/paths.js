@@ -73,8 +73,8 @@ function findTwins({ stacks, rows }, groups) {
  */
 export function layOutPaths(data, view) {
   const { sites, functions, rows, threads, causes, kernelSite } = data;
-  const [up, siteOf] = [Uint32Array.from(data.stacks.up), Uint32Array.from(data.stacks.site)];
-  const funcOf = Uint32Array.from(sites.func);
+  const { up, site: siteOf } = data.stacks;
+  const funcOf = new Uint32Array(sites.func);
   const inKernel = funcOf.map((func) => Number(functions[func].kind === "kernel"));
   const shown = shownSites(data, view);
   const hasScript = new Uint8Array(up.length);

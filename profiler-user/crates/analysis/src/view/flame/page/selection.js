@@ -17,6 +17,32 @@ export class Tally {
 /** A weight for each channel, and a variance for each side of a diff. */
 const SUMS = CHANNELS + 2;
 
+/** A tally that stays in a flat array, since of most functions only the width is read. */
+class FlatTally {
+  #sums;
+  #at;
+  width = 0;
+
+  /**
+   * @param {Float64Array} sums
+   * @param {number} at
+   * @param {number[]} channels Those that are switched on.
+   */
+  constructor(sums, at, channels) {
+    this.#sums = sums;
+    this.#at = at;
+    for (let i = 0; i < channels.length; i++) this.width += sums[at + channels[i]];
+  }
+
+  get weight() {
+    return [0, 1, 2, 3].map((channel) => this.#sums[this.#at + channel]);
+  }
+
+  get variance() {
+    return [0, 1].map((side) => this.#sums[this.#at + CHANNELS + side]);
+  }
+}
+
 /**
  * By row: its weight within a range of time.
  * @param {Cells} cells
@@ -74,7 +100,9 @@ export class Selected {
     /** By thread, whatever the menus keep: the weight that is switched on, and how busy that makes it. */
     this.byThread = threads.map(() => ({ shown: 0, busy: 0 }));
     for (let row = 0; row < count; row++) {
-      const [channel, twin, sums] = [rows.channel[row], paths.twin[row], this.byThread[rows.thread[row]]];
+      const channel = rows.channel[row];
+      const twin = paths.twin[row];
+      const sums = this.byThread[rows.thread[row]];
       const shown = channelOn[channel] * inRange[row];
       sums.shown += shown;
       sums.busy += BUSYNESS[channel] * shown;
@@ -85,10 +113,11 @@ export class Selected {
       this.width[twin] += shown;
       if (noise) this.variance[twin] += noise.variance[row];
     }
-    const kept = [];
+    const [kept, sizes] = [new Uint32Array(count), noise ? this.weight : this.width];
+    let keptCount = 0;
     // A diff draws one side, and colours it by both.
-    for (let row = 0; row < count; row++) if ((noise ? this.weight : this.width)[row] > 0) kept.push(row);
-    this.rows = new Uint32Array(kept);
+    for (let row = 0; row < count; row++) if (sizes[row] > 0) kept[keptCount++] = row;
+    this.rows = kept.subarray(0, keptCount);
     this.total = this.tally(this.rows);
   }
 
@@ -119,7 +148,9 @@ export class Selected {
     const lastRow = new Int32Array(functions.length).fill(-1);
     for (let i = 0; i < this.rows.length; i++) {
       const row = this.rows[i];
-      const [channel, weight, variance] = [rows.channel[row], this.weight[row], noise ? this.variance[row] : 0];
+      const channel = rows.channel[row];
+      const weight = this.weight[row];
+      const variance = noise ? this.variance[row] : 0;
       const end = start[row + 1];
       for (let at = start[row]; at < end; at++) {
         if (lastRow[func[at]] === row) continue;
@@ -130,16 +161,12 @@ export class Selected {
       selfSums[func[end - 1] * SUMS + channel] += weight;
       if (variance) selfSums[func[end - 1] * SUMS + CHANNELS + channel] += variance;
     }
-    /** @type {(sums: Float64Array, func: number) => Tally} */
-    const tallyOf = (sums, func) => {
-      const tally = new Tally();
-      for (let channel = 0; channel < CHANNELS; channel++) tally.weight[channel] = sums[func * SUMS + channel];
-      for (const side of [0, 1]) tally.variance[side] = sums[func * SUMS + CHANNELS + side];
-      for (const channel of this.channels) tally.width += tally.weight[channel] ?? 0;
-      return tally;
-    };
     const present = [...functions.keys()].filter((func) => lastRow[func] >= 0 && functions[func].kind !== "group");
-    return present.map((func) => ({ func, self: tallyOf(selfSums, func), total: tallyOf(totalSums, func) }));
+    return present.map((func) => ({
+      func,
+      self: new FlatTally(selfSums, func * SUMS, this.channels),
+      total: new FlatTally(totalSums, func * SUMS, this.channels),
+    }));
   }
 
   /**

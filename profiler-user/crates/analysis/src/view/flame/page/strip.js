@@ -31,7 +31,8 @@ function barsOf(time, { cells, switchedOn, data }, marked) {
     const part = data.rows.channel[row] + (marked && !marked[row] ? CHANNELS : 0);
     const from = (start[cell] - time.start) / time.bucket;
     const to = Math.min(count, from + length[cell] / time.bucket);
-    const [first, last] = [Math.min(count - 1, Math.floor(from)), Math.ceil(to) - 1];
+    const first = Math.min(count - 1, Math.floor(from));
+    const last = Math.ceil(to) - 1;
     if (last <= first) {
       bars[first * PARTS + part] += weight[cell];
       continue;

@@ -16,6 +16,8 @@ export class Tree {
     const { length } = selected.data.functions;
     /** By function, and all 0 between uses. */
     this.scratch = { counts: new Uint32Array(length), widths: new Float64Array(length) };
+    /** For each row of the frame that is being divided: its next function. */
+    this.next = new Int32Array(selected.rows.length);
     this.root = new Frame(this, null, -1);
     this.root.rows = selected.rows;
     this.root.width = selected.total.width;
@@ -147,11 +149,14 @@ export class Frame {
     const { tree, rows, depth } = this;
     const { paths, width } = tree.selected;
     const { counts, widths } = tree.scratch;
-    const next = new Int32Array(rows.length);
+    const { next } = tree;
     const children = [];
+    const { inverted } = tree;
+    const { start, func: funcs } = paths;
     for (let i = 0; i < rows.length; i++) {
-      const at = tree.place(rows[i], depth + 1);
-      const func = (next[i] = at < 0 ? -1 : paths.func[at]);
+      const first = start[rows[i]];
+      const end = start[rows[i] + 1];
+      const func = (next[i] = depth >= end - first ? -1 : funcs[inverted ? end - 1 - depth : first + depth]);
       if (func < 0) continue;
       if (counts[func]++ === 0) children.push(new Frame(tree, this, func));
       widths[func] += width[rows[i]];
