@@ -2,15 +2,18 @@
 
 use bytemuck::{Pod, Zeroable};
 
+pub const MAX_COMMS: usize = 8;
+pub const MAX_CGROUPS: usize = 16;
+
 /// Fixed at load, so the verifier removes the branches that it turns off. Flags are 0 or 1.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Config {
-    /// The name to match, and a mask of its bytes and its terminator; all zeros matches any.
-    pub comm: [u64; 2],
-    pub comm_mask: [u64; 2],
-    /// The ID of the cgroup whose subtree matches, or 0 for any.
-    pub cgroup: u64,
+    /// The names that match, and masks of their bytes and their terminators. With no mask but 0, any matches.
+    pub comms: [[u64; 2]; MAX_COMMS],
+    pub comm_masks: [[u64; 2]; MAX_COMMS],
+    /// The IDs of the cgroups whose subtrees match, and then zeros. With none, any matches.
+    pub cgroups: [u64; MAX_CGROUPS],
     /// Shorter waits are sampled.
     pub wait_interval: u64,
     /// The bits of a return address that are not its signature.

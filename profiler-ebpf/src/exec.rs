@@ -50,6 +50,11 @@ pub struct Folders {
 }
 
 impl Exec {
+    /// In cgroup v2; 0 if it is not known.
+    pub fn cgroup_id(&self) -> u64 {
+        self.header.value
+    }
+
     /// Each is ended by a NUL, unless it is truncated.
     pub fn arguments(&self) -> &[u8] {
         self.argv.get(..self.argv_bytes as usize).unwrap_or(&self.argv)

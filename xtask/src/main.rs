@@ -3,6 +3,7 @@
 mod apt;
 mod arch;
 mod bench;
+mod collector;
 mod cross;
 mod dist;
 mod ebpf;
@@ -25,6 +26,8 @@ enum Task {
     Test(test::Args),
     Vm(vm::Args),
     Runtimes(runtimes::Args),
+    /// Build an OpenTelemetry Collector from its Go modules, and push to it under sudo
+    Collector,
     BuildEbpf(ebpf::Args),
     Bench(bench::Args),
     Dist(dist::Args),
@@ -37,6 +40,7 @@ fn main() -> anyhow::Result<ExitCode> {
         Task::Test(args) => return test::run(args),
         Task::Vm(args) => return vm::run(args),
         Task::Runtimes(args) => return runtimes::run(args),
+        Task::Collector => return collector::run(),
         Task::BuildEbpf(args) => ebpf::run(args)?,
         Task::Bench(args) => return bench::run(args),
         Task::Dist(args) => dist::run(args)?,

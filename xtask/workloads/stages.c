@@ -40,7 +40,7 @@ int main(int count, char **words) {
         for (long cpu = 1; cpu <= sysconf(_SC_NPROCESSORS_ONLN); cpu++) pthread_create(&thread, NULL, disturb, (void *)cpu);
         disturb(NULL);
     }
-    for (int round = 0; round < 100; round++) {
+    for (int round = 0; round < 250; round++) {
         parse(count > 1 ? atoi(words[1]) : 0);
         solve();
         print();

@@ -1,6 +1,7 @@
 //! TARGET: which tasks are recorded.
 
 use aya_ebpf::btf_maps::Array;
+use spent_ebpf::config::{MAX_CGROUPS, MAX_COMMS};
 
 use crate::kernel::{Task, opaque, read};
 use crate::maps::{PIDS, TIDS, config, load, offset};
@@ -41,16 +42,16 @@ pub fn matches_ids(task: Task) -> bool {
 /// Whether [`matches_now`] tests anything.
 #[inline(always)]
 pub fn can_change() -> bool {
-    config!(comm_mask[0]) != 0 || config!(by_uid) != 0 || config!(cgroup) != 0
+    config!(comm_masks[0][0]) != 0 || config!(by_uid) != 0 || config!(cgroups[0]) != 0
 }
 
 /// The tests whose answer can change: name, user and cgroup.
 #[inline(always)]
 pub fn matches_now(task: Task) -> bool {
-    (config!(comm_mask[0]) == 0 || has_comm(task) || has_comm(task.leader()))
+    (config!(comm_masks[0][0]) == 0 || has_comm(task) || has_comm(task.leader()))
         && (config!(by_uid) == 0
             || read::<u32>(read::<u64>(task.0 + offset!(task_cred)) + offset!(cred_euid)) == config!(uid))
-        && (config!(cgroup) == 0 || is_in_cgroup(read(task.0 + offset!(task_cgroups))))
+        && (config!(cgroups[0]) == 0 || is_in_cgroup(read(task.0 + offset!(task_cgroups))))
 }
 
 #[inline(always)]
@@ -61,7 +62,20 @@ pub fn matches(task: Task) -> bool {
 #[inline(always)]
 fn has_comm(task: Task) -> bool {
     let [low, high] = task.comm();
-    low & config!(comm_mask[0]) == config!(comm[0]) && high & config!(comm_mask[1]) == config!(comm[1])
+    is_wanted_comm(low, high)
+}
+
+#[inline(never)]
+fn is_wanted_comm(low: u64, high: u64) -> bool {
+    (0..MAX_COMMS).take_while(|&at| config!(comm_masks[at][0]) != 0).any(|at| {
+        low & config!(comm_masks[at][0]) == config!(comms[at][0])
+            && high & config!(comm_masks[at][1]) == config!(comms[at][1])
+    })
+}
+
+#[inline(always)]
+pub fn cgroup_id(cgroup: u64) -> u64 {
+    read(read::<u64>(cgroup + offset!(cgroup_node)) + offset!(kernfs_id))
 }
 
 #[inline(never)]
@@ -71,7 +85,9 @@ fn is_in_cgroup(css_set: u64) -> bool {
         if cgroup == 0 {
             break;
         }
-        if read::<u64>(read::<u64>(cgroup + offset!(cgroup_node)) + offset!(kernfs_id)) == config!(cgroup) {
+        let id = cgroup_id(cgroup);
+        if (0..MAX_CGROUPS).map(|at| config!(cgroups[at])).take_while(|&wanted| wanted != 0).any(|wanted| wanted == id)
+        {
             return true;
         }
         // A cgroup starts with its own `cgroup_subsys_state`, so the two pointers are the same.

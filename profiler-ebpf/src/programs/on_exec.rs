@@ -11,7 +11,7 @@ use aya_log_ebpf::debug;
 use spent_ebpf::exec::Exec;
 use spent_ebpf::records::{FixedRecord, MAX_ARGV_BYTES, ending, kind, section};
 
-use crate::kernel::{Task, member, monotonic_now, opaque};
+use crate::kernel::{Task, member, monotonic_now, opaque, read};
 use crate::maps::{PIDS, RINGS, config, control, count, cpu, load, offset, store};
 use crate::ring::Ring;
 use crate::{filter, threads};
@@ -64,7 +64,8 @@ fn send(task: Task) -> Option<()> {
     context::describe(exec, task);
 
     let header = &mut record.header;
-    (header.time, header.value, header.cpu) = (monotonic_now(), 0, cpu());
+    (header.time, header.cpu) = (monotonic_now(), cpu());
+    header.value = filter::cgroup_id(read(read::<u64>(task.0 + offset!(task_cgroups)) + offset!(css_set_cgroup)));
     (header.version, header.ending, header.in_kernel, header.has_new_code) = (0, ending::COMPLETE, 1, 0);
     task.describe(&mut header.task, threads::birth(task));
     record.contents.header = record.header;

@@ -17,11 +17,12 @@ use crate::agent::{self, Options, Retention};
 /// A prime, so that it keeps step with no timer.
 const DEFAULT_FREQUENCY: u64 = 19;
 
-/// Profile continuously into a folder, and optionally push to Pyroscope
+/// Profile continuously into a folder, and optionally push to Pyroscope or OpenTelemetry
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   sudo spent agent --dir /var/lib/spent                   the whole system, until it is stopped
   sudo spent report /var/lib/spent --from 03:10 --to 03:15
+  sudo spent agent --dir /var/lib/spent --otlp http://localhost:4318
   sudo spent agent --dir /var/lib/spent --push https://pyroscope.example.com --label env=prod")]
 pub struct Args {
     /// The folder for the recordings, one for each window of time; the agent deletes only its own files

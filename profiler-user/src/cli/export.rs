@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::anyhow;
 use spent_analysis::count::lcov;
-use spent_analysis::export::{callgrind, firefox, folded, jsonl, perfetto, pprof};
+use spent_analysis::export::{callgrind, firefox, folded, jsonl, otlp, perfetto, pprof};
 use spent_analysis::query::States;
 use spent_analysis::query::path::Mask;
 use spent_analysis::query::schedule::Schedule;
@@ -22,6 +22,8 @@ enum Format {
     Folded,
     /// Gzipped protobuf, for `go tool pprof`
     Pprof,
+    /// OpenTelemetry's protobuf, as a Collector takes it over HTTP
+    Otlp,
     /// For KCachegrind and `callgrind_annotate`
     Callgrind,
     /// Every sample and wait on a timeline, for the Firefox Profiler
@@ -75,6 +77,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Format::Jsonl => (jsonl::SPLIT, jsonl::write),
         Format::Folded => (folded::SPLIT, folded::write),
         Format::Pprof => (pprof::SPLIT, pprof::write),
+        Format::Otlp => (otlp::SPLIT, otlp::write),
         Format::Callgrind => (callgrind::SPLIT, callgrind::write),
         Format::Firefox => (firefox::SPLIT, firefox::write),
         Format::Perfetto => return write_trace(&args).map(|()| ExitCode::SUCCESS),
@@ -87,10 +90,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             return Ok(ExitCode::SUCCESS);
         }
     };
-    if args.format == Format::Pprof {
-        refuse_terminal(&args, "pprof", "profile.pb.gz")?;
+    match args.format {
+        Format::Pprof => refuse_terminal(&args, "pprof", "profile.pb.gz")?,
+        Format::Otlp => refuse_terminal(&args, "OpenTelemetry", "profile.pb")?,
+        _ => {}
     }
-    let states = if args.format == Format::Jsonl { States::All } else { States::Running };
+    let states = if matches!(args.format, Format::Jsonl | Format::Otlp) { States::All } else { States::Running };
     let mut selection = args.input.load(&args.select.select(states, false), split)?;
     let losses = input::warn_of_losses(&selection);
     // For the formats that can hold a comment.

@@ -61,6 +61,7 @@ mod agent;
 mod annotate;
 mod argv;
 mod capture;
+mod cgroups;
 mod completions;
 mod count;
 mod diff;

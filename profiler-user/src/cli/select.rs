@@ -5,7 +5,7 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
 use regex::Regex;
 use spent_analysis::profile::Frames;
-use spent_analysis::query::{Moment, Select, States, ThreadChoice};
+use spent_analysis::query::{Condition, Key, Moment, Select, States, ThreadChoice};
 use spent_recording::{Mode, Pid, Tid};
 
 use super::parse::{IdList, duration, id_list};
@@ -68,6 +68,9 @@ pub struct SelectArgs {
     /// Keep only the threads or processes with this name; may be repeated
     #[arg(long, value_name = "NAME")]
     comm: Vec<String>,
+    /// Keep only the processes with this container, pod, service, cgroup, host and so on; may be repeated
+    #[arg(long = "where", value_name = "KEY=VALUE", value_parser = condition)]
+    conditions: Vec<Condition>,
     /// Keep only these CPUs, such as 0-3,8
     #[arg(short = 'C', long, value_name = "CPU_LIST", value_parser = id_list)]
     cpu: Vec<IdList>,
@@ -91,6 +94,17 @@ pub struct SelectArgs {
     critical_path: Option<Option<ThreadChoice>>,
 }
 
+fn condition(text: &str) -> Result<Condition, String> {
+    let keys = Key::NAMES.into_iter().filter(|(key, _)| key.is_of_processes());
+    let known = text.split_once('=').and_then(|(wanted, value)| {
+        let (key, _) = keys.clone().find(|(_, name)| name.eq_ignore_ascii_case(wanted.trim()))?;
+        Some(Condition { key, value: value.trim().to_owned() })
+    });
+    known.ok_or_else(|| {
+        format!("write KEY=VALUE, with one of: {}", Vec::from_iter(keys.map(|(_, name)| name)).join(", "))
+    })
+}
+
 pub fn thread(text: &str) -> Result<ThreadChoice, String> {
     match text.trim() {
         "" => Err("give a thread's ID or its name".to_owned()),
@@ -107,7 +121,12 @@ impl SelectArgs {
     pub fn narrows(&self) -> bool {
         let has_list = !(self.pid.is_empty() && self.tid.is_empty() && self.comm.is_empty() && self.cpu.is_empty());
         let by_stack = self.focus.is_some() || self.ignore.is_some();
-        has_list || self.from.is_some() || self.to.is_some() || by_stack || self.critical_path.is_some()
+        has_list
+            || !self.conditions.is_empty()
+            || self.from.is_some()
+            || self.to.is_some()
+            || by_stack
+            || self.critical_path.is_some()
     }
 
     /// For a command that needs all of a thread's time, in order.
@@ -147,13 +166,14 @@ impl SelectArgs {
         ];
         let values = values.into_iter().filter(|(_, value)| value.is_some());
         let comms = self.comm.iter().map(|comm| ("--comm", Some(comm.clone())));
+        let conditions = self.conditions.iter().map(|condition| ("--where", Some(condition.to_string())));
         let switches = [(self.no_kernel, "--no-kernel"), (self.no_idle, "--no-idle")].into_iter().filter(|it| it.0);
         let path = self.critical_path.as_ref().map(|thread| match thread {
             Some(ThreadChoice::Id(tid)) => ("--critical-path=", Some(tid.to_string())),
             Some(ThreadChoice::Name(name)) => ("--critical-path=", Some(name.clone())),
             _ => ("--critical-path", None),
         });
-        switches.map(|(_, flag)| (flag, None)).chain(path).chain(comms).chain(values).collect()
+        switches.map(|(_, flag)| (flag, None)).chain(path).chain(comms).chain(conditions).chain(values).collect()
     }
 
     /// `states` applies when there is no `--state`. People get other frames by default than programs do.
@@ -183,6 +203,7 @@ impl SelectArgs {
             pids: ids(&self.pid).map(Pid).collect(),
             tids: ids(&self.tid).map(Tid).collect(),
             comms: self.comm.clone(),
+            conditions: self.conditions.clone(),
             cpus: ids(&self.cpu).collect(),
             from: self.from,
             to: self.to,

@@ -2,15 +2,15 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::User;
 use spent_capture::Target;
+use spent_ebpf::config::MAX_COMMS;
 use spent_recording::{Pid, Tid};
 use spent_sys::procfs::{self, Status};
 
+use super::cgroups::CgroupFlags;
 use super::parse::{IdList, id_list};
 use super::print;
 
@@ -32,15 +32,14 @@ pub struct TargetFlags {
     /// These threads
     #[arg(short, long, value_name = "TID[,TID]", value_parser = id_list, num_args = 1..)]
     tid: Vec<IdList>,
-    /// Threads with this name, and all threads of processes with this name
+    /// Threads with this name, and all threads of processes with this name; may be repeated
     #[arg(long, value_name = "NAME")]
-    comm: Option<OsString>,
+    comm: Vec<OsString>,
     /// Tasks with this effective user, by name or number
     #[arg(short, long, visible_alias = "uid")]
     user: Option<String>,
-    /// A cgroup v2 and those below it; give its folder, or its path in /proc/PID/cgroup
-    #[arg(short = 'G', long)]
-    cgroup: Option<PathBuf>,
+    #[command(flatten)]
+    cgroups: CgroupFlags,
     /// Only these CPUs, such as 0-3,8
     #[arg(short = 'C', long, value_name = "CPU_LIST", value_parser = id_list)]
     cpu: Vec<IdList>,
@@ -53,25 +52,6 @@ fn flatten(lists: &[IdList]) -> Vec<u32> {
 fn uid_of(user: &str) -> Result<u32> {
     let by_name = User::from_name(user)?.map(|user| user.uid.as_raw());
     by_name.or_else(|| user.parse().ok()).with_context(|| format!("there is no user {user:?}; give a name or a number"))
-}
-
-/// A cgroup's ID is its folder's inode number.
-fn cgroup_id(path: &Path) -> Result<u64> {
-    const CGROUP_V1: i64 = 0x0027_e0eb;
-    const CGROUP_V2: i64 = 0x6367_7270;
-    const REMEDY: &str = "give the path that follows 0:: in /proc/PID/cgroup";
-    let file_system = |path: &Path| rustix::fs::statfs(path).ok().filter(|_| path.is_dir()).map(|status| status.f_type);
-    let folder = match file_system(path) {
-        Some(CGROUP_V2) => path.to_owned(),
-        Some(CGROUP_V1) => bail!("{path:?} is a cgroup v1, and only v2 can be a target; {REMEDY}"),
-        _ => {
-            let mount =
-                procfs::cgroup2_mount().context("no cgroup v2 is mounted; mount one: mount -t cgroup2 none DIR")?;
-            mount.join(path.strip_prefix("/").unwrap_or(path))
-        }
-    };
-    ensure!(file_system(&folder) == Some(CGROUP_V2), "there is no cgroup v2 {path:?}; {REMEDY}");
-    Ok(folder.metadata()?.ino())
 }
 
 /// Those of the IDs that still exist. A list such as `pidof`'s may name a process that has exited since.
@@ -97,6 +77,10 @@ fn existing(ids: Vec<u32>, what: &str) -> Result<Vec<u32>> {
 impl TargetFlags {
     pub fn target(&self, has_command: bool) -> Result<Target> {
         let (pids, tids) = (existing(flatten(&self.pid), "process")?, existing(flatten(&self.tid), "thread")?);
+        ensure!(
+            self.comm.len() <= MAX_COMMS,
+            "--comm can be given {MAX_COMMS} times; record more, and select in the report"
+        );
         let cpus = flatten(&self.cpu);
         let online = procfs::cpu_times()?;
         ensure!(
@@ -111,11 +95,10 @@ impl TargetFlags {
         let parts = [
             list("pid", &pids),
             list("tid", &tids),
-            self.comm.as_ref().map(|comm| format!("name {}", comm.display())),
+            (!self.comm.is_empty()).then(|| format!("name {}", self.comm.join(" or ".as_ref()).display())),
             self.user.as_ref().map(|user| format!("user {user}")),
-            self.cgroup.as_ref().map(|cgroup| format!("cgroup {}", cgroup.display())),
         ];
-        let mut parts: Vec<String> = parts.into_iter().flatten().collect();
+        let mut parts: Vec<String> = parts.into_iter().flatten().chain(self.cgroups.descriptions()).collect();
         let follows_command = has_command && parts.is_empty() && !self.all;
         if parts.is_empty() && !follows_command {
             parts.push("the whole system".to_owned());
@@ -124,9 +107,9 @@ impl TargetFlags {
             parts.extend(list("CPU", &cpus));
         }
         Ok(Target {
-            comm: self.comm.as_ref().map(|comm| comm.as_bytes()[..comm.len().min(COMM_BYTES)].to_vec()),
+            comms: self.comm.iter().map(|comm| comm.as_bytes()[..comm.len().min(COMM_BYTES)].to_vec()).collect(),
             uid: self.user.as_deref().map(uid_of).transpose()?,
-            cgroup: self.cgroup.as_deref().map(cgroup_id).transpose()?,
+            cgroups: self.cgroups.ids()?,
             pids: pids.into_iter().map(Pid).collect(),
             no_children: self.no_children,
             tids: tids.into_iter().map(Tid).collect(),

@@ -40,8 +40,11 @@ fn is_chosen(case: &Case, place: Option<&str>) -> bool {
         Some("guest") => case.needs_guest() || case.place == Place::Both,
         Some("guest-only") => case.needs_guest(),
         Some("other-arch") => case.place == Place::Arm64 || case.is_for_each_arch(),
+        Some("apart") => case.place == Place::Apart,
         Some("none") => false,
-        Some(other) => panic!("SPENT_TEST_PLACE is {other:?}; it can be host, guest, guest-only, other-arch or none"),
+        Some(other) => {
+            panic!("SPENT_TEST_PLACE is {other:?}; it can be host, guest, guest-only, other-arch, apart or none")
+        }
     }
 }
 

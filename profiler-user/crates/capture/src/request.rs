@@ -11,7 +11,7 @@ use spent_sys::files::Root;
 use spent_sys::identity::Identity;
 use spent_sys::procfs::MappedRange;
 
-use crate::process::{Backing, CommandLine, Description, FileId, Life, MappedFile, Mapping, Process};
+use crate::process::{Backing, Cgroup, CommandLine, Description, FileId, Life, MappedFile, Mapping, Process};
 use crate::record::{KernelWalk, Task};
 use crate::runtimes::Jit;
 use crate::stack::{JitSource, UserStack};
@@ -105,7 +105,7 @@ pub struct Scan {
 #[derive(Default)]
 pub struct ExecFacts {
     pub root: Option<Root>,
-    pub cgroup: Option<Arc<str>>,
+    pub cgroup: Option<Arc<Cgroup>>,
     pub user: Option<Identity>,
     pub command_line: Option<CommandLine>,
 }

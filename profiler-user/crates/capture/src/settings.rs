@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use anyhow::Result;
-use spent_ebpf::config::Config;
+use spent_ebpf::config::{Config, MAX_COMMS};
 use spent_recording::{Header, Metric, Mode, Pid, Tid, UnixTime};
 use spent_symbols as symbols;
 use spent_sys::event::Event;
@@ -27,11 +27,11 @@ pub struct Target {
     /// Of `pids` or of COMMAND.
     pub no_children: bool,
     pub tids: Vec<Tid>,
-    /// At most 15 bytes.
-    pub comm: Option<Vec<u8>>,
+    /// At most `MAX_COMMS`, of at most 15 bytes each.
+    pub comms: Vec<Vec<u8>>,
     pub uid: Option<u32>,
-    /// The ID of a cgroup v2.
-    pub cgroup: Option<u64>,
+    /// At most `MAX_CGROUPS` IDs, in cgroup v2.
+    pub cgroups: Vec<u64>,
     pub cpus: Vec<u32>,
     /// COMMAND and its descendants.
     pub follows_command: bool,
@@ -49,13 +49,13 @@ impl Target {
     }
 
     fn is_every_task(&self) -> bool {
-        !self.is_by_id() && self.comm.is_none() && self.uid.is_none() && self.cgroup.is_none()
+        !self.is_by_id() && self.comms.is_empty() && self.uid.is_none() && self.cgroups.is_empty()
     }
 
     /// Whether a process is in the target, where its PID alone tells. `is_followed` is what the programs say of it.
     pub(super) fn takes_by_pid(&self, is_followed: bool) -> bool {
         let has_other_filters =
-            !self.tids.is_empty() || self.comm.is_some() || self.uid.is_some() || self.cgroup.is_some();
+            !self.tids.is_empty() || !self.comms.is_empty() || self.uid.is_some() || !self.cgroups.is_empty();
         !has_other_filters && (!self.is_by_id() || is_followed)
     }
 
@@ -159,10 +159,10 @@ impl Settings {
 
     pub(super) fn config(&self, online_cpus: usize) -> Result<Config> {
         let target = &self.target;
-        let (mut comm, mut comm_mask) = ([0u8; 16], [0u8; 16]);
-        if let Some(name) = &target.comm {
-            comm[..name.len()].copy_from_slice(name);
-            comm_mask[..=name.len()].fill(0xff);
+        let (mut comms, mut comm_masks) = ([[0u8; 16]; MAX_COMMS], [[0u8; 16]; MAX_COMMS]);
+        for (at, name) in target.comms.iter().enumerate() {
+            comms[at][..name.len()].copy_from_slice(name);
+            comm_masks[at][..=name.len()].fill(0xff);
         }
         let pid_namespace = procfs::nested_pid_namespace()?;
         let interrupts = target.is_every_task() && pid_namespace.is_none() && self.mode != Mode::User;
@@ -171,9 +171,9 @@ impl Settings {
             clock_period: self.clock_period().unwrap_or(0),
             no_children: target.no_children.into(),
             interrupts: interrupts.into(),
-            comm: bytemuck::cast(comm),
-            comm_mask: bytemuck::cast(comm_mask),
-            cgroup: target.cgroup.unwrap_or(0),
+            comms: comms.map(bytemuck::cast),
+            comm_masks: comm_masks.map(bytemuck::cast),
+            cgroups: std::array::from_fn(|at| target.cgroups.get(at).copied().unwrap_or(0)),
             wait_interval: self.wait_interval(),
             by_pid: target.is_by_pid().into(),
             by_tid: (!target.tids.is_empty()).into(),

@@ -70,6 +70,12 @@ impl Root {
         reopen_regular(self.find(path)?)
     }
 
+    /// The names in a folder within this root.
+    pub fn list(&self, path: &Path) -> io::Result<Vec<PathBuf>> {
+        let folder = self.find(path)?;
+        Ok(std::fs::read_dir(path_of(&folder))?.flatten().map(|entry| entry.file_name().into()).collect())
+    }
+
     /// Whether a regular file has this path. It is not opened.
     pub fn has_file(&self, path: &Path) -> bool {
         self.find(path).and_then(|handle| is_regular(&handle)).unwrap_or(false)

@@ -21,6 +21,7 @@ use crate::identity::{Identity, account_of};
 /// The push's credentials, which are not COMMAND's business.
 pub const BASIC_AUTH_VARIABLE: &str = "SPENT_BASIC_AUTH";
 pub const BEARER_TOKEN_VARIABLE: &str = "SPENT_BEARER_TOKEN";
+const OTLP_HEADERS_VARIABLE: &str = "OTEL_EXPORTER_OTLP_PROFILES_HEADERS";
 
 static FILE_LIMIT_BEFORE: OnceLock<Rlimit> = OnceLock::new();
 
@@ -54,6 +55,7 @@ pub fn command(
 ) -> io::Result<Command> {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).env_remove(BASIC_AUTH_VARIABLE).env_remove(BEARER_TOKEN_VARIABLE);
+    command.env_remove(OTLP_HEADERS_VARIABLE);
     let mut ids = None;
     if let Some(user) = user {
         if let Some(account) = account_of(user.uid)? {

@@ -1,6 +1,8 @@
 //! The operating system: perf events, /proc, privileges, and files that others control.
 
 pub mod arch;
+pub mod cgroups;
+pub mod containers;
 pub mod event;
 pub mod family;
 pub mod files;

@@ -146,10 +146,24 @@ pub fn reach() -> Finding {
     let missing = HELPFUL.iter().filter(|(one, ..)| !held.contains(*one));
     let (names, losses): (Vec<_>, Vec<_>) = missing.map(|(_, name, loss)| (*name, *loss)).unzip();
     if names.is_empty() {
-        return Ok("every process and file can be read".to_owned());
+        return try_another_process();
     }
     Err(Fault::new(
         format!("frames go unnamed in: {}", losses.join("; ")),
         format!("run with sudo, or add {}", names.join(", ")),
     ))
+}
+
+/// AppArmor, SELinux and Yama can forbid what the capabilities allow. Opening is checked, so nothing has to be read.
+fn try_another_process() -> Finding {
+    if matches!(crate::procfs::nested_pid_namespace(), Ok(Some(_))) {
+        return Err(Fault::new("only this PID namespace can be seen", "to see other containers, add --pid host"));
+    }
+    match ["maps", "root", "mem"].into_iter().try_for_each(|name| fs::File::open(format!("/proc/1/{name}")).map(drop)) {
+        Ok(()) => Ok("every process and file can be read".to_owned()),
+        Err(error) => Err(Fault::new(
+            format!("other processes cannot be read, so their frames go unnamed: PID 1 gives \"{error}\""),
+            "in a container, add --security-opt apparmor=unconfined --security-opt label=disable",
+        )),
+    }
 }

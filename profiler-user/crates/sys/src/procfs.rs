@@ -58,6 +58,7 @@ pub struct Origin {
     pub stack_start: u64,
     /// Whether it has made no exec since its fork.
     pub is_fork: bool,
+    pub is_kernel_thread: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -67,7 +68,7 @@ pub struct CpuTimes {
     pub steal_ns: u64,
 }
 
-fn text(path: &str) -> Option<String> {
+pub(crate) fn text(path: &str) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(path).ok()?).into_owned())
 }
 
@@ -116,10 +117,12 @@ pub fn origin(pid: Pid) -> Option<Origin> {
     const START_TIME: usize = 22;
     const START_STACK: usize = 28;
     const PF_FORKNOEXEC: u64 = 0x40;
+    const PF_KTHREAD: u64 = 0x20_0000;
     let stat = text(&format!("/proc/{pid}/stat"))?;
     let field = |number: usize| stat.rsplit_once(") ")?.1.split(' ').nth(number - 3)?.parse::<u64>().ok();
-    let is_fork = field(FLAGS)? & PF_FORKNOEXEC != 0;
-    Some(Origin { start_ticks: field(START_TIME)?, stack_start: field(START_STACK)?, is_fork })
+    let flags = field(FLAGS)?;
+    let (is_fork, is_kernel_thread) = (flags & PF_FORKNOEXEC != 0, flags & PF_KTHREAD != 0);
+    Some(Origin { start_ticks: field(START_TIME)?, stack_start: field(START_STACK)?, is_fork, is_kernel_thread })
 }
 
 /// The time since so many clock ticks after boot.
@@ -161,19 +164,6 @@ pub fn command_line(pid: Pid, most_bytes: usize) -> Option<Vec<u8>> {
 pub fn working_folder(pid: Pid) -> Option<PathBuf> {
     let link = |name| fs::read_link(format!("/proc/{pid}/{name}")).ok();
     Some(Path::new("/").join(link("cwd")?.strip_prefix(link("root")?).ok()?))
-}
-
-/// Its cgroup v2 path.
-pub fn cgroup(pid: Pid) -> Option<String> {
-    text(&format!("/proc/{pid}/cgroup"))?.lines().find_map(|line| Some(line.strip_prefix("0::")?.to_owned()))
-}
-
-/// Where the cgroup v2 hierarchy is mounted.
-pub fn cgroup2_mount() -> Option<PathBuf> {
-    text("/proc/self/mounts")?.lines().find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
-        [_, point, "cgroup2", ..] => Some(point.into()),
-        _ => None,
-    })
 }
 
 pub fn all_mappings(tid: Tid) -> Vec<MappedRange> {
@@ -221,8 +211,22 @@ pub fn nested_pid_namespace() -> io::Result<Option<u32>> {
     Ok((inode != INITIAL).then_some(inode as u32))
 }
 
-/// Every online CPU, with its times since boot.
+/// Without /sys/devices/system/cpu/online, which lxcfs fakes as well. A CPU that cannot go offline has no such file.
+fn online_cpus() -> io::Result<Vec<u32>> {
+    let online = |entry: fs::DirEntry| {
+        let cpu = entry.file_name().to_str()?.strip_prefix("cpu")?.parse().ok()?;
+        fs::read(entry.path().join("online")).map_or(true, |state| state.starts_with(b"1")).then_some(cpu)
+    };
+    Ok(fs::read_dir("/sys/devices/system/cpu")?.flatten().filter_map(online).collect())
+}
+
+/// Every online CPU, with its times since boot. Those are 0 where only a container's fake of them can be read.
 pub fn cpu_times() -> io::Result<BTreeMap<u32, CpuTimes>> {
+    // lxcfs covers the file with one that numbers the container's CPUs from 0.
+    let is_real = |path: &&str| rustix::fs::statfs(*path).is_ok_and(|it| it.f_type == rustix::fs::PROC_SUPER_MAGIC);
+    let Some(stat) = ["/proc/stat", "/proc/1/root/proc/stat"].into_iter().find(is_real) else {
+        return Ok(online_cpus()?.into_iter().map(|cpu| (cpu, CpuTimes::default())).collect());
+    };
     let tick_ns = 1_000_000_000 / rustix::param::clock_ticks_per_second();
     let parse = |line: &str| {
         let (cpu, ticks) = line.strip_prefix("cpu")?.split_once(' ')?;
@@ -231,5 +235,5 @@ pub fn cpu_times() -> io::Result<BTreeMap<u32, CpuTimes>> {
         let busy_ns = user + nice + system + irq + softirq;
         Some((cpu.parse().ok()?, CpuTimes { busy_ns, idle_ns: idle + io_wait, steal_ns }))
     };
-    Ok(fs::read_to_string("/proc/stat")?.lines().filter_map(parse).collect())
+    Ok(fs::read_to_string(stat)?.lines().filter_map(parse).collect())
 }

@@ -1,4 +1,4 @@
-//! One call of Pyroscope's `push.v1.PusherService/Push`, in the Connect protocol, and what its answer means.
+//! One HTTP request to a server of profiles, with its credentials.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -8,18 +8,16 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use spent_analysis::view::text::fit;
 use spent_sys::http;
-use ureq::http::{HeaderValue, Response, Uri};
+use ureq::http::{HeaderMap, HeaderValue, Response, StatusCode, Uri};
 use ureq::tls::{self, PemItem, RootCerts};
 
-const PROCEDURE: &str = "/push.v1.PusherService/Push";
-const TIMEOUT: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 /// Pyroscope takes nothing older than an hour, unless it is told to.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(1800);
 const MAX_SECRET_BYTES: u64 = 64 << 10;
-const MAX_RESPONSE_BYTES: u64 = 64 << 10;
-/// Only the server's words tell these limits from its rate limit. Waiting for them would hold up all other series.
-const LIMITS_ON_SOME_SERIES: [&str; 2] = ["active series limit", "for usage group"];
-const OUTSIDE_INGESTION_WINDOW: &str = "outside of ingestion window";
+const MAX_RESPONSE_BYTES: u64 = 4 << 20;
+/// A shorter value of a header, such as a tenant, is no secret, and would be found all over a message.
+const LEAST_SECRET_BYTES: usize = 6;
 
 pub enum Secret {
     /// Read for each request, so that it can be replaced while the agent runs.
@@ -61,19 +59,35 @@ pub struct Failure {
     pub is_expired: bool,
 }
 
-pub struct Client {
-    agent: ureq::Agent,
-    url: String,
-    tenant: Option<String>,
-    credentials: Option<Credentials>,
+impl Failure {
+    pub fn new(cause: Cause, message: String) -> Self {
+        Self { cause, message, retry_after: None, is_expired: false }
+    }
 }
 
-/// Checks a tenant's ID against Pyroscope's rules.
-pub fn tenant(text: &str) -> Result<String, String> {
-    let is_valid = (1..=150).contains(&text.len())
-        && !matches!(text, "." | "..")
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "!-_.*'()".contains(c));
-    is_valid.then(|| text.to_owned()).ok_or_else(|| "a tenant is 1 to 150 letters, digits and !-_.*'()".to_owned())
+pub struct Answer {
+    pub status: StatusCode,
+    /// It is HTML.
+    pub is_page: bool,
+    pub body: Vec<u8>,
+    retry_after: Option<Duration>,
+    secrets: Vec<String>,
+}
+
+pub struct Endpoint {
+    /// Has passed [`check_url`].
+    pub url: String,
+    /// The values that are marked as sensitive are kept out of messages.
+    pub headers: HeaderMap,
+    pub timeout: Option<Duration>,
+    pub credentials: Option<Credentials>,
+    /// A PEM file of certificate authorities.
+    pub ca: Option<PathBuf>,
+}
+
+pub struct Client {
+    agent: ureq::Agent,
+    endpoint: Endpoint,
 }
 
 /// Takes off what editors add: a byte-order mark, spaces, and ends of lines.
@@ -131,81 +145,80 @@ fn retry_after(text: &str) -> Option<Duration> {
     Some(Duration::from_secs(seconds?.try_into().ok()?).min(MAX_RETRY_AFTER))
 }
 
-fn check_response(response: Response<ureq::Body>, secrets: &[String]) -> Result<(), Failure> {
-    let status = response.status();
-    let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
-    let retry_after = header("retry-after").and_then(retry_after);
-    let is_page = header("content-type").is_some_and(|kind| kind.starts_with("text/html"));
-    let mut body = Vec::new();
-    // The status is the answer; the body only explains it.
-    let _ = response.into_body().into_reader().take(MAX_RESPONSE_BYTES).read_to_end(&mut body);
-    let error = serde_json::from_slice::<serde_json::Value>(&body).unwrap_or_default();
-    let reason = error["message"].as_str().map_or_else(|| String::from_utf8_lossy(&body), Into::into).into_owned();
-    let is_expired = status == 400 && reason.contains(OUTSIDE_INGESTION_WINDOW);
-    let (cause, remedy) = match status.as_u16() {
-        200..300 if is_page => (Cause::Setup, " (that is a web page; give --push the address of Pyroscope itself)"),
-        200..300 => return Ok(()),
-        400 | 413 | 422 => (Cause::Refused, ""),
-        429 if LIMITS_ON_SOME_SERIES.iter().any(|words| reason.contains(words)) => (Cause::Refused, ""),
-        429 => (Cause::Throttled, ""),
-        401 | 403 => (Cause::Setup, " (check the credentials and --tenant)"),
-        408 | 409 | 499.. => (Cause::Server, ""),
-        _ => (Cause::Setup, " (check the URL of --push)"),
-    };
-    // A proxy may quote the request in its answer.
-    let secrets = secrets.iter().filter(|secret| !secret.is_empty());
-    let reason = secrets.fold(reason, |reason, secret| reason.replace(secret, "[secret]"));
-    let reason =
-        if is_page || reason.trim().is_empty() { String::new() } else { format!(", {}", fit(reason.trim(), 400)) };
-    Err(Failure { cause, message: format!("{status}{reason}{remedy}"), retry_after, is_expired })
+/// `source` is where the URL was given. No error repeats the URL, since it may hold a password.
+pub fn check_url(url: &str, source: &str, example: &str) -> Result<()> {
+    if url.contains('@') {
+        bail!("every user can see a password in {source}; use --basic-auth-file or SPENT_BASIC_AUTH");
+    }
+    let is_web =
+        |uri: Uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.host().is_some_and(|it| !it.is_empty());
+    ensure!(
+        url.parse().is_ok_and(is_web) && !url.contains(['?', '#']),
+        "{source} takes the server's address, such as {example}"
+    );
+    Ok(())
+}
+
+impl Answer {
+    fn read(response: Response<ureq::Body>, secrets: Vec<String>) -> Self {
+        let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
+        let (status, retry_after) = (response.status(), header("retry-after").and_then(retry_after));
+        let is_page = header("content-type").is_some_and(|kind| kind.starts_with("text/html"));
+        let mut body = Vec::new();
+        // The status is the answer; the body only explains it.
+        let _ = response.into_body().into_reader().take(MAX_RESPONSE_BYTES).read_to_end(&mut body);
+        Self { status, is_page, body, retry_after, secrets }
+    }
+
+    /// The server's words, made fit for the log. A proxy may quote the request in its answer.
+    pub fn quote(&self, words: &str) -> String {
+        let secrets = self.secrets.iter().filter(|secret| !secret.is_empty());
+        let words = secrets.fold(words.to_owned(), |words, secret| words.replace(secret, "[secret]"));
+        fit(words.trim(), 400).into_owned()
+    }
+
+    pub fn failure(&self, cause: Cause, reason: &str, remedy: &str) -> Failure {
+        let reason =
+            if self.is_page || reason.trim().is_empty() { String::new() } else { format!(", {}", self.quote(reason)) };
+        Failure { retry_after: self.retry_after, ..Failure::new(cause, format!("{}{reason}{remedy}", self.status)) }
+    }
 }
 
 impl Client {
-    /// No error repeats the URL, since it may hold a password.
-    pub fn new(url: &str, tenant: Option<String>, credentials: Option<Credentials>, ca: Option<&Path>) -> Result<Self> {
-        const FORM: &str =
-            "--push takes the server's address, such as https://pyroscope.example.com or http://HOST:4040";
-        if url.contains('@') {
-            bail!("every user can see a password in --push; use --basic-auth-file or SPENT_BASIC_AUTH");
-        }
-        let uri: Uri = url.parse().ok().context(FORM)?;
-        let has_host = uri.host().is_some_and(|host| !host.is_empty());
-        ensure!(matches!(uri.scheme_str(), Some("http" | "https")) && has_host && !url.contains(['?', '#']), FORM);
-        credentials.as_ref().map(Credentials::authorization).transpose()?;
-        let roots = ca.map(|path| root_certificates(path).with_context(|| format!("cannot use --ca-file {path:?}")));
-        let config = http::agent_for(url, roots.transpose()?)?
-            .timeout_global(Some(TIMEOUT))
+    pub fn new(endpoint: Endpoint) -> Result<Self> {
+        endpoint.credentials.as_ref().map(Credentials::authorization).transpose()?;
+        let roots = (endpoint.ca.as_ref())
+            .map(|path| root_certificates(path).with_context(|| format!("cannot use --ca-file {path:?}")));
+        let config = http::agent_for(&endpoint.url, roots.transpose()?)?
+            .timeout_global(endpoint.timeout)
             .http_status_as_error(false)
             // A redirect would turn the POST into a GET, whose success means nothing.
             .max_redirects(0);
-        let url = url.trim_end_matches('/').trim_end_matches(PROCEDURE).to_owned();
-        Ok(Self { agent: config.build().new_agent(), url, tenant, credentials })
+        Ok(Self { agent: config.build().new_agent(), endpoint })
     }
 
     pub fn url(&self) -> &str {
-        &self.url
+        &self.endpoint.url
     }
 
-    /// `request` is an encoded `PushRequest`.
-    pub fn send(&self, request: &[u8]) -> Result<(), Failure> {
-        let failure = |cause, message| Failure { cause, message, retry_after: None, is_expired: false };
-        let mut call = self.agent.post(format!("{}{PROCEDURE}", self.url));
-        call = call.content_type("application/proto").header("Connect-Protocol-Version", "1");
-        if let Some(tenant) = &self.tenant {
-            call = call.header("X-Scope-OrgID", tenant);
+    pub fn send(&self, request: &[u8]) -> Result<Answer, Failure> {
+        let mut headers = self.endpoint.headers.clone();
+        let sensitive = headers.values().filter(|value| value.is_sensitive()).filter_map(|value| value.to_str().ok());
+        let words =
+            sensitive.flat_map(|value| value.rsplit(' ').next()).filter(|word| word.len() >= LEAST_SECRET_BYTES);
+        let mut secrets = Vec::from_iter(words.map(str::to_owned));
+        if let Some(credentials) = &self.endpoint.credentials {
+            let (header, more) =
+                credentials.authorization().map_err(|error| Failure::new(Cause::Setup, format!("{error:#}")))?;
+            headers.insert("authorization", header);
+            secrets.extend(more);
         }
-        let mut secrets = Vec::new();
-        if let Some(credentials) = &self.credentials {
-            let header;
-            (header, secrets) =
-                credentials.authorization().map_err(|error| failure(Cause::Setup, format!("{error:#}")))?;
-            call = call.header("Authorization", header);
-        }
+        let call = headers.iter().fold(self.agent.post(self.url()), |call, (name, value)| call.header(name, value));
         let response = call.send(request).map_err(|error| {
             let remedy = if error.to_string().contains("UnknownIssuer") { " (see --ca-file)" } else { "" };
-            failure(Cause::Network, format!("{error}{remedy}"))
+            Failure::new(Cause::Network, format!("{error}{remedy}"))
         })?;
-        check_response(response, &secrets)
+        Ok(Answer::read(response, secrets))
     }
 }
 

@@ -1,11 +1,8 @@
-//! The thread that sends the folder's unsent windows to Pyroscope, oldest first.
-//!
-//! A request holds one profile. The server may take some profiles of a request and refuse the others,
-//! and then no answer would say what to send again.
+//! The thread that sends the folder's unsent windows to a server, oldest first.
 
 mod client;
-mod labels;
-mod profiles;
+pub mod otlp;
+pub mod pyroscope;
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
@@ -13,9 +10,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use client::{Cause, Failure};
-pub use client::{Client, Credentials, Secret, tenant};
-pub use labels::{Labels, label};
+use client::{Answer, Cause, Failure};
+pub use client::{Client, Credentials, Endpoint, Secret};
+use spent_analysis::profile::{Recordings, Source};
+use spent_analysis::query::{self, Select, Selection, Split, Threads};
 use spent_sys::task;
 
 use super::folder::Folder;
@@ -26,10 +24,21 @@ const INITIAL_BACKOFF: Duration = Duration::from_secs(1);
 const MAX_BACKOFF: Duration = Duration::from_secs(120);
 /// How long an agent that is stopping goes on pushing.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
+/// No window takes this many requests.
+const MAX_PROGRESS: u64 = 1 << 20;
+
+pub trait Protocol: Send {
+    /// Added to the saved count of a window's requests, so that no protocol skips those that another has made.
+    fn progress_base(&self) -> u64;
+    /// The same window always gives the same requests, in the same order.
+    fn requests(&self, window: &Selection) -> Result<Vec<Vec<u8>>>;
+    /// A success may come with a warning.
+    fn judge(&self, answer: &Answer) -> Result<Option<String>, Failure>;
+}
 
 pub struct Destination {
     pub client: Client,
-    pub labels: Labels,
+    pub protocol: Box<dyn Protocol>,
 }
 
 /// Tells the pusher that there is a new window. The pusher stops once the notifier is dropped.
@@ -51,8 +60,15 @@ impl PushThread {
         metrics.update(|counts| counts.push_failures = Cause::ALL.map(|cause| (cause.word(), 0)).into());
         let (notifier, new_windows) = mpsc::sync_channel(1);
         let (alive, ended) = mpsc::channel();
-        let mut pusher =
-            Pusher { destination, folder, metrics, new_windows, is_stopping: false, consecutive_failures: 0 };
+        let mut pusher = Pusher {
+            destination,
+            folder,
+            metrics,
+            new_windows,
+            is_stopping: false,
+            consecutive_failures: 0,
+            warnings: 0,
+        };
         thread::Builder::new().name("spent-push".to_owned()).spawn(move || {
             pusher.run();
             drop(alive);
@@ -73,6 +89,7 @@ struct Pusher {
     new_windows: Receiver<()>,
     is_stopping: bool,
     consecutive_failures: u32,
+    warnings: u64,
 }
 
 enum Outcome {
@@ -130,9 +147,17 @@ impl Pusher {
         }
     }
 
-    /// Skips the first `done` requests, which an earlier agent made.
-    fn push_window(&mut self, name: &str, done: u64) -> Outcome {
-        let requests = match profiles::requests(&self.folder.path_of(name), &self.destination.labels) {
+    fn requests(&self, name: &str) -> Result<Vec<Vec<u8>>> {
+        let split = Split { threads: Threads::ByName, mixed_units: true, ..Split::default() };
+        let window = Recordings::new(vec![Source::file(&self.folder.path_of(name))?])?;
+        self.destination.protocol.requests(&query::run(&window, &Select::default(), split)?)
+    }
+
+    /// Skips the requests that an earlier agent made, as `progress` tells.
+    fn push_window(&mut self, name: &str, progress: u64) -> Outcome {
+        let base = self.destination.protocol.progress_base();
+        let done = progress.checked_sub(base).filter(|&done| done < MAX_PROGRESS).unwrap_or(0);
+        let requests = match self.requests(name) {
             Ok(requests) => requests,
             Err(_) if !self.folder.is_unsent(name) => return Outcome::Deleted,
             Err(error) => {
@@ -154,7 +179,7 @@ impl Pusher {
                     return Outcome::Deleted;
                 }
             }
-            self.folder.save_push_progress(name, number);
+            self.folder.save_push_progress(name, base + number);
         }
         refusal.map_or(Outcome::Sent, |message| {
             log_line(format_args!(
@@ -165,7 +190,13 @@ impl Pusher {
     }
 
     fn send(&mut self, request: &[u8]) -> Result<(), Failure> {
-        let sent = self.destination.client.send(request);
+        let Destination { client, protocol } = &self.destination;
+        let sent = client.send(request).and_then(|answer| protocol.judge(&answer)).map(|warning| {
+            self.warnings += u64::from(warning.is_some());
+            if let Some(warning) = warning.filter(|_| self.warnings.is_power_of_two()) {
+                log_line(format_args!("the server took a window, and warns: {warning}"));
+            }
+        });
         self.metrics.update(|counts| match &sent {
             Ok(()) => counts.pushed_bytes += request.len() as u64,
             Err(failure) => *counts.push_failures.entry(failure.cause.word()).or_default() += 1,

@@ -1,6 +1,8 @@
 //! `spent agent` and `spent top`, the two commands that keep a capture running.
 
+mod collector;
 mod operations;
+mod otlp;
 mod push;
 mod pyroscope;
 mod top;

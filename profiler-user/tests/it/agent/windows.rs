@@ -232,3 +232,18 @@ fn a_flipped_bit_in_one_window_hides_no_other() {
         assert!(info(&scratch, Path::new("windows"))["samples"].as_u64() >= Some(least) && least > 0);
     }
 }
+
+case!(a_stall_is_found_and_explained_in_the_folder_of_a_flight_recorder, Host, Root, Tool("cc"));
+fn a_stall_is_found_and_explained_in_the_folder_of_a_flight_recorder() {
+    let (scratch, requests) = (Scratch::new(), c("requests", &[]));
+    let flags =
+        ["agent", "--dir", "windows", "--every", "1", "--timeline", "-F", "199", "--", &requests, "loop", "2500"];
+    scratch.spent(&flags).succeeded();
+    assert!(files(&scratch.path("windows"), "spent").len() >= 3);
+    let screen = scratch.spent(&["slowest", "windows"]).succeeded().stdout;
+    let first = screen.lines().skip_while(|line| !line.contains("FILLED BY")).nth(1).unwrap();
+    assert!(first.contains("rebuild_index"), "{screen}");
+    let why = Vec::from_iter(screen.split_once("spent why ").unwrap().1.split_whitespace().take(7));
+    let screen = scratch.spent(&[&["why"], &why[..]].concat()).succeeded().stdout;
+    assert!(screen.split_once("Cause:").unwrap().1.contains("rebuild_index"), "{screen}");
+}

@@ -1,6 +1,7 @@
 //! Stacks, targets and the life of a recording.
 
 mod clocks;
+mod containers;
 mod documents;
 mod frames;
 mod kernel_frames;

@@ -12,7 +12,7 @@ use crate::support::*;
 const LAST_CPU_ONLINE: &str = "/sys/devices/system/cpu/cpu2/online";
 
 /// Starts spinners, and waits until `ready` of them run.
-fn spinners(scratch: &Scratch, threads: &[&str], ready: usize, uid: u32) -> (Running, Vec<String>) {
+pub fn spinners(scratch: &Scratch, threads: &[&str], ready: usize, uid: u32) -> (Running, Vec<String>) {
     let program = scratch.path(&format!("spinners{uid}"));
     fs::copy(c("spinners", &[]), &program).unwrap();
     scratch.open_to_all();
@@ -100,6 +100,7 @@ fn targets_by_name_user_and_cgroup_keep_just_what_they_name() {
     fs::write("/sys/fs/cgroup/outer/inner/cgroup.procs", all.theirs.pid()).unwrap();
     all.assert_kept(&["--comm", "ann"], &["ann"]);
     all.assert_kept(&["--comm", "an"], &[]);
+    all.assert_kept(&["--comm", "ann", "--comm", "bo", "--comm", "cyd"], &["ann", "cyd"]);
     all.assert_kept(&["-u", "4321"], &["cyd"]);
     all.assert_kept(&["-G", "/outer"], &["cyd"]);
 }
@@ -120,6 +121,8 @@ fn a_target_that_does_not_exist_is_refused_with_its_remedy() {
         ("-p", "4194303", "no process 4194303"),
         ("-u", "no one", "no user"),
         ("-G", "/no/such", "cgroup"),
+        ("--container", "no-such", "no container"),
+        ("--pod", "no/such", "no pod"),
         ("-C", "4000", "online"),
     ];
     for (flag, value, message) in cases {

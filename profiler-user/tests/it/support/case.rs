@@ -23,6 +23,8 @@ pub enum Place {
     Both,
     /// As `Guest`, but only on arm64, whose guest has a PMU.
     Arm64,
+    /// As `Host`, but an xtask command of its own builds what it needs.
+    Apart,
 }
 
 pub enum Need {

@@ -43,6 +43,8 @@ pub struct Row {
     pub idle: Option<bool>,
     pub delayed_by: Option<String>,
     pub behind: Option<String>,
+    pub cgroup: Option<String>,
+    pub labels: std::collections::BTreeMap<String, String>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -1,5 +1,6 @@
 //! One JSON object a line, for each distinct thread, CPU, stack and cause.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde::Serialize;
@@ -17,6 +18,7 @@ struct Line<'a> {
     comm: &'a str,
     command: &'a str,
     cgroup: Option<&'a str>,
+    labels: BTreeMap<&'static str, &'a str>,
     host: &'a str,
     cpu: u32,
     state: &'static str,
@@ -97,6 +99,7 @@ pub fn write(selection: &Selection, out: &mut dyn Write) -> io::Result<()> {
             comm: &thread.comm,
             command: &process.command,
             cgroup: known(&process.cgroup),
+            labels: process.labels.known().collect(),
             host: &process.host,
             cpu: row.cpu,
             state: row.state.word(),

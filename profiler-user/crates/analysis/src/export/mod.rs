@@ -6,6 +6,7 @@ pub mod folded;
 pub mod joined;
 pub mod json;
 pub mod jsonl;
+pub mod otlp;
 pub mod perfetto;
 pub mod pprof;
 #[cfg(test)]

@@ -152,14 +152,7 @@ impl<'a> Import<'a> {
     pub fn process(&mut self, id: recording::ProcessId) -> ProcessId {
         let process = &self.from.processes[id.index()];
         let user = process.user.clone().or_else(|| self.unknown_user.clone());
-        let process = Process {
-            host: self.profile[self.host].to_owned(),
-            pid: Pid(process.pid),
-            parent: Pid(process.parent_pid),
-            command: process.command.clone(),
-            argv: process.argv.clone(),
-            cgroup: process.cgroup.clone(),
-        };
+        let process = Process::recorded(process, &self.profile[self.host]);
         ProcessId(intern(&mut self.profile.processes, (process, user)))
     }
 

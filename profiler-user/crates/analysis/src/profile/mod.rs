@@ -34,8 +34,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 pub use safe::safe;
 pub use source::{Recordings, Source, Zone};
 pub use spent_recording::{
-    Address, Credentials, Delay, FileOffset, Module, Nanos, Pid, Reason, Runtime, State, Tid, Truncation, UnixTime,
-    WakerKind, WokenBy,
+    Address, Credentials, Delay, FileOffset, Labels, Module, Nanos, Pid, Reason, Runtime, State, Tid, Truncation,
+    UnixTime, WakerKind, WokenBy,
 };
 pub use words::Word;
 
@@ -85,7 +85,7 @@ impl Frame {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Process {
     pub host: String,
     pub pid: Pid,
@@ -94,9 +94,27 @@ pub struct Process {
     pub command: String,
     pub argv: Vec<String>,
     pub cgroup: String,
+    /// `service` is the command where nothing better is known.
+    pub labels: Labels,
 }
 
 impl Process {
+    pub(crate) fn recorded(process: &spent_recording::Process, host: &str) -> Self {
+        let mut labels = process.labels.clone().unwrap_or_else(|| Labels::of_cgroup(&process.cgroup));
+        if labels.service.is_empty() {
+            labels.service.clone_from(&process.command);
+        }
+        Self {
+            host: host.to_owned(),
+            pid: Pid(process.pid),
+            parent: Pid(process.parent_pid),
+            command: process.command.clone(),
+            argv: process.argv.clone(),
+            cgroup: process.cgroup.clone(),
+            labels,
+        }
+    }
+
     /// The file among its arguments that tells the runs of a compiler or an interpreter apart.
     pub fn main_file(&self) -> Option<&str> {
         const OUTPUTS: [&str; 3] = [".d", ".o", ".s"];

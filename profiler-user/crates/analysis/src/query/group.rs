@@ -9,7 +9,7 @@ use super::roles::Roles;
 use super::waits::Activity;
 use super::wakers::Waking;
 use super::{Amount, Row, Selection, Split, Threads, Time};
-use crate::profile::{Frame, FunctionId, Nanos, Pid, Profile, StackId, State, ThreadIdentity, Word};
+use crate::profile::{Frame, FunctionId, Nanos, Pid, Process, Profile, StackId, State, ThreadIdentity, Word};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Key {
@@ -22,6 +22,12 @@ pub enum Key {
     Thread,
     Comm,
     Cgroup,
+    Container,
+    ContainerId,
+    Image,
+    Pod,
+    Namespace,
+    Service,
     Host,
     Cpu,
     Time,
@@ -35,7 +41,7 @@ pub enum Key {
 
 impl Key {
     /// Each key with its name, on the command line and in JSON.
-    pub const NAMES: [(Self, &str); 18] = [
+    pub const NAMES: [(Self, &str); 24] = [
         (Self::Function, "function"),
         (Self::Line, "line"),
         (Self::File, "file"),
@@ -45,6 +51,12 @@ impl Key {
         (Self::Thread, "thread"),
         (Self::Comm, "comm"),
         (Self::Cgroup, "cgroup"),
+        (Self::Container, "container"),
+        (Self::ContainerId, "container_id"),
+        (Self::Image, "image"),
+        (Self::Pod, "pod"),
+        (Self::Namespace, "namespace"),
+        (Self::Service, "service"),
         (Self::Host, "host"),
         (Self::Cpu, "cpu"),
         (Self::Time, "time"),
@@ -58,6 +70,27 @@ impl Key {
 
     pub fn name(self) -> &'static str {
         Self::NAMES.iter().find(|(key, _)| *key == self).expect("every key has a name").1
+    }
+
+    /// Its value for a process, if it is a key that [`Self::is_of_processes`].
+    pub fn of_process(self, process: &Process) -> Option<&str> {
+        Some(match self {
+            Self::Command => &process.command,
+            Self::Cgroup => &process.cgroup,
+            Self::Container => &process.labels.container,
+            Self::ContainerId => &process.labels.container_id,
+            Self::Image => &process.labels.image,
+            Self::Pod => &process.labels.pod,
+            Self::Namespace => &process.labels.namespace,
+            Self::Service => &process.labels.service,
+            Self::Host => &process.host,
+            _ => return None,
+        })
+    }
+
+    /// Whether it describes a process or a machine.
+    pub fn is_of_processes(self) -> bool {
+        self.of_process(&Process::default()).is_some()
     }
 
     /// Whether every frame has one, so that a group has a total beside its own amount.
@@ -75,7 +108,7 @@ impl Key {
     pub fn split(keys: &[Self], slices: u32) -> Split {
         let threads = keys.iter().map(|key| match key {
             Self::Process | Self::Thread | Self::Waker => Threads::Each,
-            Self::Command | Self::Comm | Self::Cgroup | Self::Host => Threads::ByName,
+            key if *key == Self::Comm || key.is_of_processes() => Threads::ByName,
             _ => Threads::Together,
         });
         Split {
@@ -162,10 +195,7 @@ fn row_label<'a>(profile: &'a Profile, roles: &Roles<'a>, key: Key, row: &Row) -
     match key {
         Key::Process => Label::Process { host, pid, command: &process.command, main_file: process.main_file() },
         Key::Thread => Label::Thread { host, pid, identity: thread.identity, comm: &thread.comm },
-        Key::Command => Label::Text(&process.command),
         Key::Comm => Label::Text(&thread.comm),
-        Key::Cgroup => Label::Text(&process.cgroup),
-        Key::Host => Label::Text(host),
         Key::Cpu => Label::Cpu(row.cpu),
         Key::Time => Label::Time(row.time),
         Key::State => Label::Text(row.state.word()),
@@ -175,7 +205,7 @@ fn row_label<'a>(profile: &'a Profile, roles: &Roles<'a>, key: Key, row: &Row) -
         Key::Wait => Label::Wait(Activity::of(profile, roles, row.cause, Some(row.stack))),
         Key::Object => text(&cause.object),
         Key::Waker if row.state == State::Blocked => Label::Waker(Waking::of(profile, roles, row)),
-        _ => Label::Lacking(row.state),
+        _ => key.of_process(process).map_or(Label::Lacking(row.state), Label::Text),
     }
 }
 

@@ -36,7 +36,7 @@ pub mod wakers;
 pub use group::{Group, Key, Label, group, listed};
 pub use quality::{Mismatch, Quality};
 pub use scan::{describe, run};
-pub use select::{Select, Split, States, ThreadChoice, Threads, Time};
+pub use select::{Condition, Select, Split, States, ThreadChoice, Threads, Time};
 pub use selection::{Amount, Row, Run, Selection, Unit};
 pub use subset::Subset;
 pub use time::{EmptyRange, Moment};

@@ -10,7 +10,7 @@ use super::path::Mask;
 use super::schedule::Lanes;
 use super::sums::Sums;
 use super::{Run, Select, Selection, Split, States, Time, Unit};
-use crate::profile::{Facts, Import, Pid, Profile, Recordings, Source, State, ThreadIdentity, Tid};
+use crate::profile::{Facts, Import, Pid, Process, Profile, Recordings, Source, State, ThreadIdentity, Tid};
 
 pub fn run(recordings: &Recordings, select: &Select, split: Split) -> Result<Selection> {
     run_with(recordings, select, split, None)
@@ -72,9 +72,15 @@ fn scan(recordings: &Recordings, select: &Select, split: Split, mut lanes: Optio
         let times = times.start.saturating_sub(start)..times.end - start;
         let kept = (select.no_kernel, select.frames);
         let mut import = Import::new(&mut profile, &definitions, &source.header.host, kept, &mark);
+        let is_wanted =
+            |it| select.conditions.is_empty() || select.wants_process(&Process::recorded(it, &source.header.host));
+        let wanted_processes = Vec::from_iter(definitions.processes.iter().map(is_wanted));
         let wanted: Vec<bool> = (definitions.threads.iter())
             .map(|thread| (thread, &definitions.processes[thread.process as usize]))
-            .map(|(it, process)| select.wants_thread(Pid(process.pid), Tid(it.tid), [&it.comm, &process.command]))
+            .map(|(it, process)| {
+                wanted_processes[it.process as usize]
+                    && select.wants_thread(Pid(process.pid), Tid(it.tid), [&it.comm, &process.command])
+            })
             .collect();
         let duration = facts.add((source, start), &definitions, &times, &wanted, &mut import);
         let run = index * runs.len() / sources.len();

@@ -1,10 +1,14 @@
 //! What a query keeps, and how finely it tells events apart.
 
+use std::fmt;
+use std::path::Path;
+
 use regex::Regex;
 use spent_recording::Mode;
 
 use super::Moment;
-use crate::profile::{Frames, Pid, State, Tid};
+use super::group::Key;
+use crate::profile::{Frames, Pid, Process, State, Tid};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum States {
@@ -45,6 +49,8 @@ pub struct Select {
     pub tids: Vec<Tid>,
     /// Names of threads or of processes.
     pub comms: Vec<String>,
+    /// A process needs one of the values of each key.
+    pub conditions: Vec<Condition>,
     pub cpus: Vec<u32>,
     pub from: Option<Moment>,
     pub to: Option<Moment>,
@@ -53,6 +59,33 @@ pub struct Select {
     pub no_idle: bool,
     /// Keeps only the time on this thread's critical path.
     pub critical_path: Option<ThreadChoice>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Condition {
+    pub key: Key,
+    pub value: String,
+}
+
+impl Condition {
+    fn holds(&self, process: &Process) -> bool {
+        let (has, wanted) = (self.key.of_process(process).unwrap_or_default(), self.value.as_str());
+        match self.key {
+            _ if wanted.is_empty() => has.is_empty(),
+            Key::Command => is_named(has, wanted),
+            Key::Cgroup => Path::new(has).starts_with(Path::new("/").join(wanted)),
+            Key::ContainerId => has.get(..wanted.len()).is_some_and(|start| start.eq_ignore_ascii_case(wanted)),
+            Key::Host => has.eq_ignore_ascii_case(wanted),
+            Key::Pod => has == wanted || wanted.split_once('/') == Some((&process.labels.namespace, has)),
+            _ => has == wanted,
+        }
+    }
+}
+
+impl fmt::Display for Condition {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}={}", self.key.name(), self.value)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -80,6 +113,11 @@ impl Select {
             && (self.comms.is_empty() || self.comms.iter().any(|comm| names.iter().any(|name| is_named(name, comm))))
     }
 
+    pub(super) fn wants_process(&self, process: &Process) -> bool {
+        let of_key = |key| self.conditions.iter().filter(move |other| other.key == key);
+        self.conditions.iter().all(|condition| of_key(condition.key).any(|other| other.holds(process)))
+    }
+
     pub(super) fn wants_cpu(&self, cpu: u32) -> bool {
         self.cpus.is_empty() || self.cpus.contains(&cpu)
     }
@@ -104,7 +142,7 @@ impl Select {
     }
 
     pub fn picks_threads(&self) -> bool {
-        !(self.pids.is_empty() && self.tids.is_empty() && self.comms.is_empty())
+        !(self.pids.is_empty() && self.tids.is_empty() && self.comms.is_empty() && self.conditions.is_empty())
     }
 }
 
@@ -123,7 +161,7 @@ pub struct Split {
 pub enum Threads {
     /// A row's thread means nothing.
     Together,
-    /// A row's thread stands for all with the same name, command, cgroup, host and user.
+    /// A row's thread stands for all with the same name, command, cgroup, host, labels and user.
     ByName,
     #[default]
     Each,

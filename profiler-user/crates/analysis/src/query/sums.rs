@@ -7,7 +7,9 @@ use rustc_hash::FxHashMap;
 use super::meanwhile::Meanwhile;
 use super::time::Slices;
 use super::{Amount, Row, Split, Threads, Time};
-use crate::profile::{CauseId, Credentials, FunctionId, Nanos, Profile, RUNNING, StackId, ThreadId, Truncation};
+use crate::profile::{
+    CauseId, Credentials, FunctionId, Labels, Nanos, Profile, RUNNING, StackId, ThreadId, Truncation,
+};
 
 const STRIP_PARTS: u64 = 60;
 
@@ -46,8 +48,8 @@ pub struct Sums {
     /// The stacks for which another with the same leaf stands.
     pub absorbed: Vec<StackId>,
     rows: FxHashMap<RowKey, (Amount, u64)>,
-    /// The thread that stands for each name, command, cgroup, host and user.
-    namesakes: FxHashMap<([String; 4], Option<Credentials>), ThreadId>,
+    /// The thread that stands for each name, command, cgroup, host, labels and user.
+    namesakes: FxHashMap<([String; 4], Labels, Option<Credentials>), ThreadId>,
     leaves: FxHashMap<(Option<Truncation>, Option<FunctionId>), StackId>,
 }
 
@@ -82,7 +84,10 @@ impl Sums {
             Threads::Each => thread,
             Threads::ByName => {
                 let name = [comm, &process.command, &process.cgroup, &process.host].map(String::clone);
-                *self.namesakes.entry((name, profile.user_of(thread).cloned())).or_insert(thread)
+                *self
+                    .namesakes
+                    .entry((name, process.labels.clone(), profile.user_of(thread).cloned()))
+                    .or_insert(thread)
             }
             Threads::Together => ThreadId(0),
         }

@@ -74,6 +74,7 @@ fn common_change(comparison: &Comparison) -> Option<String> {
     let cause = match (comparison.total.is_real(), comparison.has_several_runs()) {
         (true, true) => "",
         (true, false) => doubt,
+        (false, _) if comparison.is_shared => ", which other load may have caused; compare on a quiet machine to tell",
         (false, _) => ", as when a machine's speed varies",
     };
     (common != 1.0).then(|| format!("all functions alike took {size:.0}% {verb} time{cause}"))

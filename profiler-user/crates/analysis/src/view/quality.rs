@@ -255,6 +255,8 @@ pub fn why_empty(selection: &Selection) -> Option<String> {
             "the selection matches nothing: threads wait in the kernel, so use --no-kernel and not --mode user"
         } else if select.focus.is_some() || select.ignore.is_some() {
             "the selection matches nothing; `spent report --by function` lists the functions"
+        } else if !select.conditions.is_empty() {
+            "the selection matches nothing; `spent report --by KEY` lists the values of a key of --where"
         } else if select.picks_threads() {
             "the selection matches nothing; `spent report --by process,thread` lists the threads"
         } else if timed || select.splits_threads() || !select.states.has(State::Running) {

@@ -140,7 +140,8 @@ impl Window {
             generation: process.generation,
             command: process.comm.to_string(),
             argv: process.argv.clone(),
-            cgroup: process.cgroup.as_deref().unwrap_or_default().to_owned(),
+            cgroup: process.cgroup.as_ref().map(|cgroup| cgroup.path.clone()).unwrap_or_default(),
+            labels: process.cgroup.as_ref().map(|cgroup| cgroup.labels.clone()),
             user,
         });
         self.processes.insert(life.key, id);

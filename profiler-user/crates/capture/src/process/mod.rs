@@ -9,7 +9,7 @@ use std::sync::Arc;
 pub use arguments::{Argv, CommandLine};
 pub use life::{Life, ProcessKey};
 pub use mappings::{Backing, FileId, MappedFile, Mapping, Mappings};
-use spent_recording::{Address, Pid};
+use spent_recording::{Address, Labels, Pid};
 use spent_sys::files::Root;
 use spent_sys::identity::Identity;
 
@@ -26,7 +26,7 @@ pub struct Process {
     /// Empty if it was gone before anything was learned of it.
     pub comm: Arc<str>,
     /// As of the last exec, for when /proc no longer has it.
-    pub cgroup: Option<Arc<str>>,
+    pub cgroup: Option<Arc<Cgroup>>,
     pub root: Root,
     /// Shared with the parent until either maps something.
     pub mappings: Arc<Mappings>,
@@ -38,6 +38,13 @@ pub struct Process {
     pub interpreter: Option<Arc<Interpreter>>,
 }
 
+#[derive(Debug)]
+pub struct Cgroup {
+    /// In cgroup v2, or empty.
+    pub path: String,
+    pub labels: Labels,
+}
+
 /// A process as a recording describes it.
 pub struct Description {
     pub life: Arc<Life>,
@@ -45,7 +52,7 @@ pub struct Description {
     pub generation: u32,
     pub comm: Arc<str>,
     pub argv: Vec<String>,
-    pub cgroup: Option<Arc<str>>,
+    pub cgroup: Option<Arc<Cgroup>>,
     pub user: Option<Identity>,
 }
 

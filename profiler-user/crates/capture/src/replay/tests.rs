@@ -87,7 +87,7 @@ fn the_kernel_gets_mappings_and_keeps_none_of_a_process_that_has_ended() {
     let mut replay = Replay::new(Stream::load());
     replay.play();
     assert!(replay.ever_published);
-    assert_eq!(replay.published, []);
+    assert!(replay.published.is_empty());
 }
 
 #[test]

@@ -76,7 +76,7 @@ pub trait Runtime: Sync {
 }
 
 fn by_id(id: u16) -> Option<&'static dyn Runtime> {
-    ALL.into_iter().find(|runtime| runtime.id() as i32 == id.into())
+    ALL.into_iter().find(|runtime| runtime.id() as i32 == i32::from(id))
 }
 
 /// One file that holds a runtime.

@@ -6,12 +6,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use spent_ebpf::exec::Exec;
-use spent_recording::{Pid, Tid};
+use spent_recording::{Labels, Pid, Tid};
 use spent_sys::files::Root;
 use spent_sys::identity::Identity;
 use spent_sys::procfs;
 
-use crate::process::{Argv, CommandLine, Description, Process};
+use super::cgroups::Cgroups;
+use crate::process::{Argv, Cgroup, CommandLine, Description, Process};
 use crate::request::ExecFacts;
 
 /// Most processes have the root that they inherited, and so can share its descriptor.
@@ -19,12 +20,13 @@ pub fn root_of(tid: Tid, inherited: &Root) -> Root {
     Root::of_thread(tid).ok().filter(|root| root != inherited).unwrap_or_else(|| inherited.clone())
 }
 
-pub fn exec(process: &Process, is_new: bool, record: Option<&Exec>, own_root: &Root) -> ExecFacts {
+pub fn exec(process: &Process, is_new: bool, record: Option<&Exec>, own_root: &Root, cgroups: &Cgroups) -> ExecFacts {
     let mut facts = ExecFacts::default();
     if is_new {
         facts.root = Some(root_of(process.pid().main_thread(), &process.root));
-        facts.cgroup = procfs::cgroup(process.pid()).map(Arc::from);
     }
+    let by_id = record.map(Exec::cgroup_id).filter(|&id| id != 0).and_then(|id| cgroups.with_id(id, process.pid()));
+    facts.cgroup = by_id.or_else(|| cgroups.of_process(is_new.then(|| process.pid())?));
     let Some(exec) = record else { return facts };
     let (user, folders) = (&exec.user, &exec.folders);
     let groups = user.groups.iter().copied().take(user.group_count as usize).collect();
@@ -47,11 +49,17 @@ fn path_from_leaf(names: &[u8]) -> PathBuf {
     [OsStr::new("/")].into_iter().chain(from_top).collect()
 }
 
-pub fn process(process: &Process, thread_name: String, is_new_exec: bool, argv: Argv) -> Description {
+pub fn process(
+    process: &Process,
+    thread_name: String,
+    is_new_exec: bool,
+    argv: Argv,
+    cgroups: &Cgroups,
+) -> Description {
     let known = process.description(|| thread_name);
     Description {
         argv: arguments(process, argv, &known.comm),
-        cgroup: process.cgroup.clone().filter(|_| is_new_exec).or_else(|| cgroup(process)),
+        cgroup: process.cgroup.clone().filter(|_| is_new_exec).or_else(|| cgroup(process, cgroups)),
         user: user(process),
         ..known
     }
@@ -62,8 +70,15 @@ fn arguments(process: &Process, argv: Argv, comm: &str) -> Vec<String> {
     process.command_line.clone().or_else(from_proc).map(|line| line.kept(argv, comm)).unwrap_or_default()
 }
 
-fn cgroup(process: &Process) -> Option<Arc<str>> {
-    let read = |pid| procfs::cgroup(pid).map(Arc::from);
+fn cgroup(process: &Process, cgroups: &Cgroups) -> Option<Arc<Cgroup>> {
+    let read = |pid| cgroups.of_process(pid);
+    let is_kernels = |pid| procfs::origin(pid).map(|origin| origin.is_kernel_thread);
+    if process.mappings.count() == 0
+        && is_kernels(process.pid()).or_else(|| is_kernels(process.parent_pid)) == Some(true)
+    {
+        let path = read(process.pid()).map(|it| it.path.clone()).unwrap_or_default();
+        return Some(Arc::new(Cgroup { path, labels: Labels { service: "kernel".to_owned(), ..Labels::default() } }));
+    }
     // A child stays in its parent's cgroup as a rule, but init's children are services, with their own.
     let parents = || read(process.parent_pid).filter(|_| process.parent_pid != Pid(1));
     read(process.pid()).or_else(|| process.cgroup.clone()).or_else(parents)

@@ -2,6 +2,7 @@
 //!
 //! No lock that another process's request needs is held during a read, so a stalled read holds up only its own.
 
+mod cgroups;
 mod copies;
 mod describe;
 mod files;
@@ -19,6 +20,7 @@ use spent_symbols::binary::DebugSearch;
 use spent_sys::files::Root;
 use spent_sys::{procfs, task};
 
+use self::cgroups::Cgroups;
 pub use self::files::Files;
 use self::locks::LockNames;
 use self::pages::Pages;
@@ -53,6 +55,7 @@ pub struct Workers {
     tables: Tables,
     pages: Pages,
     locks: LockNames,
+    cgroups: Cgroups,
     kernel: Arc<dyn KernelMaps>,
 }
 
@@ -63,6 +66,7 @@ impl Workers {
             tables: Tables::new(options.search.clone()),
             pages: Pages::new(kernel.clone()),
             locks: LockNames::new(options.search.clone()),
+            cgroups: Cgroups::new(&options.own_root),
             kernel,
             options,
         }
@@ -109,7 +113,7 @@ impl Workers {
                 }
             },
             Question::Exec { is_new, record } => {
-                Answer::Exec(describe::exec(&process, is_new, record.as_deref(), &self.options.own_root))
+                Answer::Exec(describe::exec(&process, is_new, record.as_deref(), &self.options.own_root, &self.cgroups))
             }
             Question::Open(mappings) => {
                 let backings =
@@ -118,9 +122,13 @@ impl Workers {
                 Answer::Opened(backings)
             }
             Question::FindGenerated(mapping) => Answer::Generated(copies::generated_parts(&mapping, &process)),
-            Question::Describe { thread_name, is_new_exec } => {
-                Answer::Described(describe::process(&process, thread_name, is_new_exec, self.options.argv))
-            }
+            Question::Describe { thread_name, is_new_exec } => Answer::Described(describe::process(
+                &process,
+                thread_name,
+                is_new_exec,
+                self.options.argv,
+                &self.cgroups,
+            )),
             Question::Unwind(stacks, state) => Answer::Unwound(self.unwind(&process, stacks, state)),
             Question::ListCode(tid) => {
                 let ranges = procfs::executable_mappings(tid).into_iter().map(|range| range.addresses).collect();

@@ -3,6 +3,7 @@
 mod code;
 mod counts;
 mod header;
+mod labels;
 mod tasks;
 mod totals;
 mod truncation;
@@ -11,6 +12,7 @@ mod waits;
 pub use code::*;
 pub use counts::*;
 pub use header::*;
+pub use labels::*;
 use prost::Message;
 pub use tasks::*;
 pub use totals::*;

@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use super::Nanos;
+use super::{Labels, Nanos};
 
 /// One program image: an exec starts another entry with the same PID.
 #[derive(Clone, PartialEq, Eq, Hash, Message)]
@@ -29,6 +29,9 @@ pub struct Process {
     /// Who ran it; absent if that is not known.
     #[prost(message, optional, tag = "8")]
     pub user: Option<Credentials>,
+    /// Absent in older recordings, where the cgroup's path tells some of them.
+    #[prost(message, optional, tag = "9")]
+    pub labels: Option<Labels>,
 }
 
 /// What decides the files that a process may read, as the recording machine numbers them.

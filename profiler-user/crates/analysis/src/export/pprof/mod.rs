@@ -118,7 +118,7 @@ fn all_labels<'a>(profile: &'a Profile, row: &Row) -> Labels<'a> {
         ("waker", waker.unwrap_or("")),
     ];
     let ids = [("pid", process.pid.0), ("tid", thread.tid().0)].map(|(key, id)| (key, id.to_string().into()));
-    texts.into_iter().map(|(key, text)| (key, text.into())).chain(ids).collect()
+    texts.into_iter().chain(process.labels.known()).map(|(key, text)| (key, text.into())).chain(ids).collect()
 }
 
 /// Some rows, and what a profile of them alone says about itself.

@@ -24,6 +24,11 @@ use super::waits::Activity;
 use super::{Row, Selection, Split, States, Threads, Time, Unit};
 use crate::profile::State;
 
+/// From this share of the CPUs, other load counts.
+const LEAST_LOAD: f64 = 0.1;
+/// How much longer all code may take because it shares cores and caches.
+const MOST_BY_LOAD: f64 = 0.5;
+
 pub const SPLIT: Split = Split { threads: Threads::ByName, cpus: false, time: Time::Runs(20), mixed_units: false };
 
 pub struct Side {
@@ -64,6 +69,8 @@ pub struct Comparison {
     pub test: Test,
     /// The factor by which all functions changed alike.
     pub common: f64,
+    /// There are several runs a side, and other load may be the cause of `common`.
+    pub is_shared: bool,
     /// Without idle time.
     pub total: Change,
     /// Real changes in self time first, the largest of each kind first. Idle waits come last.
@@ -123,6 +130,18 @@ impl Side {
         let sizes =
             self.selection.runs.iter().map(|it| if by_number { it.recordings as f64 } else { it.duration as f64 });
         Runs { sizes: sizes.collect(), totals: totals.to_vec() }
+    }
+
+    /// Whether other processes, or a hypervisor, took enough of the CPUs to slow it down.
+    fn had_other_load(&self) -> bool {
+        let Selection { facts, select, .. } = &self.selection;
+        // What a selection leaves out may be the program's own.
+        if select.splits_threads() || select.picks_threads() {
+            return false;
+        }
+        let taken: f64 = facts.cpus.values().map(|cpu| cpu.busy_ns as f64 + cpu.steal_ns as f64).sum();
+        let others = taken - self.selection.total_in(State::Running).value as f64;
+        others > LEAST_LOAD * facts.cpus.len().max(2) as f64 * facts.duration() as f64
     }
 
     /// What one sample weighs, also where none was taken.
@@ -195,6 +214,11 @@ impl Comparison {
         let drift = if total.spread > 0.0 { total.noise / total.before } else { 0.0 };
         let owns = sums.values().map(|sums| sums.own.sides);
         let common = if follows_machine { runs::common_factor(owns, drift) } else { 1.0 };
+        // Load that lasts for all of one side's runs shows in no spread.
+        let is_shared =
+            sides.iter().all(|side| side.selection.runs.len() > 1) && sides.iter().any(Side::had_other_load);
+        let by_load = if is_shared { (common - 1.0).abs().min(MOST_BY_LOAD) * total.before } else { 0.0 };
+        let total = Change { noise: total.noise + by_load, spread: total.spread + by_load, ..total };
         let test = test.with_before_times(common);
         let variance = |side: usize, parts: &[f64]| match follows_machine {
             true => runs[side].variance_beside_the_rest(parts),
@@ -214,7 +238,7 @@ impl Comparison {
                 .then(b.total.excess().abs().total_cmp(&a.total.excess().abs()))
                 .then_with(|| (&a.name.text, &a.name.file, &a.module).cmp(&(&b.name.text, &b.name.file, &b.module)))
         });
-        Ok(Self { total, sides, is_normalized: same_length, test, common, functions, commands })
+        Ok(Self { total, sides, is_normalized: same_length, test, common, is_shared, functions, commands })
     }
 
     /// Whether the noise includes the spread between runs.

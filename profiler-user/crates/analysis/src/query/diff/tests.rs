@@ -124,6 +124,26 @@ fn five_runs_a_side_tell_a_slower_function_from_an_unsteady_machine() {
 }
 
 #[test]
+fn a_slowdown_of_everything_is_a_regression_unless_other_load_can_explain_it() {
+    let side = |percent: u64, others_ms: u64| {
+        let one_run = |index: u64| {
+            let mut fixture = Fixture::new(&Header { wall_clock_ns: index * 10_000 * MS, off_cpu: false, ..header() });
+            fixture.run(&["main", "parse"], 6 * percent).run(&["main", "solve"], 4 * percent);
+            fixture.totals.cpus = vec![CpuTotals { busy_ns: (10 * percent + others_ms) * MS, ..CpuTotals::default() }];
+            fixture.totals.exit_status = Some(0);
+            fixture.source()
+        };
+        let recordings = Recordings::new((0..5).map(one_run).collect()).unwrap();
+        run(&recordings, &Select { states: States::Running, ..Select::default() }, SPLIT).unwrap()
+    };
+    let verdict = |percent, others_ms| {
+        let comparison = Comparison::new(side(100, 0), side(percent, others_ms), false).unwrap();
+        (comparison.regressions(5.0).len(), comparison.is_in_doubt(5.0))
+    };
+    assert_eq!([verdict(115, 50), verdict(115, 900), verdict(200, 900)], [(1, false), (0, true), (1, false)]);
+}
+
+#[test]
 fn waits_are_compared_by_what_they_are_and_more_idle_time_is_no_regression() {
     let side = |flush_ms, idle_ms| {
         let mut fixture = Fixture::new(&header());

@@ -112,6 +112,7 @@ impl Schedule {
         self.threads().filter(move |&(_, thread)| {
             let (process, thread) = (profile.process_of(thread), &profile[thread]);
             select.wants_thread(process.pid, thread.tid(), [&thread.comm, &process.command])
+                && select.wants_process(process)
         })
     }
 

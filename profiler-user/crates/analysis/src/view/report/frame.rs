@@ -63,6 +63,8 @@ pub fn filters(selection: &Selection) -> Vec<String> {
         id_list("tid", &select.tids),
         id_list("CPU", &select.cpus),
         (!select.comms.is_empty()).then(|| select.comms.join(" or ")),
+        (!select.conditions.is_empty())
+            .then(|| Vec::from_iter(select.conditions.iter().map(ToString::to_string)).join(", ")),
         mode.map(|mode| format!("{} mode", mode.word())),
         states.map(|states| format!("{states} time")),
         (select.from.is_some() || select.to.is_some()).then(|| {

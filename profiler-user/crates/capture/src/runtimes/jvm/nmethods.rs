@@ -219,7 +219,7 @@ impl NMethods {
             let block = note.code.wrapping_sub(layout.block_header_bytes.into());
             let is_used = evidence.get::<u8>(&mut reader.memory, block, layout.block_is_used.into())? == 1;
             let compile_id = evidence.get::<u32>(&mut reader.memory, block, layout.compile_id.into())?;
-            (is_used && note.detail == compile_id.into()).then(|| self.offsets.read(note.code, methods, reader))?
+            (is_used && note.detail == u64::from(compile_id)).then(|| self.offsets.read(note.code, methods, reader))?
         };
         let key = mix(note.code, note.detail << 32);
         let known = if note.has(flag::IS_CACHED) { None } else { self.cache.get_unchecked(key) };

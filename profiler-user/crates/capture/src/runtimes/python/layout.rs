@@ -30,7 +30,7 @@ pub fn of(file: &Candidate, minor: u8, state: u64, code_type: u64) -> Option<Lay
     // The type's own idea of its size shows a build whose objects have more fields.
     let basic_size: u64 = file.read(code_type + u64::from(layout.object_bytes) + 16)?;
     let fits = [layout.code_bytes, layout.frame_bytes, layout.thread_id].iter().all(|&bytes| bytes < LARGEST_STRUCT);
-    (fits && basic_size == code_size.into()).then_some(layout)
+    (fits && basic_size == u64::from(code_size)).then_some(layout)
 }
 
 /// With the size of a code object without its instructions.

@@ -1,16 +1,14 @@
 //! Turns a window into Pyroscope's requests: a pprof profile for each series, in parts if it is large.
 
 use std::io;
-use std::path::Path;
 
-use anyhow::Result;
 use flate2::read::GzDecoder;
 use indexmap::IndexSet;
 use prost::Message;
 use rustc_hash::FxHashMap;
 use spent_analysis::export::pprof;
-use spent_analysis::profile::{FrameKind, Profile, Recordings, Source, State, UnixTime, Word};
-use spent_analysis::query::{self, Row, Select, Selection, Split, States, Subset, Threads, Unit};
+use spent_analysis::profile::{FrameKind, Profile, State, UnixTime, Word};
+use spent_analysis::query::{Row, Selection, States, Subset, Unit};
 
 use super::labels::{LabelSet, Labels};
 
@@ -51,13 +49,6 @@ struct RawSample {
     raw_profile: Vec<u8>,
 }
 
-/// The same window and labels always give the same requests, in the same order.
-pub fn requests(window: &Path, labels: &Labels) -> Result<Vec<Vec<u8>>> {
-    let split = Split { threads: Threads::ByName, mixed_units: true, ..Split::default() };
-    let selection = query::run(&Recordings::new(vec![Source::file(window)?])?, &Select::default(), split)?;
-    Ok(requests_of(&selection, labels)?)
-}
-
 /// A process has no user frames either while it exits, but it has arguments or a cgroup of its own.
 fn is_kernel_thread(profile: &Profile, row: &Row) -> bool {
     let process = profile.process_of(row.thread);
@@ -84,7 +75,7 @@ fn series<'a>(selection: &'a Selection, labels: &Labels) -> Vec<(LabelSet, Subse
     series
 }
 
-fn requests_of(selection: &Selection, labels: &Labels) -> io::Result<Vec<Vec<u8>>> {
+pub fn requests_of(selection: &Selection, labels: &Labels) -> io::Result<Vec<Vec<u8>>> {
     let unit = match &selection.unit {
         Unit::Nanos => Unit::Nanos,
         // The event is the sample's type, which the server wants to be fit for a query.
@@ -135,6 +126,7 @@ mod tests {
     use std::io::Read;
 
     use spent_analysis::profile::fixture::{Fixture, MS, header};
+    use spent_analysis::query::{self, Select, Split};
 
     use super::*;
 
