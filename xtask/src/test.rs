@@ -34,12 +34,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     tally.run("unit tests", unit_tests.env("SPENT_TEST_PLACE", "none"))?;
     run_on_host(&binary, filter, &mut tally)?;
 
-    let tests = GuestTests { filter, guest_only: !args.all_kernels };
     let mut kernels = vec![Kernel { arch: Arch::HOST, series: Series::Linux6_1 }];
     if args.all_kernels {
         kernels.extend(Arch::ALL.map(|arch| Kernel { arch, series: Series::Linux6_12 }));
     }
     for kernel in kernels {
+        // The oldest kernel and the host's lie on either side of the others.
+        let tests = GuestTests { filter, guest_only: !args.all_kernels || kernel.series != Series::Linux6_1 };
         let names = tests.names(kernel.arch)?;
         if names.is_empty() {
             continue;

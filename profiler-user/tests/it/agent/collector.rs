@@ -87,6 +87,7 @@ fn sums_of(profile: &Profile) -> Sums {
         let kind = if row.state == "running" { "cpu" } else { "off_cpu" };
         let mut key =
             vec![kind.into(), row.labels["service"].clone(), row.cgroup.clone().unwrap_or_default(), row.comm.clone()];
+        key.extend((!row.complete).then(|| "[truncated]:0".to_owned()));
         key.extend(
             row.stack
                 .iter()

@@ -233,7 +233,7 @@ fn a_flipped_bit_in_one_window_hides_no_other() {
     }
 }
 
-case!(a_stall_is_found_and_explained_in_the_folder_of_a_flight_recorder, Host, Root, Tool("cc"));
+case!(a_stall_is_found_and_explained_in_the_folder_of_a_flight_recorder, Host, Root, Alone, Tool("cc"));
 fn a_stall_is_found_and_explained_in_the_folder_of_a_flight_recorder() {
     let (scratch, requests) = (Scratch::new(), c("requests", &[]));
     let flags =

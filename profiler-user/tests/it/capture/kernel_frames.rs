@@ -58,5 +58,5 @@ fn with_kernel_addresses_hidden_it_records_and_says_so() {
         |_| true,
         |row| row.stack.iter().all(|frame| frame.kind != "kernel" || frame.is("[kernel]")),
     );
-    assert!(scratch.spent(&["report"]).stdout.contains("kptr_restrict"));
+    assert!(scratch.spent(&["info"]).stdout.contains("kptr_restrict"));
 }

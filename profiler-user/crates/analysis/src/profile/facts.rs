@@ -74,6 +74,9 @@ pub struct Facts {
     active: Vec<Range<Nanos>>,
 }
 
+/// Each of an agent's windows reads the wall clock anew. What that leaves between two of them is no pause.
+const MAX_SEAM_NS: Nanos = 50_000_000;
+
 fn clip(span: Range<Nanos>, to: &Range<Nanos>) -> Range<Nanos> {
     let start = span.start.max(to.start);
     start..span.end.min(to.end).max(start)
@@ -145,6 +148,10 @@ impl Facts {
         self.prorated |= whole_share < 1.0;
         let inside = all.iter().map(|span| clip(span.clone(), times)).filter(|span| !span.is_empty());
         let duration = inside.clone().map(length).fold(0, u64::saturating_add);
+        let goes_on = source.header.series != 0 && inside.clone().next().is_some_and(|span| span.start == 0);
+        if let Some(last) = self.active.last_mut().filter(|last| goes_on && start.abs_diff(last.end) < MAX_SEAM_NS) {
+            last.end = last.end.max(start);
+        }
         self.active.extend(inside.map(|span| span.start.saturating_add(start)..span.end.saturating_add(start)));
 
         for totals in &definitions.totals {

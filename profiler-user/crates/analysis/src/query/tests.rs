@@ -359,3 +359,15 @@ fn a_recursive_line_counts_once_and_calls_what_it_calls_innermost() {
         [("/m.c", [0, 10, 100], Some("walk")), ("/w.c", [20, 90, 90], Some("visit")), ("/v.c", [80; 3], None)];
     assert_eq!(rows, expected);
 }
+
+#[test]
+fn the_seam_between_two_windows_is_no_pause_but_a_missing_window_is() {
+    let window = |wall_clock_ns| {
+        let mut fixture = Fixture::new(&Header { series: 7, wall_clock_ns, ..header() });
+        fixture.run(&["main"], 1000);
+        fixture.source()
+    };
+    let recordings = Recordings::new([0, 1000 * MS + 130, 3000 * MS].map(window).into()).unwrap();
+    let active = run(&recordings, &Select::default(), Split::default()).unwrap().facts.active();
+    assert_eq!(active, [0..2000 * MS + 130, 3000 * MS..4000 * MS]);
+}

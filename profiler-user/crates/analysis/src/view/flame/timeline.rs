@@ -101,7 +101,12 @@ pub fn time(selection: &Selection, timeline: Option<&Timeline>, rows: &[u32], im
         active: selection.facts.active().into_iter().map(|part| [part.start, part.end].map(micros)).collect(),
         ..Time::default()
     };
-    for (row, &index) in drawn.rows.iter().zip(rows) {
+    let mut cells = Vec::from_iter(drawn.rows.iter().zip(rows));
+    if timeline.is_none() {
+        // In this order they take less room, and the page adds them up faster.
+        cells.sort_by_key(|&(row, &index)| (index, row.time));
+    }
+    for (row, &index) in cells {
         let slice = row.time..row.time.saturating_add(drawn.slice_ns).min(span.end).max(row.time);
         time.cells.push(index, if timeline.is_some() { times_of(row) } else { slice }, row.amount.value);
     }

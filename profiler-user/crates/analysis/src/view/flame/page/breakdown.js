@@ -6,11 +6,11 @@ import { Tally } from "./selection.js";
 
 /** Tallies by key. A row counts once for a key, however often recursion repeats it. */
 export class Tallies {
-  /** @type {Map<number, {key: number, tally: Tally, lastRow: number}>} */
+  /** @type {Map<number, {key: number, tally: Tally, weight: number, lastRow: number}>} */
   #entries = new Map();
   #selected;
   /** Neighbouring rows mostly have the same key. */
-  #last = { key: -1, tally: new Tally(), lastRow: -1 };
+  #last = { key: -1, tally: new Tally(), weight: 0, lastRow: -1 };
 
   /** @param {Selected} selected */
   constructor(selected) {
@@ -23,17 +23,18 @@ export class Tallies {
    */
   add(key, row) {
     let entry = key === this.#last.key ? this.#last : this.#entries.get(key);
-    if (!entry) this.#entries.set(key, (entry = { key, tally: new Tally(), lastRow: -1 }));
-    if (entry.lastRow !== row) this.#selected.add(entry.tally, row);
+    if (!entry) this.#entries.set(key, (entry = { key, tally: new Tally(), weight: 0, lastRow: -1 }));
+    if (entry.lastRow !== row) {
+      this.#selected.add(entry.tally, row);
+      entry.weight += this.#selected.weight[row];
+    }
     entry.lastRow = row;
     this.#last = entry;
   }
 
   /** The heaviest first. */
   get ranked() {
-    const weightOf = (/** @type {{tally: Tally}} */ { tally: { weight } }) =>
-      weight[0] + weight[1] + weight[2] + weight[3];
-    return [...this.#entries.values()].sort((a, b) => weightOf(b) - weightOf(a));
+    return [...this.#entries.values()].sort((a, b) => b.weight - a.weight);
   }
 }
 

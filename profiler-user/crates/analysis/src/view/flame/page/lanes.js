@@ -141,13 +141,12 @@ function estimator({ rows, threads, unit }, time) {
     const all = new Map(threads.map(({ thread }) => [thread, new Float64Array(edges.length * CHANNELS)]));
     const byThread = threads.map(({ thread }) => /** @type {Float64Array} */ (all.get(thread)));
     let most = 1;
-    cells.row.forEach((row, cell) => {
+    for (let cell = 0; cell < cells.row.length; cell++) {
+      const row = cells.row[cell];
       const bucket = Math.min(count - 1, Math.floor((cells.start[cell] - time.start) / time.bucket));
-      most = Math.max(
-        most,
-        (byThread[rows.thread[row]][(bucket + 1) * CHANNELS + rows.channel[row]] += cells.weight[cell]),
-      );
-    });
+      const sums = byThread[rows.thread[row]];
+      most = Math.max(most, (sums[(bucket + 1) * CHANNELS + rows.channel[row]] += cells.weight[cell]));
+    }
     // An event that is no clock fills a lane where it was most frequent.
     const scale = unit === "ns" ? 1e-3 : time.bucket / most;
     for (const sums of all.values()) {

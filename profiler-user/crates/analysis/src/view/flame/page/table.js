@@ -7,7 +7,7 @@ import { judge } from "./noise.js";
 /** @import { Found, Selected } from "./selection.js" */
 /** @import { Update, View } from "./view.js" */
 
-const ROWS_AT_A_TIME = 100;
+const ROWS_AT_A_TIME = 60;
 
 /**
  * @typedef {ReturnType<Selected["byFunction"]>[number]} Entry
