@@ -77,7 +77,9 @@ fn the_hot_line_of_optimised_c_is_first_and_its_inlined_call_is_charged_too() {
 
 case!(the_hot_line_of_rust_is_the_programs_own_and_not_the_standard_librarys, Host, Root, Tool("rustc"));
 fn the_hot_line_of_rust_is_the_programs_own_and_not_the_standard_librarys() {
-    let scratch = recorded(&compile("rustc", "hot_line.rs", &["-O", "-g"]));
+    // It runs for a fixed wall time, so the kernel's share for starting it grows with the machine's load.
+    let scratch = Scratch::new();
+    scratch.record_once(&["-F", RATE, "--mode", "user", "--", &compile("rustc", "hot_line.rs", &["-O", "-g"])]);
     for flags in [&[][..], &["-f", "work"]] {
         let output = annotate(&scratch, flags);
         assert!(hottest(&output).contains(&place_of("hot_line.rs", "// the hot line")), "{output}");
