@@ -65,13 +65,15 @@ impl Quality {
         let (busy, mut truncated_value) = (selection.subset(|row| !selection.is_idle(row)), BTreeMap::new());
         for (stack, amount) in busy.stacks() {
             if let Some(cause) = profile.truncation(stack) {
-                *truncated_value.entry(cause).or_default() += amount.value;
+                let sum: &mut u64 = truncated_value.entry(cause).or_default();
+                *sum = sum.saturating_add(amount.value);
             }
             let is_unnamed = |frame: &&Frame| !profile[frame.function].named;
             let mut frames = profile.walk(stack).map(|frame| &profile[frame]);
             let leaf = frames.clone().next().filter(is_unnamed);
             if let Some(frame) = leaf.or_else(|| frames.find(|it| it.kind != FrameKind::Kernel).filter(is_unnamed)) {
-                unnamed.entry(frame.module).or_default().own_value += amount.value;
+                let sum = &mut unnamed.entry(frame.module).or_default().own_value;
+                *sum = sum.saturating_add(amount.value);
             }
         }
         let (mut frames, mut functions) = (FxHashSet::<FrameId>::default(), FxHashSet::default());
@@ -129,7 +131,7 @@ impl Quality {
 /// Each sample is a draw that weighs its period. Of waits, only the short ones are drawn; the others are exact.
 fn margin(subset: &Subset) -> f64 {
     let interval = subset.selection.facts.header.wait_interval_ns as f64;
-    let total: u64 = subset.rows().iter().map(|row| row.amount.value).sum();
+    let total = subset.rows().iter().map(|row| row.amount.value).fold(0, u64::saturating_add);
     let variance = subset.rows().iter().filter(|row| row.amount.samples > 0).map(|row| {
         let (value, samples) = (row.amount.value as f64, row.amount.samples as f64);
         if row.state == State::Running { value * value / samples } else { (samples * interval).min(value) * interval }
