@@ -4,6 +4,7 @@ mod apt;
 mod arch;
 mod bench;
 mod collector;
+mod containers;
 mod cross;
 mod dist;
 mod ebpf;
@@ -28,6 +29,7 @@ enum Task {
     Runtimes(runtimes::Args),
     /// Build an OpenTelemetry Collector from its Go modules, and push to it under sudo
     Collector,
+    Containers(containers::Args),
     BuildEbpf(ebpf::Args),
     Bench(bench::Args),
     Dist(dist::Args),
@@ -41,6 +43,7 @@ fn main() -> anyhow::Result<ExitCode> {
         Task::Vm(args) => return vm::run(args),
         Task::Runtimes(args) => return runtimes::run(args),
         Task::Collector => return collector::run(),
+        Task::Containers(args) => return containers::run(args),
         Task::BuildEbpf(args) => ebpf::run(args)?,
         Task::Bench(args) => return bench::run(args),
         Task::Dist(args) => dist::run(args)?,

@@ -1,12 +1,12 @@
 //! Runs the runtimes' tests on every version that conda-forge has.
 
 use std::path::PathBuf;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::arch::Arch;
-use crate::shell::{Run, cache_dir, find_program, integration_tests, sudo_env, workspace};
+use crate::shell::{cache_dir, conda_environment, integration_tests, sudo_env, workspace};
 use crate::tally::Tally;
 
 /// A `t` marks a free-threaded build. Debian's own versions are those of `cargo xtask test`.
@@ -25,23 +25,18 @@ pub struct Args {
     filter: Option<String>,
 }
 
-/// Returns the interpreter's path. An environment cannot be moved, so it is made in its place.
+/// Returns the interpreter's path.
 fn install(language: &str, version: &str) -> Result<PathBuf> {
     let prefix = cache_dir().join(format!("runtimes/{language}-{version}"));
-    let program = prefix.join("bin").join(language);
-    if !program.exists() {
-        let micromamba = find_program("micromamba").context("install micromamba, which fetches the interpreters")?;
-        let mut create = Command::new(micromamba);
-        create.args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"]).arg(&prefix);
-        let package = match language {
-            "java" => "openjdk",
-            "node" => "nodejs",
-            other => other,
-        };
-        create.arg(format!("{package}={}", version.trim_end_matches('t')));
-        create.args((language == "python").then(|| format!("python_abi=*=*_cp{}", version.replace('.', "")))).run()?;
-    }
-    Ok(program)
+    let package = match language {
+        "java" => "openjdk",
+        "node" => "nodejs",
+        other => other,
+    };
+    let mut packages = vec![format!("{package}={}", version.trim_end_matches('t'))];
+    packages.extend((language == "python").then(|| format!("python_abi=*=*_cp{}", version.replace('.', ""))));
+    conda_environment(&prefix, &packages)?;
+    Ok(prefix.join("bin").join(language))
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {

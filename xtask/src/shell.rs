@@ -153,3 +153,14 @@ impl SpentBinary {
         }
     }
 }
+
+/// Installs packages from conda-forge, unless `prefix` has them. An environment cannot be moved, so it is made in its place.
+pub fn conda_environment(prefix: &Path, packages: &[String]) -> Result<()> {
+    if prefix.join("bin").exists() {
+        return Ok(());
+    }
+    let micromamba =
+        find_program("micromamba").with_context(|| format!("install micromamba, which fetches {}", packages[0]))?;
+    let mut create = Command::new(micromamba);
+    create.args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"]).arg(prefix).args(packages).run()
+}

@@ -10,7 +10,7 @@ use anyhow::Result;
 use crate::arch::Arch;
 use crate::shell::{Run, as_root, cargo, integration_tests, is_root, sudo_env, target_dir, workspace};
 use crate::tally::Tally;
-use crate::vm::{self, GuestTests, Kernel, Series};
+use crate::vm::{self, Choice, GuestTests, Kernel, Series};
 
 /// Run the unit tests, the integration tests under sudo, and those that need a guest if QEMU is installed
 #[derive(clap::Args)]
@@ -40,7 +40,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     for kernel in kernels {
         // The oldest kernel and the host's lie on either side of the others.
-        let tests = GuestTests { filter, guest_only: !args.all_kernels || kernel.series != Series::Linux6_1 };
+        let runs_all = args.all_kernels && kernel.series == Series::Linux6_1;
+        let tests = GuestTests { filter, choice: if runs_all { Choice::All } else { Choice::GuestOnly } };
         let names = tests.names(kernel.arch)?;
         if names.is_empty() {
             continue;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use spent_analysis::view::text::safe;
 use spent_ebpf::config::MAX_CGROUPS;
-use spent_recording::{Labels, container_id};
+use spent_recording::{Labels, container_id, container_in_path};
 use spent_sys::cgroups::Tree;
 use spent_sys::containers::Runtimes;
 use spent_sys::files::Root;
@@ -52,7 +52,7 @@ fn running(tree: &Tree) -> Result<Vec<Container>> {
     let runtimes = Runtimes::new(&Root::own()?);
     let container = |(path, _): (String, u64)| {
         let (parent, name) = path.rsplit_once('/')?;
-        container_id(name).filter(|_| !parent.split('/').any(|name| container_id(name).is_some()))?;
+        container_id(name).filter(|_| container_in_path(parent).is_none())?;
         Some(Container { cgroup: tree.folder(&path)?, labels: runtimes.labels(&path) })
     };
     Ok(tree.all().into_iter().filter_map(container).collect())

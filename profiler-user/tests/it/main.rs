@@ -41,9 +41,12 @@ fn is_chosen(case: &Case, place: Option<&str>) -> bool {
         Some("guest-only") => case.needs_guest(),
         Some("other-arch") => case.place == Place::Arm64 || case.is_for_each_arch(),
         Some("apart") => case.place == Place::Apart,
+        Some("containers") => case.place == Place::Containers,
         Some("none") => false,
         Some(other) => {
-            panic!("SPENT_TEST_PLACE is {other:?}; it can be host, guest, guest-only, other-arch, apart or none")
+            panic!(
+                "SPENT_TEST_PLACE is {other:?}; it can be host, guest, guest-only, other-arch, apart, containers or none"
+            )
         }
     }
 }

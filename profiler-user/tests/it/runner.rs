@@ -18,7 +18,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_current_process_group, kill_process_group, waitid};
 use tempfile::{NamedTempFile, TempDir};
 
-use crate::support::{Case, SHARED_FOLDER_VARIABLE, in_guest};
+use crate::support::{Case, Place, SHARED_FOLDER_VARIABLE, in_guest};
 
 /// Tells a test's process which test to run.
 const CASE_VARIABLE: &str = "SPENT_TEST_CASE";
@@ -137,7 +137,7 @@ pub fn run_in_this_process(case: &Case) {
     // Under `nohup`, all that a test starts would ignore it too.
     // SAFETY: it installs no handler.
     unsafe { libc::signal(libc::SIGHUP, libc::SIG_DFL) };
-    let limit = Timespec { tv_sec: if in_guest() { 120 } else { 300 }, tv_nsec: 0 };
+    let limit = Timespec { tv_sec: if in_guest() && case.place != Place::Containers { 120 } else { 300 }, tv_nsec: 0 };
     std::thread::spawn(move || {
         // The runner holds the other end of this pipe, and never writes to it.
         let runner = std::io::stdin();

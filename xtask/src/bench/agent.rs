@@ -7,6 +7,7 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 
+use super::containers::Containers;
 use super::figures::{Series, Targets, heading, number, row};
 use super::watch::{MB, Owned, descriptors, field, map_bytes};
 use super::{Bench, Info, python, sys};
@@ -46,11 +47,11 @@ impl Look {
     }
 }
 
-/// Runs the agent for `seconds` beside one busy core and `also`, a shell command that has to last as long.
+/// Runs the agent for `seconds` beside one busy core and what the script `also` starts in the background.
 fn watch(bench: &Bench, seconds: u32, also: &str) -> Result<Vec<Look>> {
     let _ = fs::remove_dir_all(bench.path("windows"));
     // The workloads end with the namespace, and so never add to the times of the agent's children.
-    let script = format!("nice -n 19 \"$@\" & {also} & exec \"$0\" agent --dir windows --every {}", window(bench));
+    let script = format!("nice -n 19 \"$@\" & {also} exec \"$0\" agent --dir windows --every {}", window(bench));
     let mut unshare = bench.command("unshare");
     unshare.args(["--pid", "--fork", "--mount-proc", "--kill-child", "sh", "-c", &script]).arg(&bench.spent);
     let namespace = Owned(unshare.args(python(2 * seconds)?).stdout(Stdio::null()).spawn()?);
@@ -98,11 +99,16 @@ fn describe_windows(bench: &Bench, table: &Targets) -> Result<()> {
 
 pub fn soak(bench: &Bench) -> Result<()> {
     let seconds = if bench.quick { 30 } else { 1800 };
-    let looks = watch(bench, seconds, &format!("nice -n 19 '{}' 20 {}", bench.workload("spawner")?, 2 * seconds))?;
+    let looks = watch(bench, seconds, &format!("nice -n 19 '{}' 20 {} &", bench.workload("spawner")?, 2 * seconds))?;
     let table = Targets::begin();
+    judge_memory(&table, &looks, 100.0);
+    describe_windows(bench, &table)
+}
+
+fn judge_memory(table: &Targets, looks: &[Look], most_mb: f64) {
     let most = |of: fn(&Look) -> f64| looks.iter().map(of).fold(0.0, f64::max);
     let peak = most(|look| look.peak_resident_mb) + most(|look| look.maps_mb);
-    table.at_most("peak memory with the maps, MB", &Series::from_iter([peak]), 100.0);
+    table.at_most("peak memory with the maps, MB", &Series::from_iter([peak]), most_mb);
 
     let thirds: Vec<_> = looks.chunks(looks.len() / 3).collect();
     let flat = |measure: &str, of: fn(&Look) -> f64, slack: f64| {
@@ -112,19 +118,22 @@ pub fn soak(bench: &Bench) -> Result<()> {
     };
     flat("memory with the maps, MB", |look| look.resident_mb + look.maps_mb, 1.0);
     flat("open descriptors", |look| look.descriptors, 1.0);
-    describe_windows(bench, &table)
 }
 
 pub fn cost(bench: &Bench) -> Result<()> {
     let _timing = sys::time_programs()?;
-    let looks = watch(bench, if bench.quick { 30 } else { 330 }, "sleep infinity")?;
-    // Whole windows, with their naming, and without the start and the first window.
-    let (first, last) = (&looks[looks.len() / 4], &looks[looks.len() - 1]);
+    let containers = Containers::create(50)?;
+    let looks = watch(bench, if bench.quick { 30 } else { 1800 }, &containers.script(&bench.workload("ticker")?))?;
+    // Whole windows, with their naming, and without the start and the first two windows.
+    let (first, last) = (&looks[if bench.quick { 0 } else { 11 }], &looks[looks.len() - 1]);
     let percent = |of: fn(&Look) -> f64| 100.0 * (of(last) - of(first)) / (last.seconds - first.seconds);
     let (own, programs) = (percent(|look| look.own_cpu_seconds), percent(|look| look.program_seconds));
     let table = Targets::begin();
     table.note("the agent, % of a core", number(own));
     table.note("its eBPF programs, % of a core", number(programs));
     table.at_most("both, % of a core", &Series::from_iter([own + programs]), 0.5);
+    judge_memory(&table, &looks, 60.0);
+    let by_pod = bench.spent(&["report", "windows", "--by", "pod", "--json", "--limit", "100"]).read()?;
+    table.note("pods in the report", by_pod.matches("\"service").count());
     describe_windows(bench, &table)
 }

@@ -3,6 +3,7 @@
 //! Every profiler is held to processes that the benchmark started.
 
 mod agent;
+mod containers;
 mod figures;
 mod gate;
 mod jit;
@@ -79,7 +80,7 @@ enum Name {
     Compilers,
     /// Every CPU busy for 1 minute, and for 10
     Long,
-    /// `spent agent` for 5 minutes beside one busy core
+    /// `spent agent` for 30 minutes beside one busy core and 50 containers
     Agent,
     /// `spent agent` for 30 minutes beside one busy core and 20 new processes a second
     Soak,

@@ -63,7 +63,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let mut tally = Tally::default();
     for kernel in kernels {
-        run_tests(kernel, &GuestTests { filter: args.filter.as_deref(), guest_only: false }, &mut tally)?;
+        run_tests(kernel, &GuestTests { filter: args.filter.as_deref(), choice: Choice::All }, &mut tally)?;
     }
     Ok(tally.conclude())
 }
@@ -99,8 +99,9 @@ pub fn run_tests(kernel: Kernel, tests: &GuestTests, tally: &mut Tally) -> Resul
         let built = guest.job.path().join("built");
         fs::create_dir(&built)?;
         let is_excused = |was_silent| boots_left > 0 && (was_silent || guest.ran_a_stale_breakpoint());
+        let silence = LONGEST_SILENCE * if tests.choice == Choice::Containers { 3 } else { 1 };
         if let Some(interrupted_test) =
-            tally.run_unless(&kernel.to_string(), &mut guest.qemu()?, LONGEST_SILENCE, is_excused)?
+            tally.run_unless(&kernel.to_string(), &mut guest.qemu()?, silence, is_excused)?
         {
             println!(
                 "\nThe kernel stopped, as it does when QEMU runs a stale breakpoint. A new guest goes on from here."
@@ -122,8 +123,16 @@ pub fn run_tests(kernel: Kernel, tests: &GuestTests, tally: &mut Tally) -> Resul
 /// The tests that a guest is to run.
 pub struct GuestTests<'a> {
     pub filter: Option<&'a str>,
-    /// Leaves out the tests that also run on the host.
-    pub guest_only: bool,
+    pub choice: Choice,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Choice {
+    /// Those that need a guest, and those that depend on the kernel's version.
+    All,
+    GuestOnly,
+    /// Those with real container runtimes.
+    Containers,
 }
 
 struct Binaries {
@@ -134,9 +143,10 @@ struct Binaries {
 
 impl GuestTests<'_> {
     fn place(&self, arch: Arch) -> &'static str {
-        match (arch == Arch::HOST, self.guest_only) {
-            (true, true) => "guest-only",
-            (true, false) => "guest",
+        match (arch == Arch::HOST, self.choice) {
+            (_, Choice::Containers) => "containers",
+            (true, Choice::GuestOnly) => "guest-only",
+            (true, Choice::All) => "guest",
             (false, _) => "other-arch",
         }
     }
@@ -163,12 +173,13 @@ impl GuestTests<'_> {
         let run_unit_tests = |binary: &PathBuf| format!("{} --color=never {filter}\n", quoted(binary.display()));
         let unit_tests = String::from_iter(binaries.unit.iter().filter(|_| first.is_empty()).map(run_unit_tests));
         let (place, first, binary) = (self.place(arch), quoted(first), quoted(binaries.integration.display()));
+        let kubernetes = quoted(crate::containers::kubernetes().join("bin").display());
         let workloads = quoted(cross::build_dir(arch).join("tmp").display());
         // Compiling under emulation is slow, so the workloads that a guest had to build are kept for the next.
         format!(
             r#"shopt -s nullglob
             {unit_tests}
-            {no_skip} SPENT_TEST_PLACE={place} SPENT_TEST_FROM={first} {binary} --color=never {filter}
+            PATH=$PATH:{kubernetes} {no_skip} SPENT_TEST_PLACE={place} SPENT_TEST_FROM={first} {binary} --color=never {filter}
             cd {workloads} && for built in workload-*; do
                 [ -e "/.guest/host$PWD/$built" ] || cp -r "$built" /.guest/job/built/
             done"#

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use spent_recording::{Pid, container_id};
+use spent_recording::{Pid, container_in_path};
 
 use crate::procfs::text;
 
@@ -24,7 +24,7 @@ pub struct Membership {
 impl Membership {
     fn parse(file: &str) -> Self {
         let v2 = file.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or_default();
-        let has_id = |path: &str| path.split('/').any(|name| container_id(name).is_some());
+        let has_id = |path: &str| container_in_path(path).is_some();
         let paths = file.lines().filter_map(|line| line.splitn(3, ':').nth(2));
         let paths = paths.filter(|path| v2.len() <= 1 || has_id(path) && !has_id(v2));
         Self { v2: v2.to_owned(), v1: paths.max_by_key(|path| path.len()).unwrap_or_default().to_owned() }

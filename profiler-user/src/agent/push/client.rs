@@ -11,7 +11,6 @@ use spent_sys::http;
 use ureq::http::{HeaderMap, HeaderValue, Response, StatusCode, Uri};
 use ureq::tls::{self, PemItem, RootCerts};
 
-pub const TIMEOUT: Duration = Duration::from_secs(30);
 /// Pyroscope takes nothing older than an hour, unless it is told to.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(1800);
 const MAX_SECRET_BYTES: u64 = 64 << 10;

@@ -4,12 +4,13 @@ mod client;
 pub mod otlp;
 pub mod pyroscope;
 
+use std::env::{self, VarError};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use client::{Answer, Cause, Failure};
 pub use client::{Client, Credentials, Endpoint, Secret};
 use spent_analysis::profile::{Recordings, Source};
@@ -26,6 +27,15 @@ const MAX_BACKOFF: Duration = Duration::from_secs(120);
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 /// No window takes this many requests.
 const MAX_PROGRESS: u64 = 1 << 20;
+
+/// A variable that may hold a secret. An empty one counts as unset.
+pub fn environment(name: &str) -> Result<Option<String>> {
+    match env::var(name) {
+        // That error would show the value.
+        Err(VarError::NotUnicode(_)) => bail!("{name} is not UTF-8"),
+        value => Ok(value.ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())),
+    }
+}
 
 pub trait Protocol: Send {
     /// Added to the saved count of a window's requests, so that no protocol skips those that another has made.

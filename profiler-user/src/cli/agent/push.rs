@@ -1,13 +1,12 @@
 //! The flags that say where the agent pushes.
 
-use std::env::{self, VarError};
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use spent_sys::launch::{BASIC_AUTH_VARIABLE, BEARER_TOKEN_VARIABLE};
 
 use crate::agent::push::pyroscope::{self, Labels, Pyroscope};
-use crate::agent::push::{Client, Credentials, Destination, Endpoint, Protocol, Secret, otlp};
+use crate::agent::push::{Client, Credentials, Destination, Endpoint, Protocol, Secret, environment, otlp};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Pushing", group(clap::ArgGroup::new("server")))]
@@ -41,25 +40,20 @@ fn label(text: &str) -> Result<(String, String), String> {
         .ok_or_else(|| "write KEY=VALUE".to_owned())
 }
 
-fn variable(name: &str) -> Result<Option<Secret>> {
-    match env::var(name) {
-        // That error would show the value.
-        Err(VarError::NotUnicode(_)) => bail!("{name} is not UTF-8"),
-        value => Ok(value.ok().filter(|value| !value.is_empty()).map(Secret::Value)),
-    }
-}
-
 impl PushFlags {
     pub fn destination(self) -> Result<Option<Destination>> {
-        let tenant = self.tenant.as_deref();
-        let (endpoint, protocol): (_, Box<dyn Protocol>) = match (self.push, self.otlp) {
-            (Some(url), _) => (pyroscope::endpoint(&url, tenant)?, Box::new(Pyroscope(Labels::new(self.labels)?))),
+        let (mut endpoint, protocol): (_, Box<dyn Protocol>) = match (self.push, self.otlp) {
+            (Some(url), _) => (pyroscope::endpoint(&url)?, Box::new(Pyroscope(Labels::new(self.labels)?))),
             (_, Some(url)) => {
-                let (endpoint, protocol) = otlp::variables::read(url, tenant, self.labels)?;
+                let (endpoint, protocol) = otlp::variables::read(url, self.labels)?;
                 (endpoint, Box::new(protocol))
             }
             _ => return Ok(None),
         };
+        if let Some(tenant) = self.tenant {
+            endpoint.headers.insert("x-scope-orgid", tenant.try_into()?);
+        }
+        let variable = |name| environment(name).map(|value| value.map(Secret::Value));
         let credentials = match (self.basic_auth_file, self.bearer_token_file) {
             (Some(file), _) => Some(Credentials::Basic(Secret::File(file))),
             (_, Some(file)) => Some(Credentials::Bearer(Secret::File(file))),

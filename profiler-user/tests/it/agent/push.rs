@@ -161,6 +161,7 @@ fn a_wrong_call_is_refused_before_anything_is_written() {
         (&*url.replace("//", "//ann:s3cret@"), &[][..], "use --basic-auth-file"),
         (&url.replace("http://", ""), &[], "the server's address"),
         (&url, &["--label", "a-b=c"], "letters, digits and underscores"),
+        (&url, &["--label", "env"], "write KEY=VALUE"),
         (&url, &["--label", "a=b", "--label", "a=c"], "given twice"),
         (&url, &["--tenant", "a/b"], "a tenant is"),
         (&url, &["--basic-auth-file", "login"], "USER:PASSWORD"),

@@ -1,6 +1,7 @@
 //! Stacks, targets and the life of a recording.
 
 mod clocks;
+mod container_runtimes;
 mod containers;
 mod documents;
 mod frames;

@@ -25,6 +25,8 @@ pub enum Place {
     Arm64,
     /// As `Host`, but an xtask command of its own builds what it needs.
     Apart,
+    /// As `Guest`, but with real container runtimes, which are too slow under emulation for every run.
+    Containers,
 }
 
 pub enum Need {
@@ -50,7 +52,7 @@ pub enum Need {
 
 pub fn in_guest() -> bool {
     env::var_os("SPENT_TEST_PLACE")
-        .is_some_and(|place| ["guest", "guest-only", "other-arch"].iter().any(|name| place == *name))
+        .is_some_and(|place| ["guest", "guest-only", "other-arch", "containers"].iter().any(|name| place == *name))
 }
 
 impl Case {
@@ -62,6 +64,9 @@ impl Case {
     pub fn missing(&self) -> Option<String> {
         if self.place == Place::Arm64 && !cfg!(target_arch = "aarch64") {
             return Some("it runs only in an arm64 guest: cargo xtask vm --arch arm64".to_owned());
+        }
+        if self.place == Place::Containers && !in_guest() {
+            return Some("it runs only in a guest: cargo xtask containers".to_owned());
         }
         if self.needs_guest() && !in_guest() {
             return Some("it runs only in a guest: cargo xtask test".to_owned());

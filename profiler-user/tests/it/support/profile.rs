@@ -140,6 +140,12 @@ impl Profile {
         self.info[key].as_f64().unwrap()
     }
 
+    /// How many scheduler events the kernel kept from the hooks. Some kernels do that for every timer that
+    /// interrupts certain tasks, so how often it happens depends on what else runs.
+    pub fn missed_switches(&self) -> u64 {
+        self.info["losses"]["switches"].as_u64().unwrap_or(0)
+    }
+
     /// What a hypervisor took from all CPUs. A thread's own clock leaves that out, and samples only the long stalls.
     pub fn stolen_ns(&self) -> f64 {
         self.info["cpus"].as_array().unwrap().iter().map(|cpu| cpu["steal_ns"].as_f64().unwrap()).sum()

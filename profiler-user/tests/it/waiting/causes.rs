@@ -64,7 +64,12 @@ fn the_waker_is_the_task_or_the_timer_and_never_the_bystander() {
             && waker.tid != Some(row.tid)
             && waker.stack.iter().any(|frame| frame.is("hand_over"))
     });
-    profile.assert_share(NEARLY_ALL, is_blocked_in("on_timer"), |row| {
+    // A wake-up that the kernel hid has no waker, and must have been counted.
+    let is_unseen = |row: &Row| row.waker.as_ref().is_some_and(|waker| waker.kind == "unknown");
+    let unseen = profile.rows.iter().filter(|row| is_blocked_in("on_timer")(row) && is_unseen(row));
+    assert!(unseen.count() as u64 <= profile.missed_switches(), "{}", profile.info);
+    let is_seen_sleep = |row: &Row| is_blocked_in("on_timer")(row) && !is_unseen(row);
+    profile.assert_share(NEARLY_ALL, is_seen_sleep, |row| {
         let waker = row.waker.as_ref().unwrap();
         says("sleep", "clock_nanosleep")(row)
             && (waker.kind.as_str(), waker.tid) == ("timer", None)

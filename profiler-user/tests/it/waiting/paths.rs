@@ -100,10 +100,12 @@ fn a_timer_is_told_from_the_task_that_it_interrupts() {
         "taskset -c 0 {} saturated 1000000 & for turn in 1 2 3 4; do taskset -c 0 sleep 0.2; done; kill $!",
         requests()
     );
-    scratch.record(&["--timeline", "-F", "99", "--", "sh", "-c", &script]);
+    let recorded = scratch.record(&["--timeline", "-F", "99", "--", "sh", "-c", &script]);
     let why = json(&scratch, &["why"]);
-    let sleeps = Vec::from_iter(rows(&why).filter(|row| row["reason"] == "sleep"));
-    assert!(!sleeps.is_empty() && sleeps.iter().all(|row| row["ended_by"] == "timer"), "{why}");
+    let (by_timer, others): (Vec<_>, Vec<_>) =
+        rows(&why).filter(|row| row["reason"] == "sleep").partition(|row| row["ended_by"] == "timer");
+    assert!(!by_timer.is_empty() && others.len() as u64 <= recorded.missed_switches(), "{why}");
+    assert!(others.iter().all(|row| row["ended_by"] == "unseen" || row["ended_by"] == "lost"), "{why}");
 }
 
 case!(a_waker_that_is_not_recorded_is_named_and_counted, Host, Root, Tool("sh"));

@@ -31,6 +31,11 @@ pub fn container_id(cgroup_name: &str) -> Option<&str> {
     cgroup_name.split(['-', '.', ':']).find(is_id).filter(|_| !is_on_host)
 }
 
+/// The outermost container counts, since it can name the cgroups below it as it likes.
+pub fn container_in_path(cgroup: &str) -> Option<&str> {
+    cgroup.split('/').find_map(container_id)
+}
+
 /// The innermost systemd service, without its instance. `user@UID` holds all that a user runs, so it doesn't count.
 fn unit(cgroup: &str) -> Option<&str> {
     let unit = cgroup.rsplit('/').find_map(|part| part.strip_suffix(".service"))?;
@@ -38,9 +43,9 @@ fn unit(cgroup: &str) -> Option<&str> {
 }
 
 impl Labels {
-    /// What the path alone tells. The outermost container counts, since it can name the cgroups below it as it likes.
+    /// What the path alone tells.
     pub fn of_cgroup(path: &str) -> Self {
-        match path.split('/').find_map(container_id) {
+        match container_in_path(path) {
             Some(id) => Self { container: id[..SHORT_ID_DIGITS].into(), container_id: id.into(), ..Self::default() },
             None => Self { service: unit(path).unwrap_or_default().into(), ..Self::default() },
         }

@@ -1,6 +1,5 @@
 //! The environment variables that OpenTelemetry's exporters share.
 
-use std::env::{self, VarError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,6 +9,7 @@ use ureq::http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::Otlp;
 use crate::agent::push::client::{Endpoint, check_url};
+use crate::agent::push::environment;
 
 const PATH: &str = "/v1development/profiles";
 const DEFAULT_SERVER: &str = "http://localhost:4318";
@@ -20,16 +20,8 @@ struct Variable {
     value: String,
 }
 
-/// An empty one counts as unset.
 fn variable(name: &str) -> Result<Option<Variable>> {
-    match env::var(name) {
-        // That error would show the value.
-        Err(VarError::NotUnicode(_)) => bail!("{name} is not UTF-8"),
-        value => {
-            let value = value.unwrap_or_default().trim().to_owned();
-            Ok((!value.is_empty()).then(|| Variable { name: name.to_owned(), value }))
-        }
-    }
+    Ok(environment(name)?.map(|value| Variable { name: name.to_owned(), value }))
 }
 
 /// The one for profiles, or else that for all signals.
@@ -84,11 +76,7 @@ fn headers() -> Result<HeaderMap> {
 }
 
 /// What the flags give wins over the variables.
-pub fn read(
-    given_url: Option<String>,
-    tenant: Option<&str>,
-    labels: Vec<(String, String)>,
-) -> Result<(Endpoint, Otlp)> {
+pub fn read(given_url: Option<String>, labels: Vec<(String, String)>) -> Result<(Endpoint, Otlp)> {
     setting("PROTOCOL")?.map(|protocol| protocol.choice(&["http/protobuf"])).transpose()?;
     if let Some(Variable { name, .. }) = setting("CLIENT_CERTIFICATE")?.or(setting("CLIENT_KEY")?) {
         bail!("client certificates are not supported; unset {name}, and push through a Collector on this machine");
@@ -102,9 +90,6 @@ pub fn read(
     headers.insert("content-type", HeaderValue::from_static("application/x-protobuf"));
     if is_gzipped {
         headers.insert("content-encoding", HeaderValue::from_static("gzip"));
-    }
-    if let Some(tenant) = tenant {
-        headers.insert("x-scope-orgid", tenant.try_into()?);
     }
     let endpoint = Endpoint {
         url: url(given_url)?,

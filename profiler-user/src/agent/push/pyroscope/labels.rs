@@ -47,12 +47,11 @@ impl Labels {
         Ok(Self(labels))
     }
 
-    pub fn of(&self, profile_name: &str, process: &Process, is_kernel_thread: bool) -> LabelSet {
+    pub fn of(&self, profile_name: &str, process: &Process) -> LabelSet {
         let its = &process.labels;
-        let service = if is_kernel_thread { "kernel" } else { &its.service };
         let own = [
             ("__name__", profile_name),
-            ("service_name", if service.is_empty() { "unknown" } else { service }),
+            ("service_name", if its.service.is_empty() { "unknown" } else { &its.service }),
             ("host", &process.host),
             ("cgroup", &process.cgroup),
             ("container", &its.container),
@@ -79,7 +78,7 @@ mod tests {
 
     fn labels_in(cgroup: &str, texts: &[&str]) -> LabelSet {
         let process = Process { host: "db1".into(), cgroup: cgroup.into(), ..Process::default() };
-        given(texts).unwrap().of("process_cpu", &process, false)
+        given(texts).unwrap().of("process_cpu", &process)
     }
 
     #[test]

@@ -6,14 +6,17 @@
 mod labels;
 mod profiles;
 
+use std::time::Duration;
+
 use anyhow::Result;
 pub use labels::Labels;
 use spent_analysis::query::Selection;
 use ureq::http::{HeaderMap, HeaderValue};
 
 use super::Protocol;
-use super::client::{Answer, Cause, Endpoint, Failure, TIMEOUT, check_url};
+use super::client::{Answer, Cause, Endpoint, Failure, check_url};
 
+const TIMEOUT: Duration = Duration::from_secs(30);
 const PROCEDURE: &str = "/push.v1.PusherService/Push";
 /// Only the server's words tell these limits from its rate limit. Waiting for them would hold up all other series.
 const LIMITS_ON_SOME_SERIES: [&str; 2] = ["active series limit", "for usage group"];
@@ -29,14 +32,11 @@ pub fn tenant(text: &str) -> Result<String, String> {
     is_valid.then(|| text.to_owned()).ok_or_else(|| "a tenant is 1 to 150 letters, digits and !-_.*'()".to_owned())
 }
 
-pub fn endpoint(url: &str, tenant: Option<&str>) -> Result<Endpoint> {
+pub fn endpoint(url: &str) -> Result<Endpoint> {
     check_url(url, "--push", "https://pyroscope.example.com or http://HOST:4040")?;
     let mut headers = HeaderMap::new();
     headers.insert("content-type", HeaderValue::from_static("application/proto"));
     headers.insert("connect-protocol-version", HeaderValue::from_static("1"));
-    if let Some(tenant) = tenant {
-        headers.insert("x-scope-orgid", tenant.try_into()?);
-    }
     let url = format!("{}{PROCEDURE}", url.trim_end_matches('/').trim_end_matches(PROCEDURE));
     Ok(Endpoint { url, headers, timeout: Some(TIMEOUT), credentials: None, ca: None })
 }

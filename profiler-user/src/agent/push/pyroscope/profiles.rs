@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 use prost::Message;
 use rustc_hash::FxHashMap;
 use spent_analysis::export::pprof;
-use spent_analysis::profile::{FrameKind, Profile, State, UnixTime, Word};
+use spent_analysis::profile::{State, UnixTime, Word};
 use spent_analysis::query::{Row, Selection, States, Subset, Unit};
 
 use super::labels::{LabelSet, Labels};
@@ -49,14 +49,6 @@ struct RawSample {
     raw_profile: Vec<u8>,
 }
 
-/// A process has no user frames either while it exits, but it has arguments or a cgroup of its own.
-fn is_kernel_thread(profile: &Profile, row: &Row) -> bool {
-    let process = profile.process_of(row.thread);
-    process.argv.is_empty()
-        && matches!(&*process.cgroup, "" | "/")
-        && profile.walk(row.stack).all(|frame| profile[frame].kind == FrameKind::Kernel)
-}
-
 /// The rows of each series, in the order of their labels. Its rows are all running, or none is.
 fn series<'a>(selection: &'a Selection, labels: &Labels) -> Vec<(LabelSet, Subset<'a>)> {
     let profile = &selection.profile;
@@ -66,9 +58,9 @@ fn series<'a>(selection: &'a Selection, labels: &Labels) -> Vec<(LabelSet, Subse
     let mut known = FxHashMap::default();
     let by_label_set = selection.all().group_by(|row| {
         let name = if row.state == State::Running { running_name } else { "off_cpu" };
-        let (process, is_kernel_thread) = (profile[row.thread].process, is_kernel_thread(profile, row));
-        let add = || label_sets.insert_full(labels.of(name, &profile[process], is_kernel_thread)).0;
-        *known.entry((name, process, is_kernel_thread)).or_insert_with(add)
+        let process = profile[row.thread].process;
+        let add = || label_sets.insert_full(labels.of(name, &profile[process])).0;
+        *known.entry((name, process)).or_insert_with(add)
     });
     let mut series = Vec::from_iter(label_sets.into_iter().zip(by_label_set.into_values()));
     series.sort_by(|(one, _), (other, _)| one.cmp(other));

@@ -31,12 +31,19 @@ pub struct Data {
     pub(super) noise: Option<Noise>,
 }
 
-/// Its length, and each value's difference from the one before.
+fn common_divisor(one: i64, other: i64) -> i64 {
+    if other == 0 { one.abs() } else { common_divisor(other, one % other) }
+}
+
+/// Its length, a unit, and each value's difference from the one before in that unit. Most then take one byte.
 fn write_column<T: Copy + TryInto<i64>>(values: &[T], out: &mut Vec<u8>) -> io::Result<()> {
+    let values = values.iter().map(|&value| value.try_into().unwrap_or(i64::MAX));
+    let unit = values.clone().fold(0, common_divisor).max(1);
     leb128::write::signed(out, values.len() as i64)?;
+    leb128::write::signed(out, unit)?;
     let mut last = 0;
-    for value in values.iter().map(|&value| value.try_into().unwrap_or(i64::MAX)) {
-        leb128::write::signed(out, value - std::mem::replace(&mut last, value))?;
+    for value in values {
+        leb128::write::signed(out, (value - std::mem::replace(&mut last, value)) / unit)?;
     }
     Ok(())
 }

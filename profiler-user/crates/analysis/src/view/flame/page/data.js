@@ -108,14 +108,14 @@ class Reader {
   }
 
   integers() {
-    const column = new Int32Array(this.#number());
-    for (let i = 0, value = 0; i < column.length; i++) column[i] = value += this.#number();
+    const [column, unit] = [new Int32Array(this.#number()), this.#number()];
+    for (let i = 0, value = 0; i < column.length; i++) column[i] = value += unit * this.#number();
     return column;
   }
 
   floats() {
-    const column = new Float64Array(this.#number());
-    for (let i = 0, value = 0; i < column.length; i++) column[i] = value += this.#number();
+    const [column, unit] = [new Float64Array(this.#number()), this.#number()];
+    for (let i = 0, value = 0; i < column.length; i++) column[i] = value += unit * this.#number();
     return column;
   }
 

@@ -78,7 +78,15 @@ export class Frame {
   }
 
   get total() {
-    return (this.#total ??= this.tree.selected.tally(this.rows));
+    if (this.#total) return this.#total;
+    const { selected } = this.tree;
+    // Most profiles have one channel, and this saves a pass over the rows for each level of the graph.
+    const only = selected.data.noise ? -1 : selected.total.weight.indexOf(selected.total.width);
+    if (only < 0 || selected.total.weight.some((weight, channel) => weight && channel !== only))
+      return (this.#total = selected.tally(this.rows));
+    this.#total = new Tally();
+    this.#total.width = this.#total.weight[only] = this.width;
+    return this.#total;
   }
 
   get self() {
