@@ -10,15 +10,16 @@ use crate::shell::{cache_dir, conda_environment, integration_tests, sudo_env, wo
 use crate::tally::Tally;
 
 /// A `t` marks a free-threaded build. Debian's own versions are those of `cargo xtask test`.
-const VERSIONS: [(&str, &[&str]); 5] = [
+const VERSIONS: [(&str, &[&str]); 6] = [
     ("python", &["3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15"]),
     ("ruby", &["3.1", "3.2", "3.3", "3.4", "4.0"]),
     ("php", &["8.1", "8.5"]),
     ("java", &["8", "11", "17", "21", "25"]),
+    ("go", &["1.19", "1.20", "1.21", "1.22", "1.23", "1.24", "1.25", "1.26"]),
     ("node", &["18", "20", "22", "24", "25", "26"]),
 ];
 
-/// Install every version of Python, Ruby, PHP, Java and Node.js from conda-forge, and run the tests of each under sudo
+/// Install every version of Python, Ruby, PHP, Java, Node.js and Go from conda-forge, and run the tests of each under sudo
 #[derive(clap::Args)]
 pub struct Args {
     /// Run only the versions whose names contain this, such as ruby or python-3.14
@@ -31,6 +32,7 @@ fn install(language: &str, version: &str) -> Result<PathBuf> {
     let package = match language {
         "java" => "openjdk",
         "node" => "nodejs",
+        "go" => "go-nocgo",
         other => other,
     };
     let mut packages = vec![format!("{package}={}", version.trim_end_matches('t'))];

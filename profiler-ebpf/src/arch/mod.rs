@@ -51,10 +51,13 @@ impl Cursor {
 /// What a frame pointer points at: the caller's frame pointer, and then the return address.
 pub const FRAME_RECORD_BYTES: u64 = 16;
 
-/// Offsets in Go's `g`: `stack.hi`, `m` and `sched.sp`.
-const GO_STACK_TOP: u64 = 8;
-const GO_THREAD: u64 = 48;
-const GO_SAVED_SP: u64 = 56;
+/// Offsets in Go's `g`: `stack.hi`, `m`, `sched.sp` and `sched.pc`.
+pub const GO_STACK_TOP: u64 = 8;
+pub const GO_THREAD: u64 = 48;
+pub const GO_SAVED_SP: u64 = 56;
+pub const GO_SAVED_PC: u64 = 64;
+/// Added to the offset in a rule of Go's system stack, it marks that of `morestack`.
+const GO_GROWS_STACK: u64 = 1024;
 
 /// A number of bytes as words, if they fit in so many bits.
 fn words(bytes: i64, bits: u32) -> Option<u32> {

@@ -163,6 +163,7 @@ pub fn add_chain<W: Walker, const SLOT: u32>(scratch: &mut Scratch) -> Option<()
         owns_any_state: (arch::THREAD_POINTER_LAGS && task.is_only_thread()).into(),
         futex: if is_futex_wait { registers.syscall_arguments()[0] } else { 0 },
         pinned_registers: registers.pinned(),
+        stack_pointer: registers.sp(),
     };
     scratch.open_section();
     let mut context = Context { scratch, interpreter };

@@ -241,10 +241,10 @@ fn thread_pointer(walk: &Walk) -> u64 {
 }
 
 #[inline(never)]
-fn step_to_goroutine(walk: &mut Walk, rule: Rule) -> bool {
+fn step_to_goroutine(walk: &mut Walk, rule: Rule) -> Step {
     let thread_pointer = thread_pointer(walk);
     let Walk { cursor, window, .. } = walk;
-    arch::step_to_goroutine(cursor, rule, thread_pointer, |address| window.read(address)).is_some()
+    arch::step_to_goroutine(cursor, rule, thread_pointer, |address| window.read(address)).unwrap_or(Step::Unreadable)
 }
 
 extern "C" fn walk_frame(_: u64, context: &mut Context) -> i64 {
@@ -263,11 +263,14 @@ pub fn step_natively(scratch: &mut Scratch, mut rule: Rule) -> i64 {
         (rule, frame) = guess(scratch, rule);
     }
     let Walk { cursor, window, .. } = &mut scratch.walk;
-    let last_ending = match arch::step(cursor, rule, |address| window.read(address)) {
+    let step = match arch::step(cursor, rule, |address| window.read(address)) {
+        Step::NeedsRegisters if rule.leads_to_goroutine() => step_to_goroutine(&mut scratch.walk, rule),
+        step => step,
+    };
+    let last_ending = match step {
         Step::Caller => None,
         Step::Outermost => Some(ending::COMPLETE),
         Step::NoReturnAddress => Some(ending::NO_RETURN_ADDRESS),
-        Step::NeedsRegisters if rule.leads_to_goroutine() && step_to_goroutine(&mut scratch.walk, rule) => None,
         _ => Some(ending::UNFINISHED),
     };
     let Some(end) = scratch.end(8).filter(|_| last_ending != Some(ending::UNFINISHED)) else {

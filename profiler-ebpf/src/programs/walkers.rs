@@ -8,7 +8,7 @@ use aya_ebpf::macros::{btf_tracepoint, kprobe, perf_event};
 use aya_ebpf::programs::{BtfTracePointContext, PerfEventContext, ProbeContext};
 use spent_ebpf::config::slot;
 use spent_ebpf::runtimes::jit::{Unwinder, hotspot, v8};
-use spent_ebpf::runtimes::{FIRST_JIT_RUNTIME, Walker, php, python, ruby};
+use spent_ebpf::runtimes::{JIT_RUNTIMES, Walker, go, php, python, ruby};
 
 use crate::kernel::Task;
 use crate::maps::{INTERPRETERS, Walkers, config, control, count, load};
@@ -26,7 +26,7 @@ pub struct Found {
 impl Found {
     #[inline(always)]
     pub fn walks_native_stack(&self) -> bool {
-        load(&self.runtime) >= FIRST_JIT_RUNTIME
+        JIT_RUNTIMES.contains(&load(&self.runtime))
     }
 }
 
@@ -119,5 +119,6 @@ macro_rules! programs {
 programs!(with_chain python::Python: python_on_sample python_on_resume python_on_resume_probe python_on_waking);
 programs!(with_chain ruby::Ruby: ruby_on_sample ruby_on_resume ruby_on_resume_probe ruby_on_waking);
 programs!(with_chain php::Php: php_on_sample php_on_resume php_on_resume_probe php_on_waking);
+programs!(with_chain go::Go: go_on_sample go_on_resume go_on_resume_probe go_on_waking);
 programs!(with_jit hotspot::HotSpot: jvm_on_sample jvm_on_resume jvm_on_resume_probe jvm_on_waking);
 programs!(with_jit v8::V8: v8_on_sample v8_on_resume v8_on_resume_probe v8_on_waking);

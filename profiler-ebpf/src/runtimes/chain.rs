@@ -31,6 +31,8 @@ pub mod kind {
     pub const END: u16 = 9;
     /// The thread waits for the global lock. `value` is the holder's state, whose chain follows, or 0.
     pub const LOCK_WAIT: u16 = 10;
+    /// A pprof label. Two [`PART`]s follow, with its key and its value.
+    pub const LABEL: u16 = 11;
 }
 
 pub mod ending {
@@ -78,6 +80,7 @@ impl Entry {
     }
 
     pub const EVALUATOR_ANCHOR: Self = Self::new(kind::EVALUATOR_ANCHOR, 0, 0, 0);
+    pub const LABEL: Self = Self::new(kind::LABEL, 0, 0, 0);
     pub const FIBER_ROOT: Self = Self::new(kind::FIBER_ROOT, 0, 0, 0);
 
     #[inline(always)]

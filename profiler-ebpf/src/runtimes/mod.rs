@@ -6,6 +6,7 @@
 //! The runtimes in [`jit`] keep no such chain.
 
 pub mod chain;
+pub mod go;
 pub mod jit;
 pub mod php;
 pub mod python;
@@ -18,8 +19,8 @@ pub use target::{Memory, Target};
 
 /// How many runtimes there can be.
 pub const MAX_RUNTIMES: usize = 8;
-/// Those from this number on have a [`jit::Unwinder`], and the others a [`Walker`].
-pub const FIRST_JIT_RUNTIME: u32 = 4;
+/// These have a [`jit::Unwinder`], and the others a [`Walker`].
+pub const JIT_RUNTIMES: core::ops::Range<u32> = 4..6;
 /// The steps that a walk may spend on finding its thread.
 pub const SEARCH_STEPS: u32 = 4096;
 
@@ -66,6 +67,7 @@ pub struct Thread {
     pub futex: u64,
     /// See [`crate::arch::SavedRegisters::pinned`].
     pub pinned_registers: [u64; 2],
+    pub stack_pointer: u64,
 }
 
 impl Thread {

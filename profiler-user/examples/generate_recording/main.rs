@@ -146,7 +146,7 @@ fn main() -> Result<()> {
         let frames = name_frames(&mut out, &mut names, &command);
         let process = out.process(Process { pid, command: command.clone(), ..Process::default() });
         let threads = (pid..pid + THREADS_EACH as u32)
-            .map(|tid| out.thread(Thread { process: process.0, tid, comm: command.clone(), birth: 0 }))
+            .map(|tid| out.thread(Thread { process: process.0, tid, comm: command.clone(), ..Thread::default() }))
             .collect();
         Program { threads, stacks: grow_stacks(&mut out, &frames, stacks_each, &mut random) }
     });

@@ -15,7 +15,9 @@ pub fn header(header: Header) -> Header {
 pub fn write(out: &mut Output, names: &mut Names, (switches, count): (u64, u64), random: &mut Random) -> Result<()> {
     let frames = name_frames(out, names, "service");
     let process = out.process(Process { pid: 1, command: "service".into(), ..Process::default() }).0;
-    let thread = |birth: u64| out.thread(Thread { process, tid: birth as u32, comm: format!("stage {birth}"), birth });
+    let thread = |birth: u64| {
+        out.thread(Thread { process, tid: birth as u32, comm: format!("stage {birth}"), birth, labels: Vec::new() })
+    };
     let threads = Vec::from_iter((1..=count).map(thread));
     let cause = out.cause(Cause { state: State::Blocked.into(), syscall: "read".into(), ..Cause::default() });
     let (mut left_at, mut now, mut running) = (vec![0; count as usize], 0, 0);

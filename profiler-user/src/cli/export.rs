@@ -73,6 +73,9 @@ fn write_trace(args: &Args) -> anyhow::Result<()> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if matches!(args.format, Format::Firefox | Format::Perfetto) {
+        args.select.refuse_parked("this format")?;
+    }
     let (split, write): (_, fn(&_, &mut dyn Write) -> _) = match args.format {
         Format::Jsonl => (jsonl::SPLIT, jsonl::write),
         Format::Folded => (folded::SPLIT, folded::write),

@@ -34,7 +34,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return Err(super::wrong_call(anyhow!("flame draws a page or an SVG; end the name in .html or .svg")));
     }
     let is_svg = is("svg");
-    let (recordings, select) = (args.input.open()?, args.select.select(States::All, true));
+    let (recordings, select) =
+        (args.input.open()?, Select { has_sections: !is_svg, ..args.select.select(States::All, true) });
     let selection = input::load(&recordings, &select, if is_svg { svg::SPLIT } else { flame::SPLIT })?;
     ensure!(!selection.rows.is_empty(), "there is nothing to draw");
     input::warn_of_losses(&selection);
@@ -44,7 +45,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let timeline = Timeline::read(&recordings, &selection)?;
         // The page has a switch for the frames.
         let lacks_frames = timeline.is_none() && selection.profile.has_runtime_frames && select.frames != Frames::All;
-        let all_frames = Select { frames: Frames::All, ..select };
+        let all_frames = Select { frames: Frames::All, has_sections: false, ..select };
         let whole = lacks_frames.then(|| query::run(&recordings, &all_frames, flame::SPLIT)).transpose()?;
         let drawn = timeline.as_ref().map(|timeline| &timeline.events).or(whole.as_ref()).unwrap_or(&selection);
         let mut sources = Sources::new(drawn, &args.source_flags)?;

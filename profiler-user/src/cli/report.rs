@@ -1,3 +1,4 @@
+use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -37,7 +38,7 @@ pub struct Args {
         short_alias = 's',
         value_name = "KEY[,KEY]",
         value_delimiter = ',',
-        value_parser = key_parser(),
+        value_parser = KeyParser,
         ignore_case = true
     )]
     by: Vec<Key>,
@@ -72,9 +73,12 @@ pub struct Args {
     select: SelectArgs,
 }
 
-/// Takes a key's name, or what `perf report --sort` calls it.
-fn key_parser() -> impl TypedValueParser<Value = Key> {
-    let choices = Key::NAMES.map(|(key, name)| {
+/// Takes a key's name, what `perf report --sort` calls it, or `label:NAME`.
+#[derive(Clone)]
+struct KeyParser;
+
+fn named_keys() -> impl Iterator<Item = (Key, PossibleValue)> {
+    Key::NAMES.into_iter().map(|(key, name)| {
         let aliases: &[&str] = match key {
             Key::Function => &["symbol", "sym"],
             Key::Line => &["srcline"],
@@ -85,11 +89,29 @@ fn key_parser() -> impl TypedValueParser<Value = Key> {
             _ => &[],
         };
         (key, PossibleValue::new(name).aliases(aliases))
-    });
-    PossibleValuesParser::new(choices.clone().map(|(_, choice)| choice)).map(move |text| {
-        let found = choices.iter().find(|(_, choice)| choice.matches(&text, true));
-        found.expect("clap accepts only these choices").0
     })
+}
+
+impl TypedValueParser for KeyParser {
+    type Value = Key;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        argument: Option<&clap::Arg>,
+        text: &OsStr,
+    ) -> Result<Key, clap::Error> {
+        if let Some(label) = text.to_str().and_then(Key::parse_label) {
+            return Ok(label);
+        }
+        let name = PossibleValuesParser::new(self.possible_values().into_iter().flatten())
+            .parse_ref(command, argument, text)?;
+        Ok(named_keys().find(|(_, choice)| choice.matches(&name, true)).expect("clap accepts only these choices").0)
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(named_keys().map(|(_, choice)| choice).chain([PossibleValue::new("label:NAME")])))
+    }
 }
 
 pub(super) fn layout(files: &[PathBuf], limit: Option<usize>, terminal: impl std::os::fd::AsFd) -> Layout {
@@ -122,6 +144,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let select = Select {
         leaves_only: args.counts.is_none() && Key::need_leaves_only(&args.by),
         watches_wakers: args.by.contains(&Key::Waker),
+        has_sections: args.by.is_empty() && args.callers.is_none() && args.callees.is_none() && !args.tree,
         ..args.select.select(States::All, !args.json)
     };
     let selection = input::load(&recordings, &select, split)?;
@@ -183,7 +206,7 @@ fn shape(args: &Args, selection: &Selection) -> Result<Option<Shape>> {
 pub fn closing_summary(path: &Path, out: &mut dyn Write) -> Result<()> {
     let files = [path.to_owned()];
     let split = Split { threads: Threads::Together, ..Split::default() };
-    let select = Select { frames: Frames::App, folds_hooks: true, ..Select::default() };
+    let select = Select { frames: Frames::Usual, folds_hooks: true, has_sections: true, ..Select::default() };
     let selection = query::run(&input::open(&files)?, &select, split)?;
     let layout = layout(if path == Path::new(input::DEFAULT_FILE) { &[] } else { &files }, None, io::stderr());
     let mut text = anstream::StripStream::new(Vec::new());

@@ -32,6 +32,7 @@ enum StateFlag {
     Blocked,
     OffCpu,
     All,
+    Parked,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -50,13 +51,13 @@ pub struct SelectArgs {
     /// Drop kernel frames, and charge their time to the user frame that entered the kernel
     #[arg(long)]
     no_kernel: bool,
-    /// Which frames to keep of a program that has a runtime, such as Java or Python [default: app; all in exports and with --json]
+    /// Which frames to keep of a program that has a runtime, such as Java, Python or tokio [default: app; all in exports and with --json]
     #[arg(long, ignore_case = true)]
     frames: Option<FramesFlag>,
     /// Keep only the time in this mode; a wait counts as kernel mode
     #[arg(long, ignore_case = true)]
     mode: Option<ModeFlag>,
-    /// Keep only the time in this state; off-cpu is runnable and blocked
+    /// Keep only the time in this state; off-cpu is runnable and blocked, and parked is for goroutines, which all leaves out
     #[arg(long, ignore_case = true)]
     state: Option<StateFlag>,
     /// Keep only these processes
@@ -68,7 +69,7 @@ pub struct SelectArgs {
     /// Keep only the threads or processes with this name; may be repeated
     #[arg(long, value_name = "NAME")]
     comm: Vec<String>,
-    /// Keep only the processes with this container, pod, service, cgroup, host and so on; may be repeated
+    /// Keep only the time with this container, pod, service, cgroup, host, label:NAME and so on; may be repeated
     #[arg(long = "where", value_name = "KEY=VALUE", value_parser = condition)]
     conditions: Vec<Condition>,
     /// Keep only these CPUs, such as 0-3,8
@@ -97,11 +98,12 @@ pub struct SelectArgs {
 fn condition(text: &str) -> Result<Condition, String> {
     let keys = Key::NAMES.into_iter().filter(|(key, _)| key.is_of_processes());
     let known = text.split_once('=').and_then(|(wanted, value)| {
-        let (key, _) = keys.clone().find(|(_, name)| name.eq_ignore_ascii_case(wanted.trim()))?;
+        let named = keys.clone().find(|(_, name)| name.eq_ignore_ascii_case(wanted.trim()));
+        let key = named.map(|(key, _)| key).or_else(|| Key::parse_label(wanted))?;
         Some(Condition { key, value: value.trim().to_owned() })
     });
     known.ok_or_else(|| {
-        format!("write KEY=VALUE, with one of: {}", Vec::from_iter(keys.map(|(_, name)| name)).join(", "))
+        format!("write KEY=VALUE, with one of: {}, label:NAME", Vec::from_iter(keys.map(|(_, name)| name)).join(", "))
     })
 }
 
@@ -129,10 +131,25 @@ impl SelectArgs {
             || self.critical_path.is_some()
     }
 
+    /// For an output that has a lane for each thread.
+    pub fn refuse_parked(&self, output: &str) -> anyhow::Result<()> {
+        if matches!(self.state, Some(StateFlag::Parked)) {
+            let remedy = "use --format pprof, folded or jsonl";
+            return Err(super::wrong_call(anyhow::anyhow!(
+                "{output} shows threads, and a parked goroutine has none; {remedy}"
+            )));
+        }
+        Ok(())
+    }
+
     /// For a command that needs all of a thread's time, in order.
     pub fn keep_threads_whole(&self, command: &str) -> anyhow::Result<()> {
         let is_splitting = |flag: &&str| ["--mode", "--state", "-C", "--focus", "--ignore"].contains(flag);
-        let Some(flag) = self.flags().into_iter().map(|(flag, _)| flag).find(is_splitting) else { return Ok(()) };
+        let by_label =
+            self.conditions.iter().find_map(|condition| condition.key.label().and(Some("a label in --where")));
+        let Some(flag) = self.flags().into_iter().map(|(flag, _)| flag).find(is_splitting).or(by_label) else {
+            return Ok(());
+        };
         Err(super::wrong_call(anyhow::anyhow!(
             "`spent {command}` needs all of a thread's time, so it cannot take {flag}; `spent report --critical-path` can"
         )))
@@ -182,11 +199,12 @@ impl SelectArgs {
             frames: match self.frames {
                 Some(FramesFlag::Native) => Frames::Native,
                 Some(FramesFlag::App) => Frames::App,
-                None if is_for_people => Frames::App,
+                None if is_for_people => Frames::Usual,
                 Some(FramesFlag::All) | None => Frames::All,
             },
             folds_hooks: is_for_people && !matches!(self.frames, Some(FramesFlag::All)),
             watches_wakers: false,
+            has_sections: false,
             no_kernel: self.no_kernel,
             leaves_only: false,
             mode: self.mode.map_or(Mode::All, Mode::from),
@@ -197,6 +215,7 @@ impl SelectArgs {
                     StateFlag::Runnable => States::Runnable,
                     StateFlag::Blocked => States::Blocked,
                     StateFlag::OffCpu => States::OffCpu,
+                    StateFlag::Parked => States::Parked,
                     StateFlag::All => States::All,
                 }
             }),

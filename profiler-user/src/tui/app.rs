@@ -64,7 +64,7 @@ impl App {
             span: FIRST_SPAN,
             only: None,
             no_kernel: false,
-            frames: Frames::App,
+            frames: Frames::Usual,
             is_frozen: false,
             shows_callers: false,
             shows_help: false,
@@ -81,6 +81,13 @@ impl App {
 
     pub fn span(&self) -> Duration {
         Duration::from_secs(SPANS[self.span])
+    }
+
+    /// That of goroutines is there only when it is of use.
+    pub fn tabs(&self) -> &'static [Tab] {
+        let has_goroutines =
+            self.tab == Tab::Goroutines || self.selection.as_ref().is_some_and(|it| it.facts.has_goroutines);
+        &[Tab::Functions, Tab::Waits, Tab::Processes, Tab::Goroutines][..3 + usize::from(has_goroutines)]
     }
 
     /// Returns whether the screen has changed.
@@ -100,14 +107,18 @@ impl App {
             let select = Select {
                 no_kernel,
                 frames,
-                folds_hooks: frames == Frames::App,
+                folds_hooks: frames == Frames::Usual,
                 states,
                 pids: Vec::clone(&pids),
                 ..Select::default()
             };
             query::run(&recordings, &select, Split { threads, ..Split::default() })
         };
-        let selection = run(if self.tab == Tab::Functions { States::Running } else { States::All })?;
+        let selection = run(match self.tab {
+            Tab::Functions => States::Running,
+            Tab::Goroutines => States::Parked,
+            Tab::Waits | Tab::Processes => States::All,
+        })?;
         // Beside an event that is no clock, waits have to be asked for alone.
         if self.tab == Tab::Waits && selection.unit != query::Unit::Nanos { run(States::OffCpu) } else { Ok(selection) }
     }
@@ -173,7 +184,7 @@ impl App {
     }
 
     pub fn press(&mut self, key: KeyEvent) {
-        const TABS: [Tab; 3] = [Tab::Functions, Tab::Waits, Tab::Processes];
+        let tabs = self.tabs();
         self.notice = None;
         let showed_help = std::mem::take(&mut self.shows_help);
         match key.code {
@@ -184,8 +195,9 @@ impl App {
             KeyCode::Char('1' | 'f') => self.show(Tab::Functions),
             KeyCode::Char('2' | 'w') => self.show(Tab::Waits),
             KeyCode::Char('3' | 'p') => self.show(Tab::Processes),
-            KeyCode::Tab | KeyCode::Right => self.show(TABS[(self.tab as usize + 1) % TABS.len()]),
-            KeyCode::BackTab | KeyCode::Left => self.show(TABS[(self.tab as usize + TABS.len() - 1) % TABS.len()]),
+            KeyCode::Char('4' | 'g') => self.show(Tab::Goroutines),
+            KeyCode::Tab | KeyCode::Right => self.show(tabs[(self.tab as usize + 1) % tabs.len()]),
+            KeyCode::BackTab | KeyCode::Left => self.show(tabs[(self.tab as usize + tabs.len() - 1) % tabs.len()]),
             KeyCode::Up => self.move_cursor(-1),
             KeyCode::Down => self.move_cursor(1),
             KeyCode::PageUp => self.move_cursor(-(self.page.1 as isize)),
@@ -197,7 +209,7 @@ impl App {
             KeyCode::Esc | KeyCode::Backspace => self.go_back(),
             KeyCode::Char('k') => self.change(|app| app.no_kernel ^= true),
             KeyCode::Char('i') => {
-                self.change(|app| app.frames = if app.frames == Frames::App { Frames::All } else { Frames::App });
+                self.change(|app| app.frames = if app.frames == Frames::Usual { Frames::All } else { Frames::Usual });
             }
             KeyCode::Char('+' | '=') => self.change(|app| app.span = (app.span + 1).min(SPANS.len() - 1)),
             KeyCode::Char('-') => self.change(|app| app.span = app.span.saturating_sub(1)),

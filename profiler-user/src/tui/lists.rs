@@ -17,6 +17,7 @@ pub enum Tab {
     Functions,
     Waits,
     Processes,
+    Goroutines,
 }
 
 /// What a row stands for, in terms that outlast the IDs of one selection.
@@ -37,7 +38,7 @@ pub struct Listing {
 pub fn list(selection: &Selection, tab: Tab) -> Listing {
     match tab {
         Tab::Functions => functions(selection),
-        Tab::Waits => waits(selection),
+        Tab::Waits | Tab::Goroutines => waits(selection),
         Tab::Processes => processes(selection),
     }
 }

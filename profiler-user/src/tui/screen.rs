@@ -32,7 +32,7 @@ const KEYS: [(&str, &str); 7] = [
 ];
 
 const HELP: [(&str, &str); 12] = [
-    ("1 2 3, Tab", "functions, waits, processes"),
+    ("1 2 3 4, Tab", "functions, waits, processes, parked goroutines"),
     ("↑ ↓ PgUp PgDn", "choose a row; the cursor stays with it as the order changes"),
     ("Home, End", "the first row, whichever it is; the last row"),
     ("Enter", "the callers of a function or a wait; a process alone"),
@@ -63,12 +63,12 @@ fn title(app: &App) -> String {
 }
 
 fn tabs(app: &App) -> Line<'static> {
-    let tabs = [(Tab::Functions, " 1 Functions "), (Tab::Waits, " 2 Waits "), (Tab::Processes, " 3 Processes ")];
+    let tabs = app.tabs().iter().copied().zip([" 1 Functions ", " 2 Waits ", " 3 Processes ", " 4 Goroutines "]);
     let mut line =
         Line::from_iter(tabs.map(|(tab, name)| if tab == app.tab { name.bold().reversed() } else { name.into() }));
     let only = app.only.as_ref().filter(|_| app.tab != Tab::Processes);
     let has_runtime_frames = app.selection.as_ref().is_some_and(|selection| selection.profile.has_runtime_frames);
-    let hides_interpreter = has_runtime_frames && app.frames == Frames::App;
+    let hides_interpreter = has_runtime_frames && app.frames == Frames::Usual;
     let marks = [
         app.is_frozen.then(|| "PAUSED".to_owned()),
         only.map(|(pid, command)| format!("only {} ({pid})", safe(command))),
@@ -81,10 +81,13 @@ fn tabs(app: &App) -> Line<'static> {
 
 fn why_empty(app: &App) -> &'static str {
     match (&app.selection, app.tab) {
-        (_, Tab::Waits) if !app.has_waits => "Waits are not being recorded. Start spent top with --off-cpu.",
+        (_, Tab::Waits | Tab::Goroutines) if !app.has_waits => {
+            "Waits are not being recorded. Start spent top with --off-cpu."
+        }
         (None, _) => "Taking the first samples…",
         _ if app.latest.is_paused => "The capture is paused. SIGUSR1 resumes it.",
         (_, Tab::Waits) => "Nothing waited.",
+        (_, Tab::Goroutines) => "No goroutine was parked.",
         _ if app.has_waits => "Nothing ran. Press 2 for the waits.",
         _ => "Nothing ran. To see what it waits for, start spent top with --off-cpu.",
     }

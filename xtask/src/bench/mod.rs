@@ -6,6 +6,7 @@ mod agent;
 mod containers;
 mod figures;
 mod gate;
+mod goroutines;
 mod jit;
 mod load;
 mod profilers;
@@ -58,6 +59,8 @@ enum Name {
     Python,
     /// The frames of Java and Node.js, beside native ones
     Jit,
+    /// Looks at 100,000 parked goroutines
+    Goroutines,
     /// From launch to the first sample
     Startup,
     /// `report` on 250 million samples, and on a tenth of them
@@ -142,6 +145,7 @@ fn measure(name: Name, bench: &Bench) -> Result<()> {
         Name::Switches => switches::beside_offcputime(bench),
         Name::Python => python::beside_py_spy(bench),
         Name::Jit => jit::beside_native(bench),
+        Name::Goroutines => goroutines::crowd(bench),
         Name::Startup => sampling::startup(bench),
         Name::Report => reading::report(bench),
         Name::Why => reading::why(bench),

@@ -8,7 +8,10 @@ mod syscalls;
 
 pub use registers::{Registers, SavedRegisters};
 pub use rule::{Rule, Saved};
-pub use step::{Cursor, LARGEST_GUESSED_FRAME, SIGNAL_FAULT_ADDRESS, frame_address, step, step_to_goroutine};
+pub use step::{
+    Cursor, GO_REGISTER, GO_THREAD_LOCAL, LARGEST_GUESSED_FRAME, SIGNAL_FAULT_ADDRESS, frame_address, step,
+    step_to_goroutine,
+};
 pub(super) use syscalls::{SYSCALLS_ON_DESCRIPTOR, other_operand_of};
 
 /// The built programs of `programs/`.

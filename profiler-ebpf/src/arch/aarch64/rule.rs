@@ -100,6 +100,11 @@ impl Rule {
         Self::pack(kind::GO_SYSTEM_STACK, goroutine_offset, Saved::default()).unwrap_or(Self::COMPLEX)
     }
 
+    /// Go's `morestack`, which was called by the goroutine at this offset in the runtime's `m`, if that has one still.
+    pub fn go_stack_growth(goroutine_offset: i64) -> Self {
+        Self::go_system_stack(goroutine_offset + crate::arch::GO_GROWS_STACK as i64)
+    }
+
     /// Marks a rule from sp as a guess: it takes the code for a function, and no `ret` bore that out.
     pub fn assumed(self) -> Self {
         if self.is_from_sp() { Self(self.0 & !15 | kind::ASSUMED) } else { self }

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::rule::{Rule, kind};
-use crate::arch::{GO_SAVED_SP, GO_STACK_TOP, GO_THREAD, Step};
+use crate::arch::{GO_GROWS_STACK, GO_SAVED_PC, GO_SAVED_SP, GO_STACK_TOP, GO_THREAD, Step};
 
 /// The registers that a walk carries from frame to frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
@@ -25,6 +25,11 @@ pub struct Cursor {
 }
 
 impl Cursor {
+    /// Where a goroutine will go on. Go signs no address.
+    pub fn of_goroutine(pc: u64, sp: u64, lr: u64) -> Self {
+        Self { pc, sp, lr, address_mask: u64::MAX, ..Self::default() }
+    }
+
     /// Moves to a caller of which nothing else is known.
     #[inline(always)]
     pub fn return_to(&mut self, pc: u64, sp: u64, fp: u64) {
@@ -36,6 +41,10 @@ impl Cursor {
 /// Offsets in the kernel's `rt_sigframe`.
 pub const SIGNAL_FAULT_ADDRESS: u64 = 304;
 const SIGNAL_X28: u64 = SIGNAL_FAULT_ADDRESS + 8 + 28 * 8;
+
+/// Where Go keeps the running `g`: which of the pinned registers and, with cgo, how far from the thread pointer.
+pub const GO_REGISTER: usize = 1;
+pub const GO_THREAD_LOCAL: i64 = 16;
 
 /// No frame that is found by guessing is larger.
 pub const LARGEST_GUESSED_FRAME: u64 = (128 << 10) - 8;
@@ -113,10 +122,13 @@ pub fn step_to_goroutine(
     rule: Rule,
     _thread_pointer: u64,
     mut read: impl FnMut(u64) -> Option<u64>,
-) -> Option<()> {
+) -> Option<Step> {
     let (g, sp) = if rule.kind() == kind::GO_SYSTEM_STACK {
         let thread = read(cursor.g.wrapping_add(GO_THREAD))?;
-        let goroutine = read(thread.wrapping_add(rule.operand()))?;
+        let goroutine = read(thread.wrapping_add(rule.operand() % GO_GROWS_STACK))?;
+        if rule.operand() >= GO_GROWS_STACK {
+            return step_out_of_growth(cursor, goroutine, read);
+        }
         (goroutine, read(goroutine.wrapping_add(GO_SAVED_SP))?)
     } else {
         let sp = Some(cursor.sp).filter(|_| cursor.sp_is_lower_bound == 0)?;
@@ -125,7 +137,24 @@ pub fn step_to_goroutine(
     };
     let (fp, pc) = (read(sp.wrapping_sub(8))?, read(sp)?);
     *cursor = Cursor { pc, sp: sp.wrapping_add(16), fp, g, pc_is_return_address: 1, sp_is_lower_bound: 0, ..*cursor };
-    Some(())
+    Some(Step::Caller)
+}
+
+/// The caller of `morestack` has no frame yet, and its own return address is in `sched.lr`.
+#[inline(always)]
+fn step_out_of_growth(cursor: &mut Cursor, g: u64, mut read: impl FnMut(u64) -> Option<u64>) -> Option<Step> {
+    if g == 0 {
+        return Some(Step::Outermost);
+    }
+    let mut word = |offset: u64| read(g.wrapping_add(offset));
+    let (sp, pc) = (word(GO_SAVED_SP)?, word(GO_SAVED_PC)?.wrapping_sub(4));
+    // Older versions have a word before it, which is 0.
+    let lr = match word(GO_SAVED_PC + 24)? {
+        0 => word(GO_SAVED_PC + 32)?,
+        lr => lr,
+    };
+    *cursor = Cursor { pc, sp, lr, g, address_mask: cursor.address_mask, ..Cursor::default() };
+    Some(Step::Caller)
 }
 
 /// The address to record for a frame. Nothing is taken off a return address that no call made.

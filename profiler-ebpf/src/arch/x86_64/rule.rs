@@ -114,6 +114,11 @@ impl Rule {
         Self::pack(kind::GO_SYSTEM_STACK, words(goroutine_offset, 19), 0)
     }
 
+    /// Go's `morestack`, which was called by the goroutine at this offset in the runtime's `m`, if that has one still.
+    pub fn go_stack_growth(goroutine_offset: i64) -> Self {
+        Self::go_system_stack(goroutine_offset + crate::arch::GO_GROWS_STACK as i64)
+    }
+
     /// Go's `asmcgocall` with no frame: the goroutine is at sp + `goroutine_at`, and its depth one word lower.
     pub fn go_c_call(goroutine_at: i64) -> Self {
         Self::pack(kind::GO_C_CALL, words(goroutine_at, 19), 0)

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::rule::{BX, BX_LOST, Rule, kind};
-use crate::arch::{GO_SAVED_SP, GO_STACK_TOP, GO_THREAD, Step};
+use crate::arch::{GO_GROWS_STACK, GO_SAVED_PC, GO_SAVED_SP, GO_STACK_TOP, GO_THREAD, Step};
 
 /// The registers that a walk carries from frame to frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
@@ -22,6 +22,11 @@ pub struct Cursor {
 impl Cursor {
     pub const BX_IS_HERE: u64 = 1;
 
+    /// Where a goroutine will go on.
+    pub fn of_goroutine(pc: u64, sp: u64, _lr: u64) -> Self {
+        Self { pc, sp, ..Self::default() }
+    }
+
     /// Moves to a caller of which nothing else is known.
     #[inline(always)]
     pub fn return_to(&mut self, pc: u64, sp: u64, fp: u64) {
@@ -32,6 +37,10 @@ impl Cursor {
 /// Offsets in the kernel's `ucontext`.
 const SIGNAL_SP: u64 = 160;
 pub const SIGNAL_FAULT_ADDRESS: u64 = 216;
+
+/// Where Go keeps the running `g`: which of the pinned registers, and how far from the thread pointer.
+pub const GO_REGISTER: usize = 0;
+pub const GO_THREAD_LOCAL: i64 = -8;
 
 /// No frame that is found by guessing is larger.
 pub const LARGEST_GUESSED_FRAME: u64 = (256 << 10) - 8;
@@ -112,28 +121,36 @@ pub fn step(cursor: &mut Cursor, rule: Rule, mut read: impl FnMut(u64) -> Option
     Step::Caller
 }
 
-/// The step out of the functions that leave a goroutine's stack with no frame, as they do before Go 1.21.
-/// It reads what they will read to return. The running `g` lies just below the thread pointer.
+/// The step out of the functions that leave a goroutine's stack with no frame, as `morestack` does, and others
+/// before Go 1.21. It reads what they will read to return.
 #[inline(always)]
 pub fn step_to_goroutine(
     cursor: &mut Cursor,
     rule: Rule,
     thread_pointer: u64,
     mut read: impl FnMut(u64) -> Option<u64>,
-) -> Option<()> {
+) -> Option<Step> {
     let offset = rule.operand() * 8;
     let sp = if rule.kind() == kind::GO_SYSTEM_STACK {
-        let running = read(thread_pointer.wrapping_sub(8))?;
+        let running = read(thread_pointer.wrapping_add_signed(GO_THREAD_LOCAL))?;
         let thread = read(running.wrapping_add(GO_THREAD))?;
-        let goroutine = read(thread.wrapping_add(offset))?;
-        read(goroutine.wrapping_add(GO_SAVED_SP))?
+        let goroutine = read(thread.wrapping_add(offset % GO_GROWS_STACK))?;
+        if offset >= GO_GROWS_STACK && goroutine == 0 {
+            return Some(Step::Outermost);
+        }
+        let sp = read(goroutine.wrapping_add(GO_SAVED_SP))?;
+        if offset >= GO_GROWS_STACK {
+            cursor.return_to(read(goroutine.wrapping_add(GO_SAVED_PC))?, sp, 0);
+            return Some(Step::Caller);
+        }
+        sp
     } else {
         let goroutine_at = cursor.sp.wrapping_add(offset);
         let (depth, goroutine) = (read(goroutine_at.wrapping_sub(8))?, read(goroutine_at)?);
         read(goroutine.wrapping_add(GO_STACK_TOP))?.wrapping_sub(depth)
     };
     *cursor = Cursor { pc: read(sp)?, sp: sp.wrapping_add(8), pc_is_return_address: 1, bx_at: 0, ..*cursor };
-    Some(())
+    Some(Step::Caller)
 }
 
 /// The address to record for a frame. Nothing is taken off a return address that no call pushed.

@@ -14,6 +14,7 @@ use spent_sys::procfs::MappedRange;
 use crate::process::{Backing, Cgroup, CommandLine, Description, FileId, Life, MappedFile, Mapping, Process};
 use crate::record::{KernelWalk, Task};
 use crate::runtimes::Jit;
+use crate::runtimes::go::Look;
 use crate::stack::{JitSource, UserStack};
 use crate::unwind::Published;
 
@@ -59,6 +60,8 @@ pub enum Question {
     ListCode(Tid),
     /// Whether the process is still freeing its memory, though its exit has been reported.
     IsExiting,
+    /// Look at its goroutines, through this thread.
+    Look(Tid),
 }
 
 pub enum Answer {
@@ -80,6 +83,7 @@ pub enum Answer {
         read_at: MonotonicTime,
     },
     IsExiting(bool),
+    Looked(Option<Look>),
 }
 
 #[derive(Clone)]

@@ -201,6 +201,13 @@ impl Settings {
         SECOND / self.frequency()
     }
 
+    /// The time between two looks at goroutines. It follows the sampling rate, as the other costs do.
+    pub(crate) fn look_period(&self) -> Option<u64> {
+        // A parked goroutine is on no thread and no CPU.
+        let takes_whole_processes = self.target.tids.is_empty() && self.target.cpus.is_empty();
+        (self.records_waits() && takes_whole_processes).then(|| (20 * self.wait_interval()).clamp(SECOND / 50, SECOND))
+    }
+
     pub(super) fn header(&self, start: UnixTime) -> Header {
         let (frequency, period) = match self.rate {
             Rate::Frequency(frequency) => (frequency, 0),

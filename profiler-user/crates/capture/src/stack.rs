@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use spent_recording::{Address, FileOffset, Module, ModuleKind, Owner, Runtime, Tier, Truncation};
+use spent_recording::{Address, FileOffset, Module, ModuleKind, Owner, PprofLabel, Runtime, Tier, Truncation};
 
 use crate::process::MappedFile;
 use crate::record::Task;
@@ -57,6 +57,9 @@ pub struct UserStack {
     pub lock_wait: Option<Box<LockWait>>,
     /// One of [`spent_recording::object`], if the runtime tells what the thread waits for.
     pub wait_object: Option<&'static str>,
+    /// Those of the goroutine, and whether it may have more.
+    pub labels: Vec<PprofLabel>,
+    pub lacks_labels: bool,
 }
 
 /// A wait for an interpreter's global lock.

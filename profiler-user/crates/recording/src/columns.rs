@@ -43,6 +43,9 @@ pub struct Events {
     /// A message that few readers need to decode: see [`super::timeline`].
     #[prost(bytes, tag = "4")]
     pub gaps: Vec<u8>,
+    /// As waits. A row has the goroutines that one look found at one stack, and spans the time since the look before.
+    #[prost(message, optional, tag = "5")]
+    pub parked: Option<Columns>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -50,7 +50,7 @@ const TABLES: &[(u32, Field)] = &[
     (3, Numbers),
     (4, Numbers),
     (5, message::<Process>(&[(5, Text), (6, Text), (7, Text), (8, message::<()>(&[(3, Numbers)]))])),
-    (6, message::<Thread>(&[(3, Text)])),
+    (6, message::<Thread>(&[(3, Text), (5, message::<()>(&[(1, Text), (2, Text)]))])),
     (7, message::<Cause>(&[(3, Text), (4, Text), (5, message::<()>(&[])), (8, Text)])),
     (8, message::<Exit>(&[])),
     (9, message::<Names>(NAMES)),

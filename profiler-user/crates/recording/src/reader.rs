@@ -37,6 +37,8 @@ pub struct Definitions {
 pub struct Batch {
     pub samples: Vec<Sample>,
     pub waits: Vec<Wait>,
+    /// The rows of one look at a process's goroutines are next to each other.
+    pub parked: Vec<Wait>,
     /// Empty unless [`Reader::want_timeline`] was called.
     pub gaps: Vec<Gap>,
 }
@@ -246,7 +248,11 @@ impl Batch {
         for columns in events.waits.iter().chain(events.open_waits.iter().filter(|_| is_last)) {
             self.waits.extend(columns.waits()?);
         }
-        let (samples, waits) = (self.samples.iter(), self.waits.iter());
+        self.parked.clear();
+        if let Some(columns) = &events.parked {
+            self.parked.extend(columns.waits()?);
+        }
+        let (samples, waits) = (self.samples.iter(), self.waits.iter().chain(&self.parked));
         check("thread", samples.clone().map(|row| row.thread.0), sizes.threads)?;
         check("stack", samples.map(|row| row.stack.0), sizes.stacks)?;
         check("thread", waits.clone().map(|row| row.thread.0), sizes.threads)?;

@@ -12,7 +12,7 @@ fn write(flushes: &Flushes) -> Vec<u8> {
     let mut writer = Writer::new(Vec::new(), &Header::default()).unwrap();
     let module = writer.module(Module::default());
     let process = writer.process(Process::default());
-    let thread = writer.thread(Thread { process: process.0, tid: 1, comm: "t".into(), birth: 0 });
+    let thread = writer.thread(Thread { process: process.0, tid: 1, comm: "t".into(), ..Thread::default() });
     for samples in flushes {
         for (time, period, path) in samples {
             let stack = path.iter().fold(StackId::root(None), |callers, &offset| {
@@ -100,7 +100,7 @@ fn open_waits_count_only_in_the_last_chunk() {
     let mut writer = Writer::new(Vec::new(), &Header::default()).unwrap();
     let process = writer.process(Process::default());
     let (thread, cause) = (
-        writer.thread(Thread { process: process.0, tid: 1, comm: "t".into(), birth: 0 }),
+        writer.thread(Thread { process: process.0, tid: 1, comm: "t".into(), ..Thread::default() }),
         writer.cause(Cause::default()),
     );
     for end in [10, 20] {

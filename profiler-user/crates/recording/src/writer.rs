@@ -65,6 +65,7 @@ pub struct Writer<W> {
     waits: Vec<Wait>,
     open_waits: Vec<Wait>,
     gaps: Vec<Gap>,
+    parked: Vec<Wait>,
 }
 
 impl<W: Write> Writer<W> {
@@ -87,6 +88,7 @@ impl<W: Write> Writer<W> {
             waits: Vec::new(),
             open_waits: Vec::new(),
             gaps: Vec::new(),
+            parked: Vec::new(),
         })
     }
 
@@ -122,6 +124,7 @@ impl<W: Write> Writer<W> {
     }
 
     pub fn thread(&mut self, thread: Thread) -> ThreadId {
+        self.text_bytes += thread.encoded_len();
         ThreadId(self.threads.intern(thread))
     }
 
@@ -141,6 +144,11 @@ impl<W: Write> Writer<W> {
 
     pub fn wait(&mut self, wait: Wait) -> io::Result<()> {
         self.waits.push(wait);
+        self.write_events_if_full()
+    }
+
+    pub fn parked(&mut self, goroutines: Wait) -> io::Result<()> {
+        self.parked.push(goroutines);
         self.write_events_if_full()
     }
 
@@ -176,7 +184,7 @@ impl<W: Write> Writer<W> {
     }
 
     fn write_events_if_full(&mut self) -> io::Result<()> {
-        if self.samples.len() + self.waits.len() + self.gaps.len() >= CHUNK_ROWS {
+        if self.samples.len() + self.waits.len() + self.gaps.len() + self.parked.len() >= CHUNK_ROWS {
             // One of them may have ended among these rows, and would count twice after a crash.
             self.open_waits.clear();
             self.write_events(None)
@@ -215,7 +223,7 @@ impl<W: Write> Writer<W> {
 
     fn write_events(&mut self, totals: Option<Totals>) -> io::Result<()> {
         self.write_tables(totals)?;
-        let waits = self.waits.iter().chain(&self.open_waits).map(|wait| (wait.start, wait.end));
+        let waits = self.waits.iter().chain(&self.open_waits).chain(&self.parked).map(|wait| (wait.start, wait.end));
         let spans = self.samples.iter().map(|sample| (sample.time, sample.time)).chain(waits);
         let spans = spans.chain(self.gaps.iter().map(|gap| (gap.start, gap.end)));
         let range = spans.reduce(|all, span| (all.0.min(span.0), all.1.max(span.1)));
@@ -224,7 +232,9 @@ impl<W: Write> Writer<W> {
             waits: Some(Columns::of_waits(&self.waits)),
             open_waits: Some(Columns::of_waits(&self.open_waits)),
             gaps: timeline::encode(&mut self.gaps),
+            parked: (!self.parked.is_empty()).then(|| Columns::of_waits(&self.parked)),
         };
+        self.parked.clear();
         self.gaps.clear();
         self.samples.clear();
         self.waits.clear();

@@ -1,6 +1,7 @@
 //! Symbolizes the frames of a recording: each distinct address once, and several files at a time.
 
 use std::num::NonZero;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
@@ -13,7 +14,7 @@ use spent_recording::{self as recording, Definitions, Frame, FrameName, Module, 
 use super::cache::Cache;
 use super::remedy::{self, Problem};
 use super::{DebugSearch, Location, ModuleResult, Symbolized, file, kernel, placement};
-use crate::binary::{Binary, catch_panic};
+use crate::binary::{Binary, InflatedSections, catch_panic};
 
 /// Each thread holds one file's DWARF in memory.
 const MAX_THREADS: usize = 4;
@@ -95,9 +96,10 @@ impl Symbolizer {
         Self { search, cache: Cache::default(), max_threads: MAX_THREADS }
     }
 
-    /// Slower, and with the lowest peak of memory.
-    pub fn one_file_at_a_time(self) -> Self {
-        Self { max_threads: 1, ..self }
+    /// For one window after another. It has the lowest peak of memory, and keeps what it inflates in `scratch`.
+    pub fn for_windows(search: DebugSearch, scratch: PathBuf) -> Self {
+        let search = DebugSearch { inflated: Some(Arc::new(InflatedSections::new(scratch))), ..search };
+        Self { max_threads: 1, ..Self::new(search) }
     }
 
     /// Symbolizes a finished recording, with the help of the names that it has.

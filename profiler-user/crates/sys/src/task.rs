@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use std::{fs, io};
 
 use rustix::time::{ClockId, clock_gettime};
-use spent_recording::{Address, MonotonicTime, Pid, Tid, UnixTime};
+use spent_recording::{Address, MonotonicTime, Nanos, Pid, Tid, UnixTime};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -36,6 +36,11 @@ pub fn monotonic_offset(pid: impl Display) -> Option<i64> {
     let mut numbers = offsets.lines().find_map(|line| line.strip_prefix("monotonic"))?.split_whitespace();
     let mut next = || numbers.next()?.parse::<i64>().ok();
     Some(next()? * 1_000_000_000 + next()?)
+}
+
+pub fn thread_cpu_time() -> Nanos {
+    let time = clock_gettime(ClockId::ThreadCPUTime);
+    (time.tv_sec * 1_000_000_000 + time.tv_nsec) as Nanos
 }
 
 pub fn unix_now() -> UnixTime {

@@ -247,3 +247,37 @@ fn a_stall_is_found_and_explained_in_the_folder_of_a_flight_recorder() {
     let screen = scratch.spent(&[&["why"], &why[..]].concat()).succeeded().stdout;
     assert!(screen.split_once("Cause:").unwrap().1.contains("rebuild_index"), "{screen}");
 }
+
+case!(
+    every_window_has_lines_from_compressed_debug_data,
+    Host,
+    Root,
+    Tool("cc"),
+    Installed("/usr/share/doc/libc6-dbg", "libc6-dbg")
+);
+fn every_window_has_lines_from_compressed_debug_data() {
+    // The agent keeps what it inflates only on a disk.
+    let (scratch, folder) = (Scratch::new(), tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+    let (windows, program) = (folder.path().to_str().unwrap(), c("frames", &[]));
+    let mut agent = Running::start(&mut scratch.spent_command(&[
+        "agent",
+        "--dir",
+        windows,
+        "--every",
+        "1",
+        "-F",
+        "199",
+        "--",
+        "sh",
+        "-c",
+        &format!("while :; do {program} libc; done"),
+    ]));
+    wait_until("three windows are filed", || files(folder.path(), "spent").len() >= 3);
+    agent.signal(Signal::TERM);
+    agent.child.wait().unwrap();
+    for window in &files(folder.path(), "spent")[..3] {
+        let is_libcs = |frame: &&Frame| frame.module.as_ref().is_some_and(|it| it.ends_with("libc.so.6"));
+        let has_lines = |row: &Row| row.stack.iter().filter(is_libcs).all(|frame| frame.line.is_some());
+        scratch.profile_of(window.to_str().unwrap(), &[]).assert_share(0.9, |row| row.has("uses_libc"), has_lines);
+    }
+}

@@ -1,10 +1,13 @@
-//! The frames of Python, Ruby, PHP, Java and JavaScript programs. `cargo xtask runtimes` runs these on every version.
+//! The frames of Python, Ruby, PHP, Java and JavaScript programs, and the waits of Go and tokio.
+//! `cargo xtask runtimes` runs these on every version.
 
+mod go;
 mod java;
 mod node;
 mod php;
 mod python;
 mod ruby;
+mod tokio;
 mod views;
 
 use std::io::Write;
@@ -212,4 +215,11 @@ fn assert_has_native_frames_and_says_so(command: &[&str], (path, bytes): (&str, 
     profile.assert_share(1.0, |_| true, |row| interpreted(&row.stack).next().is_none());
     let report = scratch.spent(&["report"]).succeeded().stdout.replace("\n         ", " ");
     assert!(report.contains(cause) && report.contains("only native frames"), "{report}");
+}
+
+/// What follows "Cause:" on the first screen.
+fn cause(scratch: &Scratch) -> String {
+    let screen = scratch.spent(&["report"]).succeeded().stdout;
+    println!("{screen}");
+    screen.split_once("Cause:").unwrap().1.split_once("\nCPU").unwrap().0.replace("\n        ", "")
 }

@@ -7,12 +7,13 @@ import * as comparison from "./comparison.js";
 import * as graph from "./graph.js";
 import * as listings from "./listings.js";
 import * as picture from "./picture.js";
+import * as runtimes from "./runtimes.js";
 import * as timeline from "./timeline.js";
 
 const [name, path] = process.argv.slice(2);
 const url = pathToFileURL(path).href;
 const [withScript, withNone] = [
-  { ...graph, ...timeline, ...comparison },
+  { ...graph, ...timeline, ...comparison, ...runtimes },
   { ...listings, ...picture },
 ];
 await withPage(async (page) => {

@@ -95,3 +95,29 @@ fn an_empty_selection_leaves_the_last_page_alone() {
     assert!(ran.status == 1 && ran.stderr.contains("matches nothing"), "{ran:?}");
     assert_eq!(fs::read_to_string(scratch.path("flame.html")).unwrap(), "kept");
 }
+
+fn save_report(scratch: &Scratch, name: &str, flags: &[&str]) {
+    fs::write(scratch.path(name), scratch.spent(&[&["report", "--json"], flags].concat()).succeeded().stdout).unwrap();
+}
+
+case!(goroutines_are_a_section_of_their_own, Host, Root, Tool("go"), Check(browser));
+fn goroutines_are_a_section_of_their_own() {
+    let (scratch, program) = (Scratch::new(), go(&["parked.go"], &["-ldflags=-s -w"]));
+    let mut workload = Running::start(scratch.command(program.to_str().unwrap()).stdin(std::process::Stdio::piped()));
+    assert_eq!(workload.line(), "ready");
+    scratch.record(&["--off-cpu", "-d", "1", "-p", &workload.pid()]);
+    drop(workload);
+    scratch.spent(&["flame"]).succeeded();
+    save_report(&scratch, "parked.json", &["--state", "parked", "--no-idle"]);
+    save_report(&scratch, "threads.json", &["--no-idle"]);
+    in_browser(&scratch, &["goroutines", "flame.html"]);
+}
+
+case!(a_tokio_service_opens_on_its_own_code, Host, Root, Tool("rustc"), Tool("cc"), Check(browser));
+fn a_tokio_service_opens_on_its_own_code() {
+    let scratch = Scratch::new();
+    scratch.record(&["--off-cpu", "--no-kernel", "--", &with_tokio("tasks.rs", &["-O", "-g"]), "stalls"]);
+    scratch.spent(&["flame"]).succeeded();
+    save_report(&scratch, "app.json", &["--by", "function", "--frames", "app", "--state", "running"]);
+    in_browser(&scratch, &["tasks", "flame.html"]);
+}

@@ -16,7 +16,7 @@ pub use rustix::process::Signal;
 pub use setting::Setting;
 pub use shared::SHARED_FOLDER_VARIABLE;
 pub use steady::SteadyRecording;
-pub use workload::{c, compile, compile_java, go, workload_source};
+pub use workload::{c, compile, compile_java, go, go_with, with_tokio, workload_source};
 
 /// Registers the test function that follows, with its [`Place`] and its [`Need`]s:
 /// `case!(the_behaviour, Both, Root, Tool("cc"));`

@@ -1,5 +1,6 @@
 //! A recording as a script sees it: `export --format jsonl` and `info --json`.
 
+use std::collections::BTreeMap;
 use std::panic::Location;
 
 use serde::Deserialize;
@@ -44,7 +45,9 @@ pub struct Row {
     pub delayed_by: Option<String>,
     pub behind: Option<String>,
     pub cgroup: Option<String>,
-    pub labels: std::collections::BTreeMap<String, String>,
+    pub labels: BTreeMap<String, String>,
+    #[serde(default)]
+    pub pprof_labels: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -33,16 +33,41 @@ pub fn compile(compiler: &str, source: &str, flags: &[&str]) -> String {
 
 /// Builds a Go program from these files, or finds it built. Returns its path.
 pub fn go(files: &[&str], flags: &[&str]) -> PathBuf {
+    go_with("go", files, flags)
+}
+
+pub fn go_with(compiler: &str, files: &[&str], flags: &[&str]) -> PathBuf {
+    let go = || {
+        let mut go = Command::new(compiler);
+        go.env_remove("GOROOT");
+        go
+    };
     let sources = Vec::from_iter(files.iter().map(|file| workload_source(file)));
-    let version = run(Command::new("go").arg("version")).succeeded().stdout;
+    let version = run(go().arg("version")).succeeded().stdout;
     let mut hasher = DefaultHasher::new();
     (version, flags, &sources, Vec::from_iter(sources.iter().map(|source| fs::read(source).unwrap())))
         .hash(&mut hasher);
     let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("workload-{:016x}/program", hasher.finish()));
     make_once(&program, |partial| {
-        run(Command::new("go").arg("build").args(flags).arg("-o").arg(partial).args(&sources)).succeeded();
+        run(go().arg("build").args(flags).arg("-o").arg(partial).args(&sources)).succeeded();
     });
     program
+}
+
+/// Builds a Rust program with the tokio that the tests were built with.
+pub fn with_tokio(source: &str, flags: &[&str]) -> String {
+    let folder = std::env::current_exe().unwrap().with_file_name("");
+    let files = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
+    // Other builds leave theirs there too, with fewer features.
+    let has_workers = |library: &PathBuf| {
+        let name = library.file_stem().unwrap().to_str().unwrap().replacen("lib", "", 1);
+        name.starts_with("tokio-")
+            && library.extension().is_some_and(|it| it == "rlib")
+            && fs::read_to_string(folder.join(name + ".d")).is_ok_and(|sources| sources.contains("multi_thread"))
+    };
+    let library = files.filter(has_workers).max_by_key(|file| file.metadata().unwrap().modified().unwrap()).unwrap();
+    let (tokio, others) = (format!("tokio={}", library.display()), format!("dependency={}", folder.display()));
+    compile("rustc", source, &[&["--edition=2021", "--extern", &tokio, "-L", &others], flags].concat())
 }
 
 /// Compiles these files for Java 8, or finds them compiled. Returns the folder of their classes.

@@ -75,18 +75,13 @@ impl<W: Write> Joined<W> {
             let (thread, stack) = (ids.threads[sample.thread.index()], ids.stacks[sample.stack.0 as usize]);
             self.writer.sample(Sample { time: start + sample.time, thread, stack, ..sample })?;
         }
-        for &wait in &batch.waits {
+        let moved = |&wait: &Wait| {
             let (thread, stack) = (ids.threads[wait.thread.index()], ids.stacks[wait.stack.0 as usize]);
             let cause = ids.causes[wait.cause.index()];
-            self.writer.wait(Wait {
-                start: start + wait.start,
-                end: start + wait.end,
-                thread,
-                stack,
-                cause,
-                ..wait
-            })?;
-        }
+            Wait { start: start + wait.start, end: start + wait.end, thread, stack, cause, ..wait }
+        };
+        batch.waits.iter().try_for_each(|wait| self.writer.wait(moved(wait)))?;
+        batch.parked.iter().try_for_each(|goroutines| self.writer.parked(moved(goroutines)))?;
         for &gap in &batch.gaps {
             self.writer.gap(Gap { start: start + gap.start, woken: start + gap.woken, end: start + gap.end, ..gap })?;
         }

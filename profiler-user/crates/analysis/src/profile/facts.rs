@@ -7,7 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxHashMap, FxHashSet};
 use spent_recording::{self as recording, CpuTotals, Definitions, Header, LossKind, Metric, Mode, Totals};
 
-use super::{HostId, Import, Nanos, ProcessId, Source, ThreadId, ThreadIdentity};
+use super::{HostId, Import, Nanos, ProcessId, Source, State, ThreadId, ThreadIdentity};
 
 /// A thread's exact time in each state.
 #[derive(Clone, Copy, Debug, Default)]
@@ -57,6 +57,8 @@ pub struct Facts {
     pub damage: Vec<String>,
     /// The range of time took only a part of some recording, so the exact totals are prorated.
     pub prorated: bool,
+    /// Some recording has looks at goroutines.
+    pub has_goroutines: bool,
     pub cpus: BTreeMap<(HostId, u32), CpuTotals>,
     pub losses: BTreeMap<LossKind, u64>,
     pub unwound_in_kernel: u64,
@@ -123,6 +125,7 @@ impl Facts {
         self.metrics.extend(source.header.metric.clone().filter(|metric| !self.metrics.contains(metric)));
         let Header { no_kernel, off_cpu, .. } = source.header;
         self.options.insert(Options { mode: source.header.mode(), no_kernel, off_cpu });
+        self.has_goroutines |= definitions.causes.iter().any(|cause| cause.state() == State::Parked);
         self.header.off_cpu |= source.header.off_cpu;
         self.header.timeline &= source.header.timeline;
         self.header.syscalls |= source.header.syscalls;

@@ -59,7 +59,8 @@ impl Fixture {
 
     pub fn switch_to_born(&mut self, command: &str, pid: u32, tid: u32, comm: &str, birth: u64) -> ThreadId {
         let process = self.writer.process(Process { pid, command: command.into(), ..Process::default() });
-        self.thread = self.writer.thread(Thread { process: process.0, tid, comm: comm.into(), birth });
+        self.thread =
+            self.writer.thread(Thread { process: process.0, tid, comm: comm.into(), birth, labels: Vec::new() });
         self.thread
     }
 
@@ -82,7 +83,8 @@ impl Fixture {
             return self.writer.frame(kernel, 0, symbol);
         }
         let path = if text.starts_with("pthread_") { "/lib/libc.so.6" } else { self.program };
-        let file = self.writer.module(module(ModuleKind::File, path));
+        let runtime = if path.ends_with("/go") { Runtime::Go } else { Runtime::None };
+        let file = self.writer.module(Module { runtime: runtime.into(), ..module(ModuleKind::File, path) });
         let unnamed = text.strip_prefix("0x").map(|hex| u64::from_str_radix(hex, 16).unwrap());
         let frame = self.writer.frame(file, unnamed.unwrap_or(crc32fast::hash(text.as_bytes()).into()), "");
         let mut locations = Vec::new();
@@ -114,6 +116,20 @@ impl Fixture {
         self.writer
             .wait(Wait { start, end, weight, age: 0, cpu: self.cpu, thread: self.thread, stack, cause })
             .unwrap();
+        self.now = end;
+        self
+    }
+
+    /// One look at the goroutines, which finds so many at each stack.
+    pub fn look(&mut self, stacks: &[(&[&str], u64)], milliseconds: u64) -> &mut Self {
+        let (start, end) = (self.now, self.now + milliseconds * MS);
+        let cause = self.writer.cause(Cause { state: State::Parked.into(), ..Cause::default() });
+        for &(frames, count) in stacks {
+            let (stack, weight) = (self.stack(frames), count * milliseconds * MS);
+            self.writer
+                .parked(Wait { start, end, weight, thread: self.thread, stack, cause, ..Wait::default() })
+                .unwrap();
+        }
         self.now = end;
         self
     }

@@ -1,15 +1,19 @@
-//! Which frames of an interpreted program's stacks are kept.
+//! Which frames are kept, of a program that has a runtime.
 
 use spent_recording::{Definitions, Module, ModuleKind, Runtime, StackId};
 
 use super::file_name;
+use super::import::NameIn;
+use super::rust::{self, Rust};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Frames {
     #[default]
     All,
-    /// In a stack that has interpreted frames, all but the runtime's own native ones.
+    /// In a stack that has interpreted frames or a Rust program's own, all but those of the runtime.
     App,
+    /// As `App`, but Rust keeps all its frames unless the recording has a script or an async executor.
+    Usual,
     /// All but the interpreted ones.
     Native,
 }
@@ -42,15 +46,27 @@ pub fn is_runtimes_own(module: &Module, function: &str) -> bool {
     module.kind() != ModuleKind::Script && (is_runtime_alone || prefixes.iter().any(|it| function.starts_with(it)))
 }
 
-/// For each stack of a recording, whether it has an interpreted frame. Empty if none has.
-pub fn interpreted_stacks(from: &Definitions) -> Vec<bool> {
+pub fn has_executor(from: &Definitions) -> bool {
+    from.names.iter().flat_map(|names| &names.strings).any(|name| rust::is_scheduler(name))
+}
+
+/// For each stack of a recording, whether it has a frame that a runtime serves. Empty if none can have.
+pub(super) fn served_stacks(from: &Definitions, names: &[Option<NameIn>], frames: Frames) -> Vec<bool> {
     let is_script = |module: &Module| module.kind() == ModuleKind::Script;
-    if !from.modules.iter().any(is_script) {
+    if frames != Frames::App && !from.modules.iter().any(is_script) && !has_executor(from) {
         return Vec::new();
     }
-    let mut stacks = vec![false; StackId::ROOTS as usize];
+    let is_own_rust = |&(names, name): &NameIn| {
+        let text = |index: u32| names.strings[index as usize].as_str();
+        name.locations.iter().any(|at| Rust::of(text(at.function), text(at.file)) == Some(Rust::Own))
+    };
+    let is_served = from.frames.iter().zip(names).map(|(frame, name)| match &from.modules[frame.module as usize] {
+        module if module.kind() == ModuleKind::File => name.as_ref().is_some_and(is_own_rust),
+        module => is_script(module),
+    });
+    let (is_served, mut stacks) = (Vec::from_iter(is_served), vec![false; StackId::ROOTS as usize]);
     for &(callers, frame) in &from.stacks {
-        stacks.push(stacks[callers.0 as usize] || is_script(&from.modules[from.frames[frame.index()].module as usize]));
+        stacks.push(stacks[callers.0 as usize] || is_served[frame.index()]);
     }
     stacks
 }

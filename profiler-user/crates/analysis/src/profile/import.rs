@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use spent_recording::{self as recording, Definitions, FrameName, Location, ModuleKind, Names, ScriptLines, Tier};
 
-use super::frames::interpreted_stacks;
+use super::frames::served_stacks;
 use super::functions::Origin;
 use super::*;
 
@@ -28,7 +28,7 @@ struct Site {
 }
 
 /// A frame's name, with the message whose strings it indexes.
-type NameIn<'a> = (&'a Names, &'a FrameName);
+pub(super) type NameIn<'a> = (&'a Names, &'a FrameName);
 
 /// For each frame of a recording, the last name that it was given.
 pub fn latest_names(definitions: &Definitions) -> Vec<Option<NameIn<'_>>> {
@@ -95,9 +95,9 @@ pub struct Import<'a> {
     sites: Vec<Option<Site>>,
     expanded: Vec<FrameId>,
     stacks: Vec<Option<Imported>>,
-    /// The same for the stacks with interpreted frames, and their callers. Only there are frames dropped.
-    interpreted_stacks: Vec<Option<Imported>>,
-    is_interpreted: Vec<bool>,
+    /// The same for the stacks with frames that a runtime serves, and their callers. Only there are frames dropped.
+    served_stacks: Vec<Option<Imported>>,
+    is_served: Vec<bool>,
     threads: Vec<Option<ThreadId>>,
     causes: Vec<Option<CauseId>>,
 }
@@ -126,10 +126,10 @@ impl<'a> Import<'a> {
         profile
             .users
             .extend(from.processes.iter().filter_map(|it| it.user.as_ref().or(unknown_user.as_ref()).cloned()));
-        let is_interpreted = interpreted_stacks(from);
+        let is_served = served_stacks(from, &names, frames);
         Self {
-            interpreted_stacks: vec![None; is_interpreted.len()],
-            is_interpreted,
+            served_stacks: vec![None; is_served.len()],
+            is_served,
             frames,
             bodies: bodies(from, &names),
             unknown_user,
@@ -165,6 +165,7 @@ impl<'a> Import<'a> {
             identity: ThreadIdentity::new(self.host, Tid(thread.tid), thread.birth),
             process: self.process(recording::ProcessId(thread.process)),
             comm: thread.comm.clone(),
+            labels: thread.labels.clone(),
         };
         *self.threads[id.index()].insert(ThreadId(intern(&mut self.profile.threads, thread)))
     }
@@ -202,6 +203,16 @@ impl<'a> Import<'a> {
         CauseId(intern(&mut self.profile.causes, cause))
     }
 
+    pub fn parked_cause(&mut self, reason: Reason, idle: Option<&str>) -> CauseId {
+        let (state, idle) = (State::Parked, idle.map(str::to_owned));
+        let cause = Cause { state, reason: Some(reason), idle, ..self.profile[RUNNING].clone() };
+        CauseId(intern(&mut self.profile.causes, cause))
+    }
+
+    pub fn is_ready_goroutine(&self, id: recording::CauseId) -> bool {
+        self.from.causes[id.index()].reason() == Reason::Scheduler
+    }
+
     /// The result has at least one frame, so that its time always has a row.
     #[inline]
     pub fn stack(&mut self, id: recording::StackId) -> Imported {
@@ -232,12 +243,12 @@ impl<'a> Import<'a> {
     }
 
     fn node(&mut self, id: recording::StackId) -> Imported {
-        let is_interpreted = self.is_interpreted.get(id.0 as usize) == Some(&true);
-        self.profile.has_runtime_frames |= is_interpreted;
+        let is_served = self.is_served.get(id.0 as usize) == Some(&true);
+        self.profile.has_runtime_frames |= is_served;
         let mut pending = Vec::new();
         let mut at = id;
         let mut imported = loop {
-            match (*self.imported(at, is_interpreted), at.node()) {
+            match (*self.imported(at, is_served), at.node()) {
                 (Some(known), _) => break known,
                 (None, None) => break self.root(at),
                 (None, Some(node)) => {
@@ -251,20 +262,22 @@ impl<'a> Import<'a> {
             let site = self.site(frame);
             imported.marks |= site.marks;
             let frames = &self.expanded[site.frames.start as usize..site.frames.end as usize];
-            for &frame in if is_interpreted && self.is_dropped(frames[0]) { &[] } else { frames } {
+            let mut has_outer = false;
+            for &frame in if is_served && self.is_dropped(frames[0]) { &[] } else { frames } {
                 if self.no_kernel && self.profile[frame].kind == FrameKind::Kernel {
                     imported.dropped_frames = true;
-                } else {
-                    imported.stack = self.profile.push_frame(imported.stack, frame);
+                } else if !self.is_folded(frame, is_served) {
+                    let frame = if has_outer { frame } else { self.profile.as_outermost(frame) };
+                    (imported.stack, has_outer) = (self.profile.push_frame(imported.stack, frame), true);
                 }
             }
-            *self.imported(at, is_interpreted) = Some(imported);
+            *self.imported(at, is_served) = Some(imported);
         }
         imported
     }
 
-    fn imported(&mut self, id: recording::StackId, is_interpreted: bool) -> &mut Option<Imported> {
-        let stacks = if is_interpreted { &mut self.interpreted_stacks } else { &mut self.stacks };
+    fn imported(&mut self, id: recording::StackId, is_served: bool) -> &mut Option<Imported> {
+        let stacks = if is_served { &mut self.served_stacks } else { &mut self.stacks };
         &mut stacks[id.0 as usize]
     }
 
@@ -273,9 +286,17 @@ impl<'a> Import<'a> {
         let frame = &self.profile[frame];
         match self.frames {
             Frames::All => false,
-            Frames::App => is_runtimes_own(&self.profile[frame.module], self.profile.name(frame)),
+            Frames::App | Frames::Usual => is_runtimes_own(&self.profile[frame.module], self.profile.name(frame)),
             Frames::Native => frame.kind.is_script(),
         }
+    }
+
+    fn is_folded(&self, frame: FrameId, is_served: bool) -> bool {
+        let frame = &self.profile[frame];
+        matches!(self.frames, Frames::App | Frames::Usual)
+            && !self.is_served.is_empty()
+            && self.profile.rust(frame) == Some(Rust::Runtime)
+            && (is_served || !rust::is_landmark(self.profile.name(frame)))
     }
 
     fn root(&mut self, recorded: recording::StackId) -> Imported {
@@ -339,6 +360,10 @@ impl<'a> Import<'a> {
                 .or_else(|| body().map(|files| Origin::Body(files)))
                 .unwrap_or(Origin::Unknown(file));
             let mut add_function = || {
+                if rust::is_scheduler(name) {
+                    self.profile.has_runtime_frames = true;
+                    self.profile.executors.insert(self.profile[module].path.clone());
+                }
                 let function = self.profile.add_function(name, (module, FileOffset(start)), kind, origin);
                 (function, (self.mark)(&self.profile[function].name))
             };
@@ -363,6 +388,12 @@ impl Profile {
         let id = ModuleId(intern(&mut self.modules, module));
         self.module_by_path.entry(path).or_insert(id);
         id
+    }
+
+    /// The first frame that is kept of an instruction stands for the function that holds it.
+    fn as_outermost(&mut self, id: FrameId) -> FrameId {
+        let frame = self[id];
+        if frame.inline { FrameId(intern(&mut self.frames, Frame { inline: false, ..frame })) } else { id }
     }
 
     /// Adds a frame that stands in for ones that are missing.

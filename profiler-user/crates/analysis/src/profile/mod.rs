@@ -8,10 +8,12 @@ mod facts;
 pub mod fixture;
 mod frames;
 mod functions;
+pub mod go;
 mod hooks;
 mod ids;
 mod import;
 pub mod paths;
+pub mod rust;
 mod safe;
 mod source;
 mod words;
@@ -21,7 +23,7 @@ use std::num::NonZeroU64;
 use std::ops::Index;
 
 pub use facts::{Calls, Facts};
-pub use frames::{Frames, is_runtimes_own};
+pub use frames::{Frames, has_executor, is_runtimes_own};
 pub use functions::Function;
 use functions::Functions;
 pub use hooks::OWN_HOOKS;
@@ -30,12 +32,13 @@ pub use import::Import;
 pub(crate) use import::latest_names;
 use indexmap::IndexSet;
 pub use paths::file_name;
+use rust::Rust;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 pub use safe::safe;
 pub use source::{Recordings, Source, Zone};
 pub use spent_recording::{
-    Address, Credentials, Delay, FileOffset, Labels, Module, Nanos, Pid, Reason, Runtime, State, Tid, Truncation,
-    UnixTime, WakerKind, WokenBy,
+    Address, Credentials, Delay, FileOffset, Labels, Module, Nanos, Pid, PprofLabel, Reason, Runtime, State, Tid,
+    Truncation, UnixTime, WakerKind, WokenBy,
 };
 pub use words::Word;
 
@@ -124,17 +127,23 @@ impl Process {
     }
 }
 
-/// A thread under one name, in one program.
+/// A thread under one name and one set of labels, in one program.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Thread {
     pub identity: ThreadIdentity,
     pub process: ProcessId,
     pub comm: String,
+    pub labels: Vec<PprofLabel>,
 }
 
 impl Thread {
     pub fn tid(&self) -> Tid {
         self.identity.tid
+    }
+
+    /// Empty if it has none with this key.
+    pub fn label(&self, key: &str) -> &str {
+        self.labels.iter().find(|label| label.key == key).map_or("", |label| &label.value)
     }
 }
 
@@ -194,6 +203,9 @@ pub struct Waker {
     pub stack: StackId,
 }
 
+/// A value for each [`State`].
+pub type ByState = [u64; 4];
+
 /// The cause of every CPU sample.
 pub const RUNNING: CauseId = CauseId(0);
 
@@ -209,6 +221,8 @@ pub struct Profile {
     /// The first module with each path.
     module_by_path: FxHashMap<String, ModuleId>,
     remedies: FxHashMap<ModuleId, String>,
+    /// The paths of modules.
+    executors: Table<String>,
     files: Table<String>,
     functions: Functions,
     frames: Table<Frame>,
@@ -222,7 +236,7 @@ pub struct Profile {
     users: Table<Credentials>,
     threads: Table<Thread>,
     causes: Table<Cause>,
-    /// Some stack has had interpreted frames, whether they were kept or not.
+    /// Some stack has had frames that a runtime serves, whichever were kept.
     pub has_runtime_frames: bool,
 }
 
@@ -244,6 +258,7 @@ impl Default for Profile {
             modules: Table::default(),
             module_by_path: FxHashMap::default(),
             remedies: FxHashMap::default(),
+            executors: Table::default(),
             files: Table::default(),
             functions: Functions::default(),
             frames: Table::default(),
@@ -319,6 +334,11 @@ impl Profile {
         frame.file.map(|file| &self[file])
     }
 
+    /// Whose Rust code it is, if it is any.
+    pub fn rust(&self, frame: &Frame) -> Option<Rust> {
+        (frame.kind == FrameKind::Native).then(|| Rust::of(self.name(frame), self.file(frame).unwrap_or("")))?
+    }
+
     pub fn add_file(&mut self, path: &str) -> FileId {
         let known = self.files.get_index_of(path).map(|index| index as u32);
         FileId(known.unwrap_or_else(|| intern(&mut self.files, path.to_owned())))
@@ -327,6 +347,11 @@ impl Profile {
     /// A module's path without its folders. It is empty for a marker.
     pub fn module_name(&self, module: ModuleId) -> &str {
         file_name(&self[module].path)
+    }
+
+    /// Whether an async executor's code in it has been imported, kept or not.
+    pub fn has_executor(&self, module: ModuleId) -> bool {
+        self.executors.contains(&self[module].path)
     }
 
     /// How to get the names or lines that a module lacks.

@@ -21,25 +21,27 @@ macro_rules! words {
 }
 
 words! {
-    State { Running "running" Runnable "runnable" Blocked "blocked" }
+    State { Running "running" Runnable "runnable" Blocked "blocked" Parked "parked" }
     Mode { All "all" User "user" Kernel "kernel" }
     FrameKind { Native "native" Kernel "kernel" Jit "jit" Interpreted "interpreted" Compiled "jit" Marker "marker" }
     WakerKind { Unknown "unknown" Task "task" Timer "timer" Irq "irq" Softirq "softirq" }
     Delay { Unknown "unknown" Busy "busy" Quota "quota" }
     Reason {
         Other "other" Lock "lock" Sleep "sleep" Disk "disk" Network "network" Pipe "pipe" Poll "poll" Child "child"
-        PageFault "page-fault" Stopped "stopped"
+        PageFault "page-fault" Stopped "stopped" Scheduler "scheduler" Mutex "mutex" Channel "channel" Select "select"
+        WaitGroup "wait-group" Condition "condition" Collector "gc"
     }
     LossKind {
         Samples "samples" Waits "waits" ProcessEvents "process-events" Threads "threads" Syscalls "syscalls"
         Throttles "throttles" Tables "tables" Execs "execs" Switches "switches" SkippedSyscalls "skipped-syscalls"
-        Unknown "unknown-records" Timeline "timeline" Other "other"
+        Unknown "unknown-records" Timeline "timeline" Labels "labels" Other "other"
     }
     Truncation {
         TooDeep "too-deep" NoUnwindData "no-unwind-data" UnknownMapping "unknown-mapping"
         UnreadableFile "unreadable-file" CopyLimit "copy-limit" UnreadableStack "unreadable-stack"
         ReplacedMapping "replaced-mapping" Compat "32-bit" BadUnwindData "bad-unwind-data" ThreadMoved "thread-moved"
         KernelTooDeep "kernel-too-deep" Backlog "backlog" KernelEntry "kernel-entry"
-        BrokenChain "broken-chain" RuntimeNotReady "runtime-not-ready" CodeGone "code-gone" Other "other"
+        BrokenChain "broken-chain" RuntimeNotReady "runtime-not-ready" CodeGone "code-gone"
+        GoroutineMoved "goroutine-moved" Other "other"
     }
 }

@@ -9,7 +9,7 @@ use super::roles::Roles;
 use super::waits::Activity;
 use super::wakers::Waking;
 use super::{Amount, Row, Selection, Split, Threads, Time};
-use crate::profile::{Frame, FunctionId, Nanos, Pid, Process, Profile, StackId, State, ThreadIdentity, Word};
+use crate::profile::{ByState, Frame, FunctionId, Nanos, Pid, Process, Profile, StackId, State, ThreadIdentity, Word};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Key {
@@ -37,6 +37,8 @@ pub enum Key {
     Object,
     Waker,
     Wait,
+    /// A pprof label, as `label:KEY`.
+    Label(&'static str),
 }
 
 impl Key {
@@ -69,7 +71,22 @@ impl Key {
     ];
 
     pub fn name(self) -> &'static str {
-        Self::NAMES.iter().find(|(key, _)| *key == self).expect("every key has a name").1
+        match self {
+            Self::Label(name) => name,
+            _ => Self::NAMES.iter().find(|(key, _)| *key == self).expect("every key has a name").1,
+        }
+    }
+
+    /// For `label:KEY`. It keeps the text for as long as the program runs.
+    pub fn parse_label(text: &str) -> Option<Self> {
+        let (kind, key) = text.split_once(':')?;
+        let is_label = kind.trim().eq_ignore_ascii_case("label") && !key.trim().is_empty();
+        is_label.then(|| Self::Label(format!("label:{}", key.trim()).leak()))
+    }
+
+    /// The key of its pprof label, if it is one.
+    pub fn label(self) -> Option<&'static str> {
+        if let Self::Label(name) = self { name.strip_prefix("label:") } else { None }
     }
 
     /// Its value for a process, if it is a key that [`Self::is_of_processes`].
@@ -108,7 +125,8 @@ impl Key {
     pub fn split(keys: &[Self], slices: u32) -> Split {
         let threads = keys.iter().map(|key| match key {
             Self::Process | Self::Thread | Self::Waker => Threads::Each,
-            key if *key == Self::Comm || key.is_of_processes() => Threads::ByName,
+            Self::Comm | Self::Label(_) => Threads::ByName,
+            key if key.is_of_processes() => Threads::ByName,
             _ => Threads::Together,
         });
         Split {
@@ -162,7 +180,7 @@ pub struct Group<'a> {
     /// For keys of frames, the stacks that have them anywhere, each counted once.
     pub total: u64,
     /// The parts of `own`, by `State`.
-    pub states: [u64; 3],
+    pub states: ByState,
     /// Without keys of frames, the function that ran most.
     pub hottest: Option<FunctionId>,
 }
@@ -196,6 +214,7 @@ fn row_label<'a>(profile: &'a Profile, roles: &Roles<'a>, key: Key, row: &Row) -
         Key::Process => Label::Process { host, pid, command: &process.command, main_file: process.main_file() },
         Key::Thread => Label::Thread { host, pid, identity: thread.identity, comm: &thread.comm },
         Key::Comm => Label::Text(&thread.comm),
+        Key::Label(_) => Label::Text(thread.label(key.label().unwrap_or_default())),
         Key::Cpu => Label::Cpu(row.cpu),
         Key::Time => Label::Time(row.time),
         Key::State => Label::Text(row.state.word()),

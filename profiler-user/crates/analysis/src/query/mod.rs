@@ -6,12 +6,14 @@
 mod bursts;
 mod clock;
 pub mod diff;
+pub mod executor;
 mod group;
 mod hot_code;
 mod idle;
 pub mod lines;
 mod meanwhile;
 pub mod overview;
+mod parked;
 mod pass;
 pub mod path;
 mod quality;

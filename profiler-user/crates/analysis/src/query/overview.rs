@@ -79,6 +79,30 @@ pub fn kernel_work(selection: &Selection) -> Vec<(&str, u64)> {
     ranked(sums)
 }
 
+/// The running value of Go's garbage collector: on its own goroutines, and on those that it made help.
+pub fn go_collector(selection: &Selection) -> [u64; 2] {
+    const WORKERS: [&str; 3] = ["runtime.gcBgMarkWorker", "runtime.bgsweep", "runtime.bgscavenge"];
+    const HELPERS: [&str; 6] = [
+        "runtime.gcAssistAlloc",
+        "runtime.gcStart",
+        "runtime.GC",
+        "runtime.sweepone",
+        "runtime.(*sweepLocked).sweep",
+        "runtime.wbBufFlush",
+    ];
+    let profile = &selection.profile;
+    let part =
+        |id: FunctionId| [&WORKERS[..], &HELPERS].iter().position(|names| names.contains(&profile[id].name.as_str()));
+    let (parts, mut sums) = (Vec::from_iter(profile.function_ids().map(part)), [0; 2]);
+    if parts.iter().any(Option::is_some) {
+        for (stack, amount) in selection.running().stacks() {
+            let outermost = profile.walk(stack).filter_map(|frame| parts[profile[frame].function.index()]).min();
+            outermost.into_iter().for_each(|part| sums[part] += amount.value);
+        }
+    }
+    sums
+}
+
 /// The threads of one name, or of one command.
 #[derive(Default)]
 pub struct ThreadSet<'a> {
@@ -106,10 +130,14 @@ pub struct ThreadSets<'a> {
 pub fn thread_sets(selection: &Selection) -> ThreadSets<'_> {
     let (profile, facts, select) = (&selection.profile, &selection.facts, &selection.select);
     let exact = !facts.ledger.is_empty() && !facts.prorated && !select.splits_threads() && selection.has_waits();
-    let exact = exact && select.states != States::Running;
+    let exact = exact && !matches!(select.states, States::Running | States::Parked);
     let threads: Vec<(ThreadId, [u64; 3], u64)> = match exact {
         true => facts.ledger.values().map(|entry| (entry.thread, entry.states, entry.wall_ns)).collect(),
-        false => selection.by_thread.iter().map(|(&thread, &states)| (thread, states, states.iter().sum())).collect(),
+        false => (selection.by_thread.iter())
+            .map(|(&thread, &[running, runnable, blocked, _])| {
+                (thread, [running, runnable, blocked], running + runnable + blocked)
+            })
+            .collect(),
     };
     let processes: FxHashSet<_> =
         threads.iter().map(|thread| profile.process_of(thread.0)).map(|it| (&it.host, it.pid)).collect();

@@ -11,8 +11,8 @@ use super::meanwhile::Watch;
 use super::path::{Piece, parts_on_path, pieces_in};
 use super::sums::{RowKey, StackSum, Sums, add};
 use super::time::scale;
-use super::{Amount, Select, States, Time};
-use crate::profile::{CauseId, Import, Nanos, RUNNING, StackId, State, ThreadId};
+use super::{Amount, Select, States, Time, parked};
+use crate::profile::{ByState, CauseId, Import, Nanos, RUNNING, StackId, State, ThreadId};
 
 // A row's stack is never a root, which frees these IDs.
 const UNSEEN: StackId = StackId(0);
@@ -60,13 +60,15 @@ pub struct Pass<'a> {
     /// By stack. Empty if the recording has no hooks to speak of.
     in_hook: Vec<bool>,
     row_threads: Vec<Option<ThreadId>>,
-    by_thread: Vec<[u64; 3]>,
+    by_thread: Vec<ByState>,
     idle_by_thread: Vec<Nanos>,
     /// When the recording was first active, on its own clock.
     began: Nanos,
     watch: Option<Watch>,
     /// By cause and label.
     idle_causes: FxHashMap<(recording::CauseId, usize), CauseId>,
+    /// By stack and cause.
+    parked_causes: FxHashMap<(recording::StackId, recording::CauseId), CauseId>,
     /// The selected samples of one batch.
     kept: Vec<KeptSample>,
 }
@@ -85,8 +87,9 @@ impl<'a> Pass<'a> {
             row_stacks: vec![UNSEEN; stacks],
             idle_by_thread: vec![0; definitions.threads.len()],
             row_threads: vec![None; definitions.threads.len()],
-            by_thread: vec![[0; 3]; definitions.threads.len()],
+            by_thread: vec![[0; 4]; definitions.threads.len()],
             idle_causes: FxHashMap::default(),
+            parked_causes: FxHashMap::default(),
             kept: Vec::new(),
         }
     }
@@ -98,6 +101,12 @@ impl<'a> Pass<'a> {
         if self.rules.states.has(State::Running) {
             self.add_samples(&batch.samples);
         }
+        if self.rules.states == States::Parked {
+            return batch
+                .parked
+                .chunk_by(|a, b| (a.start, a.end) == (b.start, b.end))
+                .for_each(|look| self.add_look(look));
+        }
         // A thread waits inside the kernel.
         if self.rules.states != States::Running && self.rules.select.wants_mode(true) {
             batch.waits.iter().for_each(|wait| self.add_wait(wait));
@@ -105,7 +114,7 @@ impl<'a> Pass<'a> {
     }
 
     pub fn finish(mut self) {
-        for (thread, values) in (0..).zip(self.by_thread).filter(|(_, values)| *values != [0; 3]) {
+        for (thread, values) in (0..).zip(self.by_thread).filter(|(_, values)| *values != [0; 4]) {
             let sums = self.sums.by_thread.entry(self.import.thread(recording::ThreadId(thread))).or_default();
             sums.iter_mut().zip(values).for_each(|(sum, value)| add(sum, value));
         }
@@ -262,6 +271,29 @@ impl<'a> Pass<'a> {
         }
     }
 
+    fn add_look(&mut self, look: &[Wait]) {
+        let mut values = [0.0; 2];
+        for row in look {
+            let Rules { select, start, ref times, ref wanted, .. } = self.rules;
+            let inside = row.start.max(times.start)..row.end.min(times.end);
+            if inside.is_empty() || !wanted[row.thread.index()] {
+                continue;
+            }
+            let cause = *self.parked_causes.entry((row.stack, row.cause)).or_insert_with(|| {
+                let (stack, is_ready) = (self.import.stack(row.stack).stack, self.import.is_ready_goroutine(row.cause));
+                let (reason, idle) = parked::classify(self.import.profile, stack, is_ready);
+                self.import.parked_cause(reason, idle)
+            });
+            let (stack, is_idle) = (self.row_stack(row.stack), self.import.profile[cause].idle.is_some());
+            if stack != UNWANTED && !(is_idle && select.no_idle) {
+                let value = scale(row.weight, inside.end - inside.start, row.end - row.start) as f64;
+                values = [values[0] + value, values[1] + if is_idle { 0.0 } else { value }];
+                self.add_part(row, (stack, cause), inside.start + start..inside.end + start, 1);
+            }
+        }
+        self.sums.look_squares.iter_mut().zip(values).for_each(|(sum, value)| *sum += value * value);
+    }
+
     fn add_part(&mut self, wait: &Wait, (stack, cause): (StackId, CauseId), span: Range<Nanos>, samples: u64) {
         let (thread, state) = (self.row_thread(wait.thread), self.import.profile[cause].state);
         let (key, sums) = (RowKey { cause, ..self.key(thread, wait.cpu, stack, span.start) }, &mut *self.sums);
@@ -272,7 +304,7 @@ impl<'a> Pass<'a> {
         let amount = Amount {
             value,
             samples,
-            longest: wait.age.saturating_add(length),
+            longest: if state == State::Parked { 0 } else { wait.age.saturating_add(length) },
             longest_began: start.saturating_add(wait.start).saturating_sub(wait.age),
             longest_is_cut: state == State::Blocked && (was_going_on || profile[cause].waker.is_none()),
         };

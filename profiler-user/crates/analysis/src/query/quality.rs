@@ -113,8 +113,8 @@ impl Quality {
             skipped: skipped(selection).filter(|&share| !is_spared(&pairs, share)),
             stolen: stolen(selection),
             mismatches: mismatches(pairs),
-            margin: margin(&selection.all()),
-            busy_margin: margin(&busy),
+            margin: margin(&selection.all(), selection.look_squares[0]),
+            busy_margin: margin(&busy, selection.look_squares[1]),
         }
     }
 
@@ -129,14 +129,19 @@ impl Quality {
 }
 
 /// Each sample is a draw that weighs its period. Of waits, only the short ones are drawn; the others are exact.
-fn margin(subset: &Subset) -> f64 {
+/// Goroutines tend to park together, so a whole look at them is one draw, and adds to `look_squares`.
+fn margin(subset: &Subset, look_squares: f64) -> f64 {
     let interval = subset.selection.facts.header.wait_interval_ns as f64;
     let total = subset.rows().iter().map(|row| row.amount.value).fold(0, u64::saturating_add);
     let variance = subset.rows().iter().filter(|row| row.amount.samples > 0).map(|row| {
         let (value, samples) = (row.amount.value as f64, row.amount.samples as f64);
-        if row.state == State::Running { value * value / samples } else { (samples * interval).min(value) * interval }
+        match row.state {
+            State::Running => value * value / samples,
+            State::Parked => 0.0,
+            _ => (samples * interval).min(value) * interval,
+        }
     });
-    (HALF_WIDTH * variance.sum::<f64>().sqrt() / total.max(1) as f64).min(1.0)
+    (HALF_WIDTH * (variance.sum::<f64>() + look_squares).sqrt() / total.max(1) as f64).min(1.0)
 }
 
 /// The ledger and the stacks measure the same time by different means, so each checks the other.

@@ -4,7 +4,10 @@ use spent_recording::Runtime;
 
 use super::Selection;
 use crate::arch::{Arch, KernelEntry};
-use crate::profile::{Frame, FrameKind, Function, FunctionId, Module, OWN_HOOKS, Profile, StackId, is_runtimes_own};
+use crate::profile::rust::Rust;
+use crate::profile::{
+    Frame, FrameKind, Function, FunctionId, Module, OWN_HOOKS, Profile, StackId, go, is_runtimes_own,
+};
 
 const SYSTEM_MODULES: &[&str] = &[
     "libc.so",
@@ -47,6 +50,8 @@ impl<'a> Roles<'a> {
             }
             matches!(function.kind, FrameKind::Native | FrameKind::Jit)
                 && !is_runtimes_own(&profile[function.module], name)
+                && !(profile[function.module].runtime() == Runtime::Go && go::is_standard(name))
+                && Rust::of(&function.name, "") != Some(Rust::Runtime)
                 && !SYSTEM_MODULES.iter().any(|system| module.starts_with(system))
                 && !RUNTIME_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
                 && name != "_start"
@@ -70,13 +75,17 @@ impl<'a> Roles<'a> {
         let frames = profile.walk(stack).map(|frame| &profile[frame]);
         let frames = frames.filter(|frame| Some(frame.function) != except && frame.kind != FrameKind::Marker);
         let mut own = frames.clone().filter(|frame| {
-            self.is_own(frame.function) && !profile.file(frame).is_some_and(|file| file.starts_with("/usr/include/"))
+            self.is_own(frame.function)
+                && !profile.file(frame).is_some_and(|file| file.starts_with("/usr/include/"))
+                && profile.rust(frame) != Some(Rust::Runtime)
         });
+        let is_named = |frame: &&Frame| profile[frame.function].named;
         // An interpreted program's extensions and libraries are what it calls, and not what it is.
         let mut interpreted = frames.clone().filter(|frame| frame.kind.is_script());
         (interpreted.clone().find(|frame| self.is_own(frame.function)))
             .or_else(|| interpreted.next())
-            .or_else(|| own.clone().find(|frame| profile[frame.function].named))
+            .or_else(|| own.clone().filter(is_named).find(|frame| !profile.file(frame).is_some_and(is_of_dependency)))
+            .or_else(|| own.clone().find(is_named))
             .or_else(|| own.next())
             .or_else(|| frames.clone().find(|frame| frame.kind != FrameKind::Kernel))
             .or_else(|| {
@@ -91,6 +100,14 @@ impl<'a> Roles<'a> {
         let own = profile.walk(stack).map(|frame| &profile[frame]).filter(|frame| self.is_own(frame.function));
         let outer = || own.take(4).find(|frame| !is_wrapper(frame) && profile[frame.function].named);
         (is_wrapper(innermost) && !innermost.kind.is_script()).then(outer).flatten().or(Some(innermost))
+    }
+
+    /// Where a goroutine is parked. One with none of the program's frames goes by the function that it started with.
+    pub fn parked_frame(&self, stack: StackId) -> Option<&'a Frame> {
+        let profile = self.profile;
+        let is_start = |frame: &&Frame| !go::is_anonymous(profile.name(frame)) && frame.kind != FrameKind::Marker;
+        let own = self.responsible_frame(stack, None).filter(|frame| self.is_own(frame.function));
+        own.or_else(|| profile.frames(stack).into_iter().skip(1).find(is_start))
     }
 
     /// The program's own functions that lead to `function`, the nearest first.
@@ -134,6 +151,11 @@ pub fn has_word(function: &str, words: &[&str]) -> bool {
     let name = name.rsplit([':', '.', '#']).next().unwrap_or_default().as_bytes();
     let parts = name.chunk_by(|a, b| a.is_ascii_alphabetic() && b.is_ascii_lowercase());
     parts.into_iter().any(|part| words.iter().any(|word| part.eq_ignore_ascii_case(word.as_bytes())))
+}
+
+/// Whether a source file is of a crate or a Go module that the program was built with.
+fn is_of_dependency(file: &str) -> bool {
+    file.contains("/registry/src/") || file.ends_with(".go") && (file.contains("@v") || file.contains("/vendor/"))
 }
 
 /// Whether a script is of the language's standard library or of an installed package, and so not the program's own.

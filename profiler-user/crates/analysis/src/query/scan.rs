@@ -4,13 +4,16 @@ use anyhow::{Context, Result, bail, ensure};
 use spent_recording::{Batch, Thread};
 
 use super::clock::{Clock, Measure};
+use super::executor::Stalls;
 use super::idle::IdleWaits;
 use super::pass::{Pass, Rules};
 use super::path::Mask;
 use super::schedule::Lanes;
 use super::sums::Sums;
 use super::{Run, Select, Selection, Split, States, Time, Unit};
-use crate::profile::{Facts, Import, Pid, Process, Profile, Recordings, Source, State, ThreadIdentity, Tid};
+use crate::profile::{
+    Facts, Import, Pid, Process, Profile, Recordings, Source, State, ThreadIdentity, Tid, has_executor,
+};
 
 pub fn run(recordings: &Recordings, select: &Select, split: Split) -> Result<Selection> {
     run_with(recordings, select, split, None)
@@ -51,6 +54,8 @@ fn scan(recordings: &Recordings, select: &Select, split: Split, mut lanes: Optio
     if !states.has(State::Running) {
         unit = Unit::Nanos;
     }
+    let finds_stalls = select.has_sections && states == States::All && !select.splits_threads();
+    let mut stalls = Stalls::default();
     let mark = |function: &str| select.mark(function);
     let mut runs =
         vec![Run::default(); if let Time::Runs(most) = split.time { sources.len().min(most as usize) } else { 0 }];
@@ -79,6 +84,7 @@ fn scan(recordings: &Recordings, select: &Select, split: Split, mut lanes: Optio
             .map(|thread| (thread, &definitions.processes[thread.process as usize]))
             .map(|(it, process)| {
                 wanted_processes[it.process as usize]
+                    && select.wants_labels(&it.labels)
                     && select.wants_thread(Pid(process.pid), Tid(it.tid), [&it.comm, &process.command])
             })
             .collect();
@@ -89,7 +95,7 @@ fn scan(recordings: &Recordings, select: &Select, split: Split, mut lanes: Optio
         }
         let clock = clock.unwrap_or(Clock::Period);
         let idle = match states {
-            States::Running | States::Runnable => IdleWaits::default(),
+            States::Running | States::Runnable | States::Parked => IdleWaits::default(),
             _ => IdleWaits::of(&mut reader, &definitions).with_context(|| source.cannot_read())?,
         };
         let host = import.host;
@@ -111,6 +117,9 @@ fn scan(recordings: &Recordings, select: &Select, split: Split, mut lanes: Optio
             idle,
             on_path,
         };
+        if finds_stalls && unit == Unit::Nanos && has_executor(&definitions) {
+            stalls.add(&mut reader, &definitions, &rules).with_context(|| source.cannot_read())?;
+        }
         let mut pass = Pass::new(rules, &definitions, &mut sums, import);
         if lanes.is_some() {
             reader.want_timeline();
@@ -130,7 +139,14 @@ fn scan(recordings: &Recordings, select: &Select, split: Split, mut lanes: Optio
     // This lets every view add values up without a check of its own.
     let sum = rows.iter().fold(0, |sum: u64, row| sum.saturating_add(row.amount.value));
     ensure!(sum < 1 << 63, "the selection adds up to more than 2^63; choose less with --from and --to");
+    let is_of_all_waits = matches!(select.states, States::All | States::OffCpu) && select.critical_path.is_none();
+    let wants_parked = select.has_sections && facts.has_goroutines && is_of_all_waits && select.cpus.is_empty();
+    let parked =
+        wants_parked.then(|| scan(recordings, &Select { states: States::Parked, ..select.clone() }, split, None));
     Ok(Selection {
+        parked: parked.transpose()?.filter(|parked| !parked.rows.is_empty()).map(Box::new),
+        stalls: stalls.notable(facts.duration()),
+        look_squares: sums.look_squares,
         profile,
         rows,
         unit,

@@ -8,7 +8,7 @@ use spent_recording::Mode;
 
 use super::Moment;
 use super::group::Key;
-use crate::profile::{Frames, Pid, Process, State, Tid};
+use crate::profile::{Frames, Pid, PprofLabel, Process, State, Tid};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum States {
@@ -16,6 +16,8 @@ pub enum States {
     Runnable,
     Blocked,
     OffCpu,
+    /// Goroutines, which are in no other choice, as their time is no thread's.
+    Parked,
     #[default]
     All,
 }
@@ -26,8 +28,9 @@ impl States {
             Self::Running => state == State::Running,
             Self::Runnable => state == State::Runnable,
             Self::Blocked => state == State::Blocked,
-            Self::OffCpu => state != State::Running,
-            Self::All => true,
+            Self::OffCpu => matches!(state, State::Runnable | State::Blocked),
+            Self::Parked => state == State::Parked,
+            Self::All => state != State::Parked,
         }
     }
 }
@@ -43,13 +46,15 @@ pub struct Select {
     pub folds_hooks: bool,
     /// Also finds what the waker of each wait did during it.
     pub watches_wakers: bool,
+    /// Also finds what screens show apart from the threads: parked goroutines, and the stalls of an async executor.
+    pub has_sections: bool,
     pub mode: Mode,
     pub states: States,
     pub pids: Vec<Pid>,
     pub tids: Vec<Tid>,
     /// Names of threads or of processes.
     pub comms: Vec<String>,
-    /// A process needs one of the values of each key.
+    /// A process or a sample needs one of the values of each key.
     pub conditions: Vec<Condition>,
     pub cpus: Vec<u32>,
     pub from: Option<Moment>,
@@ -114,8 +119,17 @@ impl Select {
     }
 
     pub(super) fn wants_process(&self, process: &Process) -> bool {
+        self.meets(|condition| condition.key.label().is_some() || condition.holds(process))
+    }
+
+    pub(super) fn wants_labels(&self, labels: &[PprofLabel]) -> bool {
+        let value = |key| labels.iter().find(|label| label.key == key).map_or("", |label| &label.value);
+        self.meets(|condition| condition.key.label().is_none_or(|key| value(key) == condition.value))
+    }
+
+    fn meets(&self, holds: impl Fn(&Condition) -> bool) -> bool {
         let of_key = |key| self.conditions.iter().filter(move |other| other.key == key);
-        self.conditions.iter().all(|condition| of_key(condition.key).any(|other| other.holds(process)))
+        self.conditions.iter().all(|condition| of_key(condition.key).any(&holds))
     }
 
     pub(super) fn wants_cpu(&self, cpu: u32) -> bool {
@@ -138,7 +152,8 @@ impl Select {
     /// Whether it leaves out some of the time of the threads that it keeps, other than by state.
     pub fn splits_threads(&self) -> bool {
         let by_stack = self.focus.is_some() || self.ignore.is_some() || self.no_idle;
-        self.mode != Mode::All || !self.cpus.is_empty() || by_stack || self.critical_path.is_some()
+        let by_label = self.conditions.iter().any(|condition| condition.key.label().is_some());
+        self.mode != Mode::All || !self.cpus.is_empty() || by_stack || by_label || self.critical_path.is_some()
     }
 
     pub fn picks_threads(&self) -> bool {
@@ -161,7 +176,7 @@ pub struct Split {
 pub enum Threads {
     /// A row's thread means nothing.
     Together,
-    /// A row's thread stands for all with the same name, command, cgroup, host, labels and user.
+    /// A row's thread stands for all with the same name, command, cgroup, host, user and labels of both kinds.
     ByName,
     #[default]
     Each,

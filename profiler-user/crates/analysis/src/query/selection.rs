@@ -4,10 +4,11 @@ use std::ops::{AddAssign, Range};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Select;
+use super::executor::{Culprit, Stall};
 use super::meanwhile::Meanwhile;
+use super::{Select, States};
 use crate::arch::Arch;
-use crate::profile::{CauseId, Facts, Nanos, Profile, StackId, State, ThreadId, UnixTime, Zone};
+use crate::profile::{ByState, CauseId, Facts, Nanos, Profile, StackId, State, ThreadId, UnixTime, Zone};
 
 /// What an [`Amount`]'s value counts.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -99,17 +100,23 @@ pub struct Selection {
     /// The length of a slice, under `Time::Slices`. The first begins where `span` does.
     pub slice_ns: Nanos,
     /// Each thread's value in each `State`, however the rows were split.
-    pub by_thread: FxHashMap<ThreadId, [u64; 3]>,
+    pub by_thread: FxHashMap<ThreadId, ByState>,
     /// The part of each thread's blocked time that is idle.
     pub idle_by_thread: FxHashMap<ThreadId, Nanos>,
     /// The value in each `State`, for equal parts of `span`.
-    pub strip: Vec<[u64; 3]>,
+    pub strip: Vec<ByState>,
     /// The part of the running value that was sampled in kernel mode.
     pub in_kernel: u64,
     /// The part that was sampled in the profiler's own hooks.
     pub in_hooks: u64,
     /// Under `watches_wakers`.
     pub meanwhile: Meanwhile,
+    /// For parked goroutines: the sum of the squares of each look's value, with its idle part and without.
+    pub look_squares: [f64; 2],
+    /// Under `has_sections`: the same selection's parked goroutines, if it has any.
+    pub parked: Option<Box<Selection>>,
+    /// Under `has_sections`, the weightiest first.
+    pub stalls: Vec<(Culprit, Stall)>,
     /// Under `leaves_only`, the selected stacks that are in no row.
     pub absorbed: Vec<StackId>,
     /// What a reader should know about how the recordings were combined.
@@ -144,6 +151,10 @@ impl Selection {
     /// All but the idle time. Screens give their shares of this.
     pub fn busy(&self) -> u64 {
         self.rows.iter().filter(|row| !self.is_idle(row)).map(|row| row.amount.value).sum()
+    }
+
+    pub fn is_of_goroutines(&self) -> bool {
+        self.select.states == States::Parked
     }
 
     pub fn has_waits(&self) -> bool {

@@ -8,7 +8,8 @@ use super::meanwhile::Meanwhile;
 use super::time::Slices;
 use super::{Amount, Row, Split, Threads, Time};
 use crate::profile::{
-    CauseId, Credentials, FunctionId, Labels, Nanos, Profile, RUNNING, StackId, ThreadId, Truncation,
+    ByState, CauseId, Credentials, FunctionId, Labels, Nanos, PprofLabel, Profile, RUNNING, StackId, ThreadId,
+    Truncation,
 };
 
 const STRIP_PARTS: u64 = 60;
@@ -29,6 +30,9 @@ pub struct StackSum {
     pub samples: u64,
 }
 
+/// A thread's name, command, cgroup and host, its labels, and its user.
+type Namesake = ([String; 4], Labels, Vec<PprofLabel>, Option<Credentials>);
+
 pub fn add(sum: &mut u64, more: u64) {
     *sum = sum.saturating_add(more);
 }
@@ -37,19 +41,19 @@ pub struct Sums {
     pub split: Split,
     pub slices: Slices,
     pub strip_parts: Slices,
-    pub strip: Vec<[u64; 3]>,
-    pub by_thread: FxHashMap<ThreadId, [u64; 3]>,
+    pub strip: Vec<ByState>,
+    pub by_thread: FxHashMap<ThreadId, ByState>,
     pub idle_by_thread: FxHashMap<ThreadId, Nanos>,
     pub in_kernel: u64,
     pub in_hooks: u64,
     pub meanwhile: Meanwhile,
+    pub look_squares: [f64; 2],
     /// CPU samples by [`StackId`], when nothing else tells them apart. It is several times faster than `rows`.
     pub by_stack: Vec<StackSum>,
     /// The stacks for which another with the same leaf stands.
     pub absorbed: Vec<StackId>,
     rows: FxHashMap<RowKey, (Amount, u64)>,
-    /// The thread that stands for each name, command, cgroup, host, labels and user.
-    namesakes: FxHashMap<([String; 4], Labels, Option<Credentials>), ThreadId>,
+    namesakes: FxHashMap<Namesake, ThreadId>,
     leaves: FxHashMap<(Option<Truncation>, Option<FunctionId>), StackId>,
 }
 
@@ -59,12 +63,13 @@ impl Sums {
             split,
             slices: Slices::round(if let Time::Slices(count) = split.time { count.into() } else { 1 }, span),
             strip_parts: Slices::exactly(STRIP_PARTS, span),
-            strip: vec![[0; 3]; STRIP_PARTS as usize],
+            strip: vec![[0; 4]; STRIP_PARTS as usize],
             by_thread: FxHashMap::default(),
             idle_by_thread: FxHashMap::default(),
             in_kernel: 0,
             in_hooks: 0,
             meanwhile: Meanwhile::default(),
+            look_squares: [0.0; 2],
             by_stack: Vec::new(),
             absorbed: Vec::new(),
             rows: FxHashMap::default(),
@@ -86,7 +91,12 @@ impl Sums {
                 let name = [comm, &process.command, &process.cgroup, &process.host].map(String::clone);
                 *self
                     .namesakes
-                    .entry((name, process.labels.clone(), profile.user_of(thread).cloned()))
+                    .entry((
+                        name,
+                        process.labels.clone(),
+                        profile[thread].labels.clone(),
+                        profile.user_of(thread).cloned(),
+                    ))
                     .or_insert(thread)
             }
             Threads::Together => ThreadId(0),

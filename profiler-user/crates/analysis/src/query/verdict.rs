@@ -60,14 +60,22 @@ impl<'a> Verdict<'a> {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Waiters {
+    Goroutines,
+    Tasks,
+}
+
 /// What the program has that waits without holding a thread, and so is not seen.
-pub fn unseen_waiters(selection: &Selection) -> Option<&'static str> {
+pub fn unseen_waiters(selection: &Selection) -> Option<Waiters> {
     let profile = &selection.profile;
     let in_rows = function_totals(&selection.all());
-    let mut names =
-        profile.function_ids().filter(|id| in_rows[id.index()].is_some()).map(|id| profile[id].name.as_str());
-    names.find_map(|name| match name {
-        "runtime.goexit" | "runtime.mcall" | "runtime.mstart" | "runtime.sysmon" => Some("Goroutines"),
-        _ => name.trim_start_matches('<').starts_with("tokio::runtime::").then_some("Async tasks"),
+    let mut names = profile.function_ids().filter(|id| in_rows[id.index()].is_some()).map(|id| &profile[id]);
+    names.find_map(|function| match function.name.as_str() {
+        "runtime.goexit" | "runtime.mcall" | "runtime.mstart" | "runtime.sysmon" => {
+            (!selection.facts.has_goroutines).then_some(Waiters::Goroutines)
+        }
+        // Its frames may have been folded, so its file has to tell.
+        _ => profile.has_executor(function.module).then_some(Waiters::Tasks),
     })
 }

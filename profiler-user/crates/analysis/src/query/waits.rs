@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::roles::Roles;
 use super::{Amount, Row, Selection};
-use crate::profile::{CauseId, Delay, FileId, FunctionId, Profile, Reason, StackId, State, Word};
+use crate::profile::{Cause, CauseId, Delay, FileId, FunctionId, Profile, Reason, StackId, State, Word};
 
 /// An object gets a row of its own from this share of the waits that are otherwise alike.
 const OWN_ROW_SHARE: f64 = 0.2;
@@ -21,19 +21,25 @@ pub struct Activity<'a> {
     pub reason: Option<Reason>,
     pub is_throttled: bool,
     pub from: Option<FunctionId>,
-    /// The line of `from`, if that is interpreted.
+    /// The line of `from`, if that is interpreted or a goroutine's.
     pub line: Option<(FileId, u32)>,
 }
 
+fn is_told_by_stack(cause: &Cause) -> bool {
+    matches!(cause.state, State::Blocked | State::Parked) && cause.reason != Some(Reason::Scheduler)
+}
+
 impl<'a> Activity<'a> {
-    /// Only a blocked thread's stack tells activities apart.
+    /// A stack tells activities apart, unless they only wait to run.
     pub(super) fn of(profile: &'a Profile, roles: &Roles<'a>, cause: CauseId, stack: Option<StackId>) -> Self {
-        let (cause, stack) = (&profile[cause], stack.filter(|_| profile[cause].state == State::Blocked));
+        let (cause, stack) = (&profile[cause], stack.filter(|_| is_told_by_stack(&profile[cause])));
         let for_work = cause.idle.as_deref();
-        let from = stack.and_then(|it| {
-            if for_work.is_some() { roles.responsible_frame(it, None) } else { roles.waiting_frame(it) }
+        let from = stack.and_then(|stack| match for_work {
+            _ if cause.state == State::Parked => roles.parked_frame(stack),
+            Some(_) => roles.responsible_frame(stack, None),
+            None => roles.waiting_frame(stack),
         });
-        let in_script = from.filter(|frame| frame.kind.is_script() && frame.line > 0);
+        let in_script = from.filter(|frame| (frame.kind.is_script() || cause.state == State::Parked) && frame.line > 0);
         let (from, line) = (from.map(|frame| frame.function), in_script.and_then(|it| Some((it.file?, it.line))));
         let (syscall, reason) = if for_work.is_some() { ("", None) } else { (cause.syscall.as_str(), cause.reason) };
         let is_throttled = cause.delayed_by == Some(Delay::Quota);
@@ -52,6 +58,8 @@ impl<'a> Activity<'a> {
                 "disk flush"
             }
             (Some(Reason::PageFault), _) => "page fault",
+            (Some(Reason::Scheduler), _) => "waiting for a thread",
+            (Some(Reason::Other), _) if self.state == State::Parked => "other",
             (Some(Reason::Other), "") => "in the kernel",
             (None | Some(Reason::Other), _) => "",
             (Some(reason), syscall) if syscall.contains(reason.word()) => "",
@@ -114,7 +122,7 @@ pub fn wall_rows(selection: &Selection) -> Vec<WallRow<'_>> {
     let (profile, roles) = (&selection.profile, Roles::new(selection));
     let mut sums = FxHashMap::<(CauseId, Option<StackId>), Amount>::default();
     for row in &selection.rows {
-        *sums.entry((row.cause, (row.state == State::Blocked).then_some(row.stack))).or_default() += row.amount;
+        *sums.entry((row.cause, is_told_by_stack(&profile[row.cause]).then_some(row.stack))).or_default() += row.amount;
     }
     let mut activities = BTreeMap::<Activity, BTreeMap<&str, Amount>>::new();
     for ((cause, stack), amount) in sums {

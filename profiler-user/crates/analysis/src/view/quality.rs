@@ -81,7 +81,7 @@ fn stake_of_loss(selection: &Selection, kind: LossKind, number: u64) -> f64 {
     let kept = facts.unwound_in_kernel.saturating_add(facts.unwound_in_user).max(selection.total().samples);
     let lost_share = share(number, kept.saturating_add(number));
     match kind {
-        LossKind::Samples | LossKind::Waits => lost_share,
+        LossKind::Samples | LossKind::Waits | LossKind::Labels => lost_share,
         // Each is repaired, but for the stack of one wait.
         LossKind::Switches => lost_share / 10.0,
         LossKind::Tables | LossKind::Execs => 0.0,
@@ -112,6 +112,7 @@ fn loss(kind: LossKind, number: u64) -> String {
         LossKind::Timeline => {
             ("switch record", "lost to a full buffer, so a path is not followed there: record fewer threads")
         }
+        LossKind::Labels => ("sample", "of a Go program may lack labels, as it had just started or has too many"),
         LossKind::Other => ("record", "lost, of a kind that a newer spent can name"),
     };
     format!("{} {rest}", counted(number, noun))
@@ -135,6 +136,7 @@ fn why_truncated(cause: Truncation, max_stack: u32) -> &'static str {
         Truncation::Compat => "in a 32-bit process: only 64-bit code is unwound",
         Truncation::BadUnwindData => "by wrong unwind data, as hand-written assembly may have",
         Truncation::ThreadMoved => "because the thread woke while its stack was read",
+        Truncation::GoroutineMoved => "because the goroutine ran while its stack was read",
         Truncation::KernelTooDeep => "in the kernel, at 127 frames or at the sysctl kernel.perf_event_max_stack",
         Truncation::Backlog => {
             "because the process's files or memory were too slow to read: record for longer, or keep its binaries on a \
@@ -204,6 +206,10 @@ fn faults_of_totals(selection: &Selection, quality: &Quality) -> Vec<(f64, Strin
         let remedy = if facts.header.syscalls { ": record without --syscalls for less" } else { "" };
         (share(selection.in_hooks, running), format!("{what}{remedy}"))
     }));
+    faults.extend(selection.parked.as_deref().into_iter().flat_map(|parked| {
+        let faults = faults_of_stacks(parked, &Quality::of(parked)).into_iter();
+        faults.map(|(stake, text)| (stake, format!("of goroutines, {text}")))
+    }));
     faults.extend(facts.warnings.iter().map(|warning| (1.0, warning.clone())));
     faults
 }
@@ -251,6 +257,8 @@ pub fn why_empty(selection: &Selection) -> Option<String> {
             "nothing was recorded in that range of time; `spent info` shows when the recording ran"
         } else if !select.states.has(State::Running) && !facts.header.off_cpu {
             "the recording holds no waits; record with --off-cpu"
+        } else if selection.is_of_goroutines() && !facts.has_goroutines {
+            "the recording holds no parked goroutines; they need a program of Go 1.19 or later, and no --no-runtimes"
         } else if !select.states.has(State::Running) && select.mode == Mode::User {
             "the selection matches nothing: threads wait in the kernel, so use --no-kernel and not --mode user"
         } else if select.focus.is_some() || select.ignore.is_some() {

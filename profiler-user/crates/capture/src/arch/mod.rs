@@ -8,7 +8,7 @@
 //! | unwinding | [`cfi`] | compact rules from DWARF's call frame information |
 //! | | [`evaluate`] | one step with all known registers, by a compact rule or by the full CFI |
 //! | | [`frames`] | the layout of a frame |
-//! | | [`go`] | rules from the Go runtime's table |
+//! | | [`go`] | rules from the Go runtime's table, and the data that a function refers to |
 //! | | [`gaps`] | rules for code that has no CFI, from its instructions |
 //! | | [`generated`] | the rule for a JIT compiler's code |
 //! | | [`calls`], [`exits`] | evidence for or against a step that was guessed |

@@ -4,7 +4,7 @@ use spent_ebpf::config::Clock;
 use spent_ebpf::runtimes::Interpreter;
 use spent_ebpf::tables::Mapping;
 use spent_ebpf::timeline::Gap;
-use spent_recording::{Address, Header, MonotonicTime, Pid, Totals};
+use spent_recording::{Address, Header, MonotonicTime, Nanos, Pid, Totals};
 use spent_sys::files::Root;
 use spent_sys::side_band;
 
@@ -23,6 +23,8 @@ pub struct Options {
     pub hides_kernel_names: bool,
     /// A kernel stack with so many frames may lack some.
     pub max_kernel_frames: usize,
+    /// The time between two looks at goroutines, if there are to be any.
+    pub look_period: Option<Nanos>,
 }
 
 pub enum Event {

@@ -36,6 +36,14 @@ impl Place {
             None => window.interrupts_thread(),
         }
     }
+
+    /// For a sample or a wait. A thread's totals have no labels.
+    pub fn labelled_thread(&self, window: &mut Window) -> ThreadId {
+        match self.process.as_ref().zip(self.user.as_ref().filter(|user| !user.labels.is_empty())) {
+            Some((process, user)) => window.labelled_thread(process, &self.task, &user.labels),
+            None => self.thread(window),
+        }
+    }
 }
 
 impl Interner {

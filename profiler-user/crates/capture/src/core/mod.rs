@@ -12,7 +12,9 @@ mod events;
 mod inbox;
 mod interner;
 mod kernel_frames;
+mod labels;
 pub mod ledger;
+mod parked;
 mod recorder;
 mod reorder;
 mod timeline;
@@ -57,7 +59,7 @@ impl Core {
             kernel_frames: KernelFrames::new(options.max_kernel_frames),
             code: CodeBook::default(),
             tracker: Tracker::default(),
-            context: Context::new(options.own_root.clone()),
+            context: Context::new(options.own_root.clone(), options.look_period),
             timeline: Timeline::default(),
             recorder: Recorder::new(&options),
             needs_scan: false,
@@ -85,12 +87,21 @@ impl Core {
             }
             Event::Reply(Reply::Process(pid, answer)) => self.tracker.answer(pid, answer, &mut self.context),
             Event::Reply(Reply::Tidied(deleted)) => (self.context.deleted_files, self.is_tidying) = (deleted, false),
-            Event::Tick(now) => self.tracker.tick(now, &mut self.context),
+            Event::Tick(now) => {
+                self.tracker.tick(now, &mut self.context);
+                if let Some(pid) = self.timeline.is_running().then(|| self.context.looks.take_due(now)).flatten() {
+                    self.tracker.look(pid, now, &mut self.context);
+                }
+            }
             Event::Track(pid, time) => self.tracker.push(pid, Item::Track(time), &mut self.context),
             Event::Expect(pid) => self.tracker.push(pid, Item::Expect, &mut self.context),
             Event::SetActive { is_active, time } => {
                 let clock = if is_active { self.timeline.resume(time) } else { self.timeline.pause(time) };
                 self.context.effects.push(Effect::SetClock(clock));
+                // The time since each process's last look would have none.
+                for pid in self.context.looks.all().into_iter().filter(|_| !is_active) {
+                    self.tracker.look(pid, time, &mut self.context);
+                }
             }
             Event::Settle => self.context.buffer.push(Entry::Settled),
             Event::Checkpoint(checkpoint) => self.checkpoint(checkpoint),
@@ -123,6 +134,11 @@ impl Core {
     /// Whether it wants [`Event::Tick`]s.
     pub fn waits_for_workers(&self) -> bool {
         self.context.has_open_questions()
+    }
+
+    /// When it wants an [`Event::Tick`], to look at some goroutines.
+    pub fn next_look(&self) -> Option<MonotonicTime> {
+        self.context.looks.next().filter(|_| self.timeline.is_running())
     }
 
     /// Whether it should get no more records until it has been able to write.

@@ -11,7 +11,7 @@ use super::reorder::{Entry, RecordEntry};
 use super::timeline::Timeline;
 use super::waits::Waits;
 use super::window::{ClosedWindow, Window};
-use super::{Checkpoint, Effect, Options};
+use super::{Checkpoint, Effect, Options, parked};
 use crate::record::{Body, Record};
 use crate::request::Request;
 
@@ -89,6 +89,7 @@ impl Recorder {
         match entry {
             Entry::Record(entry) => self.write_record(*entry, timeline),
             Entry::Gaps(gaps) => gaps.iter().for_each(|gap| window.add_gap(gap, timeline)),
+            Entry::Parked(look) => parked::write(*look, window, &self.interner, timeline),
             Entry::Run { process, supersedes } => {
                 supersedes.iter().for_each(|life| window.supersede(life));
                 process.iter().for_each(|process| _ = window.process(process));
@@ -119,7 +120,10 @@ impl Recorder {
         };
         match body {
             Body::Sample { period, in_kernel } => {
-                let ids = (place.thread(window), interner.stack(window, &place));
+                let ids = (place.labelled_thread(window), interner.stack(window, &place));
+                if place.user.as_ref().is_some_and(|user| user.lacks_labels) {
+                    *self.losses.entry(LossKind::Labels).or_default() += 1;
+                }
                 add_sample(window, ids, period, in_kernel);
                 window.totals.unwound_in_user += u64::from(was_unfinished);
                 window.totals.unwound_in_kernel += u64::from(!was_unfinished);

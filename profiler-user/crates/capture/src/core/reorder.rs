@@ -6,12 +6,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use spent_ebpf::timeline::Gap;
-use spent_recording::WakerKind;
+use spent_recording::{MonotonicTime, WakerKind};
 
 use super::Checkpoint;
 use super::kernel_frames::KernelStack;
 use crate::process::{Description, Life, ProcessKey};
 use crate::record::Record;
+use crate::runtimes::go::Look;
 use crate::stack::UserStack;
 
 const MAX_BYTES: usize = 128 << 20;
@@ -21,6 +22,7 @@ const BYTES_PER_SLOT: usize = 512;
 pub enum Entry {
     Record(Box<RecordEntry>),
     Gaps(Vec<Gap>),
+    Parked(Box<Parked>),
     /// A process to write though it may have no sample, and one whose entry came too early to have its arguments.
     Run {
         process: Option<Arc<Description>>,
@@ -30,6 +32,13 @@ pub enum Entry {
     Forgotten(ProcessKey),
     Settled,
     Checkpoint(Box<Checkpoint>),
+}
+
+/// A look at a process's goroutines, which stands for the time since the one before.
+pub struct Parked {
+    pub process: Arc<Description>,
+    pub since: MonotonicTime,
+    pub look: Look,
 }
 
 /// A record, and what the stages find out about it.
@@ -67,6 +76,7 @@ impl Entry {
         match self {
             Self::Record(entry) => entry.user.as_ref().map_or(0, |stack| size_of_val(&stack.frames[..])),
             Self::Gaps(gaps) => size_of_val(&gaps[..]),
+            Self::Parked(it) => it.look.groups.iter().map(|group| size_of_val(&group.stack.frames[..])).sum(),
             _ => 0,
         }
     }

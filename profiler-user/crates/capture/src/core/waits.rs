@@ -168,7 +168,7 @@ impl Waits {
     /// A row for the blocked part and one for the runnable part, each split where the recording was paused.
     /// A wait that has ended comes with the key of its waker.
     fn rows(&self, wait: &mut OffCpu, ended_by: Option<u64>, (window, interner, timeline): Destination) -> Vec<Wait> {
-        let intern = || (wait.place.thread(window), interner.stack(window, &wait.place));
+        let intern = || (wait.place.labelled_thread(window), interner.stack(window, &wait.place));
         let (thread, stack) = *wait.interned.get_or_insert_with(intern);
         let written_until = self.written_until.get(&wait.thread).copied().unwrap_or_default();
         let mut rows = Vec::new();

@@ -6,10 +6,12 @@ use rustc_hash::FxHashMap;
 use spent_ebpf::timeline::Gap;
 use spent_recording::{
     self as recording, ActiveTime, Address, Credentials, FileOffset, FrameId, Header, Module, ModuleId, ModuleKind,
-    MonotonicTime, Nanos, ProcessId, Sample, ScriptLines, StackId, Thread, ThreadId, Tid, Tier, Totals, Wait, Writer,
+    MonotonicTime, Nanos, PprofLabel, ProcessId, Sample, ScriptLines, StackId, Thread, ThreadId, Tid, Tier, Totals,
+    Wait, Writer,
 };
 use spent_symbols::binary::Binary;
 
+use super::labels::LabelValues;
 use super::timeline::Timeline;
 use crate::process::{Description, FileId, Life, MappedFile, ProcessKey};
 use crate::record::{Task, ThreadLife};
@@ -36,6 +38,7 @@ pub struct Window {
     /// The processes whose exit has yet to be written.
     unended: FxHashMap<ProcessId, Arc<Life>>,
     threads: FxHashMap<(ProcessId, Tid, ThreadLife, [u8; 16]), ThreadId>,
+    label_values: LabelValues,
     modules: FxHashMap<FileId, ModuleId>,
     jit_module: Option<ModuleId>,
     /// By where each frame is in memory. The frame is held, so that no other gets that place.
@@ -81,6 +84,7 @@ impl Window {
             processes: FxHashMap::default(),
             unended: FxHashMap::default(),
             threads: FxHashMap::default(),
+            label_values: LabelValues::default(),
             modules: FxHashMap::default(),
             jit_module: None,
             kernel_frames: FxHashMap::default(),
@@ -107,6 +111,10 @@ impl Window {
 
     pub fn add_wait(&mut self, wait: Wait) {
         self.writer.wait(wait).expect(IN_MEMORY);
+    }
+
+    pub fn add_parked(&mut self, goroutines: Wait) {
+        self.writer.parked(goroutines).expect(IN_MEMORY);
     }
 
     /// What came before the window is in the last one, as a wait that had not ended.
@@ -161,8 +169,27 @@ impl Window {
     pub fn thread(&mut self, process: &Description, task: &Task) -> ThreadId {
         let process = self.process(process);
         *self.threads.entry((process, task.tid, task.life, task.comm)).or_insert_with(|| {
-            self.writer.thread(Thread { process: process.0, tid: task.tid.0, comm: task.name(), birth: task.life.0 })
+            self.writer.thread(Thread {
+                process: process.0,
+                tid: task.tid.0,
+                comm: task.name(),
+                birth: task.life.0,
+                labels: Vec::new(),
+            })
         })
+    }
+
+    /// The thread while it runs a goroutine with these labels.
+    pub fn labelled_thread(&mut self, process: &Description, task: &Task, labels: &[PprofLabel]) -> ThreadId {
+        let (process, labels) = (self.process(process).0, self.label_values.bounded(labels, &mut self.totals.warnings));
+        self.writer.thread(Thread { process, tid: task.tid.0, comm: task.name(), birth: task.life.0, labels })
+    }
+
+    /// Stands for a process's parked goroutines with these labels.
+    pub fn goroutines(&mut self, process: &Description, labels: &[PprofLabel]) -> ThreadId {
+        let (comm, labels) = (process.comm.to_string(), self.label_values.bounded(labels, &mut self.totals.warnings));
+        let process = self.process(process).0;
+        self.writer.thread(Thread { process, comm, labels, ..Thread::default() })
     }
 
     /// Stands for the interrupts that idle CPUs serve, which belong to no task.

@@ -34,8 +34,9 @@ pub struct Process {
     pub user: Option<Arc<Identity>>,
     /// The first file that it mapped, which is its executable.
     pub program: Option<FileId>,
-    /// The first runtime that it mapped.
+    /// The first runtime that it mapped, but Go only if there is no other.
     pub interpreter: Option<Arc<Interpreter>>,
+    pub go: Option<Arc<Interpreter>>,
 }
 
 #[derive(Debug)]
@@ -71,6 +72,7 @@ impl Process {
             user: None,
             program: None,
             interpreter: None,
+            go: None,
         }
     }
 

@@ -71,6 +71,7 @@ impl Replay {
             drops_kernel_frames: false,
             hides_kernel_names: false,
             max_kernel_frames: MAX_KERNEL_FRAMES,
+            look_period: None,
         });
         let search = DebugSearch::default();
         let options = workers::Options { own_root: stream.root(), argv: Argv::All, max_frames, runtimes: true, search };

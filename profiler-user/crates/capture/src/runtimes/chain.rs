@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use spent_ebpf::runtimes::chain::{Entry, ending, kind};
-use spent_recording::Address;
+use spent_recording::{Address, PprofLabel};
 
 use super::code::MAX_NAME_BYTES;
 use super::{Code, by_id};
@@ -21,6 +21,8 @@ pub struct Chain {
     pub unreadable: Option<Address>,
     /// By ID.
     pub described: Vec<(u64, Arc<Code>)>,
+    /// In the order of their keys.
+    pub labels: Vec<PprofLabel>,
 }
 
 #[derive(Clone)]
@@ -117,15 +119,22 @@ impl Chain {
                     let code = description.and_then(|description| runtime.decode(&description));
                     chain.described.extend(code.map(|code| (value, Arc::new(code))));
                 }
+                kind::LABEL => {
+                    let mut text = || take_part(&mut bytes).flatten().map(Part::name);
+                    chain.labels.extend(text().zip(text()).map(|(key, value)| PprofLabel { key, value }));
+                }
                 _ => {}
             }
         }
+        chain.labels.sort();
+        chain.labels.dedup_by(|next, last| next.key == last.key);
         Some(chain)
     }
 
     pub fn bytes(&self) -> usize {
         let links = |thread: &ThreadChain| size_of_val(&thread.links[..]);
-        size_of::<Self>() + links(&self.own) + self.lock_holder.as_ref().map_or(0, links)
+        let labels = self.labels.iter().map(|label| size_of_val(label) + label.key.len() + label.value.len());
+        size_of::<Self>() + labels.sum::<usize>() + links(&self.own) + self.lock_holder.as_ref().map_or(0, links)
     }
 }
 

@@ -29,5 +29,5 @@ pub fn expected(command: &[OsString]) -> Vec<RuntimeId> {
     let head = command.first().and_then(|program| script_head(program.as_ref())).unwrap_or_default();
     let texts = || command.iter().map(|word| word.as_bytes()).chain([&head[..]]);
     let is_mentioned = |word: &str| texts().any(|text| memmem::find(text, word.as_bytes()).is_some());
-    ALL.iter().filter(|runtime| is_mentioned(runtime.command())).map(|runtime| runtime.id()).collect()
+    ALL.iter().filter(|runtime| runtime.command().is_some_and(is_mentioned)).map(|runtime| runtime.id()).collect()
 }

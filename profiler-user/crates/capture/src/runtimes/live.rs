@@ -4,8 +4,9 @@ use bytemuck::{Pod, Zeroable};
 use rustc_hash::{FxHashMap, FxHashSet};
 use spent_ebpf::records::MEMORY_PAGE;
 use spent_ebpf::runtimes::chain::Entry;
-use spent_ebpf::runtimes::{Memory, SEARCH_STEPS, Subject, Target, Thread, Walk, Walker};
-use spent_recording::{Address, Tid};
+use spent_ebpf::runtimes::go::Go;
+use spent_ebpf::runtimes::{Memory, SEARCH_STEPS, Step, Subject, Target, Thread, Walk, Walker};
+use spent_recording::{Address, PprofLabel, Tid};
 
 use super::{Chain, CodeBook, Interpreter, ProcessMemory};
 
@@ -31,6 +32,17 @@ impl LiveProcess {
         self.book.learn(&mut chain);
         self.book.resolve(&mut chain);
         Some(chain)
+    }
+
+    /// Those at the address that a goroutine has for them, as far as they can be read.
+    pub(super) fn labels(&mut self, go: &Interpreter, tid: Tid, address: u64) -> Vec<PprofLabel> {
+        let Some(interpreter) = go.for_kernel(None).filter(|_| address != 0) else { return Vec::new() };
+        let (mut walker, thread) = (Go::zeroed(), Thread::default());
+        self.memory.threads = [tid; 2];
+        self.add(Entry::interpreter(interpreter.id, Go::RUNTIME));
+        walker.start_at_labels(interpreter.layout(), address, self);
+        while walker.step(Subject { interpreter: &interpreter, thread: &thread }, self) == Step::Other {}
+        Chain::decode(&std::mem::take(&mut self.written)).map(|chain| chain.labels).unwrap_or_default()
     }
 
     /// Has the kernel map a page of the process and the next, where the object at an address may go on.

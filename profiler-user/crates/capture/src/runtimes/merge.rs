@@ -172,6 +172,14 @@ fn mark_compiled(interpreter: &Interpreter, process: &Process, walked: &[WalkedF
 pub fn merge(process: &Process, chain: Option<&Chain>, walked: &[WalkedFrame], mut stack: UserStack) -> UserStack {
     let Some(interpreter) = process.interpreter.as_ref().filter(|_| !walked.is_empty()) else { return stack };
     let (build, chain) = (&*interpreter.build, chain.filter(|chain| chain.interpreter == interpreter.id()));
+    if interpreter.is_go() {
+        let lacks_labels = build.layout.is_some() && chain.is_none_or(|chain| chain.own.ending != ending::WHOLE);
+        return UserStack {
+            labels: chain.map(|chain| chain.labels.clone()).unwrap_or_default(),
+            lacks_labels,
+            ..stack
+        };
+    }
     mark_compiled(interpreter, process, walked, &mut stack.frames);
     let is_compiled = |frame: &RawFrame| matches!(frame, RawFrame::Compiled(_));
     let compiled_code_evaluates = build.compiler.as_ref().is_some_and(|compiler| compiler.takes_evaluators_frame);

@@ -7,6 +7,7 @@
 mod chain;
 mod code;
 mod expected;
+pub mod go;
 mod jit;
 mod jvm;
 mod live;
@@ -39,15 +40,20 @@ use self::recognize::Candidate;
 pub use self::recognize::recognize;
 use crate::process::{Backing, FileId, Mapping, Process};
 
-const ALL: [&dyn Runtime; 5] = [&python::Python, &ruby::Ruby, &php::Php, &jvm::Jvm, &v8::V8];
+const ALL: [&dyn Runtime; 6] = [&python::Python, &ruby::Ruby, &php::Php, &jvm::Jvm, &v8::V8, &go::Go];
 
 pub trait Runtime: Sync {
     /// Its number is also that of its walker.
     fn id(&self) -> RuntimeId;
 
     /// What a command that starts it is likely to have in it.
-    fn command(&self) -> &'static str {
-        self.id().word()
+    fn command(&self) -> Option<&'static str> {
+        Some(self.id().word())
+    }
+
+    /// The effect if it cannot be read.
+    fn what_is_lacking(&self) -> &'static str {
+        "its programs have only native frames"
     }
 
     /// Whether a file is worth examining.
@@ -89,6 +95,7 @@ pub struct Build {
     compiler: Option<Compiler>,
     /// A runtime that has this has neither of the two above.
     jit: Option<Arc<dyn JitBuild>>,
+    goroutines: Option<go::Layout>,
 }
 
 /// How a runtime's JIT compiler fits its code into the native stack.
@@ -111,11 +118,15 @@ fn kernel_layout<L: bytemuck::Pod>(layout: L) -> Layout {
 
 impl Build {
     fn new(runtime: &'static dyn Runtime, layout: impl bytemuck::Pod, evaluator: Vec<Range<u64>>) -> Self {
-        Self { runtime, layout: Some(kernel_layout(layout)), evaluator, compiler: None, jit: None }
+        Self { runtime, layout: Some(kernel_layout(layout)), evaluator, compiler: None, jit: None, goroutines: None }
     }
 
     fn with_jit(runtime: &'static dyn Runtime, layout: Option<Layout>, jit: impl JitBuild + 'static) -> Self {
-        Self { runtime, layout, evaluator: Vec::new(), compiler: None, jit: Some(Arc::new(jit)) }
+        Self { runtime, layout, evaluator: Vec::new(), compiler: None, jit: Some(Arc::new(jit)), goroutines: None }
+    }
+
+    fn needs_walker(&self) -> bool {
+        self.layout.is_some() || self.jit.is_some()
     }
 
     pub fn runtime(&self) -> RuntimeId {
@@ -141,6 +152,10 @@ impl Interpreter {
     /// The same after a fork.
     pub fn id(&self) -> u64 {
         mix(mix(0, self.file.0.into()), self.bias)
+    }
+
+    pub fn is_go(&self) -> bool {
+        self.build.goroutines.is_some()
     }
 
     pub fn is_jit(&self) -> bool {

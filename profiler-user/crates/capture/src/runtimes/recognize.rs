@@ -33,15 +33,15 @@ pub fn recognize(
     let binary = file.binary.as_ref().filter(|_| !file.is_vdso)?;
     let (glance, candidate) = (binary.glance(), Candidate { binary, file, tables });
     let likely = ALL.iter().filter(|runtime| runtime.may_be_in(&glance));
-    let found = catch_panic(|| likely.clone().find_map(|runtime| runtime.examine(&candidate)))??;
-    let path = file.path.display();
+    let examine = || likely.clone().find_map(|runtime| Some((runtime.what_is_lacking(), runtime.examine(&candidate)?)));
+    let ((lack, found), path) = (catch_panic(examine)??, file.path.display());
     Some(match found {
+        Ok(build) if !build.needs_walker() => Ok(Arc::new(build)),
         Ok(build) => load_walker(build.runtime())
             .map(|()| Arc::new(build))
-            .map_err(|error| format!("the programs that {path} runs have only native frames: {error:#}")),
+            .map_err(|error| format!("the walker for {path} did not load, so {lack}: {error:#}")),
         Err(Unsupported(what)) => Err(format!(
-            "{path} is {what}, which spent cannot read, so its programs have only native frames: \
-            see docs/runtimes.md for the versions that it can"
+            "{path} is {what}, which spent cannot read, so {lack}: see docs/runtimes.md for the versions that it can"
         )),
     })
 }

@@ -149,6 +149,11 @@ impl<'a> Session<'a> {
         self.driver.needs_ticks()
     }
 
+    /// How soon it has to be called for a look at some goroutines.
+    pub fn until_next_look(&self) -> Option<Duration> {
+        self.driver.core.next_look().map(|next| Duration::from_nanos(next - monotonic_now()))
+    }
+
     pub fn expect_process(&mut self, pid: Pid) {
         self.send(Event::Expect(pid));
     }

@@ -145,6 +145,7 @@ async fn capture(
                     ready.clear_ready();
                 }
             };
+            let until_look = session.until_next_look();
             tokio::select! {
                 () = round => {
                     is_behind = session.drain() | session.control().was_woken();
@@ -152,6 +153,7 @@ async fn capture(
                 }
                 () = workers.notified() => {}
                 () = sleep(TICK), if session.needs_ticks() => {}
+                () = sleep(until_look.unwrap_or_default()), if until_look.is_some() => {}
                 _ = checkpoints.tick(), if !session.is_in_checkpoint() => session.start_checkpoint()?,
                 wants_pause = pause_signals.recv() => session.set_active(!wants_pause)?,
                 status = exit_of(child.as_mut().zip(exit.as_ref())) => {

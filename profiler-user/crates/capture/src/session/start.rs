@@ -52,6 +52,7 @@ pub fn driver(settings: &Settings, programs: &mut Programs, output: Output) -> R
         drops_kernel_frames: settings.no_kernel,
         hides_kernel_names: kernel_symbols.is_restricted(),
         max_kernel_frames: MAX_KERNEL_FRAMES.min(kernels_limit),
+        look_period: settings.look_period(),
     });
     let options = workers::Options {
         own_root,

@@ -2,15 +2,29 @@
 
 use std::ops::Range;
 
-use spent_symbols::binary::{Binary, GoTable};
+use spent_symbols::binary::{Binary, GoFunction, GoTable};
 
-use super::page::Rules;
+use super::page::{MAX_GO_RUNTIME_FUNCTIONS, Rules};
 use crate::arch::go;
 
 /// The most changes of depth that are decoded for one page.
 const MAX_RUNS: usize = 1 << 17;
 /// The runtime has about twenty functions in all that switch stacks.
 const MAX_SWITCHING_FUNCTIONS: usize = 64;
+
+/// No more of a function is read for what its instructions tell.
+const MAX_CODE_BYTES: u64 = 4096;
+
+/// A function's address, and its first instructions.
+pub fn code_of(binary: &Binary, function: GoFunction) -> Option<(u64, Vec<u8>)> {
+    let length = function.end.checked_sub(function.start)?.min(MAX_CODE_BYTES);
+    Some((function.start, binary.read_at_address(function.start, length)?))
+}
+
+/// The same for one of the runtime's, by its name.
+pub fn runtime_code(binary: &Binary, table: &GoTable, name: &[u8]) -> Option<(u64, Vec<u8>)> {
+    code_of(binary, table.functions_in(0..u64::MAX).take(MAX_GO_RUNTIME_FUNCTIONS).find(|it| it.name() == name)?)
+}
 
 pub fn is_runtime(function: &[u8]) -> bool {
     function.starts_with(b"runtime.") || function.starts_with(b"internal/runtime/")

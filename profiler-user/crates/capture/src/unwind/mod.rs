@@ -2,7 +2,7 @@
 
 mod complete;
 mod finish;
-mod go;
+pub mod go;
 mod guesses;
 pub(crate) mod page;
 mod published;

@@ -27,7 +27,7 @@ use self::pages::Pages;
 pub use self::scan::scan;
 use crate::process::{Argv, Backing, Process};
 use crate::request::{Answer, Question, Reply, Request};
-use crate::runtimes::recognize;
+use crate::runtimes::{go, recognize};
 use crate::unwind::Tables;
 
 /// The kernel's maps that workers use.
@@ -135,6 +135,12 @@ impl Workers {
                 Answer::Code { ranges, read_at: task::monotonic_now() }
             }
             Question::IsExiting => Answer::IsExiting(scan::is_exiting(process.pid())),
+            Question::Look(tid) => {
+                let look = go::look(&process, tid, &self.tables, self.options.max_frames);
+                let frames = look.iter().flat_map(|look| &look.groups).flat_map(|group| &group.stack.frames);
+                frames.for_each(|frame| stacks::make_ready(frame, &process));
+                Answer::Looked(look)
+            }
         }
     }
 }

@@ -62,7 +62,7 @@ impl Workers {
     }
 }
 
-fn make_ready(frame: &RawFrame, process: &Process) {
+pub(super) fn make_ready(frame: &RawFrame, process: &Process) {
     match frame {
         RawFrame::Native { file, .. } => _ = file.module.get_or_init(|| identify(file)),
         RawFrame::Script { code, .. } => code.qualify(process),

@@ -25,6 +25,7 @@ pub enum Runtime {
     Php = 3,
     Jvm = 4,
     V8 = 5,
+    Go = 6,
 }
 
 impl Runtime {
@@ -37,6 +38,7 @@ impl Runtime {
             Self::Php => "php",
             Self::Jvm => "jvm",
             Self::V8 => "v8",
+            Self::Go => "go",
         }
     }
 }

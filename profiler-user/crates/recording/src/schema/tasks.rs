@@ -76,7 +76,8 @@ pub struct Exit {
     pub time_ns: Nanos,
 }
 
-/// A thread under one name, in one program. A rename or an exec starts another entry with the same `birth`.
+/// A thread under one name and one set of labels, in one program. Any change starts another entry with the same `birth`.
+/// A process's parked goroutines have the TID 0.
 #[derive(Clone, PartialEq, Eq, Hash, Message)]
 pub struct Thread {
     #[prost(uint32, tag = "1")]
@@ -88,4 +89,15 @@ pub struct Thread {
     /// The same for the thread's whole life, and different for a later thread with its TID. 0 if it is not known.
     #[prost(uint64, tag = "4")]
     pub birth: u64,
+    /// Those of the goroutine that it runs, in the order of their keys.
+    #[prost(message, repeated, tag = "5")]
+    pub labels: Vec<PprofLabel>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Message)]
+pub struct PprofLabel {
+    #[prost(string, tag = "1")]
+    pub key: String,
+    #[prost(string, tag = "2")]
+    pub value: String,
 }

@@ -100,6 +100,8 @@ pub enum LossKind {
     Unknown = 10,
     /// Records of the timeline that found their ring full.
     Timeline = 11,
+    /// CPU samples of a Go program whose pprof labels could not be read.
+    Labels = 12,
     /// A kind that a later version added.
     Other = 31,
 }

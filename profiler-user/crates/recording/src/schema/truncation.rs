@@ -37,6 +37,8 @@ pub enum Truncation {
     RuntimeNotReady = 15,
     /// A JIT runtime's code was freed, or its process ended, before its functions could be read.
     CodeGone = 16,
+    /// A parked goroutine ran while its stack was being read.
+    GoroutineMoved = 17,
     /// A cause that a later version added.
     Other = 31,
 }

@@ -27,6 +27,8 @@ pub enum State {
     Running = 0,
     Runnable = 1,
     Blocked = 2,
+    /// A goroutine that waits, and so holds no thread.
+    Parked = 3,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]
@@ -42,6 +44,14 @@ pub enum Reason {
     PageFault = 8,
     /// Held by a signal, a debugger or the freezer, which the object names.
     Stopped = 9,
+    /// A goroutine that is ready to run. A recording gives every other one `Other`, as its stack tells the reason.
+    Scheduler = 10,
+    Mutex = 11,
+    Channel = 12,
+    Select = 13,
+    WaitGroup = 14,
+    Condition = 15,
+    Collector = 16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]

@@ -1,26 +1,35 @@
 //! Decompresses a section as it is read, so that its compressed bytes are never all in memory.
 
-use std::io::{BufReader, Read};
+use std::io::{self, BufReader, Read, Write};
 
 use object::{CompressedFileRange, CompressionFormat};
 
 const READ_BYTES: u64 = 128 << 10;
 
-/// `file` is at the start of `range`. `None` unless the data is intact, and as long as its header says.
-pub fn decompress(file: impl Read, range: CompressedFileRange) -> Option<Vec<u8>> {
+/// `file` is at the start of `range`.
+fn decoder<'a>(file: impl Read + 'a, range: CompressedFileRange) -> Option<impl Read + 'a> {
     let buffer_bytes = READ_BYTES.min(range.compressed_size) as usize;
     let stored = BufReader::with_capacity(buffer_bytes, file.take(range.compressed_size));
-    let decoder: Box<dyn Read + '_> = match range.format {
+    let decoder: Box<dyn Read + 'a> = match range.format {
         CompressionFormat::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(stored)),
         CompressionFormat::Zstandard => Box::new(zstd::Decoder::with_buffer(stored).ok()?),
         _ => return None,
     };
     // Asking for one more byte makes the decoder reach its checksum.
-    let limit = range.uncompressed_size.checked_add(1)?;
+    Some(decoder.take(range.uncompressed_size.checked_add(1)?))
+}
+
+/// `None` unless the data is intact, and as long as its header says.
+pub fn decompress(file: impl Read, range: CompressedFileRange) -> Option<Vec<u8>> {
     let mut data = Vec::new();
-    data.try_reserve_exact(limit.try_into().ok()?).ok()?;
-    decoder.take(limit).read_to_end(&mut data).ok()?;
+    data.try_reserve_exact(range.uncompressed_size.checked_add(1)?.try_into().ok()?).ok()?;
+    decoder(file, range)?.read_to_end(&mut data).ok()?;
     (data.len() as u64 == range.uncompressed_size).then_some(data)
+}
+
+/// The same, with none of it in memory.
+pub fn decompress_into(file: impl Read, range: CompressedFileRange, out: &mut impl Write) -> Option<()> {
+    (io::copy(&mut decoder(file, range)?, out).ok()? == range.uncompressed_size).then_some(())
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use spent_sys::files::{Root, path_of};
 use super::debuginfod::Artifact;
 use super::stamp::checksum;
 use super::symtab::string_at;
-use super::{Binary, Debuginfod};
+use super::{Binary, Debuginfod, InflatedSections};
 
 const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
 /// The largest debug file that is read whole to check it, which only those without a build ID are.
@@ -24,6 +24,7 @@ pub struct DebugSearch {
     /// Absolute paths.
     pub directories: Vec<PathBuf>,
     pub debuginfod: Option<Arc<Debuginfod>>,
+    pub inflated: Option<Arc<InflatedSections>>,
     /// Set when a file could not be opened for want of a descriptor, and so may not be missing.
     pub ran_out_of_descriptors: Arc<AtomicBool>,
 }

@@ -16,7 +16,7 @@ use spent_recording::FileOffset;
 use spent_sys::files::Root;
 use spent_sys::procfs;
 
-use super::compression::decompress;
+use super::compression::{decompress, decompress_into};
 use super::layout::{Cursor, Layout, SectionHeader};
 use super::stamp::Stamp;
 use super::{Cfi, SymbolTable, catch_panic};
@@ -210,6 +210,10 @@ impl Binary {
             _ => decompress(Cursor::new(&self.file, range.offset, self.stamp.size()), range)?,
         };
         Some(Section { address, data })
+    }
+
+    pub(super) fn inflate_into(&self, section: &SectionHeader, out: &mut impl io::Write) -> Option<()> {
+        decompress_into(Cursor::new(&self.file, section.stored.offset, self.stamp.size()), section.stored, out)
     }
 
     /// Some bytes of a section that is not compressed.

@@ -68,9 +68,12 @@ fn is_header(bytes: &[u8]) -> bool {
 }
 
 impl GoTable {
+    /// A Go program has one of these.
+    pub const SECTIONS: [&str; 3] = [".gopclntab", ".go.buildinfo", ".note.go.buildid"];
+
     /// Reads the whole table, which is about a quarter of a stripped program.
     pub fn of(binary: &Binary) -> Option<Self> {
-        if ![".gopclntab", ".go.buildinfo", ".note.go.buildid"].iter().any(|name| binary.has_section(name)) {
+        if !Self::SECTIONS.iter().any(|name| binary.has_section(name)) {
             return None;
         }
         // An external linker merges the table of a position-independent program into other data.

@@ -33,6 +33,12 @@ fn patch(data: &mut [u8], offset: u64, bytes: &[u8]) {
     }
 }
 
+/// Each place that holds a link-time address in a position-independent file, with that address.
+pub fn relative_relocations(binary: &Binary) -> impl Iterator<Item = (u64, u64)> {
+    let all = [".rela.dyn", ".rela"].into_iter().flat_map(|table| relocations(binary, table));
+    all.filter(|it| it.kind == RelocationKind::Relative).map(|it| (it.place, it.addend))
+}
+
 /// A section's contents with its link-time addresses filled in, which not every linker does.
 pub fn relocated(binary: &Binary, name: &str) -> Option<Vec<u8>> {
     let mut section = binary.section(name)?;
@@ -45,11 +51,8 @@ pub fn relocated(binary: &Binary, name: &str) -> Option<Vec<u8>> {
             }
         }
     } else if section.address != 0 {
-        for relocation in [".rela.dyn", ".rela"].iter().flat_map(|table| relocations(binary, table)) {
-            if relocation.kind == RelocationKind::Relative {
-                let offset = relocation.place.wrapping_sub(section.address);
-                patch(&mut section.data, offset, &relocation.addend.to_le_bytes());
-            }
+        for (place, address) in relative_relocations(binary) {
+            patch(&mut section.data, place.wrapping_sub(section.address), &address.to_le_bytes());
         }
     }
     Some(section.data)

@@ -65,7 +65,7 @@ fn look_up(file: &Binary, path: &Path, addresses: &[u64], search: &DebugSearch) 
 
     // What was read from the files is freed before blazesym starts.
     let (found, copy, mut problem) = {
-        let buffers = Buffers::new();
+        let buffers = Buffers::new(search.inflated.clone());
         let supplement = search.supplement(file);
         let mut units = Units::open(file, supplement.as_ref(), &buffers)?;
         let mut split = split::SplitUnits::new(file, path, search, &buffers);

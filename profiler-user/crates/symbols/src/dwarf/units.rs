@@ -11,8 +11,8 @@ use gimli::{Section as _, SectionId, UnitHeader, UnitOffset};
 use rustc_hash::FxHashMap;
 
 use super::functions::Scope;
-use super::section::{Buffers, Bytes, Section, keep};
-use crate::binary::{Binary, relocated};
+use super::section::{Buffers, Bytes, Section};
+use crate::binary::Binary;
 
 /// Indexes of [`Units::files`]. Those of split DWARF follow.
 pub const MAIN: usize = 0;
@@ -91,7 +91,11 @@ impl<'a> File<'a> {
         let dwarf = Dwarf::load(|id| {
             let is_needed = matches!(id, DebugAbbrev | DebugAddr | DebugAranges | DebugLine | DebugLineStr)
                 || matches!(id, DebugRanges | DebugRngLists | DebugStrOffsets);
-            gimli::Result::Ok(keep(buffers, file.filter(|_| is_needed).and_then(|file| relocated(file, id.name()))))
+            let section = file.filter(|_| is_needed).map(|file| Section::open(file, id.name(), buffers));
+            gimli::Result::Ok(Bytes::new(
+                section.and_then(|it| it.read(0..it.size())).unwrap_or_default(),
+                LittleEndian,
+            ))
         });
         let [info, strings] = [DebugInfo, DebugStr]
             .map(|id| file.map_or(Section::InMemory(&[]), |file| Section::open(file, id.name(), buffers)));

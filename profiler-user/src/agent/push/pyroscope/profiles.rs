@@ -102,7 +102,7 @@ fn uncompressed_bytes(gzipped: &[u8]) -> io::Result<u64> {
 fn profile_of(subset: &Subset, unit: &Unit, start: UnixTime) -> io::Result<Vec<u8>> {
     let is_wait = |row: &Row| row.state != State::Running;
     let states = if subset.rows().iter().any(|row| is_wait(row)) { States::OffCpu } else { States::Running };
-    let labels = |row: &Row| Vec::from_iter(is_wait(row).then(|| ("state", row.state.word().into())));
+    let labels = |row: &Row| Vec::from_iter(is_wait(row).then(|| ("state".into(), row.state.word().into())));
     let mut profile = Vec::new();
     pprof::write_part(&pprof::Part { subset, states, unit, start }, labels, &mut profile)?;
     Ok(profile)

@@ -44,7 +44,7 @@ fn frame_type(profile: &Profile, frame: &Frame) -> Option<&'static str> {
     match (frame.kind, profile[frame.module].runtime()) {
         (FrameKind::Marker, _) => None,
         (FrameKind::Kernel, _) => Some("kernel"),
-        (FrameKind::Native | FrameKind::Jit, _) | (_, Runtime::None) => Some("native"),
+        (FrameKind::Native | FrameKind::Jit, _) | (_, Runtime::None | Runtime::Go) => Some("native"),
         (_, Runtime::Python) => Some("cpython"),
         (_, Runtime::Ruby) => Some("ruby"),
         (_, Runtime::Php) => Some("php"),

@@ -59,7 +59,7 @@ fn resource(process: &Process, options: &Options) -> proto::Resource {
 }
 
 /// What a wait was on may be a private path or address, and would make a store's index grow without end.
-fn sample_attributes(selection: &Selection, row: &Row, options: &Options) -> Vec<(&'static str, AnyValue)> {
+fn sample_attributes(selection: &Selection, row: &Row, options: &Options) -> Vec<(String, AnyValue)> {
     let profile = &selection.profile;
     let (thread, cause) = (&profile[row.thread], &profile[row.cause]);
     let texts = [
@@ -71,8 +71,13 @@ fn sample_attributes(selection: &Selection, row: &Row, options: &Options) -> Vec
     let texts = texts.into_iter().filter(|(_, text)| !text.is_empty()).map(|(key, text)| (key, AnyValue::text(text)));
     let ids = [("process.pid", profile.process_of(row.thread).pid.0), ("thread.id", thread.tid().0)];
     let ids = ids.into_iter().filter(|_| !options.has_no_ids).map(|(key, id)| (key, Value::Integer(id.into())));
-    let idle = (row.state == State::Blocked).then(|| ("spent.wait.idle", Value::Flag(cause.idle.is_some())));
-    texts.chain(ids.chain(idle).map(|(key, value)| (key, AnyValue::of(value)))).collect()
+    let idle = matches!(row.state, State::Blocked | State::Parked)
+        .then(|| ("spent.wait.idle", Value::Flag(cause.idle.is_some())));
+    let own = texts.chain(ids.chain(idle).map(|(key, value)| (key, AnyValue::of(value))));
+    // OpenTelemetry's own profiler names them so.
+    let labels =
+        thread.labels.iter().map(|it| (format!("process.context.label.{}", it.key), AnyValue::text(&it.value)));
+    own.map(|(key, value)| (key.to_owned(), value)).chain(labels).collect()
 }
 
 /// The rows are all running, or none is.
@@ -84,14 +89,15 @@ fn profile(subset: &Subset, dictionary: &mut Dictionary, options: &Options) -> p
         let stack = *stacks.entry(row.stack).or_insert_with(|| dictionary.stack(&selection.profile, row.stack));
         let attributes: &Vec<i32> = attributes.entry((row.thread, row.cause)).or_insert_with(|| {
             let all = sample_attributes(selection, row, options).into_iter();
-            all.map(|(key, value)| dictionary.attribute(key, value)).collect()
+            all.map(|(key, value)| dictionary.attribute(&key, value)).collect()
         });
         *sums.entry((stack, attributes.clone())).or_default() += row.amount.value;
     }
     let ((name, unit), period) = match &selection.unit {
-        _ if subset.rows().iter().any(|row| row.state != State::Running) => {
-            (("off_cpu", "nanoseconds"), selection.facts.header.wait_interval_ns)
-        }
+        _ if subset.rows().iter().any(|row| row.state != State::Running) => (
+            (if selection.is_of_goroutines() { "parked" } else { "off_cpu" }, "nanoseconds"),
+            selection.facts.header.wait_interval_ns,
+        ),
         Unit::Nanos => (("cpu", "nanoseconds"), subset.period()),
         Unit::Events(event) => ((event.as_str(), "count"), subset.period()),
     };

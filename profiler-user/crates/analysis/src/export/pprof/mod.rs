@@ -11,13 +11,15 @@ use indexmap::{IndexMap, IndexSet};
 use prost::Message;
 use rustc_hash::FxBuildHasher;
 
-use crate::profile::{FileId, FrameId, FrameKind, FunctionId, ModuleId, Profile, StackId, State, UnixTime, Word, safe};
+use crate::profile::{
+    FileId, FrameId, FrameKind, FunctionId, ModuleId, PprofLabel, Profile, StackId, State, UnixTime, Word, safe,
+};
 use crate::query::{Amount, Row, Selection, Split, States, Subset, Threads, Time, Unit};
 
 pub const SPLIT: Split = Split { threads: Threads::Each, cpus: false, time: Time::Whole, mixed_units: false };
 
 /// Keys and values. Those with an empty value are left out.
-pub type Labels<'a> = Vec<(&'a str, Cow<'a, str>)>;
+pub type Labels<'a> = Vec<(Cow<'a, str>, Cow<'a, str>)>;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Naming {
@@ -117,14 +119,20 @@ fn all_labels<'a>(profile: &'a Profile, row: &Row) -> Labels<'a> {
         ("object", &cause.object),
         ("waker", waker.unwrap_or("")),
     ];
-    let ids = [("pid", process.pid.0), ("tid", thread.tid().0)].map(|(key, id)| (key, id.to_string().into()));
-    texts.into_iter().chain(process.labels.known()).map(|(key, text)| (key, text.into())).chain(ids).collect()
+    let ids = [("pid", process.pid.0), ("tid", thread.tid().0)].map(|(key, id)| (key.into(), id.to_string().into()));
+    let texts = texts.into_iter().chain(process.labels.known()).map(|(key, text)| (key.into(), text.into()));
+    let mut labels: Labels = texts.chain(ids).collect();
+    for PprofLabel { key, value } in &thread.labels {
+        let is_taken = labels.iter().any(|(other, _)| other == key);
+        labels.push((if is_taken { format!("label:{key}").into() } else { key.into() }, value.into()));
+    }
+    labels
 }
 
 /// Some rows, and what a profile of them alone says about itself.
 pub struct Part<'a> {
     pub subset: &'a Subset<'a>,
-    /// With `unit`, it decides the value's type: `cpu`, `off_cpu` or `wall`, in nanoseconds, or else the event's name.
+    /// With `unit`, it decides the value's type: `cpu`, `off_cpu`, `wall` or `parked`, in nanoseconds, or else the event's name.
     pub states: States,
     pub unit: &'a Unit,
     pub start: UnixTime,
@@ -172,6 +180,7 @@ fn encode<'a>(
         .extend(native.map(|frame| frame.module).find(|&module| !profile.module_name(module).contains(".so")));
 
     let value_type = match unit {
+        _ if states == States::Parked => tables.value_type("parked", "nanoseconds"),
         _ if !states.has(State::Running) => tables.value_type("off_cpu", "nanoseconds"),
         Unit::Events(event) => tables.value_type(event, "count"),
         Unit::Nanos if states == States::All && header.off_cpu => tables.value_type("wall", "nanoseconds"),

@@ -14,7 +14,7 @@ fn selection(build: u8, functions: &[(u64, &str, u64)]) -> Selection {
     let module =
         Module { kind: ModuleKind::File.into(), path: "/bin/app".into(), build_id: vec![build], ..Module::default() };
     let (module, process) = (writer.module(module), writer.process(Process::default()));
-    let thread = writer.thread(Thread { process: process.0, tid: 1, comm: "app".into(), birth: 0 });
+    let thread = writer.thread(Thread { process: process.0, tid: 1, comm: "app".into(), ..Thread::default() });
     let mut time = 0;
     for &(offset, name, milliseconds) in functions {
         let frame = writer.frame(module, offset, name);

@@ -15,6 +15,7 @@ use rustc_hash::FxHashMap;
 use spent_recording::{self as recording, Definitions, Header, Reader, Wait, object};
 
 pub use self::signs::{THREAD_JOIN, is_stream_read};
+use super::executor::is_in_poll;
 use super::roles::{Roles, has_word};
 use crate::arch::Arch;
 use crate::profile::{
@@ -108,7 +109,7 @@ fn label_timer_loop(profile: &Profile, places: &mut [Place], wall: Nanos) {
     for place in places {
         let cause = &profile[place.cause];
         let is_plain = matches!(cause.reason, Some(Reason::Sleep | Reason::Lock | Reason::Poll));
-        if is_plain && !object::is_runtimes(&cause.object) {
+        if is_plain && !object::is_runtimes(&cause.object) && !is_in_poll(profile, place.stack) {
             let frames = profile.walk(place.stack).filter(|&frame| profile[frame].kind != FrameKind::Kernel);
             calls.entry((Vec::from_iter(frames), &cause.syscall)).or_default().push(place);
         }

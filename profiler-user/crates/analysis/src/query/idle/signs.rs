@@ -3,6 +3,7 @@
 use spent_recording::object;
 
 use crate::profile::{Cause, Frame, FrameKind, Profile, Reason, Runtime, StackId};
+use crate::query::executor::is_in_poll;
 use crate::query::roles::{Roles, has_word};
 
 pub const THREAD_JOIN: &str = "thread join";
@@ -38,6 +39,8 @@ const WAITS_FOR_WORK: &[(&str, &str)] = &[
     ("SimpleQueue_get", "queue"),
     ("queue_do_pop", "queue"),
     ("Thread.join", THREAD_JOIN),
+    ("multi_thread::park::", "tokio worker"),
+    ("tokio::runtime::park::", "block_on"),
     ("runtime.sysmon", "Go's monitor"),
     ("runtime.findRunnable", "Go's scheduler"),
     ("runtime.findrunnable", "Go's scheduler"),
@@ -57,7 +60,9 @@ pub fn is_stream_read(cause: &Cause) -> bool {
 /// What to call it, if it does.
 pub fn label<'a>(profile: &Profile, roles: &Roles, stack: StackId, cause: &'a Cause) -> Option<&'a str> {
     let frames = profile.walk(stack).map(|frame| &profile[frame]);
-    if cause.syscall.is_empty() {
+    if is_in_poll(profile, stack) {
+        return None;
+    } else if cause.syscall.is_empty() {
         let may_be_idle = matches!(cause.reason?, Reason::Other | Reason::Sleep | Reason::Poll);
         let is_idle = cause.for_work || (may_be_idle && frames.clone().all(|frame| frame.kind == FrameKind::Kernel));
         let is_io_uring = roles.kernel_names(stack).any(|name| IO_URING_THREADS.iter().any(|it| name.starts_with(it)));

@@ -57,7 +57,7 @@ impl<'a> Walk<'a> {
                     (Self::delay_step(cause.delayed_by == Some(Delay::Quota)), behind)
                 }
                 State::Blocked if is_unkept => (self.wait_step(Some(index), Ending::Unkept), None),
-                State::Blocked => continue,
+                State::Blocked | State::Parked => continue,
             };
             let node = match is_unkept {
                 true => self.take_from_run(piece.under, lane, step, row.amount.value),

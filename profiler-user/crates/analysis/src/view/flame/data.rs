@@ -12,6 +12,7 @@ pub struct Data {
     pub facts: Vec<String>,
     pub notes: Vec<String>,
     pub lead: String,
+    pub(super) opens_on_goroutines: bool,
     pub(super) unit: String,
     pub(super) functions: Vec<Function>,
     pub(super) files: Vec<String>,
@@ -93,10 +94,13 @@ pub struct Function {
 /// A site's flags.
 pub mod flag {
     pub const INLINED: u8 = 1;
-    pub const SCRIPT: u8 = 2;
-    /// In a stack that has a script's frames, `--frames app` drops it.
+    /// A script's frame, or a Rust program's own.
+    pub const SERVED: u8 = 2;
+    /// In a stack that has such frames, `--frames app` drops it.
     pub const NOT_APP: u8 = 4;
     pub const NOT_NATIVE: u8 = 8;
+    /// `--frames app` drops it in any stack.
+    pub const NEVER_APP: u8 = 16;
 }
 
 #[derive(Default, Serialize)]

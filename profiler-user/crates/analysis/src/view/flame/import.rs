@@ -5,6 +5,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::data::{Cause, Data, Function, Kind, Stacks, Thread, flag};
 use super::labels;
+use crate::profile::rust::{self, Rust};
 use crate::profile::{Frame, FrameId, FrameKind, FunctionId, StackId, ThreadId, Truncation, is_runtimes_own};
 use crate::query::{Row, Selection, Unit};
 use crate::view::text::{fit, safe};
@@ -89,6 +90,7 @@ pub trait Naming {
 pub struct Importer<'a> {
     pub tables: &'a mut Tables,
     pub selection: &'a Selection,
+    pub has_runtime_frames: bool,
     naming: &'a mut dyn Naming,
     sites: FxHashMap<(FrameId, u8), u32>,
     /// By `StackId`; 0 until it is known.
@@ -99,7 +101,16 @@ pub struct Importer<'a> {
 impl<'a> Importer<'a> {
     pub fn new(tables: &'a mut Tables, selection: &'a Selection, naming: &'a mut dyn Naming) -> Self {
         let nodes = vec![0; selection.profile.stack_count()];
-        Self { tables, selection, naming, sites: FxHashMap::default(), nodes, threads: FxHashMap::default() }
+        let has_runtime_frames = selection.profile.has_runtime_frames;
+        Self {
+            tables,
+            selection,
+            has_runtime_frames,
+            naming,
+            sites: FxHashMap::default(),
+            nodes,
+            threads: FxHashMap::default(),
+        }
     }
 
     pub fn row(&mut self, row: &Row, cause: u32, channel: u8, weight: u64) -> u32 {
@@ -135,9 +146,12 @@ impl<'a> Importer<'a> {
     fn flags(&self, stack: StackId, frame: FrameId, callers_flags: u8) -> u8 {
         let (profile, frame) = (&self.selection.profile, &self.selection.profile[frame]);
         let dropped = match frame.kind {
-            kind if kind.is_script() => flag::SCRIPT | flag::NOT_NATIVE,
+            kind if kind.is_script() => flag::SERVED | flag::NOT_NATIVE,
             FrameKind::Marker if profile.truncation(stack) == Some(Truncation::RuntimeNotReady) => flag::NOT_NATIVE,
-            _ if !profile.has_runtime_frames => 0,
+            _ if !self.has_runtime_frames => 0,
+            _ if profile.rust(frame) == Some(Rust::Own) => flag::SERVED,
+            _ if rust::is_landmark(profile.name(frame)) => flag::NOT_APP,
+            _ if profile.rust(frame) == Some(Rust::Runtime) => flag::NEVER_APP,
             _ if frame.inline => callers_flags & flag::NOT_APP,
             _ if is_runtimes_own(&profile[frame.module], profile.name(frame)) => flag::NOT_APP,
             _ => 0,
@@ -168,9 +182,14 @@ impl<'a> Importer<'a> {
             // A thread is one lane through its renames and execs.
             let latest = selection.facts.ledger.get(&profile[id].identity).map_or(id, |entry| entry.thread);
             let [process, latest_process] = [id, latest].map(|it| labels::process(selection, profile[it].process));
+            let name = if selection.is_of_goroutines() {
+                labels::goroutines(profile, id)
+            } else {
+                labels::thread(profile, latest)
+            };
             let entry = Thread {
                 command: tables.label(self.naming.command(&profile.process_of(id).command), "", Kind::Group),
-                thread: tables.label(&labels::thread(profile, latest), &latest_process, Kind::Group),
+                thread: tables.label(&name, &latest_process, Kind::Group),
                 process: tables.label(&process, "", Kind::Group),
             };
             tables.data.threads.push(entry);

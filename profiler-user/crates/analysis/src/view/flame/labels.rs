@@ -41,3 +41,13 @@ pub fn wait(cause: &Cause) -> String {
     }
     label
 }
+
+/// `goroutines (endpoint=/cart)`.
+pub fn goroutines(profile: &Profile, id: ThreadId) -> String {
+    let labels = Vec::from_iter(profile[id].labels.iter().map(|label| format!("{}={}", label.key, label.value)));
+    if labels.is_empty() {
+        "goroutines".to_owned()
+    } else {
+        safe(&format!("goroutines ({})", labels.join(", "))).into_owned()
+    }
+}

@@ -11,7 +11,7 @@ use super::{Timeline, labels, timeline};
 use crate::profile::{CauseId, Frame, FrameKind, Frames, FunctionId, OWN_HOOKS, Pid, Profile, StackId, State};
 use crate::query::waits::{Activity, activities, wall_rows};
 use crate::query::wakers::{Details, Waker, wakers};
-use crate::query::{Quality, Selection, overview};
+use crate::query::{Quality, Row, Selection, overview};
 use crate::view::heading::{only, title};
 use crate::view::quality;
 use crate::view::report::cause;
@@ -19,8 +19,16 @@ use crate::view::report::tables::short_path;
 use crate::view::report::wakers::waited_for;
 use crate::view::text::safe;
 
-/// The channel after those of the three states.
-const IDLE: u8 = 3;
+const CHANNELS: [&str; 6] = ["running", "runnable", "blocked", "idle", "parked", "resting"];
+
+/// An index into [`CHANNELS`].
+fn channel(selection: &Selection, row: &Row) -> u8 {
+    match (row.state, selection.is_idle(row)) {
+        (State::Parked, is_idle) => 4 + u8::from(is_idle),
+        (_, true) => 3,
+        (state, false) => state as u8,
+    }
+}
 
 /// Gives the text of a frame's line, where the page should have it.
 pub type SourceText<'a> = &'a mut dyn FnMut(&Frame) -> Option<String>;
@@ -105,7 +113,7 @@ fn add_rows(importer: &mut Importer) -> Vec<u32> {
             let activity = (row.state != State::Running).then(|| activity_of(row));
             let cause =
                 activity.map(|it| *causes.entry((row.cause, it)).or_insert_with(|| add_cause(importer, row.cause, it)));
-            importer.row(row, cause.unwrap_or(0), if selection.is_idle(row) { IDLE } else { row.state as u8 }, 0)
+            importer.row(row, cause.unwrap_or(0), channel(selection, row), 0)
         });
         importer.tables.data.rows.weight[index as usize] += row.amount.value;
         *place = index;
@@ -121,28 +129,37 @@ impl Data {
     /// `source` is given the frames of that. Both are split as [`super::SPLIT`] says, unless they are events.
     pub fn of(selection: &Selection, drawn: &Selection, timeline: Option<&Timeline>, source: SourceText) -> Self {
         let (mut tables, mut naming) = (Tables::new(&drawn.unit), AsRecorded { profile: &drawn.profile, source });
+        let has_runtime_frames = selection.profile.has_runtime_frames || drawn.profile.has_runtime_frames;
         let mut importer = Importer::new(&mut tables, drawn, &mut naming);
+        importer.has_runtime_frames = has_runtime_frames;
         let rows = add_rows(&mut importer);
-        let time = timeline::time(selection, timeline, &rows, &mut importer);
+        let mut time = timeline::time(selection, timeline, &rows, &mut importer);
+        if let Some(parked) = &selection.parked {
+            let mut naming = AsRecorded { profile: &parked.profile, source: &mut |_| None };
+            time.cells.add_slices(parked, &add_rows(&mut Importer::new(&mut tables, parked, &mut naming)));
+        }
 
         let quality = Quality::of(selection);
         let summary = format!("Quality: {}", quality::summary(selection, &quality));
         let notes = quality::unfinished(selection).into_iter().chain(selection.notes.clone()).chain([summary]);
         let notes =
             notes.chain(quality::notable_faults(selection, &quality)).chain(timeline::note(selection, timeline));
-        let lead = || cause::sentence(selection, &quality, &wall_rows(selection), &overview::hot_functions(selection));
+        let wall_rows = wall_rows(selection);
+        let lead = || cause::sentence(selection, &quality, &wall_rows, &overview::hot_functions(selection));
         let frames = match selection.select.frames {
             Frames::All => "all",
-            Frames::App => "app",
+            Frames::App | Frames::Usual => "app",
             Frames::Native => "native",
         };
         Self {
             title: title(selection),
             facts: labels::facts(selection, only(drawn), &quality),
             notes: notes.collect(),
-            lead: selection.has_waits().then(lead).unwrap_or_default(),
-            frames: drawn.profile.has_runtime_frames.then_some(frames),
-            channels: &["running", "runnable", "blocked", "idle"],
+            lead: cause::has_sentence(selection).then(lead).unwrap_or_default(),
+            opens_on_goroutines: selection.is_of_goroutines()
+                || cause::leading_goroutines(selection, &wall_rows).is_some(),
+            frames: has_runtime_frames.then_some(frames),
+            channels: &CHANNELS,
             time: Some(time),
             ..tables.finish()
         }

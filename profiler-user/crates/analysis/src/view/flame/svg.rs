@@ -92,7 +92,7 @@ fn fold(selection: &Selection, divisor: u64, chains: &mut Chains, palette: &mut 
     let profile = &selection.profile;
     let mut sums = IndexMap::<_, u64, FxBuildHasher>::default();
     for row in &selection.rows {
-        let wait = (row.state == State::Blocked).then(|| labels::wait(&profile[row.cause]));
+        let wait = matches!(row.state, State::Blocked | State::Parked).then(|| labels::wait(&profile[row.cause]));
         let key = (&profile.process_of(row.thread).command, row.state, chains.of(profile, row.stack), wait);
         *sums.entry(key).or_default() += row.amount.value;
     }

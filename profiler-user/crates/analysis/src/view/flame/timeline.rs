@@ -47,14 +47,17 @@ impl Timeline {
     pub fn read(recordings: &Recordings, selection: &Selection) -> Result<Option<Self>> {
         let (facts, select) = (&selection.facts, &selection.select);
         let events = facts.unwound_in_kernel.saturating_add(facts.unwound_in_user).max(selection.total().samples);
-        if !selection.has_waits() || events > MAX_EVENTS {
+        if !selection.has_waits() || selection.is_of_goroutines() || events > MAX_EVENTS {
             return Ok(None);
         }
         let Some(schedule) = Schedule::read_up_to(recordings, select, MAX_GAPS)? else { return Ok(None) };
         let chosen = select.critical_path.as_ref().map(|it| schedule.choose(it, "--critical-path=TID")).transpose()?;
         let split = Split { time: query::Time::Events, ..super::SPLIT };
-        let events =
-            query::run(recordings, &Select { critical_path: None, frames: Frames::All, ..select.clone() }, split)?;
+        let events = query::run(
+            recordings,
+            &Select { critical_path: None, frames: Frames::All, has_sections: false, ..select.clone() },
+            split,
+        )?;
         Ok(Some(Self { events, schedule, chosen: chosen.map(|(lane, _)| lane) }))
     }
 }
@@ -63,7 +66,7 @@ impl Timeline {
 pub fn note(selection: &Selection, timeline: Option<&Timeline>) -> Option<String> {
     let header = &selection.facts.header;
     match timeline {
-        None if selection.has_waits() => {
+        None if selection.has_waits() && !selection.is_of_goroutines() => {
             Some("There are too many waits to show each one; choose a part with --from and --to.".to_owned())
         }
         Some(_) if !header.timeline => Some(format!(
@@ -86,6 +89,17 @@ impl Cells {
         self.length.push(micros(times.end) - start);
         self.weight.push(weight);
     }
+
+    /// For a selection that is split into slices. `rows` has the page's row for each of its own.
+    pub(super) fn add_slices(&mut self, selection: &Selection, rows: &[u32]) {
+        let mut cells = Vec::from_iter(selection.rows.iter().zip(rows));
+        // In this order they take less room, and the page adds them up faster.
+        cells.sort_by_key(|&(row, &index)| (index, row.time));
+        for (row, &index) in cells {
+            let end = row.time.saturating_add(selection.slice_ns).min(selection.span.end).max(row.time);
+            self.push(index, row.time..end, row.amount.value);
+        }
+    }
 }
 
 /// `rows` has the page's row for each of the importer's.
@@ -101,16 +115,11 @@ pub fn time(selection: &Selection, timeline: Option<&Timeline>, rows: &[u32], im
         active: selection.facts.active().into_iter().map(|part| [part.start, part.end].map(micros)).collect(),
         ..Time::default()
     };
-    let mut cells = Vec::from_iter(drawn.rows.iter().zip(rows));
     if timeline.is_none() {
-        // In this order they take less room, and the page adds them up faster.
-        cells.sort_by_key(|&(row, &index)| (index, row.time));
-    }
-    for (row, &index) in cells {
-        let slice = row.time..row.time.saturating_add(drawn.slice_ns).min(span.end).max(row.time);
-        time.cells.push(index, if timeline.is_some() { times_of(row) } else { slice }, row.amount.value);
+        time.cells.add_slices(drawn, rows);
     }
     if let Some(timeline) = timeline {
+        drawn.rows.iter().zip(rows).for_each(|(row, &index)| time.cells.push(index, times_of(row), row.amount.value));
         let lanes = Lanes::of(timeline, rows, importer);
         time.lanes = lanes.sites.keys().map(|&id| lanes.lane(id)).collect();
         let slowest = Slowest::of(&timeline.schedule, &selection.select, MAX_STRETCHES);
@@ -147,7 +156,7 @@ impl<'a> Lanes<'a> {
             match row.state {
                 State::Blocked => waits.insert((lane, row.time), index),
                 State::Runnable => delays.insert((lane.index(), middle_of(row)), index),
-                State::Running => None,
+                State::Running | State::Parked => None,
             };
         }
         Self { timeline, sites, waits, delays, lane_of_row }

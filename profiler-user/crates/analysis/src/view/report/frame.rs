@@ -50,12 +50,13 @@ pub fn filters(selection: &Selection) -> Vec<String> {
         States::Runnable => Some("runnable"),
         States::Blocked => Some("blocked"),
         States::OffCpu => Some("off-CPU"),
+        States::Parked => Some("goroutines' parked"),
         _ => None,
     };
     let frames = match select.frames {
         _ if !selection.profile.has_runtime_frames => None,
         Frames::All => None,
-        Frames::App => Some("the program's frames (--frames all adds its runtime's)"),
+        Frames::App | Frames::Usual => Some("the program's frames (--frames all adds its runtime's)"),
         Frames::Native => Some("native frames"),
     };
     let filters = [
@@ -98,8 +99,8 @@ pub fn title(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> io:
         facts.exit_status.filter(|_| facts.recordings == 1).map(|status| format!("exit {status}")),
         Some(time(facts.duration())),
         Some(info::sampling(facts)),
-        Some(counted(running, "sample")),
-        (all > running).then(|| counted(all - running, "wait")),
+        (!selection.is_of_goroutines()).then(|| counted(running, "sample")),
+        (all > running && !selection.is_of_goroutines()).then(|| counted(all - running, "wait")),
     ];
     let (width, subject) = (layout.screen_width(), safe(&subject(selection)).into_owned());
     let mut rest = String::new();

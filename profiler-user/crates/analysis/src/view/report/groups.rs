@@ -22,7 +22,7 @@ fn columns(key: Key) -> Vec<(String, Kind)> {
         Key::Time => &[("FROM", Number)],
         Key::Waker => &[("WAITER", Text), ("IN", Name), ("WAITED FOR", Text)],
         Key::Wait => &[("STATE", Phrase), ("WHAT", Phrase), ("CALLED FROM", Subject), ("AT", Text)],
-        _ => return vec![(key.name().to_uppercase(), Subject)],
+        _ => return vec![(key.label().unwrap_or(key.name()).to_uppercase(), Subject)],
     };
     columns.iter().map(|&(heading, kind)| (heading.to_owned(), kind)).collect()
 }
@@ -91,7 +91,7 @@ fn table(selection: &Selection, keys: &[Key], by_total: bool, rows: &[Group]) ->
     table.column(value_heading(selection), Number, rows.iter().map(amount));
     let tells_state =
         keys.iter().any(|key| matches!(key, Key::State | Key::Reason | Key::Object | Key::Waker | Key::Wait));
-    if selection.has_waits() && !tells_state && !(by_total && of_frames) {
+    if selection.has_waits() && !selection.is_of_goroutines() && !tells_state && !(by_total && of_frames) {
         for state in [State::Running, State::Runnable, State::Blocked] {
             let cell =
                 |row: &Group| Some(row.states[state as usize]).filter(|&ns| ns > 0).map(time).unwrap_or_default();
@@ -156,7 +156,11 @@ pub fn write(
     }
     frame::more_rows(groups.len(), rows.len(), out)?;
     let has_kernel_frames = !selection.select.no_kernel && !selection.facts.header.no_kernel;
-    if selection.has_waits() && has_kernel_frames && keys.iter().any(|key| key.is_of_frames()) {
+    if selection.has_waits()
+        && has_kernel_frames
+        && !selection.is_of_goroutines()
+        && keys.iter().any(|key| key.is_of_frames())
+    {
         let note = "Every wait ends in the kernel's scheduler; --no-kernel charges it to the code that waited.";
         paragraph("", note, layout.screen_width(), out)?;
     }

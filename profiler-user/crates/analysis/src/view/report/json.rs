@@ -97,11 +97,12 @@ pub fn groups(selection: &Selection, keys: &[Key], groups: &[Group], limit: usiz
     let whole = selection.total().value;
     let wakers = if keys.contains(&Key::Waker) { wakers::details(selection) } else { FxHashMap::default() };
     let rows = groups.iter().take(limit).map(|group| {
-        let [running, runnable, blocked] = group.states;
+        let [running, runnable, blocked, parked] = group.states;
         let figures = json!({
             "samples": group.own.samples, "running": running, "runnable": runnable, "blocked": blocked,
             "longest_ns": (group.own.longest > 0).then_some(group.own.longest),
         });
+        let figures = if selection.is_of_goroutines() { with(figures, json!({ "parked": parked })) } else { figures };
         let row = with(shares(group.own.value, group.total, whole), figures);
         keys.iter().zip(&group.labels).fold(row, |row, (&key, &each)| with(row, label(selection, &wakers, key, each)))
     });
@@ -137,11 +138,21 @@ pub fn screen(selection: &Selection, limit: usize) -> Value {
             });
             with(activity(profile, &row.activity), figures)
         });
+    let stalls = selection.stalls.iter().take(limit).map(|(culprit, stall)| {
+        let (file, line) = stall.line().unzip();
+        json!({
+            "function": culprit.function, "syscall": culprit.call, "file": file, "line": line,
+            "ns": stall.ns, "longest_ns": stall.longest,
+        })
+    });
     // The kernel's exact totals cannot be narrowed to a part of a thread's time.
-    let takes_whole_threads = !selection.facts.prorated && !selection.select.splits_threads();
+    let takes_whole_threads =
+        !selection.facts.prorated && !selection.select.splits_threads() && !selection.is_of_goroutines();
     let body = json!({
         "running": selection.total_in(State::Running).value,
         "in_kernel": selection.in_kernel,
+        "in_go_collector": overview::go_collector(selection).iter().sum::<u64>(),
+        "stalls": Value::from_iter(stalls),
         "rows": Value::from_iter(functions),
         "waits": Value::from_iter(waits),
         "threads": takes_whole_threads.then(|| info::threads_json(selection)),

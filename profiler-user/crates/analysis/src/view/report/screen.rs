@@ -31,15 +31,25 @@ struct Rows {
     waits: usize,
     functions: usize,
     syscalls: usize,
+    /// Parked goroutines, or an executor's stalls.
+    section: usize,
 }
 
 impl Rows {
     /// Each part's rows, what it is worth, and the fewest that it keeps.
-    fn parts(&mut self, has_waits: bool) -> [(&mut usize, usize, usize); 5] {
-        let Self { extras, threads, waits, functions, syscalls } = self;
+    fn parts(&mut self, has_waits: bool) -> [(&mut usize, usize, usize); 6] {
+        let Self { extras, threads, waits, functions, syscalls, section } = self;
+        let (fewest_waits, section) = (if *section > 0 { 1 } else { 2 }, (section, 6, 2));
         match has_waits {
-            true => [(waits, 5, 2), (functions, 3, 0), (threads, 1, 0), (extras, 1, 0), (syscalls, 1, 0)],
-            false => [(functions, 6, 3), (threads, 2, 0), (extras, 2, 0), (waits, 1, 0), (syscalls, 1, 0)],
+            true => [
+                section,
+                (waits, 5, fewest_waits),
+                (functions, 3, 0),
+                (threads, 1, 0),
+                (extras, 1, 0),
+                (syscalls, 1, 0),
+            ],
+            false => [section, (functions, 6, 3), (threads, 2, 0), (extras, 2, 0), (waits, 1, 0), (syscalls, 1, 0)],
         }
     }
 
@@ -70,6 +80,7 @@ struct Screen<'a> {
     functions: Vec<HotFunction>,
     /// Empty without waits.
     wall_rows: Vec<WallRow<'a>>,
+    parked_rows: Vec<WallRow<'a>>,
 }
 
 pub fn write(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> io::Result<()> {
@@ -87,6 +98,7 @@ pub fn write(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> io:
         waits: layout.limit.unwrap_or(8),
         functions: layout.limit.unwrap_or(functions),
         syscalls: layout.limit.unwrap_or(SIDE_ROWS),
+        section: if selection.parked.is_some() || !selection.stalls.is_empty() { layout.limit.unwrap_or(6) } else { 0 },
     };
     let (mut head, mut foot) = (Vec::new(), Vec::new());
     screen.write_head(&mut head)?;
@@ -111,12 +123,16 @@ pub fn closing(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> i
     if let Some(why) = why_empty(selection) {
         paragraph("Empty:   ", &why, layout.screen_width(), out)?;
         return frame::quality(selection, layout, out);
+    } else if !selection.stalls.is_empty() {
+        tables::stalls(first(&selection.stalls, SIDE_ROWS)).write(Some(layout.screen_width()), out)?;
+    } else if let Some(parked) = cause::leading_goroutines(selection, &screen.wall_rows) {
+        write_waits(parked, &screen.parked_rows, SIDE_ROWS, layout, out)?;
     } else if selection.has_waits() {
-        screen.write_waits(SIDE_ROWS, out)?;
-        screen.write_cause(out)?;
+        write_waits(selection, &screen.wall_rows, SIDE_ROWS, layout, out)?;
     } else {
         screen.write_functions(SIDE_ROWS, out)?;
     }
+    screen.write_cause(out)?;
     frame::quality(selection, layout, out)?;
     let commands =
         if selection.facts.header.timeline { &["why", "slowest", "report", "flame"][..] } else { &["report", "flame"] };
@@ -132,10 +148,14 @@ impl<'a> Screen<'a> {
             quality: Quality::of(selection),
             functions: overview::hot_functions(selection),
             wall_rows,
+            parked_rows: selection.parked.as_deref().map(self::wall_rows).unwrap_or_default(),
         }
     }
 
     fn write_cause(&self, out: &mut dyn Write) -> io::Result<()> {
+        if !cause::has_sentence(self.selection) {
+            return Ok(());
+        }
         let sentence = cause::sentence(self.selection, &self.quality, &self.wall_rows, &self.functions);
         paragraph("Cause:   ", &sentence, self.layout.screen_width(), out)
     }
@@ -143,9 +163,7 @@ impl<'a> Screen<'a> {
     fn write_head(&self, out: &mut dyn Write) -> io::Result<()> {
         let (selection, facts) = (self.selection, &self.selection.facts);
         frame::title(selection, self.layout, out)?;
-        if selection.has_waits() {
-            self.write_cause(out)?;
-        }
+        self.write_cause(out)?;
         if self.functions.is_empty() {
             return Ok(());
         }
@@ -160,7 +178,12 @@ impl<'a> Screen<'a> {
             }
             _ => "",
         };
-        paragraph("", &format!("{}{advice}", frame::cpu_summary(selection)), self.layout.screen_width(), out)
+        paragraph(
+            "",
+            &format!("{}{}{advice}", frame::cpu_summary(selection), go_collector(selection)),
+            self.layout.screen_width(),
+            out,
+        )
     }
 
     fn write_body(&self, rows: Rows, sets: &ThreadSets, kernel_work: &str, out: &mut dyn Write) -> io::Result<()> {
@@ -171,13 +194,21 @@ impl<'a> Screen<'a> {
         if rows.extras > 1 && !self.functions.is_empty() {
             frame::strip(selection, self.layout, out)?;
         }
+        if !selection.stalls.is_empty() {
+            writeln!(out)?;
+            tables::stalls(first(&selection.stalls, rows.section)).write(Some(width), out)?;
+        }
+        if let Some(parked) = &selection.parked {
+            writeln!(out)?;
+            write_waits(parked, &self.parked_rows, rows.section, self.layout, out)?;
+        }
         if rows.threads > 0 {
             writeln!(out)?;
             threads::write(selection, sets, rows.threads, width, out)?;
         }
         if selection.has_waits() {
             writeln!(out)?;
-            self.write_waits(rows.waits, out)?;
+            write_waits(selection, &self.wall_rows, rows.waits, self.layout, out)?;
         }
         if rows.functions > 0 && !self.functions.is_empty() {
             writeln!(out)?;
@@ -217,31 +248,49 @@ impl<'a> Screen<'a> {
         ];
         write_notes(notes, out)
     }
-
-    fn write_waits(&self, limit: usize, out: &mut dyn Write) -> io::Result<()> {
-        let (selection, all, busy) = (self.selection, &self.wall_rows, self.selection.busy());
-        let (real, idle) = all.split_at(all.partition_point(|row| !row.activity.is_idle()));
-        // A handful of short waits would only bury the others.
-        let notable = real.partition_point(|row| limit == usize::MAX || share(row.amount.value, busy) >= 0.002);
-        let (shown, rest) = real.split_at(notable.min(limit));
-        // Threads that never woke tell least.
-        let mut shown_idle: Vec<_> = idle.iter().collect();
-        shown_idle.sort_by_key(|row| share(row.amount.longest, selection.facts.duration()) > 0.95);
-        shown_idle.truncate(if shown.is_empty() { limit } else { limit.saturating_sub(1).div_ceil(3) });
-        shown_idle.sort_by_key(|row| Reverse(row.amount.value));
-        let rows = Vec::from_iter(shown.iter().chain(shown_idle));
-        tables::wall_time(selection, &rows).write(Some(self.layout.screen_width()), out)?;
-        let (rest_ns, idle_ns) = (rest.iter().map(|row| row.amount.value).sum(), selection.total().value - busy);
-        let notes = [
-            (share(rest_ns, busy) >= 0.0005)
-                .then(|| format!("{:>5} in {}.", percent(rest_ns, busy), counted(rest.len() as u64, "more row"))),
-            (idle_ns > 0).then(|| format!("Shares leave out {} idle.", time(idle_ns))),
-        ];
-        write_notes(notes, out)
-    }
 }
 
-fn write_notes(notes: [Option<String>; 2], out: &mut dyn Write) -> io::Result<()> {
+fn write_waits(
+    selection: &Selection,
+    all: &[WallRow],
+    limit: usize,
+    layout: &Layout,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let busy = selection.busy();
+    let (real, idle) = all.split_at(all.partition_point(|row| !row.activity.is_idle()));
+    // A handful of short waits would only bury the others.
+    let notable = real.partition_point(|row| limit == usize::MAX || share(row.amount.value, busy) >= 0.002);
+    let (shown, rest) = real.split_at(notable.min(limit));
+    // Threads that never woke tell least.
+    let mut shown_idle: Vec<_> = idle.iter().collect();
+    shown_idle.sort_by_key(|row| share(row.amount.longest, selection.facts.duration()) > 0.95);
+    shown_idle.truncate(if shown.is_empty() { limit } else { limit.saturating_sub(1).div_ceil(3) });
+    shown_idle.sort_by_key(|row| Reverse(row.amount.value));
+    let rows = Vec::from_iter(shown.iter().chain(shown_idle));
+    tables::wall_time(selection, &rows).write(Some(layout.screen_width()), out)?;
+    let (rest_ns, idle_ns) = (rest.iter().map(|row| row.amount.value).sum(), selection.total().value - busy);
+    let notes = [
+        (share(rest_ns, busy) >= 0.0005)
+            .then(|| format!("{:>5} in {}.", percent(rest_ns, busy), counted(rest.len() as u64, "more row"))),
+        (idle_ns > 0).then(|| format!("Shares leave out {} idle.", time(idle_ns))),
+        (selection.is_of_goroutines() && busy > 0)
+            .then(|| format!("Goroutines are sampled: {}.", points(Quality::of(selection).busy_margin))),
+    ];
+    write_notes(notes, out)
+}
+
+/// A sentence, if its share is worth one.
+fn go_collector(selection: &Selection) -> String {
+    let ([workers, helpers], running) = (overview::go_collector(selection), selection.total_in(State::Running));
+    if running.samples < LEAST_SAMPLES || share(workers + helpers, running.value) < 0.01 {
+        return String::new();
+    }
+    let [all, helpers] = [workers + helpers, helpers].map(|part| 100.0 * share(part, running.value));
+    format!(" Go's garbage collector: {all:.0}% ({helpers:.0}% inside the program's calls).")
+}
+
+fn write_notes<const N: usize>(notes: [Option<String>; N], out: &mut dyn Write) -> io::Result<()> {
     match Vec::from_iter(notes.into_iter().flatten()).join(" ").as_str() {
         "" => Ok(()),
         notes => writeln!(out, "{notes}"),
@@ -266,6 +315,8 @@ fn suggestions(selection: &Selection, functions: &[HotFunction], rows: &[WallRow
     let running = selection.total_in(State::Running).value;
     let wait = rows.iter().find(|row| row.activity.state == State::Blocked && !row.activity.is_idle());
     let commands = match wait.filter(|row| row.amount.value > running / 2) {
+        _ if selection.is_of_goroutines() => [report("--tree --no-idle"), None],
+        _ if cause::leading_goroutines(selection, rows).is_some() => [report("--state parked"), None],
         Some(_) if selection.facts.header.timeline && selection.select.critical_path.is_none() => {
             [Some(("why", String::new())), Some(("slowest", String::new()))]
         }

@@ -4,13 +4,14 @@ use unicode_width::UnicodeWidthStr;
 
 use super::{frame, module_of, name_of, place, value_heading};
 use crate::profile::{OWN_HOOKS, State, file_name};
+use crate::query::executor::{Culprit, Stall};
 use crate::query::overview::HotFunction;
 use crate::query::tree::{Node, Shape};
 use crate::query::waits::WallRow;
 use crate::query::{Amount, Selection};
 use crate::view::table::Kind::*;
 use crate::view::table::Table;
-use crate::view::text::{fit_name, longest, percent, safe, time, value};
+use crate::view::text::{count, fit_name, longest, percent, safe, share, time, value};
 
 pub fn short_path(path: &str) -> String {
     let is_long = path.starts_with('/') && path.len() > 16 && path.rfind('/') > Some(1);
@@ -60,10 +61,16 @@ pub fn wall_time(selection: &Selection, rows: &[&WallRow]) -> Table {
     };
     let line =
         |row: &WallRow| row.activity.line.map(|(file, line)| place(&selection.profile[file], line)).unwrap_or_default();
+    let at_once = |row: &WallRow| match share(row.amount.value, selection.facts.duration()) {
+        _ if !selection.is_of_goroutines() => String::new(),
+        mean @ ..99.5 => format!("{mean:.1}"),
+        mean => count(mean.round() as u64),
+    };
     let mut table = Table::default();
     table
         .column("SHARE", Number, rows().map(|row| unless_idle(row, percent(row.amount.value, busy))))
         .column("TIME", Number, rows().map(|row| time(row.amount.value)))
+        .column("AT ONCE", Number, rows().map(at_once))
         .column("STATE", Phrase, rows().map(|row| row.activity.state_name()))
         .column("WHAT", Phrase, rows().map(|row| row.activity.name()))
         .column("FROM", Subject, rows().map(|row| name_of(&selection.profile, row.activity.from)))
@@ -71,6 +78,28 @@ pub fn wall_time(selection: &Selection, rows: &[&WallRow]) -> Table {
         .optional("ON", Text, rows().map(objects))
         .optional("LONGEST", Number, rows().map(|row| longest(&row.amount)))
         .optional("BEGAN", Number, rows().map(|row| unless_idle(row, began(selection, &row.amount))));
+    table
+}
+
+pub fn stalls(stalls: &[(Culprit, Stall)]) -> Table {
+    let (culprits, stalls) = (|| stalls.iter().map(|it| &it.0), || stalls.iter().map(|it| &it.1));
+    let how =
+        |culprit: &Culprit| culprit.call.as_ref().map_or("a long run".to_owned(), |call| format!("blocking {call}"));
+    let mut table = Table::default();
+    table
+        .column("TIME", Number, stalls().map(|stall| time(stall.ns)))
+        .column("LONGEST", Number, stalls().map(|stall| time(stall.longest)))
+        .column("HELD A WORKER BY", Phrase, culprits().map(how))
+        .column(
+            "ASYNC FUNCTION",
+            Subject,
+            culprits().map(|it| it.function.as_deref().unwrap_or("(inlined: build with debug = 1)")),
+        )
+        .optional(
+            "LINE",
+            Text,
+            stalls().map(|stall| stall.line().map(|(file, line)| place(file, line)).unwrap_or_default()),
+        );
     table
 }
 

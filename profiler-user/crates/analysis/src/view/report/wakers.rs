@@ -46,8 +46,8 @@ fn doing(profile: &Profile, (activity, share): &(Activity, f64)) -> String {
         (State::Running, Some(function)) => format!("ran {function}"),
         (State::Running, None) => "ran".to_owned(),
         (State::Runnable, _) => format!("was {}", activity.name()),
-        (State::Blocked, Some(function)) => format!("waited in {function} on {}", activity.name()),
-        (State::Blocked, None) => format!("waited on {}", activity.name()),
+        (State::Blocked | State::Parked, Some(function)) => format!("waited in {function} on {}", activity.name()),
+        (State::Blocked | State::Parked, None) => format!("waited on {}", activity.name()),
     };
     if *share >= 0.9 { what } else { format!("{what} ({:.0}%)", share * 100.0) }
 }

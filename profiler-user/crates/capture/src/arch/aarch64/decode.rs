@@ -88,6 +88,13 @@ impl<'a> Code<'a> {
         Some(Operation::Add { to: SP, from: SP, bytes: if word.bit(30) { -size } else { size } })
     }
 
+    /// What the instruction puts in its register, if it is an `adrp`.
+    pub fn page_taken_at(&self, address: u64) -> Option<u64> {
+        let word = self.word_at(address).map(Word).filter(|word| word.is(0x9f00_0000, 0x9000_0000))?;
+        let pages = word.signed(5, 19) << 2 | i64::from(word.field(29, 2));
+        Some((address & !0xfff).wrapping_add_signed(pages << 12))
+    }
+
     /// Each instruction's address and operation.
     pub fn operations(self) -> impl Iterator<Item = (u64, Operation)> + use<'a> {
         let aligned = self.addresses().filter(|address| address.is_multiple_of(INSTRUCTION_BYTES));

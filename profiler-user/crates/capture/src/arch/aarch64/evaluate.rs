@@ -52,8 +52,9 @@ impl Frame {
         let mut cursor = self.cursor;
         let read = |address| stack.word(address);
         let outcome = match rule {
-            _ if rule.leads_to_goroutine() => arch::step_to_goroutine(&mut cursor, rule, thread_pointer, read)
-                .map_or(Step::Unreadable, |()| Step::Caller),
+            _ if rule.leads_to_goroutine() => {
+                arch::step_to_goroutine(&mut cursor, rule, thread_pointer, read).unwrap_or(Step::Unreadable)
+            }
             // The new thread gets 0 from the call, and has no caller.
             Rule::CLONE if self.get(AArch64::X0)? == 0 => Step::Outermost,
             Rule::CLONE => arch::step(&mut cursor, Rule::LEAF, read),

@@ -3,22 +3,21 @@
 //! The table is preferred to Go's DWARF, which says nothing of frame pointers or of where a stack ends.
 //! A function with a frame has its return address at sp, and its caller's frame pointer just below that.
 
-use std::ops::Range;
-
 use spent_ebpf::arch::{Rule, Saved};
 use spent_symbols::binary::{Binary, GoFunction, GoTable};
 
 use super::decode::{Code, FP, G, INSTRUCTION_BYTES, LR, Operation, SP, Transfer};
 use super::{gaps, idioms};
 use crate::arch::GoDepths;
-use crate::unwind::page::{MAX_GO_RUNTIME_FUNCTIONS, Rules, overlay, rule_at};
+use crate::unwind::go::runtime_code;
+use crate::unwind::page::{Rules, overlay, rule_at};
 
 /// How much is read of a function whose instructions matter.
 const MAX_BYTES: u64 = 2048;
 
 /// These leave a goroutine for the scheduler's stack for good, and it may be running elsewhere by now.
 const LEAVE_GOROUTINE: [&[u8]; 2] = [b"runtime.mcall", b"gogo"];
-/// These do so too. Their caller has no frame yet, and has moved its own return address to a register.
+/// Its caller has no frame yet, and has moved its own return address to a register.
 const GROW_STACK: &[u8] = b"runtime.morestack";
 /// The signal handler makes a goroutine call these, wherever it was.
 const INJECTED: [&[u8]; 2] = [b"runtime.asyncPreempt", b"runtime.sigpanic"];
@@ -34,7 +33,8 @@ pub fn rules(binary: &Binary, table: &GoTable, function: &GoFunction, depths: &G
         // Go's own tracebacks stop at a signal handler, but the kernel's frame leads on.
         b"runtime.sigtramp" => plain(),
         _ if function.is_top_frame() || ENTRY_POINTS.contains(&name) => whole(Rule::OUTERMOST),
-        _ if name.strip_suffix(b"_noctxt").unwrap_or(name) == GROW_STACK => whole(Rule::OUTERMOST),
+        GROW_STACK => growing(binary, table, Code::new(function.start, &bytes().unwrap_or_default())),
+        b"runtime.morestack_noctxt" => whole(Rule::OUTERMOST),
         _ if INJECTED.contains(&name) => by_depth(depths, Rule::go_injected),
         b"runtime.clone" => clone(Code::new(function.start, &bytes().unwrap_or_default())),
         _ if function.switches_stacks() && may_read => {
@@ -72,6 +72,13 @@ fn clone(code: Code) -> Rules {
     let child = code.operations().find_map(|(address, _)| idioms::thread_start(&code, address));
     let rules = [(code.start, Rule::LEAF)].into_iter().chain(child.map(|(_, start)| (start, Rule::OUTERMOST)));
     overlay(rules.collect(), idioms::overrides(code, |_| Some(Rule::LEAF)), code.addresses())
+}
+
+/// The way back is known once it has saved its caller's place and left that stack.
+fn growing(binary: &Binary, table: &GoTable, code: Code) -> Rules {
+    let switch = code.operations().find(|(_, it)| it.writes(SP)).map(|(address, _)| address);
+    let away = switch.zip(goroutine_offset(binary, table).map(Rule::go_stack_growth));
+    [(code.start, Rule::OUTERMOST)].into_iter().chain(away).collect()
 }
 
 fn leaving(code: Code) -> Rules {
@@ -123,12 +130,31 @@ fn switching(binary: &Binary, table: &GoTable, name: &[u8], code: Code, depths: 
 
 /// Where the runtime's `m` has its current goroutine. `systemstack` loads that after its call.
 fn goroutine_offset(binary: &Binary, table: &GoTable) -> Option<i64> {
-    let mut runtime = table.functions_in(0..u64::MAX).take(MAX_GO_RUNTIME_FUNCTIONS);
-    let function = runtime.find(|function| function.name() == b"runtime.systemstack")?;
-    let Range { start, end } = function.start..function.end;
-    let bytes = binary.read_at_address(start, (end - start).min(MAX_BYTES))?;
+    let (start, bytes) = runtime_code(binary, table, b"runtime.systemstack")?;
     Code::new(start, &bytes).operations().find_map(|(_, operation)| match operation {
         Operation::Transfer(load) if load.is_load => load.offset_of(G),
         _ => None,
     })
+}
+
+/// The addresses that a function's instructions read, write or take. Each starts with an `adrp` of its page.
+pub fn data_references(start: u64, bytes: &[u8]) -> Vec<u64> {
+    let (code, mut known, mut found) = (Code::new(start, bytes), [None::<u64>; 32], Vec::new());
+    for (address, operation) in code.operations() {
+        let mut result = code.page_taken_at(address);
+        match operation {
+            Operation::Add { from, bytes, .. } => {
+                result = known[usize::from(from)].map(|base| base.wrapping_add_signed(bytes));
+                found.extend(result);
+            }
+            Operation::Transfer(Transfer { base, offset, registers, .. }) => {
+                let first = known[usize::from(base)].map(|base| base.wrapping_add_signed(offset));
+                found.extend(first.into_iter().chain(registers[1].and(first).map(|first| first.wrapping_add(8))));
+            }
+            Operation::Call(_) => known = [None; 32],
+            _ => {}
+        }
+        (0..=SP).filter(|&register| operation.writes(register)).for_each(|it| known[usize::from(it)] = result);
+    }
+    found
 }

@@ -46,8 +46,9 @@ impl Frame {
         let mut cursor = self.cursor;
         let read = |address| stack.word(address);
         let outcome = match rule.other_register() {
-            _ if rule.leads_to_goroutine() => arch::step_to_goroutine(&mut cursor, rule, thread_pointer, read)
-                .map_or(Step::Unreadable, |()| Step::Caller),
+            _ if rule.leads_to_goroutine() => {
+                arch::step_to_goroutine(&mut cursor, rule, thread_pointer, read).unwrap_or(Step::Unreadable)
+            }
             _ if rule == Rule::CLONE => arch::step(&mut cursor, self.rule_after_clone()?, read),
             Some((register, from_bx)) if from_bx != rule => {
                 cursor = self.cursor_with_base(register)?;

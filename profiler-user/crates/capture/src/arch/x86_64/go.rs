@@ -3,23 +3,25 @@
 //! The table is preferred to Go's DWARF, which says nothing of frame pointers or of where a stack ends.
 
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
-use spent_ebpf::arch::{Indirect, Rule};
+use spent_ebpf::arch::{GO_THREAD_LOCAL, Indirect, Rule};
 use spent_symbols::binary::{Binary, GoFunction, GoTable};
 
 use super::gaps::{Code, writes};
 use crate::arch::GoDepths;
+use crate::unwind::go::runtime_code;
 use crate::unwind::page::{Rules, rule_at};
 
 /// How much of a function is read to find its prologue, or where it switches stacks.
 const PROLOGUE_BYTES: u64 = 64;
 const MAX_SWITCHING_BYTES: u64 = 2048;
 
-/// These leave a goroutine for the scheduler's stack for good, and it may be running elsewhere by now.
-const LEAVE_GOROUTINE: [&[u8]; 3] = [b"runtime.mcall", b"runtime.morestack", b"gogo"];
+const GROW_STACK: &[u8] = b"runtime.morestack";
+/// These leave a goroutine for the scheduler's stack and never return, so it may be running elsewhere by now.
+const LEAVE_GOROUTINE: [&[u8]; 3] = [b"runtime.mcall", GROW_STACK, b"gogo"];
 const ENTRY_POINTS: [&[u8]; 2] = [b"_rt0_amd64_linux", b"_rt0_amd64"];
 
 /// The rules of one function. Its instructions are followed only if `may_read`.
-pub fn rules(binary: &Binary, _: &GoTable, function: &GoFunction, depths: &GoDepths, may_read: bool) -> Rules {
+pub fn rules(binary: &Binary, table: &GoTable, function: &GoFunction, depths: &GoDepths, may_read: bool) -> Rules {
     match function.name() {
         b"runtime.sigreturn" | b"runtime.sigreturn__sigaction" => {
             vec![(function.start.saturating_sub(1), Rule::SIGNAL)]
@@ -27,7 +29,7 @@ pub fn rules(binary: &Binary, _: &GoTable, function: &GoFunction, depths: &GoDep
         // Go's own tracebacks stop at a signal handler, but the kernel's frame leads on.
         b"runtime.sigtramp" => plain(binary, function, depths),
         name if function.is_top_frame() || ENTRY_POINTS.contains(&name) => vec![(function.start, Rule::OUTERMOST)],
-        _ if function.switches_stacks() && may_read => switching(binary, function, depths),
+        _ if function.switches_stacks() && may_read => switching(binary, table, function, depths),
         _ => plain(binary, function, depths),
     }
 }
@@ -65,13 +67,15 @@ fn plain(binary: &Binary, function: &GoFunction, depths: &GoDepths) -> Rules {
 
 /// For the runtime's assembly that sets the stack pointer. While it is elsewhere, the frame pointer leads back,
 /// if the function has a frame.
-fn switching(binary: &Binary, function: &GoFunction, depths: &GoDepths) -> Rules {
+fn switching(binary: &Binary, table: &GoTable, function: &GoFunction, depths: &GoDepths) -> Rules {
     let plain = plain(binary, function, depths);
     let length = (function.end - function.start).min(MAX_SWITCHING_BYTES);
     let Some(bytes) = binary.read_at_address(function.start, length) else { return plain };
     let plain_at = |address| rule_at(&plain, address);
     let is_clone = function.name() == b"runtime.clone";
     let is_final = is_clone || LEAVE_GOROUTINE.contains(&function.name());
+    let grows_stack = function.name() == GROW_STACK;
+    let growth = grows_stack.then(|| goroutine_offset(binary, table)).flatten().map(Rule::go_stack_growth);
     let (mut code, mut info) = (Code::new(function.start, &bytes), InstructionInfoFactory::new());
     let (mut rules, mut address) = (Rules::new(), function.start);
     let (mut away, mut has_switched) = (None, false);
@@ -90,7 +94,7 @@ fn switching(binary: &Binary, function: &GoFunction, depths: &GoDepths) -> Rules
                 _ => away,
             };
         } else if writes(&instruction, Register::RSP, &mut info) && plain_at(next) == plain_at(address) {
-            (away, has_switched) = (Some(if is_final { Rule::OUTERMOST } else { way_back }), true);
+            (away, has_switched) = (Some(if is_final { growth.unwrap_or(Rule::OUTERMOST) } else { way_back }), true);
         } else if returns && !is_final {
             // What follows is reached by a jump. With a frame, the frame pointer is right on either stack.
             away = (has_switched && !plain_at(next).has_same_cfa(Rule::LEAF)).then_some(way_back);
@@ -102,8 +106,8 @@ fn switching(binary: &Binary, function: &GoFunction, depths: &GoDepths) -> Rules
     rules
 }
 
-/// Before Go 1.21, `systemstack` and `asmcgocall` keep no frame. The loads after their call tell how they get back.
-fn way_back_after_call(code: &mut Code, return_address: u64) -> Option<Rule> {
+/// The loads that follow a call, each with whether it is from the stack, and the offset of the thread-local one.
+fn loads_after_call(code: &mut Code, return_address: u64) -> (Vec<(bool, i64)>, i64) {
     let following = std::iter::successors(code.at(return_address), |last| code.at(last.next_ip()));
     let until_return = following.take(12).take_while(|it| it.flow_control() == FlowControl::Next);
     let is_load = |it: &Instruction| it.mnemonic() == Mnemonic::Mov && it.op1_kind() == OpKind::Memory;
@@ -118,13 +122,43 @@ fn way_back_after_call(code: &mut Code, return_address: u64) -> Option<Rule> {
             loads.push((instruction.memory_base() == Register::RSP, instruction.memory_displacement64() as i64));
         }
     }
+    (loads, thread_local)
+}
+
+/// Where the runtime's `m` has its current goroutine, if these are the loads of `g.m`, `m.curg` and `g.sched.sp`.
+fn offset_among(loads: &[(bool, i64)], thread_local: i64) -> Option<i64> {
+    match *loads {
+        [(false, 48), (false, goroutine), (false, 56), ..] if thread_local == GO_THREAD_LOCAL => Some(goroutine),
+        _ => None,
+    }
+}
+
+/// `systemstack` loads that after its call.
+fn goroutine_offset(binary: &Binary, table: &GoTable) -> Option<i64> {
+    let (start, bytes) = runtime_code(binary, table, b"runtime.systemstack")?;
+    let mut code = Code::new(start, &bytes);
+    let call =
+        std::iter::successors(code.at(start), |last| code.at(last.next_ip())).find(|it| it.is_call_near_indirect())?;
+    let (loads, thread_local) = loads_after_call(&mut code, call.next_ip());
+    offset_among(&loads, thread_local)
+}
+
+/// Before Go 1.21, `systemstack` and `asmcgocall` keep no frame. The loads after their call tell how they get back.
+fn way_back_after_call(code: &mut Code, return_address: u64) -> Option<Rule> {
+    let (loads, thread_local) = loads_after_call(code, return_address);
     match loads[..] {
-        // g.m, m.curg, g.sched.sp
-        [(false, 48), (false, goroutine), (false, 56)] if thread_local == -8 => Some(Rule::go_system_stack(goroutine)),
+        [_, _, _] => offset_among(&loads, thread_local).map(Rule::go_system_stack),
         // The saved g, and g.stack.hi
         [(true, goroutine_at), (false, 8)] => Some(Rule::go_c_call(goroutine_at)),
         // The saved stack pointer, on a thread that was on its own stack already
         [(true, first)] => Some(Rule::indirect(Indirect { first, last: 8, ..Indirect::default() }, 0).with_bx(None)),
         _ => None,
     }
+}
+
+/// The addresses that a function's instructions read, write or take.
+pub fn data_references(start: u64, bytes: &[u8]) -> Vec<u64> {
+    let mut code = Code::new(start, bytes);
+    let instructions = std::iter::successors(code.at(start), |last| code.at(last.next_ip()));
+    instructions.filter(Instruction::is_ip_rel_memory_operand).map(|it| it.ip_rel_memory_address()).collect()
 }

@@ -8,6 +8,7 @@ use spent_recording::{MonotonicTime, Nanos, Pid};
 use spent_sys::files::Root;
 
 use super::item::Child;
+use super::looks::Looks;
 use crate::core::Effect;
 use crate::core::reorder::ReorderBuffer;
 use crate::process::{FileId, Life, Process, ProcessKey};
@@ -28,6 +29,7 @@ pub struct Context {
     /// A description is read again for each window, which this names.
     pub window_origin: MonotonicTime,
     pub deleted_files: FxHashSet<FileId>,
+    pub looks: Looks,
     pub(super) own_root: Root,
     pub(super) messages: Vec<Message>,
     /// The memory of the walks in all queues.
@@ -40,8 +42,9 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(own_root: Root) -> Self {
+    pub fn new(own_root: Root, look_period: Option<Nanos>) -> Self {
         Self {
+            looks: Looks::new(look_period),
             buffer: ReorderBuffer::default(),
             effects: Vec::new(),
             window_origin: MonotonicTime::default(),

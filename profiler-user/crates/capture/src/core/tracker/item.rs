@@ -64,6 +64,8 @@ pub enum Item {
         counts: bool,
         supersedes: bool,
     },
+    /// At its goroutines. The time is when that was due.
+    Look(Slot, MonotonicTime),
     Tidy {
         time: MonotonicTime,
         forgets_code: bool,

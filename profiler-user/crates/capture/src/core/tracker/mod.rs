@@ -5,6 +5,7 @@
 
 mod context;
 mod item;
+mod looks;
 mod pruning;
 mod queue;
 mod stacks;
@@ -73,6 +74,15 @@ impl Tracker {
         context.clock += self.last_tick.replace(now).map_or(0, |last| (now - last).min(LONGEST_TICK));
         while context.oldest_question().is_some_and(|(_, asked_at)| context.clock - asked_at > PATIENCE) {
             self.give_up_on_slowest(context);
+        }
+    }
+
+    /// A process whose last look is still to come gets no other.
+    pub fn look(&mut self, pid: Pid, now: MonotonicTime, context: &mut Context) {
+        match self.queues.get(&pid) {
+            Some(queue) if queue.awaits_look => {}
+            Some(_) => self.push(pid, Item::Look(context.buffer.reserve(), now), context),
+            None => context.looks.remove(pid),
         }
     }
 

@@ -10,9 +10,11 @@ use super::context::{Context, Message, QuestionId};
 use super::item::{Child, Item};
 use super::tracked::Tracked;
 use crate::core::Effect;
-use crate::core::reorder::{Entry, RecordEntry, Slot};
+use crate::core::reorder::{Entry, Parked, RecordEntry, Slot};
 use crate::process::{Backing, Description, Life, Mapping, Process};
+use crate::record::Body;
 use crate::request::{Answer, NewMapping, Question, Request, Scan, Unwound};
+use crate::runtimes::go::Look;
 use crate::stack::UserStack;
 
 /// Past these, a record loses its user stack and is counted as truncated.
@@ -22,6 +24,8 @@ const MAX_BYTES_OF_ALL: usize = 128 << 20;
 const MAX_BATCH: usize = 256;
 /// A process takes samples for a little while after perf reports its exit.
 const KEEP_EXITED: Nanos = 1_500_000_000;
+/// The time between two checkpoints, and a little more.
+const LONGEST_UNSEEN: Nanos = 1_200_000_000;
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -40,12 +44,21 @@ pub struct Queue {
     bytes: usize,
     /// The time of the last checkpoint.
     tidied_at: MonotonicTime,
+    pub awaits_look: bool,
 }
 
 impl Queue {
     pub fn new(pid: Pid) -> Self {
         let tidied_at = MonotonicTime::default();
-        Self { pid, tracked: None, items: VecDeque::new(), state: State::Ready, bytes: 0, tidied_at }
+        Self {
+            pid,
+            tracked: None,
+            items: VecDeque::new(),
+            state: State::Ready,
+            bytes: 0,
+            tidied_at,
+            awaits_look: false,
+        }
     }
 
     pub fn tracked(&self) -> Option<&Tracked> {
@@ -74,6 +87,7 @@ impl Queue {
                 context.queued_bytes += bytes;
             }
         }
+        self.awaits_look |= matches!(item, Item::Look(..));
         self.items.push_back(item);
     }
 
@@ -143,6 +157,7 @@ impl Queue {
                 }
             }
             Item::Run { slot, counts, supersedes } => self.count_run(slot, counts, supersedes, context),
+            Item::Look(slot, due) => self.look(slot, due, context),
             Item::Tidy { time, forgets_code } => self.tidy(time, forgets_code, context),
         }
     }
@@ -167,6 +182,7 @@ impl Queue {
             Answer::Described(description) => tracked.set_description(description, context),
             Answer::Unwound(unwound) => self.unwound(unwound, context),
             Answer::Code { ranges, read_at } => tracked.mark_unmapped(&ranges, read_at),
+            Answer::Looked(look) => self.looked(look, context),
             Answer::IsExiting(true) => {}
             Answer::IsExiting(false) => _ = self.forget(self.tidied_at, context),
         }
@@ -346,7 +362,55 @@ impl Queue {
         context.queued_bytes -= bytes;
         entry.process = Some(process);
         self.tracked.iter_mut().for_each(|tracked| tracked.note_interpreter_thread(&mut entry));
+        if !matches!(entry.record.body, Body::Waker { .. }) {
+            self.watch_goroutines(entry.record.time, context);
+        }
         context.buffer.fill(slot, Entry::Record(entry));
+    }
+
+    /// Only a record of its own shows that a process is in the target. One that never runs has one at each checkpoint,
+    /// and its goroutines have not changed since the one before.
+    fn watch_goroutines(&mut self, time: MonotonicTime, context: &mut Context) {
+        let Some(tracked) = self.tracked.as_mut().filter(|it| it.process.go.is_some() && it.looked_at.is_none()) else {
+            return;
+        };
+        tracked.looked_at = Some((time - LONGEST_UNSEEN).max(tracked.process.life.start.unwrap_or_default()));
+        if context.looks.add(self.pid) && !self.awaits_look {
+            self.push(Item::Look(context.buffer.reserve(), time), context);
+        }
+    }
+
+    /// The item stays at the head of the queue until it is answered.
+    fn look(&mut self, slot: Slot, due: MonotonicTime, context: &mut Context) {
+        let watched = self.tracked.as_ref().filter(|it| it.process.go.is_some() && !it.process.has_ended());
+        let tid = watched.and_then(|tracked| tracked.threads.iter().next().copied());
+        if tid.is_none() {
+            context.looks.remove(self.pid);
+        }
+        let Some(tid) = tid.filter(|_| self.state == State::Ready) else {
+            self.awaits_look = false;
+            self.tracked.iter_mut().for_each(|tracked| tracked.looked_at = tracked.looked_at.and(Some(due)));
+            return context.buffer.fill(slot, Entry::NOTHING);
+        };
+        self.items.push_front(Item::Look(slot, due));
+        if self.description_or_ask(String::new, context).is_some() {
+            self.ask(Question::Look(tid), context);
+        }
+    }
+
+    /// After one that failed, the next stands for its time too.
+    fn looked(&mut self, look: Option<Look>, context: &mut Context) {
+        let Some(Item::Look(slot, due)) = self.items.pop_front() else {
+            unreachable!("a look stays at the head of the queue until it is answered");
+        };
+        let tracked = self.tracked.as_mut().expect("a question is about a tracked process");
+        let entry = look.zip(tracked.last_description()).map(|(look, process)| {
+            context.looks.note_cost(look.cost);
+            let since = tracked.looked_at.replace(look.time).unwrap_or(due);
+            Entry::Parked(Box::new(Parked { process, since, look }))
+        });
+        self.awaits_look = false;
+        context.buffer.fill(slot, entry.unwrap_or(Entry::NOTHING));
     }
 
     fn tidy(&mut self, time: MonotonicTime, forgets_code: bool, context: &mut Context) {

@@ -40,6 +40,8 @@ pub struct Tracked {
     pub(super) interpreter_threads: FxHashMap<u64, Task>,
     pub(super) lock_names: FxHashMap<Address, Arc<str>>,
     pub(super) has_unnamed_code: bool,
+    /// Up to when its goroutines have been accounted for, once they are watched.
+    pub(super) looked_at: Option<MonotonicTime>,
 }
 
 impl Tracked {
@@ -60,6 +62,7 @@ impl Tracked {
             interpreter_threads: FxHashMap::default(),
             lock_names: FxHashMap::default(),
             has_unnamed_code: false,
+            looked_at: None,
         }
     }
 
@@ -132,14 +135,21 @@ impl Tracked {
         new.file().is_none() && replaced.any(|old| old.file().is_some())
     }
 
+    /// An extension may bring in a second copy of a runtime, which nothing uses.
+    fn add_runtime(&mut self, found: Arc<Interpreter>) {
+        let Process { interpreter, go, .. } = &mut self.process;
+        if found.is_go() && go.as_ref().is_none_or(|known| known.file == found.file) {
+            *go = Some(found.clone());
+        }
+        if interpreter.as_ref().is_none_or(|known| known.file == found.file || known.is_go() && !found.is_go()) {
+            *interpreter = Some(found);
+        }
+    }
+
     pub fn insert(&mut self, mapping: Mapping) {
         let (addresses, file) = (mapping.addresses.clone(), mapping.file().map(|file| file.id));
         self.process.program = self.process.program.or(file);
-        // An extension may bring in a second copy of the runtime, which nothing uses.
-        let may_be_interpreter = self.process.interpreter.as_ref().is_none_or(|known| Some(known.file) == file);
-        if may_be_interpreter && let Some(interpreter) = Interpreter::in_mapping(&mapping) {
-            self.process.interpreter = Some(Arc::new(interpreter));
-        }
+        Interpreter::in_mapping(&mapping).into_iter().for_each(|found| self.add_runtime(Arc::new(found)));
         self.pruning.spare(addresses.clone());
         let replaced_code = Arc::make_mut(&mut self.process.mappings).insert(mapping);
         if file.is_some() || replaced_code {

@@ -69,8 +69,8 @@ impl Runtime for Jvm {
         RuntimeId::Jvm
     }
 
-    fn command(&self) -> &'static str {
-        "java"
+    fn command(&self) -> Option<&'static str> {
+        Some("java")
     }
 
     fn may_be_in(&self, file: &Glance) -> bool {

@@ -57,8 +57,8 @@ impl Runtime for V8 {
         RuntimeId::V8
     }
 
-    fn command(&self) -> &'static str {
-        "node"
+    fn command(&self) -> Option<&'static str> {
+        Some("node")
     }
 
     fn may_be_in(&self, file: &Glance) -> bool {

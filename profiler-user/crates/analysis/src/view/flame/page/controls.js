@@ -1,5 +1,6 @@
 // The header, the toolbar's switches and the keys.
 
+import { BLOCKED, IDLE, RUNNABLE, RUNNING, THREAD_CHANNELS } from "./data.js";
 import { byId, make, setUpRowKeys } from "./dom.js";
 import { amount, duration, percent, spanText } from "./format.js";
 import { menu, onPath } from "./menus.js";
@@ -46,17 +47,24 @@ export function setUpControls(data, current, isZoomed, update) {
     if (channel >= data.channels.length || byId(data.channels[channel]).hidden) return;
     const { channels } = current();
     const toggled = [...data.channels.keys()].filter((other) => channels.includes(other) !== (other === channel));
-    update({ channels: data.noise ? [channel] : toggled });
+    const isOfThreads = (/** @type {number} */ other) => other < THREAD_CHANNELS;
+    if (data.noise) update({ channels: [channel] });
+    else if (channels.every((other) => isOfThreads(other) === isOfThreads(channel))) update({ channels: toggled });
+    else
+      update({ channels: channel < IDLE ? [RUNNING, RUNNABLE, BLOCKED] : [channel], zoom: [], thread: -1, path: -1 });
   };
   data.channels.forEach((name, channel) => {
-    const label = name[0].toUpperCase() + name.slice(1);
+    const label =
+      { parked: "Parked goroutines", resting: "Idle goroutines" }[name] ?? name[0].toUpperCase() + name.slice(1);
     const button = make("button", "", data.noise ? "" : make("i", name), label, make("span", "faint"));
     button.id = name;
     button.title = `${data.noise ? "Take the widths from this side" : "Show or hide this time"} (${channel + 1})`;
     button.hidden = !data.noise && !data.rows.channel.includes(channel);
     button.onclick = () => toggleChannel(channel);
-    byId("channels").append(button);
+    byId(channel < THREAD_CHANNELS ? "channels" : "goroutines").append(button);
   });
+  for (const group of ["channels", "goroutines"])
+    byId(group).hidden = !byId(group).querySelector("button:not([hidden])");
 
   /** @type {(id: string, change: Partial<View>) => void} */
   const focusOn = (id, change) => {
@@ -92,6 +100,8 @@ export function setUpControls(data, current, isZoomed, update) {
     2: () => toggleChannel(1),
     3: () => toggleChannel(2),
     4: () => toggleChannel(3),
+    5: () => toggleChannel(4),
+    6: () => toggleChannel(5),
     Escape: () => {
       const { search, wait, func, range, window } = current();
       if (search) update({ search: "" });

@@ -13,6 +13,7 @@
  * @property {string[]} facts
  * @property {string[]} notes
  * @property {string} lead The sentence that names the cause, or empty.
+ * @property {boolean} opensOnGoroutines
  * @property {string} unit "ns", or what the event counts.
  * @property {Func[]} functions
  * @property {string[]} files
@@ -24,7 +25,7 @@
  * @property {Thread[]} threads
  * @property {Cause[]} causes Entry 0 stands for none.
  * @property {string[]} wakers Entry 0 stands for none.
- * @property {string[]} channels What the time divides into: the three states and idle time, or before and after.
+ * @property {string[]} channels What the time divides into: four for threads and two for goroutines, or before and after.
  * @property {Record<"stack" | "thread" | "cause" | "channel", Int32Array> & {weight: Float64Array}} rows
  * @property {Time | null} time
  * @property {Noise | null} noise Set in a diff.
@@ -71,11 +72,13 @@
  * @property {number[]} edited The functions whose lines cannot be compared.
  */
 
-export const [RUNNING, RUNNABLE, BLOCKED, IDLE] = [0, 1, 2, 3];
-export const CHANNELS = 4;
+export const [RUNNING, RUNNABLE, BLOCKED, IDLE, PARKED, RESTING] = [0, 1, 2, 3, 4, 5];
+export const CHANNELS = 6;
+/** The channels of threads come first. Goroutines are never shown with them, as their time is no thread's. */
+export const THREAD_CHANNELS = 4;
 /** What each channel counts for where threads are ranked. One that only sleeps comes after one that works. */
-export const BUSYNESS = [3, 3, 1, 0];
-export const SITE = { inlined: 1, script: 2, notApp: 4, notNative: 8 };
+export const BUSYNESS = [3, 3, 1, 0, 1, 0];
+export const SITE = { inlined: 1, served: 2, notApp: 4, notNative: 8, neverApp: 16 };
 export const GAP = { ending: 7, idle: 8, followsLoss: 16, throttled: 32, borrowed: 64 };
 
 /**

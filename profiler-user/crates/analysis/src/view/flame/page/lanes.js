@@ -3,7 +3,7 @@
 import {
   BLOCKED,
   BUSYNESS,
-  CHANNELS,
+  THREAD_CHANNELS,
   GAP,
   IDLE,
   RUNNABLE,
@@ -18,7 +18,7 @@ import {
  * Blocked from `start` to `woken`, and then runnable until `end`. `row` has its stack, unless it is -1.
  * @typedef {{site: number, index: number, start: number, woken: number, end: number, row: number, waker: number, flags: number}} Gap
  *
- * At `CHANNELS * i + channel`, `sums` has the microseconds in that channel up to `edges[i]`.
+ * At `THREAD_CHANNELS * i + channel`, `sums` has the microseconds in that channel up to `edges[i]`.
  * @typedef {{edges: Float64Array, sums: Float64Array}} Course
  */
 
@@ -28,16 +28,16 @@ import {
  */
 function exactCourse({ start, lengths, flags }) {
   const edges = new Float64Array(lengths.length + 1);
-  const sums = new Float64Array(edges.length * CHANNELS);
+  const sums = new Float64Array(edges.length * THREAD_CHANNELS);
   edges[0] = start;
   for (let i = 0; i < lengths.length; i++) {
     const [part, gapFlags] = [i % 3, flags[Math.floor(i / 3)] ?? 0];
     edges[i + 1] = edges[i] + lengths[i];
-    sums.copyWithin((i + 1) * CHANNELS, i * CHANNELS, (i + 1) * CHANNELS);
+    sums.copyWithin((i + 1) * THREAD_CHANNELS, i * THREAD_CHANNELS, (i + 1) * THREAD_CHANNELS);
     // Where records were lost, the lane is empty.
     if (part === 0 && gapFlags & GAP.followsLoss) continue;
     const channel = part === 0 ? RUNNING : part === 2 ? RUNNABLE : gapFlags & GAP.idle ? IDLE : BLOCKED;
-    sums[(i + 1) * CHANNELS + channel] += lengths[i];
+    sums[(i + 1) * THREAD_CHANNELS + channel] += lengths[i];
   }
   return { edges, sums };
 }
@@ -76,9 +76,9 @@ export class Lane {
     const { edges, sums } = this.course;
     const next = Math.max(1, Math.min(edges.length - 1, countUpTo(edges, moment)));
     const part = Math.max(0, Math.min(1, (moment - edges[next - 1]) / (edges[next] - edges[next - 1] || 1)));
-    for (let channel = 0; channel < CHANNELS; channel++) {
-      const before = sums[(next - 1) * CHANNELS + channel];
-      into[channel] = before + part * (sums[next * CHANNELS + channel] - before);
+    for (let channel = 0; channel < THREAD_CHANNELS; channel++) {
+      const before = sums[(next - 1) * THREAD_CHANNELS + channel];
+      into[channel] = before + part * (sums[next * THREAD_CHANNELS + channel] - before);
     }
   }
 
@@ -138,19 +138,20 @@ function estimator({ rows, threads, unit }, time) {
   let bySite;
   const addUp = () => {
     /** @type {Map<number, Float64Array>} */
-    const all = new Map(threads.map(({ thread }) => [thread, new Float64Array(edges.length * CHANNELS)]));
+    const all = new Map(threads.map(({ thread }) => [thread, new Float64Array(edges.length * THREAD_CHANNELS)]));
     const byThread = threads.map(({ thread }) => /** @type {Float64Array} */ (all.get(thread)));
     let most = 1;
     for (let cell = 0; cell < cells.row.length; cell++) {
       const row = cells.row[cell];
+      if (rows.channel[row] >= THREAD_CHANNELS) continue;
       const bucket = Math.min(count - 1, Math.floor((cells.start[cell] - time.start) / time.bucket));
       const sums = byThread[rows.thread[row]];
-      most = Math.max(most, (sums[(bucket + 1) * CHANNELS + rows.channel[row]] += cells.weight[cell]));
+      most = Math.max(most, (sums[(bucket + 1) * THREAD_CHANNELS + rows.channel[row]] += cells.weight[cell]));
     }
     // An event that is no clock fills a lane where it was most frequent.
     const scale = unit === "ns" ? 1e-3 : time.bucket / most;
     for (const sums of all.values()) {
-      for (let i = CHANNELS; i < sums.length; i++) sums[i] = sums[i] * scale + sums[i - CHANNELS];
+      for (let i = THREAD_CHANNELS; i < sums.length; i++) sums[i] = sums[i] * scale + sums[i - THREAD_CHANNELS];
     }
     return all;
   };
@@ -178,5 +179,6 @@ export function lanesOf(data, time) {
     return lane;
   });
   rows.thread.forEach((thread, row) => (byThread[thread].busy += BUSYNESS[rows.channel[row]] * rows.weight[row]));
+  rows.channel.forEach((channel, row) => channel >= THREAD_CHANNELS && lanes.delete(threads[rows.thread[row]].thread));
   return [...lanes.values()].sort((a, b) => b.busy - a.busy || a.site - b.site);
 }

@@ -1,7 +1,7 @@
 // Draws the timeline's lanes. Each column of pixels shows the states of its span of time, stacked.
 
 import { drawAxis } from "./axis.js";
-import { CHANNELS, countUpTo } from "./data.js";
+import { THREAD_CHANNELS, countUpTo } from "./data.js";
 /** @import { Path, Time } from "./data.js" */
 /** @import { Gap, Lane } from "./lanes.js" */
 /** @import { Palette } from "./palette.js" */
@@ -42,11 +42,11 @@ function paintBar(lane, { span: [start, end], palette }, image) {
   const { width } = image;
   const pixels = new Uint32Array(image.data.buffer).fill(0);
   const step = (end - start) / width;
-  let [before, after] = [new Float64Array(CHANNELS), new Float64Array(CHANNELS)];
+  let [before, after] = [new Float64Array(THREAD_CHANNELS), new Float64Array(THREAD_CHANNELS)];
   lane.sumsAt(start, before);
   for (let x = 0; x < width; x++, [before, after] = [after, before]) {
     lane.sumsAt(start + (x + 1) * step, after);
-    for (let channel = 0, share = 0, y = 0; channel < CHANNELS; channel++) {
+    for (let channel = 0, share = 0, y = 0; channel < THREAD_CHANNELS; channel++) {
       const part = (after[channel] - before[channel]) / step;
       share += part;
       // A short turn in a long wait must not vanish.

@@ -1,6 +1,6 @@
 // The colours of the canvases. The hue tells the state, and whether a frame is the kernel's.
 
-import { IDLE } from "./data.js";
+import { IDLE, RESTING } from "./data.js";
 import { judge } from "./noise.js";
 /** @import { Frame } from "./tree.js" */
 
@@ -10,6 +10,8 @@ const HUES = [
   { user: 152, kernel: 188 },
   { user: 248, kernel: 292 },
   { user: 260, kernel: 292 },
+  { user: 320, kernel: 320 },
+  { user: 320, kernel: 320 },
 ];
 
 export class Palette {
@@ -23,7 +25,9 @@ export class Palette {
     this.neutral = dark ? "#353b47" : "#e1e4ea";
     this.accent = dark ? "#ff9557" : "#cf4a12";
     this.match = dark ? "#b02fc2" : "#ee9bfa";
-    this.states = dark ? ["#d9793a", "#45a06b", "#4a88cf", "#3a414e"] : ["#f29a5c", "#6cc08b", "#74aee8", "#d9dde5"];
+    this.states = dark
+      ? ["#d9793a", "#45a06b", "#4a88cf", "#3a414e", "#a872bd", "#3a414e"]
+      : ["#f29a5c", "#6cc08b", "#74aee8", "#d9dde5", "#cf9be0", "#d9dde5"];
     /** The same, as the pixels of an image. */
     this.statePixels = new Uint32Array(
       Uint8Array.from(
@@ -60,11 +64,11 @@ export class Palette {
     const { weight } = frame.total;
     const state = weight.indexOf(Math.max(...weight));
     if (kind === "wait")
-      return `oklch(${this.dark ? 0.36 : 0.93} ${state === IDLE ? 0.01 : 0.045} ${HUES[state].user})`;
+      return `oklch(${this.dark ? 0.36 : 0.93} ${[IDLE, RESTING].includes(state) ? 0.01 : 0.045} ${HUES[state].user})`;
     // Neighbours differ a little, and a function keeps its shade wherever it is.
     const shade = ((Math.imul(frame.func + 1, 0x9e3779b1) >>> 28) - 7.5) / 7.5;
     const lightness = (kind === "kernel" ? 0.87 : 0.82) - (this.dark ? 0.08 : 0) + 0.025 * shade;
-    const chroma = [0.12, 0.09, 0.09, 0.025][state];
+    const chroma = [0.12, 0.09, 0.09, 0.025, 0.08, 0.02][state];
     return `oklch(${lightness} ${chroma} ${HUES[state][kind] + (state ? 4 : 8) * shade})`;
   }
 }

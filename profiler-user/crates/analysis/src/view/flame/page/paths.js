@@ -17,12 +17,14 @@ import { SITE } from "./data.js";
  */
 
 /**
- * By site, whether it is shown: in a stack of native code, and in one that has a script's frames.
+ * By site, whether it is shown: in a stack of native code, and in one that has frames that a runtime serves.
  * @param {Data} data
  * @param {View} view
  */
 function shownSites({ sites, functions }, { kernel, frames }) {
-  const dropped = frames === "native" ? [SITE.notNative, SITE.notNative] : [0, frames === "app" ? SITE.notApp : 0];
+  const dropped = { native: [SITE.notNative, SITE.notNative], app: [SITE.neverApp, SITE.neverApp | SITE.notApp] }[
+    frames
+  ] ?? [0, 0];
   return dropped.map((flag) => {
     const shown = new Uint8Array(sites.func.length);
     for (let site = 0; site < shown.length; site++) {
@@ -41,8 +43,8 @@ function shownSites({ sites, functions }, { kernel, frames }) {
 export function sitesOf(data, view, stack) {
   const sites = [];
   for (let node = stack; node; node -= data.stacks.up[node]) sites.push(data.stacks.site[node]);
-  const hasScript = sites.some((site) => data.sites.flags[site] & SITE.script);
-  const shown = shownSites(data, view)[Number(hasScript)];
+  const isServed = sites.some((site) => data.sites.flags[site] & SITE.served);
+  const shown = shownSites(data, view)[Number(isServed)];
   return sites.filter((site) => shown[site]);
 }
 
@@ -77,11 +79,11 @@ export function layOutPaths(data, view) {
   const funcOf = new Uint32Array(sites.func);
   const inKernel = funcOf.map((func) => Number(functions[func].kind === "kernel"));
   const shown = shownSites(data, view);
-  const hasScript = new Uint8Array(up.length);
+  const isServed = new Uint8Array(up.length);
   const depths = shown.map(() => new Uint32Array(up.length));
   for (let node = 1; node < up.length; node++) {
     const parent = node - up[node];
-    hasScript[node] = hasScript[parent] | Number((sites.flags[siteOf[node]] & SITE.script) > 0);
+    isServed[node] = isServed[parent] | Number((sites.flags[siteOf[node]] & SITE.served) > 0);
     depths[0][node] = depths[0][parent] + shown[0][siteOf[node]];
     depths[1][node] = depths[1][parent] + shown[1][siteOf[node]];
   }
@@ -93,7 +95,7 @@ export function layOutPaths(data, view) {
   const start = new Uint32Array(count + 1);
   for (let row = 0; row < count; row++) {
     const stack = rows.stack[row];
-    const frames = grouped + Math.max(depths[hasScript[stack]][stack], 1) + Number(rows.cause[row] > 0);
+    const frames = grouped + Math.max(depths[isServed[stack]][stack], 1) + Number(rows.cause[row] > 0);
     start[row + 1] = start[row] + (twin[row] === row ? frames : 0);
   }
 
@@ -102,10 +104,10 @@ export function layOutPaths(data, view) {
   for (let row = 0; row < count; row++) {
     if (twin[row] !== row) continue;
     const stack = rows.stack[row];
-    const isShown = shown[hasScript[stack]];
+    const isShown = shown[isServed[stack]];
     let at = start[row + 1];
     if (rows.cause[row]) site[--at] = causes[rows.cause[row]].site;
-    if (!depths[hasScript[stack]][stack]) site[--at] = kernelSite;
+    if (!depths[isServed[stack]][stack]) site[--at] = kernelSite;
     for (let node = stack; node; node -= up[node]) {
       if (!isShown[siteOf[node]]) continue;
       site[--at] = siteOf[node];

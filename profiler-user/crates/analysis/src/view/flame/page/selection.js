@@ -8,7 +8,7 @@ import { LEVELS } from "./view.js";
 
 /** Weight and sampling variance, by channel. */
 export class Tally {
-  weight = [0, 0, 0, 0];
+  weight = [0, 0, 0, 0, 0, 0];
   variance = [0, 0];
   /** The weight of the channels that are switched on. */
   width = 0;
@@ -35,7 +35,7 @@ class FlatTally {
   }
 
   get weight() {
-    return [0, 1, 2, 3].map((channel) => this.#sums[this.#at + channel]);
+    return [...this.#sums.subarray(this.#at, this.#at + CHANNELS)];
   }
 
   get variance() {
@@ -96,7 +96,7 @@ export class Selected {
     /** By row: what it adds to a frame's width. */
     this.width = new Float64Array(count);
     /** By channel, with those that are switched off. */
-    this.channelWeight = [0, 0, 0, 0];
+    this.channelWeight = [0, 0, 0, 0, 0, 0];
     /** By thread, whatever the menus keep: the weight that is switched on, and how busy that makes it. */
     this.byThread = threads.map(() => ({ shown: 0, busy: 0 }));
     for (let row = 0; row < count; row++) {

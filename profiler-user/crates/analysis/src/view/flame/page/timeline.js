@@ -1,6 +1,6 @@
 // The timeline: a lane for each thread, and what the mouse and the keys do there.
 
-import { CHANNELS } from "./data.js";
+import { THREAD_CHANNELS } from "./data.js";
 import { byId, freshContext, hideTooltip, make, showTooltip } from "./dom.js";
 import { duration, percent, spanText } from "./format.js";
 import { lanesOf } from "./lanes.js";
@@ -194,7 +194,7 @@ export class Timeline {
       return showTooltip(event, [make("b", "", what), name, length]);
     }
     if (stretch) return showTooltip(event, [make("b", "", "A slow stretch"), name, make("div", "", stretch.text)]);
-    const [before, after] = [new Float64Array(CHANNELS), new Float64Array(CHANNELS)];
+    const [before, after] = [new Float64Array(THREAD_CHANNELS), new Float64Array(THREAD_CHANNELS)];
     lane.sumsAt(span[0], before);
     lane.sumsAt(span[1], after);
     const states = this.#data.channels.map((state, i) =>

@@ -1,6 +1,6 @@
 // What the reader has chosen, and its form in the URL's fragment.
 
-import { BLOCKED, IDLE, RUNNABLE, RUNNING } from "./data.js";
+import { BLOCKED, IDLE, PARKED, RESTING, RUNNABLE, RUNNING, THREAD_CHANNELS } from "./data.js";
 /** @import { Data } from "./data.js" */
 
 /**
@@ -39,15 +39,16 @@ export const FRAMES = ["app", "all", "native"];
 export function defaultView(data) {
   const { time, noise } = data;
   const commands = new Set(data.threads.map((thread) => thread.command));
-  const isAllIdle = data.rows.channel.every((channel) => channel === IDLE);
+  const isAllIdle = data.rows.channel.every((channel) => channel >= IDLE);
   // A critical path adds up to the wall time only with its idle time.
   const idle = isAllIdle || time?.opensOnPath ? [IDLE] : [];
+  const goroutines = [data.opensOnGoroutines && data.rows.channel.includes(PARKED) ? PARKED : RESTING];
   return {
     inverted: false,
     kernel: true,
     frames: data.frames ?? "all",
     group: commands.size > 1 ? "command" : "none",
-    channels: noise ? [1] : [RUNNING, RUNNABLE, BLOCKED, ...idle],
+    channels: noise ? [1] : data.opensOnGoroutines ? goroutines : [RUNNING, RUNNABLE, BLOCKED, ...idle],
     command: -1,
     process: -1,
     thread: -1,
@@ -60,7 +61,7 @@ export function defaultView(data) {
     search: "",
     sort: noise ? "Change" : "Self",
     tables: true,
-    lanes: Boolean(time?.isExact),
+    lanes: Boolean(time?.isExact) && !data.opensOnGoroutines,
     theme: "",
   };
 }
@@ -96,6 +97,7 @@ export function fromFragment(fragment, defaults, { channels, threads, functions,
   /** @type {View} */
   const view = Object.fromEntries(entries);
   view.channels = [...channels.keys()].filter((channel) => view.channels.includes(channel));
+  if (view.channels[0] < THREAD_CHANNELS) view.channels = view.channels.filter((channel) => channel < THREAD_CHANNELS);
   if (!["none", ...(noise ? ["command"] : LEVELS)].includes(view.group)) view.group = defaults.group;
   if (!FRAMES.includes(view.frames)) view.frames = defaults.frames;
   if (noise && !["0", "1"].includes(view.channels.join())) view.channels = defaults.channels;
