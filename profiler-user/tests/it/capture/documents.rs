@@ -14,7 +14,8 @@ case!(
     Tool("cc"),
     Tool("sqlite3"),
     Tool("objcopy"),
-    Tool("python3")
+    Tool("python3"),
+    Tool("go")
 );
 fn the_tutorials_commands_run_and_show_what_it_says() {
     let (scratch, checkout) = (Scratch::new(), Path::new(PACKAGE).parent().unwrap());
@@ -33,6 +34,8 @@ fn the_tutorials_commands_run_and_show_what_it_says() {
     assert!(scratch.spent(&["why", "shop.spent", "--thread", "server"]).stdout.contains("rebuild_catalog"));
     let report = scratch.spent(&["report", "python.spent"]).stdout;
     assert!(report.contains("Catalog.price") && report.contains("GIL"), "{report}");
+    let report = scratch.spent(&["report", "go.spent", "--by", "label:endpoint,wait", "--state", "parked"]).stdout;
+    assert!(report.lines().any(|line| ["/checkout", "mutex", "main.reserve"].iter().all(|it| line.contains(it))));
 }
 
 case!(a_recording_of_each_format_version_opens_whole, Host, EachArch);
