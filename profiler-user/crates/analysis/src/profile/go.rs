@@ -67,6 +67,11 @@ pub fn enclosing(mut function: &str) -> &str {
     function
 }
 
+/// The wrapper that the compiler makes for `value.Method`.
+pub fn is_method_value(function: &str) -> bool {
+    function.ends_with("-fm")
+}
+
 pub fn is_anonymous(function: &str) -> bool {
     enclosing(function) != function
 }

@@ -24,6 +24,8 @@ const REASONS: &[(&str, Reason)] = &[
 /// Parts of the names of functions in which a goroutine has nothing to do. They count below any [`JOBS`].
 const WAITS_FOR_WORK: &[(&str, &str)] = &[
     ("net.(*netFD).accept", "accept"),
+    ("istener.Accept", "accept"),
+    ("istener).Accept", "accept"),
     ("net/http.(*conn).serve", "HTTP connection"),
     ("net/http.(*connReader).backgroundRead", "HTTP connection"),
     ("net/http.(*persistConn).readLoop", "HTTP connection"),
@@ -95,7 +97,7 @@ fn idle_label(names: &[&str], reason: Reason) -> Option<&'static str> {
         }
     }
     // A goroutine waits for work near its top, and for a part of that work further down.
-    let mut own = Vec::from_iter(names.iter().filter(|name| !go::is_standard(name)));
+    let mut own = Vec::from_iter(names.iter().filter(|name| !go::is_standard(name) && !go::is_method_value(name)));
     while own.len() > 1 && own.pop_if(|outermost| go::is_anonymous(outermost)).is_some() {}
     let is_loop = own.len() <= 1 || has_word(go::enclosing(own[0]).rsplit(").").next()?, LOOP_WORDS);
     is_loop.then(|| reason.word())
@@ -141,6 +143,11 @@ mod tests {
             (format!("net/http.(*conn).serve {READ}"), ("network", true)),
             (format!("net/http.(*conn).serve net/http.HandlerFunc.ServeHTTP main.get {READ}"), ("network", false)),
             ("net/http.HandlerFunc.ServeHTTP main.get time.Sleep".to_owned(), ("sleep", false)),
+            ("main.attach.func1 main.(*S).purge-fm main.(*S).purge runtime.selectgo".to_owned(), ("select", true)),
+            (
+                "net/http.(*Server).Serve main.open main.muxListener.Accept runtime.selectgo".to_owned(),
+                ("select", true),
+            ),
             ("main.flushHourly time.Sleep".to_owned(), ("sleep", true)),
         ] {
             let (mut fixture, whole) = (fixture(), format!("runtime.goexit {stack} runtime.gopark"));

@@ -48,9 +48,10 @@ impl<'a> Roles<'a> {
                 let is_launcher = function.name == "<module>" && !module.contains('.');
                 return !is_library_script(&profile[function.module]) && !is_launcher;
             }
+            let is_gos_own = profile[function.module].runtime() == Runtime::Go && go::is_standard(name);
             matches!(function.kind, FrameKind::Native | FrameKind::Jit)
                 && !is_runtimes_own(&profile[function.module], name)
-                && !(profile[function.module].runtime() == Runtime::Go && go::is_standard(name))
+                && !is_gos_own
                 && Rust::of(&function.name, "") != Some(Rust::Runtime)
                 && !SYSTEM_MODULES.iter().any(|system| module.starts_with(system))
                 && !RUNTIME_PREFIXES.iter().any(|prefix| name.starts_with(prefix))

@@ -91,7 +91,8 @@ fn table(selection: &Selection, keys: &[Key], by_total: bool, rows: &[Group]) ->
     table.column(value_heading(selection), Number, rows.iter().map(amount));
     let tells_state =
         keys.iter().any(|key| matches!(key, Key::State | Key::Reason | Key::Object | Key::Waker | Key::Wait));
-    if selection.has_waits() && !selection.is_of_goroutines() && !tells_state && !(by_total && of_frames) {
+    let has_several_states = selection.has_waits() && !selection.is_of_goroutines();
+    if has_several_states && !tells_state && !(by_total && of_frames) {
         for state in [State::Running, State::Runnable, State::Blocked] {
             let cell =
                 |row: &Group| Some(row.states[state as usize]).filter(|&ns| ns > 0).map(time).unwrap_or_default();
