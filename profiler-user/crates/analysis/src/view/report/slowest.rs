@@ -31,7 +31,12 @@ fn part_name(profile: &Profile, Part { activity, caller, .. }: &Part) -> String 
 
 pub fn filling(slowest: &Slowest, stretch: &Stretch) -> String {
     let (profile, parts) = (&slowest.schedule.selection.profile, slowest.parts(stretch));
-    let notable = parts.iter().enumerate().take(3).filter(|&(rank, part)| rank == 0 || part.ns >= stretch.ns() / 10);
+    // A wait for a CPU grows with the work that needed one, so that work is named however little of the time it has.
+    let is_starved = parts.first().is_some_and(|part| part.activity.state == State::Runnable);
+    let work = parts.iter().position(|part| is_starved && part.activity.state == State::Running);
+    let is_notable =
+        |&(rank, part): &(usize, &Part)| rank == 0 || Some(rank) == work || rank < 3 && part.ns >= stretch.ns() / 10;
+    let notable = parts.iter().enumerate().filter(is_notable);
     let text =
         notable.map(|(_, part)| format!("{:.0}% {}", 100.0 * share(part.ns, stretch.ns()), part_name(profile, part)));
     let burst = stretch.burst.map(|function| format!("a burst of {}: ", fit_name(&profile.label(function), 40)));
