@@ -37,14 +37,23 @@ fn common_divisor(one: i64, other: i64) -> i64 {
 }
 
 /// Its length, a unit, and each value's difference from the one before in that unit. Most then take one byte.
+/// A difference of 0 is followed by the number of values that it is for.
 fn write_column<T: Copy + TryInto<i64>>(values: &[T], out: &mut Vec<u8>) -> io::Result<()> {
-    let values = values.iter().map(|&value| value.try_into().unwrap_or(i64::MAX));
-    let unit = values.clone().fold(0, common_divisor).max(1);
-    leb128::write::signed(out, values.len() as i64)?;
-    leb128::write::signed(out, unit)?;
+    let values = Vec::from_iter(values.iter().map(|&value| value.try_into().unwrap_or(i64::MAX)));
+    let unit = values.iter().copied().fold(0, common_divisor).max(1);
+    let mut write = |number| leb128::write::signed(out, number).map(drop);
+    write(values.len() as i64)?;
+    write(unit)?;
     let mut last = 0;
-    for value in values {
-        leb128::write::signed(out, (value - std::mem::replace(&mut last, value)) / unit)?;
+    for run in values.chunk_by(i64::eq) {
+        let difference = (run[0] - std::mem::replace(&mut last, run[0])) / unit;
+        if difference != 0 {
+            write(difference)?;
+        }
+        if let repeats @ 1.. = run.len() - usize::from(difference != 0) {
+            write(0)?;
+            write(repeats as i64)?;
+        }
     }
     Ok(())
 }

@@ -4,17 +4,17 @@ import { Tally } from "./selection.js";
 /** @import { Selected } from "./selection.js" */
 /** @import { Frame } from "./tree.js" */
 
-/** Tallies by key. A row counts once for a key, however often recursion repeats it. */
-export class Tallies {
-  /** @type {Map<number, {key: number, tally: Tally, weight: number, lastRow: number}>} */
-  #entries = new Map();
-  #selected;
-  /** Neighbouring rows mostly have the same key. */
-  #last = { key: -1, tally: new Tally(), weight: 0, lastRow: -1 };
+/** @typedef {{key: number, rows: number[], weight: number}} Part */
+
+/** The rows of each key. A row counts once for a key, however often recursion repeats it. */
+class Parts {
+  /** @type {Map<number, Part>} */
+  #parts = new Map();
+  #weights;
 
   /** @param {Selected} selected */
   constructor(selected) {
-    this.#selected = selected;
+    this.#weights = selected.weight;
   }
 
   /**
@@ -22,19 +22,18 @@ export class Tallies {
    * @param {number} row
    */
   add(key, row) {
-    let entry = key === this.#last.key ? this.#last : this.#entries.get(key);
-    if (!entry) this.#entries.set(key, (entry = { key, tally: new Tally(), weight: 0, lastRow: -1 }));
-    if (entry.lastRow !== row) {
-      this.#selected.add(entry.tally, row);
-      entry.weight += this.#selected.weight[row];
+    const part = this.#parts.get(key);
+    if (!part) {
+      this.#parts.set(key, { key, rows: [row], weight: this.#weights[row] });
+    } else if (part.rows.at(-1) !== row) {
+      part.rows.push(row);
+      part.weight += this.#weights[row];
     }
-    entry.lastRow = row;
-    this.#last = entry;
   }
 
   /** The heaviest first. */
   get ranked() {
-    return [...this.#entries.values()].sort((a, b) => b.weight - a.weight);
+    return [...this.#parts.values()].sort((a, b) => b.weight - a.weight);
   }
 }
 
@@ -47,15 +46,15 @@ export class Breakdown {
   constructor(selected) {
     this.selected = selected;
     /** By site. */
-    this.lines = new Tallies(selected);
+    this.lines = new Parts(selected);
     /** By function. */
-    this.callers = new Tallies(selected);
-    this.callees = new Tallies(selected);
+    this.callers = new Parts(selected);
+    this.callees = new Parts(selected);
     /** By the wait's function. */
-    this.waits = new Tallies(selected);
-    this.wakers = new Tallies(selected);
+    this.waits = new Parts(selected);
+    this.wakers = new Parts(selected);
     /** By cause. */
-    this.causes = new Tallies(selected);
+    this.causes = new Parts(selected);
   }
 
   /** @param {Frame} frame */

@@ -101,7 +101,8 @@ class Reader {
 
   #number() {
     const bytes = this.#bytes;
-    let at = this.#at;
+    let at = this.#at++;
+    if (bytes[at] < 128) return (bytes[at] << 25) >> 25;
     let value = 0;
     let scale = 1;
     for (; bytes[at] > 127; scale *= 128) value += (bytes[at++] & 127) * scale;
@@ -111,14 +112,26 @@ class Reader {
   }
 
   integers() {
-    const [column, unit] = [new Int32Array(this.#number()), this.#number()];
-    for (let i = 0, value = 0; i < column.length; i++) column[i] = value += unit * this.#number();
-    return column;
+    return this.#fill(new Int32Array(this.#number()));
   }
 
   floats() {
-    const [column, unit] = [new Float64Array(this.#number()), this.#number()];
-    for (let i = 0, value = 0; i < column.length; i++) column[i] = value += unit * this.#number();
+    return this.#fill(new Float64Array(this.#number()));
+  }
+
+  /**
+   * @template {Int32Array | Float64Array} T
+   * @param {T} column
+   */
+  #fill(column) {
+    const unit = this.#number();
+    for (let i = 0, value = 0; i < column.length;) {
+      const difference = this.#number();
+      const count = difference ? 1 : this.#number();
+      value += unit * difference;
+      if (count > 16) column.fill(value, i, (i += count));
+      else for (const end = i + count; i < end; i++) column[i] = value;
+    }
     return column;
   }
 
@@ -137,7 +150,7 @@ export async function unpack(packed) {
   const text = atob(packed);
   const bytes = new Uint8Array(text.length);
   for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
-  const plain = new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")));
+  const plain = new Response(new Response(bytes).body?.pipeThrough(new DecompressionStream("gzip")));
   const read = new Reader(new Uint8Array(await plain.arrayBuffer()));
   const data = read.json();
   const [up, site, stack, thread, cause, channel] = Array.from({ length: 6 }, () => read.integers());
@@ -156,6 +169,17 @@ export async function unpack(packed) {
  */
 export function functionAt(data, site) {
   return data.functions[data.sites.func[site]];
+}
+
+/**
+ * By thread, and then by channel.
+ * @param {Data} data
+ * @param {Float64Array} weights By row.
+ */
+export function sumsByThread({ threads, rows: { thread, channel } }, weights) {
+  const sums = new Float64Array(threads.length * CHANNELS);
+  for (let row = 0; row < weights.length; row++) sums[thread[row] * CHANNELS + channel[row]] += weights[row];
+  return threads.map((_, at) => sums.subarray(at * CHANNELS, (at + 1) * CHANNELS));
 }
 
 /** @param {Time} time */

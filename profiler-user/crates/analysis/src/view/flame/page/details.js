@@ -6,7 +6,7 @@ import { amount, percent, signedAmount } from "./format.js";
 import { judge } from "./noise.js";
 import { sitesOf } from "./paths.js";
 import { Tally } from "./selection.js";
-/** @import { Breakdown } from "./breakdown.js" */
+/** @import { Breakdown, Part } from "./breakdown.js" */
 /** @import { Data } from "./data.js" */
 /** @import { Selected } from "./selection.js" */
 /** @import { Update, View } from "./view.js" */
@@ -91,14 +91,13 @@ export function wakerSites(data, view, stack) {
   return user.length ? user : sites;
 }
 
-/** @param {Tally[]} tallies */
-function sumOf(tallies) {
+/**
+ * @param {Selected} selected
+ * @param {{rows: number[]}[]} parts
+ */
+function sumOf(selected, parts) {
   const sum = new Tally();
-  for (const { weight, variance, width } of tallies) {
-    weight.forEach((part, channel) => (sum.weight[channel] += part));
-    variance.forEach((part, side) => (sum.variance[side] += part));
-    sum.width += width;
-  }
+  for (const { rows } of parts) for (const row of rows) selected.add(sum, row);
   return sum;
 }
 
@@ -124,18 +123,20 @@ export function showDetails(breakdown, func, view, update) {
 
   /**
    * A list whose last row sums up the rest, and opens it.
-   * @template {{tally: Tally}} Entry
+   * @template {{rows: number[]}} Entry
    * @param {string} heading
    * @param {Entry[]} entries
-   * @param {(entry: Entry) => HTMLElement} rowOf
+   * @param {(entry: Entry, tally: Tally) => HTMLElement} rowOf
    */
   const list = (heading, entries, rowOf) => {
     /** @type {(first: number, end: number) => HTMLElement[]} */
     const rowsFrom = (first, end) => {
       const rest = entries.length > end + 1 ? entries.slice(end) : [];
-      const rows = entries.slice(first, entries.length - rest.length).map(rowOf);
+      const rows = entries
+        .slice(first, entries.length - rest.length)
+        .map((entry) => rowOf(entry, sumOf(selected, [entry])));
       if (!rest.length) return rows;
-      const sum = sumOf(rest.map(({ tally }) => tally));
+      const sum = sumOf(selected, rest);
       const more = row(sum, func, make("span", "rest", `and ${rest.length} more`));
       // Its parts belong to different functions, whose noise differs.
       if (data.noise) more.children[0].replaceChildren(make("span", "faint", amount(data, sum.width)));
@@ -149,12 +150,12 @@ export function showDetails(breakdown, func, view, update) {
     return section(heading, rowsFrom(0, FIRST_ROWS));
   };
 
-  /** @type {(entry: {key: number, tally: Tally}) => HTMLElement} */
-  const functionRow = ({ key, tally }) =>
+  /** @type {(part: Part, tally: Tally) => HTMLElement} */
+  const functionRow = ({ key }, tally) =>
     choosable(row(tally, key, data.functions[key].name), () => update({ func: key, wait: [] }));
 
-  /** @type {(entry: {key: number, tally: Tally}) => HTMLElement} */
-  const lineRow = ({ key: site, tally }) => {
+  /** @type {(part: Part, tally: Tally) => HTMLElement} */
+  const lineRow = ({ key: site }, tally) => {
     const owner = data.sites.func[site];
     const remark = owner !== func ? data.functions[owner].name : data.sites.flags[site] & SITE.inlined ? "inlined" : "";
     const entry = row(
@@ -168,15 +169,21 @@ export function showDetails(breakdown, func, view, update) {
     entry.title = `${data.files[data.sites.file[site]]}:${data.sites.line[site]}`;
     return entry;
   };
-  const lines = breakdown.lines.ranked.filter(({ key, tally }) => tally.width || !isEdited(data.sites.func[key]));
+  const lines = breakdown.lines.ranked.filter(
+    (part) => !isEdited(data.sites.func[part.key]) || sumOf(selected, [part]).width,
+  );
 
-  const causes = breakdown.causes.ranked.map(({ key, tally }) => ({ ...data.causes[key], tally }));
+  const causes = breakdown.causes.ranked.map(({ key, rows }) => ({ ...data.causes[key], rows }));
   const withObject = causes.filter(({ object }) => object && kind === "wait");
   const objects = [...Map.groupBy(withObject, ({ object }) => object)]
-    .map(([object, parts]) => ({ object, tally: sumOf(parts.map(({ tally }) => tally)) }))
-    .sort((a, b) => b.tally.width - a.tally.width);
-  /** @type {(entry: {key: number, tally: Tally}) => HTMLElement} */
-  const wakerRow = ({ key, tally }) => {
+    .map(([object, parts]) => ({
+      object,
+      rows: parts.flatMap(({ rows }) => rows),
+      width: sumOf(selected, parts).width,
+    }))
+    .sort((a, b) => b.width - a.width);
+  /** @type {(part: Part, tally: Tally) => HTMLElement} */
+  const wakerRow = ({ key }, tally) => {
     const sites = wakerSites(data, view, causes.find(({ waker }) => waker === key)?.wakerStack ?? 0);
     const stack = sites.map((site) => functionAt(data, site).name).join(" ← ");
     return row(
@@ -197,7 +204,7 @@ export function showDetails(breakdown, func, view, update) {
     noLines ? make("p", "faint", "No source lines: this code has no debug information.") : "",
     isEdited(func) ? make("p", "faint", "This function was edited, so its lines are not compared.") : "",
     kind === "wait" ? "" : list("Waits", breakdown.waits.ranked, functionRow),
-    list("On", objects, ({ object, tally }) => row(tally, func, object)),
+    list("On", objects, ({ object }, tally) => row(tally, func, object)),
     list("Woken by", breakdown.wakers.ranked, wakerRow),
     list("Hottest lines", lines, lineRow),
     make("div", callers && callees ? "pair" : "", callers, callees),

@@ -11,6 +11,7 @@ import {
   bucketCount,
   countUpTo,
   functionAt,
+  sumsByThread,
 } from "./data.js";
 /** @import { Data, Gaps, Thread, Time } from "./data.js" */
 
@@ -171,14 +172,15 @@ export function lanesOf(data, time) {
   const [exact, estimate] = [new Map(time.lanes.map((gaps) => [gaps.site, gaps])), estimator(data, time)];
   /** @type {Map<number, Lane>} */
   const lanes = new Map();
-  const byThread = threads.map((thread) => {
+  const sums = sumsByThread(data, rows.weight);
+  threads.forEach((thread, at) => {
+    // It stands for goroutines.
+    if (sums[at].subarray(THREAD_CHANNELS).some(Boolean)) return;
     const site = thread.thread;
     const lane = lanes.get(site) ?? new Lane(site, functionAt(data, site).name, exact.get(site), () => estimate(site));
     lanes.set(site, lane);
     lane.threads.push(thread);
-    return lane;
+    sums[at].forEach((sum, channel) => (lane.busy += BUSYNESS[channel] * sum));
   });
-  rows.thread.forEach((thread, row) => (byThread[thread].busy += BUSYNESS[rows.channel[row]] * rows.weight[row]));
-  rows.channel.forEach((channel, row) => channel >= THREAD_CHANNELS && lanes.delete(threads[rows.thread[row]].thread));
   return [...lanes.values()].sort((a, b) => b.busy - a.busy || a.site - b.site);
 }

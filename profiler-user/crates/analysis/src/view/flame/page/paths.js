@@ -69,6 +69,39 @@ function findTwins({ stacks, rows }, groups) {
 }
 
 /**
+ * By node: whether its stack has frames that a runtime serves, and how many of its frames each of `shown` keeps.
+ * @param {Data} data
+ * @param {Uint8Array[]} shown
+ */
+function measureStacks({ stacks: { up, site }, sites: { flags } }, [shownIfNative, shownIfServed]) {
+  const isServed = new Uint8Array(up.length);
+  const [native, served] = [new Uint32Array(up.length), new Uint32Array(up.length)];
+  for (let node = 1; node < up.length; node++) {
+    const parent = node - up[node];
+    isServed[node] = isServed[parent] | Number((flags[site[node]] & SITE.served) > 0);
+    native[node] = native[parent] + shownIfNative[site[node]];
+    served[node] = served[parent] + shownIfServed[site[node]];
+  }
+  return { isServed, depths: [native, served] };
+}
+
+/**
+ * @param {Data} data
+ * @param {Uint32Array} twin
+ * @param {ReturnType<typeof measureStacks>} stacks
+ * @param {number} grouped 1 if a row starts with its group.
+ */
+function startsOf({ rows }, twin, { isServed, depths }, grouped) {
+  const start = new Uint32Array(twin.length + 1);
+  for (let row = 0; row < twin.length; row++) {
+    const stack = rows.stack[row];
+    const frames = grouped + Math.max(depths[isServed[stack]][stack], 1) + Number(rows.cause[row] > 0);
+    start[row + 1] = start[row] + (twin[row] === row ? frames : 0);
+  }
+  return start;
+}
+
+/**
  * @param {Data} data
  * @param {View} view
  * @returns {Paths}
@@ -77,44 +110,42 @@ export function layOutPaths(data, view) {
   const { sites, functions, rows, threads, causes, kernelSite } = data;
   const { up, site: siteOf } = data.stacks;
   const funcOf = new Uint32Array(sites.func);
-  const inKernel = funcOf.map((func) => Number(functions[func].kind === "kernel"));
   const shown = shownSites(data, view);
-  const isServed = new Uint8Array(up.length);
-  const depths = shown.map(() => new Uint32Array(up.length));
-  for (let node = 1; node < up.length; node++) {
-    const parent = node - up[node];
-    isServed[node] = isServed[parent] | Number((sites.flags[siteOf[node]] & SITE.served) > 0);
-    depths[0][node] = depths[0][parent] + shown[0][siteOf[node]];
-    depths[1][node] = depths[1][parent] + shown[1][siteOf[node]];
-  }
-
+  const { isServed, depths } = measureStacks(data, shown);
   const grouped = Number(view.group !== "none");
   const groups = threads.map((thread) => (grouped ? thread[/** @type {keyof Thread} */ (view.group)] : 0));
   const twin = findTwins(data, groups);
-  const count = twin.length;
-  const start = new Uint32Array(count + 1);
-  for (let row = 0; row < count; row++) {
-    const stack = rows.stack[row];
-    const frames = grouped + Math.max(depths[isServed[stack]][stack], 1) + Number(rows.cause[row] > 0);
-    start[row + 1] = start[row] + (twin[row] === row ? frames : 0);
-  }
+  const start = startsOf(data, twin, { isServed, depths }, grouped);
 
-  const [site, func] = [new Uint32Array(start[count]), new Uint32Array(start[count])];
-  const line = new Int32Array(count).fill(-1);
-  for (let row = 0; row < count; row++) {
-    if (twin[row] !== row) continue;
-    const stack = rows.stack[row];
-    const isShown = shown[isServed[stack]];
-    let at = start[row + 1];
-    if (rows.cause[row]) site[--at] = causes[rows.cause[row]].site;
-    if (!depths[isServed[stack]][stack]) site[--at] = kernelSite;
-    for (let node = stack; node; node -= up[node]) {
-      if (!isShown[siteOf[node]]) continue;
-      site[--at] = siteOf[node];
-      if (line[row] < 0 && !inKernel[site[at]]) line[row] = site[at];
+  const [site, func] = [new Uint32Array(start[twin.length]), new Uint32Array(start[twin.length])];
+  const line = new Int32Array(twin.length).fill(-1);
+  /** @type {(at: number, what: number) => void} */
+  const put = (at, what) => {
+    func[at] = funcOf[(site[at] = what)];
+  };
+  // By node: where its frames end in an earlier row. Most of a stack can be copied from there.
+  const ends = shown.map(() => new Uint32Array(up.length));
+  /** @param {number} row */
+  const layOut = (row) => {
+    let node = rows.stack[row];
+    const kind = isServed[node];
+    const first = start[row] + grouped;
+    const end = first + depths[kind][node];
+    if (grouped) put(first - 1, groups[rows.thread[row]]);
+    if (end === first) put(first, kernelSite);
+    if (rows.cause[row]) put(start[row + 1] - 1, causes[rows.cause[row]].site);
+    let at = end;
+    for (; node && !ends[kind][node]; node -= up[node]) {
+      ends[kind][node] = at;
+      if (shown[kind][siteOf[node]]) put(--at, siteOf[node]);
     }
-    if (grouped) site[at - 1] = groups[rows.thread[row]];
-  }
-  for (let at = 0; at < site.length; at++) func[at] = funcOf[site[at]];
+    for (let from = ends[kind][node]; at > first;) {
+      site[--at] = site[--from];
+      func[at] = func[from];
+    }
+    for (at = end - 1; at >= first && functions[func[at]].kind === "kernel";) at--;
+    if (at >= first) line[row] = site[at];
+  };
+  for (let row = 0; row < twin.length; row++) if (twin[row] === row) layOut(row);
   return { start, twin, line, site, func };
 }

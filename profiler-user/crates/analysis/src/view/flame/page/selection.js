@@ -1,6 +1,6 @@
 // The rows that the switches keep, with their weights.
 
-import { BUSYNESS, CHANNELS } from "./data.js";
+import { BUSYNESS, CHANNELS, sumsByThread } from "./data.js";
 import { LEVELS } from "./view.js";
 /** @import { Cells, Data, Thread } from "./data.js" */
 /** @import { Paths } from "./paths.js" */
@@ -59,6 +59,17 @@ function weightsWithin({ row, start, length, weight }, [first = -Infinity, end =
   return sums;
 }
 
+/** @type {<T>(items: T[], valueOf: (item: T, index: number) => number) => number} */
+const sumOver = (items, valueOf) => items.reduce((sum, item, index) => sum + valueOf(item, index), 0);
+
+/** @param {Float64Array} values */
+function placesAboveZero(values) {
+  const places = new Uint32Array(values.length);
+  let count = 0;
+  for (let at = 0; at < values.length; at++) if (values[at] > 0) places[count++] = at;
+  return places.subarray(0, count);
+}
+
 /**
  * Whether the menus of these levels keep a thread.
  * @param {Thread} thread
@@ -86,7 +97,7 @@ export class Selected {
     const isPart = this.cells && (this.path || view.range.length);
     const inRange = this.cells && isPart ? weightsWithin(this.cells, view.range, count) : rows.weight;
 
-    const threadKept = threads.map((thread) => isKept(thread, view, LEVELS));
+    const threadKept = threads.map((thread) => Number(isKept(thread, view, LEVELS)));
     const channelOn = data.channels.map((_, channel) => Number(view.channels.includes(channel)));
     /** By row, with that of its twins: the weight of the chosen threads, within the time range. */
     this.weight = new Float64Array(count);
@@ -95,30 +106,37 @@ export class Selected {
     this.switchedOn = new Uint8Array(count);
     /** By row: what it adds to a frame's width. */
     this.width = new Float64Array(count);
+    this.#addRows(inRange, threadKept, channelOn);
+
+    const sums = sumsByThread(data, inRange);
     /** By channel, with those that are switched off. */
-    this.channelWeight = [0, 0, 0, 0, 0, 0];
+    this.channelWeight = BUSYNESS.map((_, channel) =>
+      sumOver(sums, (sum, thread) => threadKept[thread] * sum[channel]),
+    );
     /** By thread, whatever the menus keep: the weight that is switched on, and how busy that makes it. */
-    this.byThread = threads.map(() => ({ shown: 0, busy: 0 }));
-    for (let row = 0; row < count; row++) {
-      const channel = rows.channel[row];
-      const twin = paths.twin[row];
-      const sums = this.byThread[rows.thread[row]];
-      const shown = channelOn[channel] * inRange[row];
-      sums.shown += shown;
-      sums.busy += BUSYNESS[channel] * shown;
-      if (!threadKept[rows.thread[row]]) continue;
-      this.channelWeight[channel] += inRange[row];
-      this.switchedOn[row] = channelOn[channel];
-      this.weight[twin] += inRange[row];
-      this.width[twin] += shown;
-      if (noise) this.variance[twin] += noise.variance[row];
-    }
-    const [kept, sizes] = [new Uint32Array(count), noise ? this.weight : this.width];
-    let keptCount = 0;
+    this.byThread = sums.map((sum) => ({
+      shown: sumOver(view.channels, (channel) => sum[channel]),
+      busy: sumOver(view.channels, (channel) => BUSYNESS[channel] * sum[channel]),
+    }));
     // A diff draws one side, and colours it by both.
-    for (let row = 0; row < count; row++) if (sizes[row] > 0) kept[keptCount++] = row;
-    this.rows = kept.subarray(0, keptCount);
+    this.rows = placesAboveZero(noise ? this.weight : this.width);
     this.total = this.tally(this.rows);
+  }
+
+  /**
+   * @param {Float64Array} inRange By row.
+   * @param {number[]} threadKept
+   * @param {number[]} channelOn
+   */
+  #addRows(inRange, threadKept, channelOn) {
+    const { weight, width, variance, switchedOn } = this;
+    const [{ thread, channel }, { noise }, { twin }] = [this.data.rows, this.data, this.paths];
+    for (let row = 0; row < twin.length; row++) {
+      if (!threadKept[thread[row]]) continue;
+      weight[twin[row]] += inRange[row];
+      if ((switchedOn[row] = channelOn[channel[row]])) width[twin[row]] += inRange[row];
+      if (noise) variance[twin[row]] += noise.variance[row];
+    }
   }
 
   /**
@@ -134,9 +152,12 @@ export class Selected {
 
   /** @param {Uint32Array} rows */
   tally(rows) {
-    const tally = new Tally();
-    for (let i = 0; i < rows.length; i++) this.add(tally, rows[i]);
-    return tally;
+    const { channel } = this.data.rows;
+    const sums = new Float64Array(SUMS);
+    for (let i = 0; i < rows.length; i++) sums[channel[rows[i]]] += this.weight[rows[i]];
+    if (this.data.noise) for (const row of rows) sums[CHANNELS + channel[row]] += this.variance[row];
+    const { weight, variance, width } = new FlatTally(sums, 0, this.channels);
+    return Object.assign(new Tally(), { weight, variance, width });
   }
 
   /** Self and total for each function and wait that is on a stack. Recursion counts once. */
