@@ -262,7 +262,8 @@ impl<'a> Import<'a> {
             let site = self.site(frame);
             imported.marks |= site.marks;
             let frames = &self.expanded[site.frames.start as usize..site.frames.end as usize];
-            let mut has_outer = false;
+            // A JIT's inlined method is a frame of its own, which has lost nothing.
+            let mut has_outer = !self.is_folded(frames[0], is_served);
             for &frame in if is_served && self.is_dropped(frames[0]) { &[] } else { frames } {
                 if self.no_kernel && self.profile[frame].kind == FrameKind::Kernel {
                     imported.dropped_frames = true;
