@@ -67,11 +67,10 @@ impl Prefix {
         zstd::bulk::decompress(stored, bytes).context("it does not decompress")
     }
 
-    /// Reads, checks and decompresses the bytes that follow this prefix.
-    pub fn read_plain(&self, input: &mut impl Read) -> Result<Vec<u8>> {
-        let stored = self.read_stored(input)?;
-        ensure!(self.is_intact(&stored), "its checksum is wrong");
-        self.decompress(&stored)
+    /// Checks and decompresses the stored bytes.
+    pub fn unpack(&self, stored: &[u8]) -> Result<Vec<u8>> {
+        ensure!(self.is_intact(stored), "its checksum is wrong");
+        self.decompress(stored)
     }
 }
 

@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod batches;
 mod chunk;
 mod columns;
 mod flushes;
@@ -20,9 +21,10 @@ mod writer;
 #[cfg(test)]
 mod tests;
 
+pub use batches::Batch;
 pub use columns::{Sample, Wait};
 pub use ids::*;
-pub use reader::{Batch, Definitions, Reader, is_recording};
+pub use reader::{Definitions, Reader, is_recording};
 pub use schema::*;
 pub use timeline::{GAP_TIME_STEP, Gap, WokenBy};
 pub use units::*;

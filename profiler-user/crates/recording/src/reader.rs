@@ -4,13 +4,13 @@
 
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::sync::mpsc;
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail, ensure};
 use prost::Message;
 
+use super::batches::{Decoder, Sizes, check};
 use super::chunk::{self, Prefix};
-use super::columns::Events;
 use super::flushes::{EventChunk, Flushes};
 use super::footprint::{Allowance, TooLarge};
 use super::*;
@@ -30,24 +30,6 @@ pub struct Definitions {
     pub totals: Vec<Totals>,
     /// What was left out because the file is damaged, in words. A file that was only cut short is not damaged.
     pub damage: Option<String>,
-}
-
-/// The events of one chunk.
-#[derive(Default)]
-pub struct Batch {
-    pub samples: Vec<Sample>,
-    pub waits: Vec<Wait>,
-    /// The rows of one look at a process's goroutines are next to each other.
-    pub parked: Vec<Wait>,
-    /// Empty unless [`Reader::want_timeline`] was called.
-    pub gaps: Vec<Gap>,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Sizes {
-    threads: usize,
-    stacks: usize,
-    causes: usize,
 }
 
 pub struct Reader<R> {
@@ -83,7 +65,8 @@ impl<R: Read + Seek> Reader<R> {
             "it has format version {version}, and this spent reads up to {VERSION}; open it with a newer spent"
         );
         let prefix = Prefix::read(&mut input).context(NO_HEADER)?;
-        let (plain, mut allowance) = (prefix.read_plain(&mut input).context(NO_HEADER)?, Allowance::for_file(length));
+        let stored = prefix.read_stored(&mut input).context(NO_HEADER)?;
+        let (plain, mut allowance) = (prefix.unpack(&stored).context(NO_HEADER)?, Allowance::for_file(length));
         let header = allowance.take_header(&plain).and_then(|()| Ok(Header::decode(&*plain)?)).context(NO_HEADER)?;
         if let Some(feature) = header.features.first() {
             bail!("it needs the feature {feature:?}; open it with a newer spent");
@@ -191,73 +174,38 @@ impl<R: Read + Seek> Reader<R> {
     }
 
     /// Streams the chunks that touch `times`. Their events may lie outside it.
-    pub fn events(&mut self, times: Range<Nanos>, mut visit: impl FnMut(&Batch)) -> Result<()>
+    pub fn events(&mut self, times: Range<Nanos>, visit: impl FnMut(&Batch)) -> Result<()>
     where
         R: Send,
     {
-        let Self { input, events, sizes, wants_timeline, .. } = self;
-        let last = events.last().map(|&(_, stored_at)| stored_at);
-        let touching = events.iter().filter(|(prefix, _)| prefix.end >= times.start && prefix.start < times.end);
-        let mut decoded = touching.map(|&(prefix, stored_at)| {
-            let found = input.seek(SeekFrom::Start(stored_at)).map_err(Into::into);
-            let plain = found.and_then(|_| prefix.read_plain(input));
-            (stored_at, plain.and_then(|plain| Ok(Events::decode(&*plain)?)))
-        });
-        // Decoding a chunk takes about as long as adding one up, so the two overlap.
-        std::thread::scope(|scope| {
-            let (sender, receiver) = mpsc::sync_channel(0);
-            scope.spawn(move || decoded.try_for_each(|chunk| sender.send(chunk).ok()));
-            let mut batch = Batch::default();
-            for (stored_at, events) in receiver {
-                (events.and_then(|events| batch.load(events, Some(stored_at) == last, *sizes, *wants_timeline)))
-                    .with_context(|| damaged(stored_at - size_of::<Prefix>() as u64))?;
-                visit(&batch);
-            }
-            Ok(())
-        })
+        self.prepared_events(times, |(), _| {}, visit).map(drop)
+    }
+
+    /// The same, but the thread that decodes a batch first gives it to `prepare`, in no order and with a state of that
+    /// thread's own. Returns those states.
+    pub fn prepared_events<S: Default + Send>(
+        &mut self,
+        times: Range<Nanos>,
+        prepare: impl Fn(&mut S, &mut Batch) + Sync,
+        visit: impl FnMut(&Batch),
+    ) -> Result<Vec<S>>
+    where
+        R: Send,
+    {
+        let touches = |(prefix, _): &EventChunk| prefix.end >= times.start && prefix.start < times.end;
+        let decoder = Decoder {
+            input: Mutex::new(&mut self.input),
+            last_at: self.events.last().map(|&(_, stored_at)| stored_at),
+            sizes: self.sizes,
+            wants_timeline: self.wants_timeline,
+        };
+        decoder.stream(&Vec::from_iter(self.events.iter().copied().filter(touches)), prepare, visit)
     }
 
     /// The bytes of the whole chunks, to which [`write_names`] can append.
     pub fn into_whole_chunks(mut self) -> Result<impl Read> {
         self.input.rewind()?;
         Ok(self.input.take(self.position))
-    }
-}
-
-/// For a chunk of events whose checksum was right, so no accident did it.
-fn damaged(position: u64) -> String {
-    format!("the chunk at byte {position} is malformed (`head -c {position}` keeps the part that opens)")
-}
-
-fn check(what: &str, ids: impl IntoIterator<Item = u32>, defined: usize) -> Result<()> {
-    ensure!(ids.into_iter().all(|id| (id as usize) < defined), "it refers to a {what} that was never defined");
-    Ok(())
-}
-
-impl Batch {
-    fn load(&mut self, events: Events, is_last: bool, sizes: Sizes, wants_timeline: bool) -> Result<()> {
-        self.gaps.clear();
-        if wants_timeline {
-            timeline::decode(&events.gaps, &mut self.gaps)?;
-        }
-        self.samples.clear();
-        self.waits.clear();
-        if let Some(columns) = &events.samples {
-            self.samples.extend(columns.samples()?);
-        }
-        for columns in events.waits.iter().chain(events.open_waits.iter().filter(|_| is_last)) {
-            self.waits.extend(columns.waits()?);
-        }
-        self.parked.clear();
-        if let Some(columns) = &events.parked {
-            self.parked.extend(columns.waits()?);
-        }
-        let (samples, waits) = (self.samples.iter(), self.waits.iter().chain(&self.parked));
-        check("thread", samples.clone().map(|row| row.thread.0), sizes.threads)?;
-        check("stack", samples.map(|row| row.stack.0), sizes.stacks)?;
-        check("thread", waits.clone().map(|row| row.thread.0), sizes.threads)?;
-        check("stack", waits.clone().map(|row| row.stack.0), sizes.stacks)?;
-        check("cause", waits.map(|row| row.cause.0), sizes.causes)
     }
 }
 

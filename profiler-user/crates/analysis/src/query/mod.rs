@@ -18,6 +18,7 @@ mod pass;
 pub mod path;
 mod quality;
 mod roles;
+mod sample_sums;
 mod scan;
 pub mod schedule;
 mod select;

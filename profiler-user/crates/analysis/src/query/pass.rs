@@ -9,6 +9,7 @@ use super::clock::Clock;
 use super::idle::IdleWaits;
 use super::meanwhile::Watch;
 use super::path::{Piece, parts_on_path, pieces_in};
+use super::sample_sums::SampleSums;
 use super::sums::{RowKey, StackSum, Sums, add};
 use super::time::scale;
 use super::{Amount, Select, States, Time, parked};
@@ -38,6 +39,23 @@ pub struct Rules<'a> {
     pub on_path: Option<Vec<&'a [Piece]>>,
 }
 
+impl Rules<'_> {
+    /// Before its stack and the critical path are looked at.
+    #[inline]
+    pub fn keeps(&self, sample: &Sample) -> bool {
+        self.times.contains(&sample.time)
+            && self.wanted[sample.thread.index()]
+            && self.select.wants_mode(sample.in_kernel)
+            && self.select.wants_cpu(sample.cpu)
+    }
+
+    #[inline]
+    pub fn measure(&self, cpu: u32, period: u64) -> StackSum {
+        let value = self.clock.value(cpu, period);
+        StackSum { value, weight: if self.weigh_by_time { value } else { period }, samples: 1 }
+    }
+}
+
 /// A selected sample, on its way into a row.
 struct KeptSample {
     /// On the common time line.
@@ -53,7 +71,7 @@ struct KeptSample {
 
 /// The tables are indexed by the recording's own IDs.
 pub struct Pass<'a> {
-    rules: Rules<'a>,
+    rules: &'a Rules<'a>,
     sums: &'a mut Sums,
     import: Import<'a>,
     row_stacks: Vec<StackId>,
@@ -74,7 +92,7 @@ pub struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(rules: Rules<'a>, definitions: &Definitions, sums: &'a mut Sums, import: Import<'a>) -> Self {
+    pub fn new(rules: &'a Rules<'a>, definitions: &Definitions, sums: &'a mut Sums, import: Import<'a>) -> Self {
         let stacks = definitions.stacks.len() + recording::StackId::ROOTS as usize;
         let active = definitions.totals.iter().flat_map(|totals| &totals.active);
         Self {
@@ -110,6 +128,33 @@ impl<'a> Pass<'a> {
         // A thread waits inside the kernel.
         if self.rules.states != States::Running && self.rules.select.wants_mode(true) {
             batch.waits.iter().for_each(|wait| self.add_wait(wait));
+        }
+    }
+
+    /// Whether [`Self::add_sums`] can stand in for the samples themselves.
+    pub fn takes_sums(&self) -> bool {
+        let needs_each_sample = self.watch.is_some() || self.rules.on_path.is_some() || self.rules.select.has_marks();
+        self.rules.states.has(State::Running) && self.sums.splits_by_stack_alone() && !needs_each_sample
+    }
+
+    /// Stacks are imported in the order of their IDs, so the result is the same however many parts there are.
+    pub fn add_sums(&mut self, parts: &[SampleSums]) {
+        for part in parts {
+            let running = [(&mut self.by_thread, &part.by_thread), (&mut self.sums.strip, &part.strip)];
+            for (sums, &value) in running.into_iter().flat_map(|(sums, values)| sums.iter_mut().zip(values)) {
+                add(&mut sums[State::Running as usize], value);
+            }
+            add(&mut self.sums.in_kernel, part.in_kernel);
+        }
+        for recorded in 0..self.row_stacks.len() {
+            let mut sum = StackSum::default();
+            parts.iter().filter_map(|part| part.by_stack.get(recorded)).for_each(|&more| sum += more);
+            if sum.samples > 0 {
+                let stack = self.row_stack(recording::StackId(recorded as u32));
+                self.sums.by_stack.resize(self.import.profile.stack_count(), StackSum::default());
+                self.sums.by_stack[stack.index()] += sum;
+                add(&mut self.sums.in_hooks, if self.in_hook.get(recorded) == Some(&true) { sum.value } else { 0 });
+            }
         }
     }
 
@@ -180,28 +225,21 @@ impl<'a> Pass<'a> {
 
     /// Each loop that reaches into a large table does little else, so that its cache misses overlap.
     fn add_samples(&mut self, samples: &[Sample]) {
-        let Rules { select, start, weigh_by_time, .. } = self.rules;
-        let mut kept = std::mem::take(&mut self.kept);
+        let (rules, mut kept) = (self.rules, std::mem::take(&mut self.kept));
         kept.clear();
-        for &Sample { time, cpu, thread, stack, period, in_kernel } in samples {
-            let is_selected = self.rules.times.contains(&time)
-                && self.rules.wanted[thread.index()]
-                && select.wants_mode(in_kernel)
-                && select.wants_cpu(cpu);
-            if is_selected {
-                let (time, row_stack, row_thread) = (time + start, self.row_stack(stack), ThreadId::default());
-                let (recorded_thread, recorded_stack) = (thread, stack);
-                kept.push(KeptSample {
-                    time,
-                    period,
-                    cpu,
-                    in_kernel,
-                    recorded_thread,
-                    recorded_stack,
-                    row_thread,
-                    row_stack,
-                });
-            }
+        for &Sample { time, cpu, thread, stack, period, in_kernel } in samples.iter().filter(|it| rules.keeps(it)) {
+            let (time, row_stack, row_thread) = (time + rules.start, self.row_stack(stack), ThreadId::default());
+            let (recorded_thread, recorded_stack) = (thread, stack);
+            kept.push(KeptSample {
+                time,
+                period,
+                cpu,
+                in_kernel,
+                recorded_thread,
+                recorded_stack,
+                row_thread,
+                row_stack,
+            });
         }
         kept.retain(|sample| sample.row_stack != UNWANTED);
         if let Some(on_path) = &self.rules.on_path {
@@ -219,23 +257,15 @@ impl<'a> Pass<'a> {
             sample.row_thread = self.row_thread(sample.recorded_thread);
         }
 
-        let clock = &self.rules.clock;
-        let measure = |sample: &KeptSample| {
-            let value = clock.value(sample.cpu, sample.period);
-            (value, if weigh_by_time { value } else { sample.period })
-        };
         if self.sums.splits_by_stack_alone() {
             self.sums.by_stack.resize(self.import.profile.stack_count(), StackSum::default());
             for sample in &kept {
-                let (sum, (value, weight)) = (&mut self.sums.by_stack[sample.row_stack.index()], measure(sample));
-                add(&mut sum.value, value);
-                add(&mut sum.weight, weight);
-                sum.samples += 1;
+                self.sums.by_stack[sample.row_stack.index()] += rules.measure(sample.cpu, sample.period);
             }
         } else {
             for sample in &kept {
                 let key = self.key(sample.row_thread, sample.cpu, sample.row_stack, sample.time);
-                let (value, weight) = measure(sample);
+                let StackSum { value, weight, .. } = rules.measure(sample.cpu, sample.period);
                 self.sums.add_row(key, Amount::of_samples(value, 1), weight);
             }
         }
@@ -243,7 +273,7 @@ impl<'a> Pass<'a> {
     }
 
     fn add_wait(&mut self, wait: &Wait) {
-        let Rules { select, states, start, ref times, ref wanted, .. } = self.rules;
+        let Rules { select, states, start, ref times, ref wanted, .. } = *self.rules;
         let inside = wait.start.max(times.start)..wait.end.min(times.end);
         let is_in_range = !inside.is_empty() || times.contains(&wait.start);
         if !is_in_range || !wanted[wait.thread.index()] || !select.wants_cpu(wait.cpu) {
@@ -274,7 +304,7 @@ impl<'a> Pass<'a> {
     fn add_look(&mut self, look: &[Wait]) {
         let mut values = [0.0; 2];
         for row in look {
-            let Rules { select, start, ref times, ref wanted, .. } = self.rules;
+            let Rules { select, start, ref times, ref wanted, .. } = *self.rules;
             let inside = row.start.max(times.start)..row.end.min(times.end);
             if inside.is_empty() || !wanted[row.thread.index()] {
                 continue;

@@ -8,6 +8,7 @@ use super::executor::Stalls;
 use super::idle::IdleWaits;
 use super::pass::{Pass, Rules};
 use super::path::Mask;
+use super::sample_sums::SampleSums;
 use super::schedule::Lanes;
 use super::sums::Sums;
 use super::{Run, Select, Selection, Split, States, Time, Unit};
@@ -120,7 +121,14 @@ fn scan(recordings: &Recordings, select: &Select, split: Split, mut lanes: Optio
         if finds_stalls && unit == Unit::Nanos && has_executor(&definitions) {
             stalls.add(&mut reader, &definitions, &rules).with_context(|| source.cannot_read())?;
         }
-        let mut pass = Pass::new(rules, &definitions, &mut sums, import);
+        let strip = sums.strip_parts;
+        let mut pass = Pass::new(&rules, &definitions, &mut sums, import);
+        let takes_sums = pass.takes_sums();
+        let sum = |sums: &mut SampleSums, batch: &mut Batch| {
+            if takes_sums {
+                sums.take(&mut batch.samples, &rules, &definitions, strip);
+            }
+        };
         if lanes.is_some() {
             reader.want_timeline();
         }
@@ -128,7 +136,10 @@ fn scan(recordings: &Recordings, select: &Select, split: Split, mut lanes: Optio
             pass.add(batch);
             lanes.iter_mut().for_each(|lanes| lanes.add(host, &batch.gaps, start, &times));
         };
-        reader.events(times.clone(), add).with_context(|| source.cannot_read())?;
+        let parts = reader.prepared_events(times.clone(), sum, add).with_context(|| source.cannot_read())?;
+        if takes_sums {
+            pass.add_sums(&parts);
+        }
         pass.finish();
     }
     if states != States::Running && (1..sources.len()).contains(&with_waits) {

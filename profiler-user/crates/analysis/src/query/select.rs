@@ -145,13 +145,17 @@ impl Select {
         bit(&self.focus, FOCUSED) | bit(&self.ignore, IGNORED)
     }
 
+    pub(super) fn has_marks(&self) -> bool {
+        self.focus.is_some() || self.ignore.is_some()
+    }
+
     pub(super) fn wants_marks(&self, marks: u8) -> bool {
         marks == if self.focus.is_some() { FOCUSED } else { 0 }
     }
 
     /// Whether it leaves out some of the time of the threads that it keeps, other than by state.
     pub fn splits_threads(&self) -> bool {
-        let by_stack = self.focus.is_some() || self.ignore.is_some() || self.no_idle;
+        let by_stack = self.has_marks() || self.no_idle;
         let by_label = self.conditions.iter().any(|condition| condition.key.label().is_some());
         self.mode != Mode::All || !self.cpus.is_empty() || by_stack || by_label || self.critical_path.is_some()
     }

@@ -1,6 +1,6 @@
 //! The running sums of a query, over all its recordings.
 
-use std::ops::Range;
+use std::ops::{AddAssign, Range};
 
 use rustc_hash::FxHashMap;
 
@@ -28,6 +28,15 @@ pub struct StackSum {
     pub value: u64,
     pub weight: u64,
     pub samples: u64,
+}
+
+impl AddAssign for StackSum {
+    #[inline]
+    fn add_assign(&mut self, more: Self) {
+        add(&mut self.value, more.value);
+        add(&mut self.weight, more.weight);
+        self.samples += more.samples;
+    }
 }
 
 /// A thread's name, command, cgroup and host, its labels, and its user.

@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use jiff::tz::{Offset, TimeZone};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -370,4 +372,24 @@ fn the_seam_between_two_windows_is_no_pause_but_a_missing_window_is() {
     let recordings = Recordings::new([0, 1000 * MS + 130, 3000 * MS].map(window).into()).unwrap();
     let active = run(&recordings, &Select::default(), Split::default()).unwrap().facts.active();
     assert_eq!(active, [0..2000 * MS + 130, 3000 * MS..4000 * MS]);
+}
+
+#[test]
+fn a_recording_that_several_threads_decode_has_the_sums_of_its_samples() {
+    let mut fixture = Fixture::new(&header());
+    for _ in 0..20 {
+        fixture.switch_to("app", 10, 10, "app");
+        fixture.run(&["main", "work"], 9_000).run(&["main", "k:vfs_write"], 1_000);
+        fixture.switch_to("app", 10, 11, "helper");
+        fixture.run(&["start", "work"], 5_000);
+    }
+    let (recordings, range) = (fixture.recordings(), between(4_000 * MS, 298_000 * MS));
+    let summed = select(&recordings, range.clone());
+    assert_eq!(folded(&summed), ["main;vfs_write 20000", "main;work 176000", "start;work 98000"]);
+
+    // A pattern makes the query look at each sample.
+    let each = select(&recordings, Select { ignore: Regex::new("absent").ok(), ..range });
+    let by_tid = |it: &Selection| BTreeMap::from_iter(it.by_thread.iter().map(|(&id, &ns)| (it.profile[id].tid(), ns)));
+    assert_eq!((folded(&summed), by_tid(&summed)), (folded(&each), by_tid(&each)));
+    assert_eq!((summed.strip, summed.in_kernel), (each.strip, each.in_kernel));
 }

@@ -1,0 +1,35 @@
+//! Sums of samples by the recording's own IDs. They need no names, so each thread that decodes keeps its own.
+
+use spent_recording::{Definitions, Sample, StackId};
+
+use super::pass::Rules;
+use super::sums::{StackSum, add};
+use super::time::Slices;
+
+#[derive(Default)]
+pub struct SampleSums {
+    pub by_stack: Vec<StackSum>,
+    pub by_thread: Vec<u64>,
+    pub strip: Vec<u64>,
+    pub in_kernel: u64,
+}
+
+impl SampleSums {
+    /// Uses the samples up.
+    pub fn take(&mut self, samples: &mut Vec<Sample>, rules: &Rules, definitions: &Definitions, strip: Slices) {
+        self.by_stack.resize(definitions.stacks.len() + StackId::ROOTS as usize, StackSum::default());
+        self.by_thread.resize(definitions.threads.len(), 0);
+        self.strip.resize(strip.count as usize, 0);
+        samples.retain(|sample| rules.keeps(sample));
+        for sample in samples.iter() {
+            let value = rules.clock.value(sample.cpu, sample.period);
+            add(&mut self.by_thread[sample.thread.index()], value);
+            add(&mut self.strip[strip.index(sample.time + rules.start) as usize], value);
+            add(&mut self.in_kernel, if sample.in_kernel { value } else { 0 });
+        }
+        // This loop reaches into a large table, and does little else so that its cache misses overlap.
+        for sample in samples.drain(..) {
+            self.by_stack[sample.stack.0 as usize] += rules.measure(sample.cpu, sample.period);
+        }
+    }
+}
