@@ -109,6 +109,7 @@ fn goroutines_are_a_section_of_their_own() {
     drop(workload);
     scratch.spent(&["flame"]).succeeded();
     save_report(&scratch, "parked.json", &["--state", "parked", "--no-idle"]);
+    save_report(&scratch, "all-parked.json", &["--state", "parked"]);
     save_report(&scratch, "threads.json", &["--no-idle"]);
     in_browser(&scratch, &["goroutines", "flame.html"]);
 }

@@ -14,6 +14,8 @@ async function goroutinesAreApartFromThreads(page) {
   assert.match(await text(page, "#lead"), /goroutines parked on mutex in main\.onMutex/);
   assert.deepEqual(await pressed(page), ["parked"]);
   assertTime(await text(page, "#shown"), readJson("parked.json").total);
+  assertTime(await text(page, "#hidden-idle"), readJson("all-parked.json").total - readJson("parked.json").total);
+  assert.match(await text(page, "footer"), /Goroutines are sampled: ±/);
   await hoverFrame(page, "main.onMutex");
   assert(!(await rowOf(page, "main.consume")));
   await press(page, "6");

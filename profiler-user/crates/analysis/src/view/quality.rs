@@ -33,6 +33,10 @@ pub fn points(margin: f64) -> String {
     }
 }
 
+pub fn of_goroutines(parked: &Selection) -> String {
+    format!("Goroutines are sampled: {}.", points(Quality::of(parked).busy_margin))
+}
+
 /// `0 lost, 99.9% complete stacks, shares ±3 points`.
 pub fn summary(selection: &Selection, quality: &Quality) -> String {
     let lost = [LossKind::Samples, LossKind::Waits].iter().filter_map(|kind| selection.facts.losses.get(kind));

@@ -142,8 +142,11 @@ impl Data {
         let quality = Quality::of(selection);
         let summary = format!("Quality: {}", quality::summary(selection, &quality));
         let notes = quality::unfinished(selection).into_iter().chain(selection.notes.clone()).chain([summary]);
-        let notes =
-            notes.chain(quality::notable_faults(selection, &quality)).chain(timeline::note(selection, timeline));
+        let margin = selection.parked.as_ref().map(|parked| quality::of_goroutines(parked));
+        let notes = notes
+            .chain(margin)
+            .chain(quality::notable_faults(selection, &quality))
+            .chain(timeline::note(selection, timeline));
         let wall_rows = wall_rows(selection);
         let lead = || cause::sentence(selection, &quality, &wall_rows, &overview::hot_functions(selection));
         let frames = match selection.select.frames {

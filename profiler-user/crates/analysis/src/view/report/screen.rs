@@ -11,7 +11,7 @@ use crate::profile::{FunctionId, State};
 use crate::query::overview::{self, HotFunction, ThreadSets};
 use crate::query::waits::{WallRow, wall_rows};
 use crate::query::{Quality, Selection, States, Unit};
-use crate::view::quality::{points, why_empty};
+use crate::view::quality::{of_goroutines, points, why_empty};
 use crate::view::table::{Kind::*, Table, paragraph};
 use crate::view::text::{count, counted, fit_name, percent, share, time};
 
@@ -274,8 +274,7 @@ fn write_waits(
         (share(rest_ns, busy) >= 0.0005)
             .then(|| format!("{:>5} in {}.", percent(rest_ns, busy), counted(rest.len() as u64, "more row"))),
         (idle_ns > 0).then(|| format!("Shares leave out {} idle.", time(idle_ns))),
-        (selection.is_of_goroutines() && busy > 0)
-            .then(|| format!("Goroutines are sampled: {}.", points(Quality::of(selection).busy_margin))),
+        (selection.is_of_goroutines() && busy > 0).then(|| of_goroutines(selection)),
     ];
     write_notes(notes, out)
 }

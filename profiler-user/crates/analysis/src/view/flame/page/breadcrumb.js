@@ -1,6 +1,6 @@
 // The line above the graph: where it is zoomed to, and what its shares are of.
 
-import { IDLE } from "./data.js";
+import { IDLE, PARKED, RESTING } from "./data.js";
 import { byId, make } from "./dom.js";
 import { amount, percent } from "./format.js";
 /** @import { Frame } from "./tree.js" */
@@ -17,7 +17,8 @@ export function showBreadcrumb(zoom, zoomTo) {
   const { data, channels, channelWeight } = zoom.tree.selected;
   const whole = amount(data, root.width);
   const share = zoom.parent ? `${amount(data, zoom.width)}, ${percent(zoom.width, root.width)} of ${whole}` : whole;
-  const idle = !data.noise && !channels.includes(IDLE) && channelWeight[IDLE];
+  const idleChannel = channels.includes(PARKED) || channels.includes(RESTING) ? RESTING : IDLE;
+  const idle = !data.noise && !channels.includes(idleChannel) && channelWeight[idleChannel];
   byId("shown").textContent = share;
   byId("hidden-idle").textContent = idle ? `${amount(data, idle)} idle is hidden` : "";
 

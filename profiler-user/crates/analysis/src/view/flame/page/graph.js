@@ -195,7 +195,10 @@ function shortened(context, name, room) {
   if (short.includes("::")) {
     for (let longer = ""; longer !== short;) [longer, short] = [short, short.replace(/(?<=\w)(::)?<[^<>]*>/g, "")];
     const scopes = short.replace(/(?<=\w)\(.*$/, "").split("::");
-    while (scopes.length > 1 && !fits(scopes.join("::"))) scopes.shift();
+    // Rust's `{{closure}}` says nothing without its function.
+    const closures = scopes.length - 1 - scopes.findLastIndex((scope) => !scope.startsWith("{"));
+    while (scopes.length > 1 + closures && !fits(scopes.join("::"))) scopes.shift();
+    while (scopes.length > 1 && !fits(scopes.join("::"))) scopes.pop();
     short = scopes.join("::");
     if (fits(short)) return short;
   }
