@@ -70,8 +70,11 @@ impl Go {
         let (layout, thread) = (subject.interpreter.layout::<Layout>(), subject.thread);
         if self.load_thread(layout, thread.pinned_registers[GO_REGISTER], target) {
             let system = self.thread.field(layout.system_goroutine);
+            // At both ends of a signal's handler, the register has the `g` that was interrupted.
+            let signal = self.thread.field(layout.signal_goroutine);
             if self.is_on_stack(thread.stack_pointer)
                 || self.goroutine.load(target, system, 16) && self.is_on_stack(thread.stack_pointer)
+                || self.goroutine.load(target, signal, 16) && self.is_on_stack(thread.stack_pointer)
             {
                 return true;
             }
