@@ -137,23 +137,24 @@ impl<'a> Pass<'a> {
         self.rules.states.has(State::Running) && self.sums.splits_by_stack_alone() && !needs_each_sample
     }
 
-    /// Stacks are imported in the order of their IDs, so the result is the same however many parts there are.
+    /// Threads and stacks are imported in the order of their IDs, so the result is the same for any number of parts.
     pub fn add_sums(&mut self, parts: &[SampleSums]) {
         for part in parts {
-            let running = [(&mut self.by_thread, &part.by_thread), (&mut self.sums.strip, &part.strip)];
-            for (sums, &value) in running.into_iter().flat_map(|(sums, values)| sums.iter_mut().zip(values)) {
+            for (sums, &value) in self.sums.strip.iter_mut().zip(&part.strip) {
                 add(&mut sums[State::Running as usize], value);
             }
             add(&mut self.sums.in_kernel, part.in_kernel);
         }
-        for recorded in 0..self.row_stacks.len() {
-            let mut sum = StackSum::default();
-            parts.iter().filter_map(|part| part.by_stack.get(recorded)).for_each(|&more| sum += more);
-            if sum.samples > 0 {
-                let stack = self.row_stack(recording::StackId(recorded as u32));
-                self.sums.by_stack.resize(self.import.profile.stack_count(), StackSum::default());
-                self.sums.by_stack[stack.index()] += sum;
-                add(&mut self.sums.in_hooks, if self.in_hook.get(recorded) == Some(&true) { sum.value } else { 0 });
+        for (thread, sum) in SampleSums::joined(parts, |part| &part.by_thread) {
+            self.row_thread(recording::ThreadId(thread));
+            add(&mut self.by_thread[thread as usize][State::Running as usize], sum.value);
+        }
+        for (recorded, sum) in SampleSums::joined(parts, |part| &part.by_stack) {
+            let stack = self.row_stack(recording::StackId(recorded));
+            self.sums.by_stack.resize(self.import.profile.stack_count(), StackSum::default());
+            self.sums.by_stack[stack.index()] += sum;
+            if self.in_hook.get(recorded as usize) == Some(&true) {
+                add(&mut self.sums.in_hooks, sum.value);
             }
         }
     }

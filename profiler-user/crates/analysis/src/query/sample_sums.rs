@@ -9,21 +9,31 @@ use super::time::Slices;
 #[derive(Default)]
 pub struct SampleSums {
     pub by_stack: Vec<StackSum>,
-    pub by_thread: Vec<u64>,
+    pub by_thread: Vec<StackSum>,
     pub strip: Vec<u64>,
     pub in_kernel: u64,
 }
 
 impl SampleSums {
+    /// Each ID of one table that has samples, with their sum over all the parts.
+    pub fn joined(parts: &[Self], table: fn(&Self) -> &[StackSum]) -> impl Iterator<Item = (u32, StackSum)> {
+        let ids = parts.iter().map(|part| table(part).len()).max().unwrap_or(0);
+        (0..ids).filter_map(move |id| {
+            let mut sum = StackSum::default();
+            parts.iter().filter_map(|part| table(part).get(id)).for_each(|&more| sum += more);
+            (sum.samples > 0).then_some((id as u32, sum))
+        })
+    }
+
     /// Uses the samples up.
     pub fn take(&mut self, samples: &mut Vec<Sample>, rules: &Rules, definitions: &Definitions, strip: Slices) {
         self.by_stack.resize(definitions.stacks.len() + StackId::ROOTS as usize, StackSum::default());
-        self.by_thread.resize(definitions.threads.len(), 0);
+        self.by_thread.resize(definitions.threads.len(), StackSum::default());
         self.strip.resize(strip.count as usize, 0);
         samples.retain(|sample| rules.keeps(sample));
         for sample in samples.iter() {
-            let value = rules.clock.value(sample.cpu, sample.period);
-            add(&mut self.by_thread[sample.thread.index()], value);
+            let sum @ StackSum { value, .. } = rules.measure(sample.cpu, sample.period);
+            self.by_thread[sample.thread.index()] += sum;
             add(&mut self.strip[strip.index(sample.time + rules.start) as usize], value);
             add(&mut self.in_kernel, if sample.in_kernel { value } else { 0 });
         }

@@ -41,6 +41,10 @@ fn functions(selection: &Selection) -> Vec<(&str, u64, u64)> {
     group(selection, &[Key::Function]).into_iter().map(row).collect()
 }
 
+fn by_tid(selection: &Selection) -> BTreeMap<Tid, [u64; 4]> {
+    selection.by_thread.iter().map(|(&thread, &ns)| (selection.profile[thread].tid(), ns)).collect()
+}
+
 fn mixed() -> Recordings {
     let mut fixture = Fixture::new(&header());
     fixture.run(&["main", "work|helper"], 50).run(&["main", "save", "k:vfs_write"], 20);
@@ -321,7 +325,7 @@ fn coarser_rows_give_the_same_sums_and_quality() {
         let select = Select { leaves_only, ..Select::default() };
         let selection = run(&recordings, &select, Split { threads, ..Split::default() }).unwrap();
         let quality = Quality::of(&selection);
-        (selection.rows.len(), (selection.total(), quality.truncated, quality.unnamed.len(), selection.by_thread))
+        (selection.rows.len(), (selection.total(), quality.truncated, quality.unnamed.len(), by_tid(&selection)))
     };
     let (fine, coarse) = (figures(false, Threads::Each), figures(true, Threads::Together));
     assert_eq!((fine.0, coarse.0), (5, 3));
@@ -389,7 +393,6 @@ fn a_recording_that_several_threads_decode_has_the_sums_of_its_samples() {
 
     // A pattern makes the query look at each sample.
     let each = select(&recordings, Select { ignore: Regex::new("absent").ok(), ..range });
-    let by_tid = |it: &Selection| BTreeMap::from_iter(it.by_thread.iter().map(|(&id, &ns)| (it.profile[id].tid(), ns)));
     assert_eq!((folded(&summed), by_tid(&summed)), (folded(&each), by_tid(&each)));
     assert_eq!((summed.strip, summed.in_kernel), (each.strip, each.in_kernel));
 }
