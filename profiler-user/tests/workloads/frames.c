@@ -57,11 +57,26 @@ void bare(void);
 #define TRAP "udf #0"
 #endif
 
+#ifdef __aarch64__
+// Where a call of `abs` goes, which is its PLT stub. Only a call through a pointer draws samples to that.
+FRAME void *stub_of_abs(void) {
+    const unsigned *call;
+    __asm__("adr %0,1f\nb 2f\n1: bl abs\n2:" : "=r"(call));
+    return (char *)call + ((int)(*call << 6) >> 4);
+}
+#endif
+
 FRAME void small_calls(void) {
+#ifdef __aarch64__
+    int (*stub)(int) = stub_of_abs();
+#endif
     REPEAT {
         sink = leaf(i);
         saver();
         sink = abs(i);
+#ifdef __aarch64__
+        sink = stub(i);
+#endif
     }
 }
 

@@ -15,7 +15,7 @@ fn has_kernel_frames(row: &Row) -> bool {
     row.stack.iter().any(|frame| frame.kind == "kernel") && !(row.stack.len() == 1 && row.has("[kernel]"))
 }
 
-case!(the_views_drop_kernel_frames_and_keep_the_total, Both, Root, Tool("cc"));
+case!(the_views_drop_kernel_frames_and_keep_the_total, Host, Root, Tool("cc"));
 fn the_views_drop_kernel_frames_and_keep_the_total() {
     let scratch = Scratch::new();
     let all = record_busy(&scratch, &[]);

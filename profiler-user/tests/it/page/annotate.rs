@@ -10,7 +10,7 @@ const SAMPLES: f64 = 2000.0;
 /// The hot line runs ten times for each run of the warm line, which does the same work.
 const HOT_SHARE: f64 = 10.0 / 11.0;
 
-/// Compares a listing's percentage with a true share. The point is for reading the clock, and for interrupts.
+/// Compares a listing's percentage with a true share. The point is for the start, and for reading the clock.
 #[track_caller]
 fn assert_percent(what: &str, percent: f64, share: f64) {
     assert_near(what, percent, 100.0 * share, 100.0 * sampling_error(share, SAMPLES) + 1.0);
@@ -19,9 +19,10 @@ fn assert_percent(what: &str, percent: f64, share: f64) {
 /// For a line that has all of the work. The rest is the program's start and its reading of the clock.
 const ALL_THE_WORK: f64 = 95.0;
 
+/// The kernel's time is left out: it grows with the machine's load, and is in no line's self share.
 fn recorded(program: &str) -> Scratch {
     let scratch = Scratch::new();
-    scratch.record_once(&["-F", RATE, "--", program]);
+    scratch.record_once(&["-F", RATE, "--mode", "user", "--", program]);
     scratch
 }
 
@@ -34,7 +35,7 @@ fn recorded_copy(compiler: &str) -> Scratch {
     }
     run(scratch.command(compiler).args(["-O2", "-gdwarf-5", "-Wl,--build-id", "old/hot_line.c", "-o", "app"]))
         .succeeded();
-    scratch.spent(&["record", "-F", RATE, "--", "./app"]).succeeded();
+    scratch.spent(&["record", "-F", RATE, "--mode", "user", "--", "./app"]).succeeded();
     scratch
 }
 
