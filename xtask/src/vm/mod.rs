@@ -104,7 +104,8 @@ pub fn run_tests(kernel: Kernel, tests: &GuestTests, tally: &mut Tally) -> Resul
             tally.run_unless(&kernel.to_string(), &mut guest.qemu()?, silence, is_excused)?
         {
             println!(
-                "\nThe kernel stopped, as it does when QEMU runs a stale breakpoint. A new guest goes on from here."
+                "\nThe kernel stopped, and a new guest goes on from here. Its console ends:\n{}",
+                guest.last_words()
             );
             first = first.max(interrupted_test);
             continue;
@@ -262,13 +263,13 @@ impl Guest {
 
     /// The script's exit status, or else the kernel's last words.
     fn status(&self) -> Result<u8> {
-        self.read("status").trim().parse().ok().with_context(|| {
-            let console = self.read("console");
-            let lines: Vec<_> = console.lines().collect();
-            format!(
-                "the guest stopped early; its console ends:\n{}",
-                lines[lines.len().saturating_sub(60)..].join("\n")
-            )
-        })
+        let status = self.read("status").trim().parse().ok();
+        status.with_context(|| format!("the guest stopped early; its console ends:\n{}", self.last_words()))
+    }
+
+    fn last_words(&self) -> String {
+        let console = self.read("console");
+        let lines: Vec<_> = console.lines().collect();
+        lines[lines.len().saturating_sub(60)..].join("\n")
     }
 }
