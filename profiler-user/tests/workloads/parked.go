@@ -86,7 +86,7 @@ func recurse(depth int) int {
 //go:noinline
 func growsStack() {
 	done := make(chan int)
-	go func() { done <- recurse(2000) }()
+	go func() { done <- recurse(200) }()
 	<-done
 }
 

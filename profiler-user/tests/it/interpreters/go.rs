@@ -161,7 +161,8 @@ fn an_unknown_layout_says_so_and_guesses_nothing() {
     assert!(scratch.profile(&PARKED).rows.is_empty() && profile.rows.iter().all(|row| row.pprof_labels.is_empty()));
 }
 
-case!(a_service_agrees_with_gos_own_profiles, Host, Root, GO);
+// Go's own timers fire on the scheduler's ticks, which on a busy CPU also decide what runs.
+case!(a_service_agrees_with_gos_own_profiles, Host, Root, Alone, GO);
 fn a_service_agrees_with_gos_own_profiles() {
     // Go takes 100 samples a second, so it takes the longer run to compare within 3 points.
     let seconds = if env::var_os("SPENT_TEST_GO").is_some() { "20" } else { "3" };
