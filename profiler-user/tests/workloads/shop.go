@@ -16,12 +16,14 @@ import (
 	"runtime/pprof"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
 var (
 	stock  sync.Mutex
 	sink   int
+	done   = map[string]*atomic.Int64{"/browse": {}, "/checkout": {}}
 	client = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 100}}
 )
 
@@ -39,7 +41,8 @@ func listen(handler http.HandlerFunc) string {
 }
 
 //go:noinline
-func compute(rounds int) {
+func compute(path string, rounds int) {
+	done[path].Add(int64(rounds))
 	value := 1
 	for i := 0; i < rounds; i++ {
 		value = value*31 + i
@@ -60,11 +63,11 @@ func charge(backend string) { get(backend) }
 func serve(_ http.ResponseWriter, request *http.Request) {
 	pprof.Do(request.Context(), pprof.Labels("endpoint", request.URL.Path), func(context.Context) {
 		if request.URL.Path == "/checkout" {
-			compute(300000)
+			compute("/checkout", 300000)
 			reserve()
 			charge(request.URL.RawQuery)
 		} else {
-			compute(3000000)
+			compute("/browse", 3000000)
 		}
 	})
 }
@@ -125,5 +128,8 @@ func main() {
 	runtime.SetBlockProfileRate(1)
 	exec.Command(os.Args[0], os.Args[1], address).Run()
 	pprof.StopCPUProfile()
+	for path, rounds := range done {
+		fmt.Println(path, rounds.Load())
+	}
 	printBlockProfile()
 }

@@ -116,8 +116,9 @@ case!(
     Installed("/usr/share/doc/libc6-dbg", "libc6-dbg")
 );
 fn lazy_binding_is_complete() {
-    // `env` binds its own calls too.
-    let binds_a_call = |row: &Row| row.comm == "frames" && row.has("_dl_fixup");
+    // `env` binds its own calls too, and so does the program before `main` and after it.
+    let is_outside_main = |row: &Row| ["_dl_start", "_dl_init", "exit"].iter().any(|name| row.has(name));
+    let binds_a_call = |row: &Row| row.comm == "frames" && row.has("_dl_fixup") && !is_outside_main(row);
     for linker in ["-fuse-ld=bfd", "-fuse-ld=lld"] {
         // The loader then binds anew at every call.
         let program = frames(&[linker, "-Wl,-z,lazy"]);

@@ -165,7 +165,8 @@ fn an_unknown_layout_says_so_and_guesses_nothing() {
 case!(a_service_agrees_with_gos_own_profiles, Host, Root, Alone, GO);
 fn a_service_agrees_with_gos_own_profiles() {
     // Go takes 100 samples a second, so it takes the longer run to compare within 3 points.
-    let seconds = if env::var_os("SPENT_TEST_GO").is_some() { "20" } else { "3" };
+    let is_long = env::var_os("SPENT_TEST_GO").is_some();
+    let seconds = if is_long { "20" } else { "3" };
     for program in builds("shop.go").into_iter().take(2) {
         let scratch = Scratch::new();
         let threads = record_script(&scratch, &["--off-cpu", "--no-children"], &[&program, seconds]);
@@ -185,6 +186,13 @@ fn a_service_agrees_with_gos_own_profiles() {
         let place = format!("mutex in main.reserve (shop.go:{})", line_of(&source("shop.go"), "mutex"));
         assert!(cause(&scratch).contains(&place));
 
+        let computes = |row: &Row| row.state == "running" && row.has("main.compute") && !endpoint(row).is_empty();
+        let (all, browse) = (threads.weight(computes), threads.weight(|it| computes(it) && endpoint(it) == "/browse"));
+        let truth = threads.figure("/browse") / (threads.figure("/browse") + threads.figure("/checkout"));
+        assert_near("the share of the work", browse / all, truth, sampling_error(truth, all / 1e6));
+        if !is_long {
+            continue;
+        }
         let own = Pprof::read(&scratch.path("cpu.pprof"));
         let [browse, checkout] = ["/browse", "/checkout"].map(|value| own.time_with("endpoint", value));
         let time = |value| threads.weight(|row| row.state == "running" && endpoint(row) == value);

@@ -79,7 +79,8 @@ fn java_and_c_call_each_other() {
 
 case!(an_intrinsic_is_named_under_the_method_that_calls_it, Host, Root, JAVA, JAVAC);
 fn an_intrinsic_is_named_under_the_method_that_calls_it() {
-    let (profile, _) = record_kinds(&[], &[], &["intrinsic"]);
+    // Or the method may end before a compiler thread gets a CPU.
+    let (profile, _) = record_kinds(&[], &["-Xbatch"], &["intrinsic"]);
     let is_copy = |row: &Row| {
         let leaf = row.user_leaf().filter(|leaf| leaf.kind == "jit" && leaf.runtime.is_none());
         leaf.and_then(|leaf| leaf.function.as_ref()).is_some_and(|name| name.contains("arraycopy"))

@@ -40,7 +40,7 @@ public class Kinds {
 
     static void intrinsic() throws Exception {
         byte[] from = new byte[1 << 13], to = new byte[1 << 13];
-        for (long end = System.nanoTime() + 300000000; System.nanoTime() < end; ) System.arraycopy(from, 0, to, 0, from.length);
+        for (int turn = 0; turn < 3000000; turn++) System.arraycopy(from, 0, to, 0, from.length);
     }
 
     static void holdMonitor() {
