@@ -161,7 +161,7 @@ fn an_unknown_layout_says_so_and_guesses_nothing() {
     assert!(scratch.profile(&PARKED).rows.is_empty() && profile.rows.iter().all(|row| row.pprof_labels.is_empty()));
 }
 
-// Go's own timers fire on the scheduler's ticks, which on a busy CPU also decide what runs.
+// On a busy machine, the two profiles of the CPU time differ more.
 case!(a_service_agrees_with_gos_own_profiles, Host, Root, Alone, GO);
 fn a_service_agrees_with_gos_own_profiles() {
     // Go takes 100 samples a second, so it takes the longer run to compare within 3 points.
