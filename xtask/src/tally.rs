@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+const PANIC_LINES: usize = 8;
+
 #[derive(Default)]
 pub struct Tally {
     passed: usize,
@@ -15,6 +17,9 @@ pub struct Tally {
     /// Each with its place and its reason.
     skipped: Vec<String>,
     failures: Vec<String>,
+    /// The start of each panic's message. The end of a long log is often all that is kept of it.
+    panics: Vec<String>,
+    panic_lines_left: usize,
     /// The name of the test that began last.
     latest: String,
     /// Those that passed, and that no summary line has counted yet.
@@ -74,6 +79,17 @@ impl Tally {
             }
             self.latest = name.trim().to_owned();
         }
+        if line.starts_with("---- ") && line.ends_with(" ----") {
+            self.panics.push(format!("{place}: {}", line.trim_matches(['-', ' '])));
+        } else if line.contains(" panicked at ") || line.starts_with("the test did not end") {
+            self.panic_lines_left = PANIC_LINES;
+        } else if line.starts_with("stack backtrace:") || line.starts_with("test ") {
+            self.panic_lines_left = 0;
+        }
+        if self.panic_lines_left > 0 && !line.is_empty() {
+            self.panic_lines_left -= 1;
+            self.panics.push(format!("  {line:.400}"));
+        }
         // What a test prints can come between its name and its outcome.
         if line == "FAILED" || line.ends_with(" ... FAILED") {
             self.failures.push(format!("{place}: {}", self.latest));
@@ -91,7 +107,8 @@ impl Tally {
     }
 
     pub fn conclude(self) -> ExitCode {
-        for (title, lines) in [("Skipped", &self.skipped), ("Failed", &self.failures)] {
+        let panics = if self.failed == 0 { &Vec::new() } else { &self.panics };
+        for (title, lines) in [("Skipped", &self.skipped), ("Why they failed", panics), ("Failed", &self.failures)] {
             if !lines.is_empty() {
                 println!("\n{title}:\n  {}", lines.join("\n  "));
             }

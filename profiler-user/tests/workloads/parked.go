@@ -120,7 +120,7 @@ func main() {
 		start(1, forever(growsStack))
 		start(5, onGroup)
 	}
-	start(20, onMutex, "endpoint", "/cart")
+	start(60, onMutex, "endpoint", "/cart")
 	start(2, onChannel, "endpoint", "/order")
 	start(3, onSelect)
 	start(sleepers, onSleep)

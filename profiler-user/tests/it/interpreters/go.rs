@@ -44,7 +44,7 @@ fn each_parked_goroutine_has_its_stack_its_reason_and_its_labels() {
         let (parked, threads) = (scratch.profile(&PARKED), recorded.steady);
         let at_once = |function| parked.weight(|row| row.has(function)) / parked.count("duration_ns");
         for (function, count, reason, label) in [
-            ("main.onMutex", 20.0, "mutex", "/cart"),
+            ("main.onMutex", 60.0, "mutex", "/cart"),
             ("main.onChannel", 2.0, "channel", "/order"),
             ("main.onSelect", 3.0, "select", ""),
             ("main.onSleep", 4.0, "sleep", ""),
@@ -52,7 +52,7 @@ fn each_parked_goroutine_has_its_stack_its_reason_and_its_labels() {
             ("main.onPipe", 6.0, "pipe", ""),
         ] {
             // They never move, so only a look that the end of the recording overtook can be missing.
-            assert_near(function, at_once(function) / at_once("main.onMutex"), count / 20.0, 0.001);
+            assert_near(function, at_once(function) / at_once("main.onMutex"), count / 60.0, 0.001);
             assert_near(function, at_once(function) / count, 1.0, if in_guest() { 0.3 } else { 0.1 });
             parked.assert_share(
                 1.0,

@@ -70,6 +70,10 @@ impl Schedstats {
         Self(threads.collect())
     }
 
+    pub fn running_ns(&self) -> f64 {
+        self.0.values().map(|[running, _]| running).sum()
+    }
+
     pub fn of_machine() -> Self {
         let names = fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().into_string().ok());
         let pids = names.filter(|name| name.parse::<u32>().is_ok());

@@ -137,20 +137,22 @@ fn paused_time_is_in_no_total() {
     let scratch = Scratch::new();
     let mut target = Running::start(scratch.command(&c("waits", &[])).arg("pauses").stdin(Stdio::piped()));
     target.line();
-    let schedstats = Schedstats::of_process(&target.pid());
-    let recorder = scratch.start_recording(&["--off-cpu", "--paused", "-p", &target.pid()]);
+    let pid = target.pid();
+    let schedstats = Schedstats::of_process(&pid);
+    let recorder = scratch.start_recording(&["--off-cpu", "--paused", "-p", &pid]);
     let mut step = |line: &[u8]| {
         target.child.stdin.as_mut().unwrap().write_all(line).unwrap();
         target.line();
     };
     let info = || scratch.spent(&["info", "--json"]).stdout.parse::<Value>().unwrap_or_default();
     let size = || scratch.path("profile.spent").metadata().unwrap().len();
-    let mut at_most = Duration::ZERO;
+    let (mut at_most, mut ran_while_active) = (Duration::ZERO, 0.0);
     for round in 1..=2 {
         step(b"p\n");
         let resumed = Instant::now();
         recorder.signal(Signal::USR1);
         wait_until("it has resumed", || info()["active"].as_array().is_some_and(|spans| spans.len() == round));
+        let ran_before = Schedstats::of_process(&pid).running_ns();
         step(b"a\n");
         recorder.signal(Signal::USR2);
         wait_until("a flush adds no time", || {
@@ -163,20 +165,23 @@ fn paused_time_is_in_no_total() {
             info()["duration_ns"] == before
         });
         at_most += resumed.elapsed();
+        ran_while_active += Schedstats::of_process(&pid).running_ns() - ran_before;
     }
     recorder.signal(Signal::INT);
     recorder.finish().succeeded();
 
     let profile = scratch.profile(&[]);
-    schedstats.assert_ledger_is_within(&Schedstats::of_process(&target.pid()), &profile);
+    schedstats.assert_ledger_is_within(&Schedstats::of_process(&pid), &profile);
     let active = profile.count("duration_ns");
     assert!(active < at_most.as_nanos() as f64 && profile.info["active"].as_array().unwrap().len() == 2);
     assert_eq!(profile.weight(|row| row.has("while_paused")), 0.0);
-    // Each step spins for 100 ms and sleeps for 100 ms. An emulated timer may skip half of the samples.
-    assert!(profile.weight(|row| row.has("while_active")) > 0.3e9);
+    // Each step spins for 100 ms and sleeps for 100 ms. How many samples an emulated timer skips is up to the host.
+    assert!(profile.weight(|row| row.has("while_active") && row.state == "running") > 0.0);
+    let slept = profile.weight(|row| row.has("while_active") && row.state != "running");
+    assert!(slept > 0.19e9, "{slept}");
     // Booking either of the paused steps would add 100 ms.
     let main = threads(&profile).iter().find(|thread| thread["tid"] == thread["pid"]).unwrap();
-    profile.assert_cpu_time("the running time", number(main, "running_ns"), 200e6, 50e6);
+    profile.assert_cpu_time("the running time", number(main, "running_ns"), ran_while_active, 50e6);
     // Each piece of the wait is rounded as it is written.
     assert_near("a wait across the pauses", profile.weight(is_blocked_in("sleeps_throughout")), active, active * 0.001);
 }
