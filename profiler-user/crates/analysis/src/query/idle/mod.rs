@@ -122,26 +122,31 @@ fn label_timer_loop(profile: &Profile, places: &mut [Place], wall: Nanos) {
     }
 }
 
-/// The threads that nobody waits for, and that hardly run beside another of their process or its children, with their wall time.
+/// The threads that nobody waits for, and that hardly run beside another of their process or its children.
+/// Each comes with its wall time less its waits for a CPU, which only tell how busy the machine was.
 /// `awaited` is how long others waited for each.
 fn bystanders(definitions: &Definitions, awaited: &[Nanos]) -> FxHashMap<recording::ThreadId, Nanos> {
-    let mut times = vec![[0u64; 2]; definitions.threads.len()];
+    let mut times = vec![[0u64; 3]; definitions.threads.len()];
     for row in definitions.totals.iter().flat_map(|totals| &totals.threads) {
-        let [running, wall] = &mut times[row.thread as usize];
+        let [running, runnable, wall] = &mut times[row.thread as usize];
+        *runnable = runnable.saturating_add(row.runnable_ns);
         (*running, *wall) = (running.saturating_add(row.running_ns), wall.saturating_add(row.wall_ns));
     }
     let process = |thread: usize| &definitions.processes[definitions.threads[thread].process as usize];
     let mut busiest = FxHashMap::<u32, Nanos>::default();
-    for (thread, &[running, _]) in times.iter().enumerate() {
+    for (thread, &[running, ..]) in times.iter().enumerate() {
         for pid in [process(thread).pid, process(thread).parent_pid] {
             busiest.entry(pid).and_modify(|most| *most = running.max(*most)).or_insert(running);
         }
     }
-    let is_bystander = |&(thread, [running, wall]): &(u32, [u64; 2])| {
+    let is_bystander = |&(thread, [running, _, wall]): &(u32, [u64; 3])| {
         awaited[thread as usize] < wall / 20
             && busiest[&process(thread as usize).pid] > running.saturating_mul(10).max(wall / 20)
     };
-    (0..).zip(times).filter(is_bystander).map(|(thread, [_, wall])| (recording::ThreadId(thread), wall)).collect()
+    let bystanders = (0..).zip(times).filter(is_bystander);
+    bystanders
+        .map(|(thread, [_, runnable, wall])| (recording::ThreadId(thread), wall.saturating_sub(runnable)))
+        .collect()
 }
 
 impl IdleWaits {
