@@ -3,6 +3,7 @@
 #include <linux/bpf.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -25,6 +26,7 @@ int main(int argc, char **argv) {
     char packet[64] = {0};
     for (int i = 2; i < argc; i++) {
         int program = load(argv[i]);
+        prctl(PR_SET_NAME, argv[i]);
         figure("loaded", program);
         for (long long end = cpu_ns() + atoll(argv[1]) * MS; cpu_ns() < end;) {
             union bpf_attr request;

@@ -86,8 +86,10 @@ func recurse(depth int) int {
 //go:noinline
 func growsStack() {
 	done := make(chan int)
-	go func() { done <- recurse(200) }()
-	<-done
+	for turn := 0; turn < 10; turn++ {
+		go func() { done <- recurse(200) }()
+		<-done
+	}
 }
 
 func start(count int, step func(), labels ...string) {

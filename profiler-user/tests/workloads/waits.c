@@ -79,7 +79,6 @@ static void mixed_lengths(void) {
 }
 
 FRAME void *rival(void *unused) {
-    pin(0);
     pthread_setname_np(pthread_self(), "rival");
     spin(700 * MS);
     return NULL;
@@ -234,7 +233,7 @@ FRAME void on_fault(int file) {
     posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED);
     volatile char *mapped = mmap(NULL, 10 << 20, PROT_READ, MAP_SHARED, file, 0);
     madvise((void *)mapped, 10 << 20, MADV_RANDOM);
-    for (int at = 0; at < 10 << 20; at += 1 << 14) (void)mapped[at];
+    for (int at = 0; at < 10 << 20; at += 1 << 17) (void)mapped[at];
 }
 
 static void reasons(const char *path) {
@@ -273,7 +272,7 @@ int main(int argc, char **argv) {
     const char *mode = argv[1];
     struct account first = read_account();
     if (!strcmp(mode, "mixed-lengths")) mixed_lengths();
-    if (!strcmp(mode, "rivals")) pair(rival);
+    if (!strcmp(mode, "rivals")) pin(0), pair(rival);
     if (!strcmp(mode, "wanderers")) pair(wanderer);
     if (!strcmp(mode, "reuse-a-tid")) reuse_a_tid();
     if (!strcmp(mode, "deadlock")) deadlock();

@@ -73,7 +73,8 @@ fn top_shows_functions_waits_and_processes_through_a_resize_and_ctrl_c() {
     let tmux = Tmux::start(&scratch, &["--off-cpu", "-p", &service.pid()]);
     tmux.expect(&[], r"FUNCTION.*\n.* (serve|spin) .*service\.c:\d+|FUNCTION.*\n.* spin .*spin\.h:\d+");
     tmux.expect(&["Enter"], r"(?s)ITS CALLERS.*handle_request.* main");
-    tmux.expect(&["Escape"], r"(?s)FUNCTION .*\n\n\n\n\n");
+    tmux.expect(&["Escape"], "FUNCTION ");
+    wait_until("the callers are gone", || !tmux.screen().contains("ITS CALLERS"));
     tmux.expect(&["w"], r"blocked +clock_nanosleep.* nap");
     tmux.expect(&["p"], &format!(r"100\.0%.* {} +service", service.pid()));
     tmux.expect(&["Enter"], &format!(r"\[only service \({}\)\]", service.pid()));

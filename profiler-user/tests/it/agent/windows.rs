@@ -24,12 +24,13 @@ fn window_of(scratch: &Scratch, year: u32, extension: &str) -> PathBuf {
     scratch.path(&format!("windows/{year}0101T000000.000Z-{}.{extension}", id.trim()))
 }
 
-case!(windows_add_up_and_a_burst_is_found_by_its_time, Host, Root, Tool("cc"));
+// Each time that other work preempts it, it can gain or lose a sample.
+case!(windows_add_up_and_a_burst_is_found_by_its_time, Host, Root, Alone, Tool("cc"));
 fn windows_add_up_and_a_burst_is_found_by_its_time() {
     let (scratch, service) = (Scratch::new(), c("service", &[]));
     let flags = ["agent", "--dir", "windows", "--every", "1", "-e", "cpu-clock", "-F", "2999"];
-    let ran = scratch.spent(&[&flags[..], &["--", &service, "10600", "4300"]].concat()).succeeded();
-    // Eleven, unless a loaded machine makes the agent skip checkpoints. The sums need only some seams.
+    let ran = scratch.spent(&[&flags[..], &["--", &service, "4600", "2300"]].concat()).succeeded();
+    // Five, unless a slow machine makes the agent skip checkpoints. The sums need only some seams.
     assert!(files(&scratch.path("windows"), "spent").len() >= 3);
 
     let all = profile_of(&scratch, &["windows"]);

@@ -23,8 +23,8 @@ fn a_thread_that_is_mostly_idle_gets_its_own_time() {
 
 case!(short_threads_get_their_own_time, Arm64, Root, Tool("cc"), Check(lacks_pmu));
 fn short_threads_get_their_own_time() {
-    // Each of them can gain or lose one of its two samples, which over 64 threads is 3%, and an emulator's far more.
-    assert_near("the ratio", sampled_over_own(&["threads", "64"]), 1.0, 0.25);
+    // Each of them can gain or lose one of its two samples, which over 256 threads is 2%, and an emulator's far more.
+    assert_near("the ratio", sampled_over_own(&["threads", "256"]), 1.0, 0.25);
 }
 
 // It takes every counter of the machine, so it needs one of its own.

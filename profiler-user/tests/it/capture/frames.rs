@@ -83,7 +83,7 @@ fn alloca_and_a_realigned_stack_are_complete() {
 
 case!(even_the_first_samples_under_a_huge_frame_are_complete, Both, EachArch, Root, Tool("cc"));
 fn even_the_first_samples_under_a_huge_frame_are_complete() {
-    let profile = Scratch::new().record(&["-F", "99", "--", &frames(&[]), "huge"]);
+    let profile = Scratch::new().record(&["-F", "99", "--mode", "user", "--", &frames(&[]), "huge"]);
     let chain = ["main", "enter", "has_huge_frame", "burn"];
     profile.assert_share(
         1.0,

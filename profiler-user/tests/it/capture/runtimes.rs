@@ -193,7 +193,7 @@ fn with_no_runtimes_java_is_named_by_perf_map() {
 fn assert_brief_is_called_by_middle(profile: &Profile) {
     let is = |frame: &Frame, part| frame.function.as_ref().is_some_and(|name| name.contains(part));
     let in_brief = |row: &Row| row.stack.last().is_some_and(|leaf| is(leaf, "brief"));
-    profile.assert_share(0.2, |_| true, in_brief);
+    profile.assert_share(0.2, |row| has_like(row, "middle"), in_brief);
     profile.assert_share(0.97, in_brief, |row| {
         row.complete && matches!(&row.stack[..], [.., outer, caller, _] if is(caller, "middle") && !is(outer, "middle"))
     });

@@ -70,7 +70,9 @@ fn past_the_limit_the_leaf_frames_are_kept_as_truncated() {
     let SteadyRecording { whole, steady } = record_recursion(&scratch, 5000, &[]);
     whole.assert_share(1.0, |_| true, |row| !row.complete && !row.has("main"));
     // `work` is the 1,024th frame.
-    let is_in_work = |row: &Row| row.stack.last().unwrap().module.as_ref().is_some_and(|path| path.ends_with("/lives"));
+    let is_own = |leaf: &Frame| leaf.module.as_ref().is_some_and(|path| path.ends_with("/lives"));
+    let is_stub = |leaf: &Frame| leaf.function.as_ref().is_some_and(|name| name.ends_with("@plt"));
+    let is_in_work = |row: &Row| row.stack.last().is_some_and(|leaf| is_own(leaf) && !is_stub(leaf));
     steady.assert_share(1.0, is_in_work, |row| depth(row) == 1023);
     assert!(scratch.spent(&["export", "--format", "folded"]).stdout.contains("lives;[truncated];recurse;"));
     assert!(scratch.spent(&["report"]).stdout.contains("--max-stack"));

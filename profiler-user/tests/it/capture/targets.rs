@@ -26,9 +26,9 @@ fn with_a_cpu_offline_each_busy_cpu_gets_its_wall_time() {
     let _offline = Setting::change("/sys/devices/system/cpu/cpu1/online", "0");
     let scratch = Scratch::new();
     let _busy = spinners(&scratch, &["first:0", "last:2"], 2, 0);
-    let profile = scratch.record(&["-a", "-d", "4", "-F", "29"]);
+    let profile = scratch.record(&["-a", "-d", "8", "-F", "14"]);
     let wall = profile.count("duration_ns");
-    // A CPU has about 116 samples, so the tolerance is six of them: the recorder's own work, and late timers.
+    // A CPU has about 112 samples, so the tolerance is six of them: the recorder's own work, and late timers.
     for (cpu, share) in [(0, 1.0), (1, 0.0), (2, 1.0)] {
         assert_near(&format!("CPU {cpu}"), profile.weight(|row| row.cpu == cpu) / wall, share, 0.05);
     }
@@ -172,7 +172,7 @@ fn interrupts_that_an_idle_cpu_serves_are_recorded() {
         while start.elapsed() < Duration::from_secs(2) || size() == size_before {
             drop(fs::metadata("/.guest/job/missing"));
         }
-        scratch.spent(&["report", "--by", "comm,function"]).stdout.contains("vring_interrupt")
+        scratch.spent(&["report", "--by", "comm,function", "--limit", "0"]).stdout.contains("vring_interrupt")
     });
     recorder.signal(Signal::INT);
     recorder.finish().succeeded();

@@ -113,7 +113,8 @@ fn a_contended_lock_shows_its_waiter_and_its_holder() {
 
     // The VM's own threads wait all the time, and yet it is these that the first screen lists.
     let report = scratch.spent(&["report"]).succeeded().stdout;
-    let waits = Vec::from_iter(report.lines().filter(|line| line.contains("futex: lock")));
+    let waits =
+        Vec::from_iter(report.lines().filter(|line| line.contains(" blocked ") && line.contains("futex: lock")));
     assert!(waits.len() >= 2 && waits[..2].iter().all(|line| line.contains("Kinds.java:")), "{report}");
     assert!(report.contains(&format!("Kinds.java:{}", line_of(&script("Kinds.java"), "awaits the lock"))), "{report}");
 }

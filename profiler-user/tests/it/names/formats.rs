@@ -53,7 +53,7 @@ case!(a_function_without_a_symbol_never_takes_its_neighbours_name, Host, Root, T
 fn a_function_without_a_symbol_never_takes_its_neighbours_name() {
     // Without `neighbour`, the nearest symbol is a label that states no size.
     for removed in ["-N outer", "-N outer -N neighbour"] {
-        let scratch = with_app(&["-fno-toplevel-reorder"]);
+        let scratch = with_app(&["-fno-toplevel-reorder", "-Wl,-z,now"]);
         shell(&scratch, &format!("objcopy --strip-debug {removed} app"));
         let profile = scratch.record(&["--", "./app"]);
         assert_leaf(&profile, None);

@@ -91,7 +91,8 @@ fn bpf_programs_loaded_before_or_midway_have_their_own_names() {
     drop(running);
 
     let profile = scratch.record(&["--", &program, "200", "first", "second"]);
-    for name in ["_first", "_second"] {
-        profile.assert_true_share(0.5, in_program, |row| is_named(row, name));
+    // The thread takes the name of the program that it runs.
+    for name in ["first", "second"] {
+        profile.assert_share(NEARLY_ALL, |row| in_program(row) && row.comm == name, |row| is_named(row, name));
     }
 }

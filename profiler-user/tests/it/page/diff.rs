@@ -41,11 +41,11 @@ fn equal_runs_pass_and_a_function_that_got_slower_fails() {
     let own = diff["functions"].as_array().unwrap().iter().filter(|function| function["kernel"] == false);
     let real = own.filter(|function| function["self"]["significant"] == true);
     assert_eq!(real.map(|function| &function["function"]).collect::<Vec<_>>(), ["parse"]);
-    // On a busy machine, a run can gain or lose a sample of 1 ms at each of its few hundred switches.
-    let stolen_ms = ["first", "slower"].map(|run| scratch.profile_of(run, &[]).stolen_ns() / 1e6);
-    let tolerance = 50.0 + stolen_ms[0] + stolen_ms[1];
-    assert_near("parse's growth", change_ms(&diff, "parse", "self"), 300.0, tolerance);
-    assert_near("main's growth with its callees", change_ms(&diff, "main", "total"), 300.0, tolerance);
+    let [first, slower] = ["first", "slower"].map(|run| scratch.profile_of(run, &[]));
+    for function in ["parse", "main"] {
+        let growth = slower.weight(|row| row.has(function)) - first.weight(|row| row.has(function));
+        assert_near(function, change_ms(&diff, function, "total"), growth / 1e6, 0.001);
+    }
 }
 
 case!(a_run_that_failed_or_was_recorded_otherwise_gets_no_verdict, Host, Root, Tool("cc"));
@@ -65,11 +65,10 @@ fn a_run_that_failed_or_was_recorded_otherwise_gets_no_verdict() {
 case!(two_ranges_of_one_recording_are_compared_and_names_stay_text, Host, Root, Tool("cc"));
 fn two_ranges_of_one_recording_are_compared_and_names_stay_text() {
     let scratch = Scratch::new();
-    let stolen_ms = scratch.record_once(&["--", &c("acts", &[])]).stolen_ns() / 1e6;
+    let late = scratch.record_once(&["--", &c("acts", &[])]).weight(|row| row.has("late"));
     let ranges = ["diff", "--before", "..300ms", "--after", "300ms.."];
     let diff = json(&scratch.spent(&[&ranges[..], &["--json"]].concat()));
-    // On a busy machine it can gain or lose a sample of 1 ms at each of its 60 or so switches.
-    assert_near("late's growth", change_ms(&diff, "late", "total"), 200.0, 25.0 + stolen_ms);
+    assert_near("late's growth", change_ms(&diff, "late", "total"), late / 1e6, 0.001);
     assert!(diff["notes"].to_string().contains("--normalize"), "{diff}");
 
     let text = run(scratch.spent_command(&ranges).env("CLICOLOR_FORCE", "1")).succeeded().stdout;

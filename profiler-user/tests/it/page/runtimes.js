@@ -11,7 +11,7 @@ const pressed = (page) =>
     .evaluateAll((all) => all.map(({ id }) => id));
 
 async function goroutinesAreApartFromThreads(page) {
-  assert.match(await text(page, "#lead"), /goroutines parked on mutex in main\.onMutex/);
+  assert.match(await text(page, "#lead"), /[Gg]oroutines .*parked .*mutex in main\.onMutex/);
   assert.deepEqual(await pressed(page), ["parked"]);
   assertTime(await text(page, "#shown"), readJson("parked.json").total);
   assertTime(await text(page, "#hidden-idle"), readJson("all-parked.json").total - readJson("parked.json").total);

@@ -3,7 +3,7 @@
 use super::*;
 
 fn library() -> String {
-    c("churn", &["-shared", "-fPIC", "-DLIBRARY"])
+    c("churn", &["-shared", "-fPIC", "-nostartfiles", "-DLIBRARY"])
 }
 
 fn has_user_leaf(row: &Row, module: &str) -> bool {

@@ -48,7 +48,9 @@ impl Scratch {
                 return false;
             }
             println!("up to {} ns, {in_kernel} more stacks were walked in the kernel and {in_user} not", latest.end_ns);
-            let is_steady = in_kernel as f64 >= kernel_share * (in_kernel + in_user) as f64;
+            // The copies at the start come in a row, so they may all be of one kind of work.
+            let is_past_start = start.end_ns > 0 || in_user == 0;
+            let is_steady = is_past_start && in_kernel as f64 >= kernel_share * (in_kernel + in_user) as f64;
             *(if is_steady { &mut end } else { &mut start }) = latest;
             is_steady
         });

@@ -17,7 +17,7 @@ case!(two_spinners_on_one_cpu_are_runnable_half_the_time_and_never_blocked, Both
 fn two_spinners_on_one_cpu_are_runnable_half_the_time_and_never_blocked() {
     let profile = record(&Scratch::new(), &[], &["rivals"]);
     for thread in pair_named(&profile, "rival") {
-        // Half, less what one of them runs alone at either end. It blocks only to move to its CPU.
+        // Half, less what one of them runs alone at either end.
         let wall = number(thread, "wall_ns");
         assert!(number(thread, "runnable_ns") > 0.4 * wall && number(thread, "blocked_ns") < 0.03 * wall, "{thread}");
         // A thread's sampled delays are within a sampling interval of their total, which is under 0.1% here.

@@ -86,7 +86,7 @@ public class Kinds {
 
     static void allocate() {
         Object[] live = new Object[1 << 18];
-        for (int turn = 0; turn < 6000000; turn++) live[turn % live.length] = new long[6];
+        for (int turn = 0; turn < 15000000; turn++) live[turn % live.length] = new long[6];
         kept = live;
     }
 

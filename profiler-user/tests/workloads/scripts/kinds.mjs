@@ -23,11 +23,11 @@ function addon() {
 
 function builtIns() {
   Array.from({ length: 10 }, (_, index) => index).sort(function compare(a, b) {
-    spin(10);
+    spin(60);
     return b - a;
   });
   const text = "ab".repeat(100000);
-  for (const end = Date.now() + 100; Date.now() < end; ) sum += /(a|b)*c/y.test(text);
+  for (const end = Date.now() + 500; Date.now() < end; ) sum += /(a|b)*c/y.test(text);
 }
 
 function worker() {
