@@ -26,9 +26,12 @@ pub const KERNEL_STACK_BYTES: u32 = MAX_KERNEL_FRAMES as u32 * 8;
 
 const SECTION_HEADER_BYTES: u64 = size_of::<SectionHeader>() as u64;
 
-/// What every sample touches comes first, to share cache lines and a page.
+/// What every sample touches lies together, to share cache lines and a page. The walkers' fields come before the
+/// record, since an instruction reaches only 32 KiB, and a further field takes three.
 #[repr(C)]
 pub struct Scratch {
+    pub chain: ChainWalk,
+    pub jit: JitWalk,
     /// The bytes of `record` in use.
     pub length: u64,
     /// Where the contents of the open section start.
@@ -38,8 +41,6 @@ pub struct Scratch {
     pub walk: Walk,
     record: [u64; RECORD_BYTES as usize / 8],
     pub rules: RuleCache,
-    pub chain: ChainWalk,
-    pub jit: JitWalk,
 }
 
 impl Scratch {
