@@ -141,10 +141,6 @@ impl Folder {
         self.path.join(format!("{name}.{kind}"))
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
     pub fn path_of(&self, name: &str) -> PathBuf {
         self.file(name, FINISHED)
     }

@@ -98,7 +98,7 @@ pub fn run(mut settings: Settings, options: Options) -> Result<Option<CommandEnd
     }
     let push_thread = options.push.map(|destination| PushThread::start(destination, folder.clone(), metrics.clone()));
     let (push_thread, push_notifier) = push_thread.transpose()?.unzip();
-    let symbolizer = Symbolizer::for_windows(settings.naming.clone(), folder.path().to_owned());
+    let symbolizer = Symbolizer::for_windows(settings.naming.clone());
     let finalizer = Finalizer { folder: folder.clone(), symbolizer, metrics: metrics.clone(), push_notifier };
     let finalizer = FinalizerThread::start(finalizer, unfinished)?;
 

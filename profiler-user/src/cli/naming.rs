@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use spent_symbols::DebugSearch;
-use spent_symbols::binary::Debuginfod;
+use spent_symbols::binary::{Debuginfod, InflatedSections};
 
 #[derive(clap::Args)]
 pub struct DebugFlags {
@@ -24,6 +24,7 @@ impl DebugFlags {
         Ok(DebugSearch {
             directories: directories.collect::<Result<_>>().map_err(super::wrong_call)?,
             debuginfod: Debuginfod::from_environment()?.map(Arc::new),
+            inflated: InflatedSections::of_user().map(Arc::new),
             ..DebugSearch::default()
         })
     }

@@ -109,7 +109,7 @@ pub fn run(settings: &Settings, save: Save, out: &mut dyn Write) -> Result<Optio
     let title = command.map(|command| command.words[0].to_string_lossy().into_owned()).next();
     let app = App::new(title.unwrap_or_else(|| settings.target.description.clone()), settings.off_cpu, save);
     let mut live = Live {
-        naming: Naming::start(Symbolizer::for_windows(settings.naming.clone(), "/var/tmp".into()), history.clone())?,
+        naming: Naming::start(Symbolizer::for_windows(settings.naming.clone()), history.clone())?,
         history,
         open: Buffer::default(),
         closing: Buffer::default(),

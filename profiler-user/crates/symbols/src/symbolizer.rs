@@ -1,7 +1,6 @@
 //! Symbolizes the frames of a recording: each distinct address once, and several files at a time.
 
 use std::num::NonZero;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
@@ -14,7 +13,7 @@ use spent_recording::{self as recording, Definitions, Frame, FrameName, Module, 
 use super::cache::Cache;
 use super::remedy::{self, Problem};
 use super::{DebugSearch, Location, ModuleResult, Symbolized, file, kernel, placement};
-use crate::binary::{Binary, InflatedSections, catch_panic};
+use crate::binary::{Binary, catch_panic};
 
 /// Each thread holds one file's DWARF in memory.
 const MAX_THREADS: usize = 4;
@@ -96,9 +95,8 @@ impl Symbolizer {
         Self { search, cache: Cache::default(), max_threads: MAX_THREADS }
     }
 
-    /// For one window after another. It has the lowest peak of memory, and keeps what it inflates in `scratch`.
-    pub fn for_windows(search: DebugSearch, scratch: PathBuf) -> Self {
-        let search = DebugSearch { inflated: Some(Arc::new(InflatedSections::new(scratch))), ..search };
+    /// For one window after another. It has the lowest peak of memory.
+    pub fn for_windows(search: DebugSearch) -> Self {
         Self { max_threads: 1, ..Self::new(search) }
     }
 

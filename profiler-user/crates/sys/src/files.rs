@@ -112,3 +112,9 @@ fn reopen_regular(handle: OwnedFd) -> io::Result<File> {
 pub fn path_of(file: &impl AsRawFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
+
+/// Where the user's programs keep their caches.
+pub fn cache_home() -> Option<PathBuf> {
+    let chosen = std::env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
+    std::path::absolute(chosen.or_else(|| Some(std::env::home_dir()?.join(".cache")))?).ok()
+}

@@ -42,6 +42,12 @@ impl Identity {
     }
 }
 
+/// Whether this program's own file gave it capabilities, or another user's ID.
+pub fn has_file_privileges() -> bool {
+    // SAFETY: it takes no pointers.
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}
+
 /// A user's entry in /etc/passwd or the like. A UID need not have one.
 pub(crate) fn account_of(uid: u32) -> io::Result<Option<User>> {
     Ok(User::from_uid(uid.into())?)

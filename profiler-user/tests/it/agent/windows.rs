@@ -257,8 +257,7 @@ case!(
     Installed("/usr/share/doc/libc6-dbg", "libc6-dbg")
 );
 fn every_window_has_lines_from_compressed_debug_data() {
-    // The agent keeps what it inflates only on a disk.
-    let (scratch, folder) = (Scratch::new(), tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+    let (scratch, folder) = (Scratch::new(), tempfile::tempdir().unwrap());
     let (windows, program) = (folder.path().to_str().unwrap(), c("frames", &[]));
     let mut agent = Running::start(&mut scratch.spent_command(&[
         "agent",

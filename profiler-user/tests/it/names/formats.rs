@@ -1,5 +1,7 @@
 //! The ways in which compilers, linkers and packagers store names.
 
+use std::path::Path;
+
 use super::*;
 use crate::unwinding::calls;
 
@@ -18,6 +20,54 @@ fn compressed_dwarf_gives_lines() {
         shell(&scratch, &format!("objcopy --compress-debug-sections={method} app"));
         assert_lines(&scratch.record(&["--", "./app"]));
     }
+}
+
+/// It takes a disk with room.
+fn lacks_room_for_a_cache() -> Option<String> {
+    let disk = rustix::fs::statfs(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    (disk.f_type == libc::TMPFS_MAGIC || disk.f_bavail * (disk.f_bsize as u64) < 2 << 30)
+        .then(|| "the build is in memory, or on a disk with under 2 GiB free".to_owned())
+}
+
+case!(inflated_dwarf_is_kept_private_whole_and_within_its_limit, Host, Root, Tool("cc"), Check(lacks_room_for_a_cache));
+fn inflated_dwarf_is_kept_private_whole_and_within_its_limit() {
+    use std::os::unix::fs::{MetadataExt, chown};
+    let (scratch, home) = (Scratch::new(), tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+    let cache = home.path().join("spent/inflated");
+    let copies = || Vec::from_iter(fs::read_dir(&cache).unwrap().map(|entry| entry.unwrap().path()));
+    let build = |function: &str| {
+        let types = String::from_iter((0..10_000).map(|index| format!("struct s{index} {{ int a, b; }} v{index};")));
+        let body = "{ for (volatile int turn = 0; turn < 100000000; turn++); }";
+        let source = format!("{types}\n__attribute__((always_inline)) static inline void {function}(void) {body}");
+        fs::write(scratch.path("app.c"), format!("{source}\nint main(void) {{ {function}(); }}")).unwrap();
+        shell(&scratch, "cc -g -gz -Wl,--build-id=0x1234 app.c -o built && cp -p built app");
+    };
+    let assert_names = |function: &str| {
+        run(scratch.spent_command(&["record", "--", "./app"]).env("XDG_CACHE_HOME", home.path())).succeeded();
+        scratch.profile(&[]).assert_share(0.5, |row| row.has("main"), |row| row.has(function));
+    };
+    build("first");
+    chown(home.path(), Some(12345), None).unwrap();
+    assert_names("first");
+    assert!(!home.path().join("spent").exists());
+
+    chown(home.path(), Some(0), None).unwrap();
+    assert_names("first");
+    let own = copies().into_iter().find(|path| path.file_name().unwrap().as_encoded_bytes().starts_with(b"1234-"));
+    let (own, status) = own.map(|path| (path.clone(), path.metadata().unwrap())).unwrap();
+    assert_eq!([cache.metadata().unwrap().mode() & 0o777, status.mode() & 0o777], [0o700, 0o600]);
+    assert_names("first");
+    assert!(own.metadata().unwrap().ino() == status.ino());
+
+    let resize = |path: &Path, bytes| fs::File::create(path).unwrap().set_len(bytes).unwrap();
+    resize(&own, 100);
+    resize(&cache.join("unused.section"), 256 << 20);
+    assert_names("first");
+    assert!(own.metadata().unwrap().len() == status.len() && !cache.join("unused.section").exists());
+
+    // The same inode, size and build ID.
+    build("other");
+    assert_names("other");
 }
 
 case!(dwarf_that_dwz_shares_gives_lines, Host, Root, Tool("cc"), Tool("dwz"));

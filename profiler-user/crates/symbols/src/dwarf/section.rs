@@ -17,7 +17,7 @@ pub type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 #[derive(Default)]
 pub struct Buffers {
     bytes: Arena<Vec<u8>>,
-    files: Arena<Arc<File>>,
+    files: Arena<File>,
     inflated: Option<Arc<InflatedSections>>,
 }
 

@@ -6,13 +6,14 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, fchown, lchown};
 use std::path::{Path, PathBuf};
 
+use spent_sys::files::cache_home;
 use tempfile::NamedTempFile;
 
 pub fn directory() -> Option<PathBuf> {
     let setting = |name| env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
     let older = env::home_dir().map(|home| home.join(".debuginfod_client_cache")).filter(|path| path.is_dir());
-    let caches = setting("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
-    std::path::absolute(setting("DEBUGINFOD_CACHE_PATH").or(older).or(Some(caches?.join("debuginfod_client")))?).ok()
+    std::path::absolute(setting("DEBUGINFOD_CACHE_PATH").or(older).or(Some(cache_home()?.join("debuginfod_client")))?)
+        .ok()
 }
 
 /// Creates what is missing of a directory. Under `sudo -E` it must stay its user's, not become root's.
