@@ -43,14 +43,17 @@ fn install(language: &str, version: &str) -> Result<PathBuf> {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let (tests, mut tally) = (integration_tests(Arch::HOST)?, Tally::default());
-    for (language, version) in VERSIONS.iter().flat_map(|(language, all)| all.iter().map(move |it| (language, it))) {
+    for (language, all, version) in
+        VERSIONS.iter().flat_map(|(language, all)| all.iter().map(move |it| (language, all, it)))
+    {
         let name = format!("{language}-{version}");
         if args.filter.as_ref().is_none_or(|filter| name.contains(filter)) {
             println!("\n== {name}");
             let chosen = format!("SPENT_TEST_{}={}", language.to_uppercase(), install(language, version)?.display());
             let mut command = sudo_env();
-            command.args(["SPENT_TEST_PLACE=host", &chosen]).arg(&tests);
-            command.args(["--color=never", &format!("interpreters::{language}::")]);
+            let is_oldest_or_newest = [all.first(), all.last()].contains(&Some(version));
+            command.args(["SPENT_TEST_PLACE=host", &chosen]).args(is_oldest_or_newest.then_some("SPENT_TEST_LONG=1"));
+            command.arg(&tests).args(["--color=never", &format!("interpreters::{language}::")]);
             tally.run(&name, command.current_dir(workspace().join("profiler-user")))?;
         }
     }

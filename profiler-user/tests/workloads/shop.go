@@ -17,7 +17,9 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
+	"unsafe"
 )
 
 var (
@@ -40,14 +42,24 @@ func listen(handler http.HandlerFunc) string {
 	return listener.Addr().String()
 }
 
+func threadTime() int64 {
+	const threadClock = 3
+	var now syscall.Timespec
+	syscall.RawSyscall(syscall.SYS_CLOCK_GETTIME, threadClock, uintptr(unsafe.Pointer(&now)), 0)
+	return now.Nano()
+}
+
 //go:noinline
 func compute(path string, rounds int) {
-	done[path].Add(int64(rounds))
+	runtime.LockOSThread()
+	start := threadTime()
 	value := 1
 	for i := 0; i < rounds; i++ {
 		value = value*31 + i
 	}
 	sink = value
+	done[path].Add(threadTime() - start)
+	runtime.UnlockOSThread()
 }
 
 //go:noinline
@@ -128,8 +140,8 @@ func main() {
 	runtime.SetBlockProfileRate(1)
 	exec.Command(os.Args[0], os.Args[1], address).Run()
 	pprof.StopCPUProfile()
-	for path, rounds := range done {
-		fmt.Println(path, rounds.Load())
+	for path, ns := range done {
+		fmt.Println(path, ns.Load())
 	}
 	printBlockProfile()
 }

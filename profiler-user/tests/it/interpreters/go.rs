@@ -164,9 +164,9 @@ fn an_unknown_layout_says_so_and_guesses_nothing() {
 // On a busy machine, the two profiles of the CPU time differ more.
 case!(a_service_agrees_with_gos_own_profiles, Host, Root, Alone, GO);
 fn a_service_agrees_with_gos_own_profiles() {
-    // Go takes 100 samples a second, so it takes the longer run to compare within 3 points.
-    let is_long = env::var_os("SPENT_TEST_GO").is_some();
-    let seconds = if is_long { "20" } else { "3" };
+    // Go takes about 40 samples a second of this work, and 3 points are four standard deviations of 3,600.
+    let is_long = env::var_os("SPENT_TEST_LONG").is_some();
+    let seconds = if is_long { "90" } else { "3" };
     for program in builds("shop.go").into_iter().take(2) {
         let scratch = Scratch::new();
         let threads = record_script(&scratch, &["--off-cpu", "--no-children"], &[&program, seconds]);
@@ -196,12 +196,11 @@ fn a_service_agrees_with_gos_own_profiles() {
         let own = Pprof::read(&scratch.path("cpu.pprof"));
         let [browse, checkout] = ["/browse", "/checkout"].map(|value| own.time_with("endpoint", value));
         let time = |value| threads.weight(|row| row.state == "running" && endpoint(row) == value);
-        let (share, samples) = (browse / (browse + checkout), (browse + checkout) / 10e6);
         assert_near(
             "the share of /browse",
             time("/browse") / (time("/browse") + time("/checkout")),
-            share,
-            1.1 * sampling_error(share, samples),
+            browse / (browse + checkout),
+            0.03,
         );
     }
 }
