@@ -19,6 +19,14 @@ impl Series {
         (sorted[(sorted.len() - 1) / 2] + sorted[sorted.len() / 2]) / 2.0
     }
 
+    pub fn scaled(&self, factor: f64) -> Self {
+        self.0.iter().map(|value| value * factor).collect()
+    }
+
+    pub fn less(&self, other: &Self) -> Self {
+        self.0.iter().zip(&other.0).map(|(ours, theirs)| ours - theirs).collect()
+    }
+
     /// Divides round by round, so that a slow minute of the machine cancels out.
     pub fn over(&self, other: &Self) -> Self {
         self.0.iter().zip(&other.0).map(|(ours, theirs)| ours / theirs).collect()

@@ -5,16 +5,19 @@ use std::fs;
 use anyhow::{Context, Result};
 
 use super::figures::{Series, Targets, heading, row};
-use super::watch::{Owned, measure};
+use super::turns::{LONG_TURN, Sampler, Turn, Workload};
+use super::watch::{Owned, Watched, measure};
 use super::{Bench, sys};
 use crate::shell::{Run as _, find_program};
 
 /// The cost of a frame is the difference between two stacks of these depths.
-const DEPTHS: [u32; 2] = [20, 220];
+pub const DEPTHS: [u32; 2] = [20, 220];
+const RATE: u32 = 999;
+const TURNS_A_ROUND: usize = 4;
 const CLASSES: u32 = 200;
 
-/// A program that counts for some seconds under a chain of calls. Each function has code of its own.
-struct Language {
+/// A [`Workload`] that counts under a chain of calls. Each function has code of its own.
+pub struct Language {
     name: &'static str,
     file: &'static str,
     /// The innermost function, which is `level0`.
@@ -23,69 +26,103 @@ struct Language {
     level: &'static str,
     /// `TOP` stands for the outermost function's number.
     main: &'static str,
+    /// `FOLDER` stands for where it is built, in both.
+    compiler: &'static [&'static str],
     command: &'static [&'static str],
 }
 
-const LANGUAGES: [Language; 3] = [
-    Language {
-        name: "C",
-        file: "deep.c",
-        leaf: "#include <stdlib.h>\n#include <time.h>\n#define FUNCTION __attribute__((noipa)) int
-            FUNCTION level0(int x) { for (int turn = 0; turn < 20000; turn++) x = (x * 31 + turn) & 0xffffff; return x; }",
-        level: "FUNCTION levelTHIS(int x) { return levelCALLEE(x) + THIS; }",
-        main: "int main(int count, char **words) { for (long end = time(0) + atoi(words[1]); time(0) < end; ) levelTOP(1); }",
-        command: &["./deep"],
-    },
-    Language {
-        name: "Java",
-        file: "Deep.java",
-        leaf: "public class Deep {
-            static int level0(int x) { for (int turn = 0; turn < 20000; turn++) x = (x * 31 + turn) & 0xffffff; return x; }",
-        level: "static int levelTHIS(int x) { return levelCALLEE(x) + THIS; }",
-        main: "public static void main(String[] words) {
-            for (long end = System.nanoTime() + Long.parseLong(words[0]) * 1000000000; System.nanoTime() < end; ) levelTOP(1); } }",
-        command: &["java", "-XX:-Inline", "-cp", ".", "Deep"],
-    },
-    Language {
-        name: "Node.js",
-        file: "deep.cjs",
-        leaf: "function level0(x) { for (let turn = 0; turn < 20000; turn++) x = (x * 31 + turn) & 0xffffff; return x; }",
-        level: "function levelTHIS(x) { return levelCALLEE(x) + THIS; }",
-        main: "for (const end = Date.now() + process.argv[2] * 1000; Date.now() < end; ) levelTOP(1);",
-        command: &["node", "--max-inlined-bytecode-size=0", "deep.cjs"],
-    },
-];
+const C: Language = Language {
+    name: "C",
+    file: "deep.c",
+    leaf: "#include <stdio.h>\n#define FUNCTION __attribute__((noipa)) int
+        FUNCTION level0(int x) { for (int turn = 0; turn < 20000; turn++) x = (x * 31 + turn) & 0xffffff; return x; }",
+    level: "FUNCTION levelTHIS(int x) { return levelCALLEE(x) + THIS; }",
+    main: r#"int main(void) { for (int units; scanf("%d", &units) == 1; puts(""), fflush(stdout)) while (units--) levelTOP(1); }"#,
+    compiler: &["cc", "-O2", "-fomit-frame-pointer", "FOLDER/deep.c", "-o", "FOLDER/deep"],
+    command: &["FOLDER/deep"],
+};
 
-struct Run {
-    ebpf_ns: f64,
-    own_seconds: f64,
-    percent_complete: f64,
-}
+pub const JAVA: Language = Language {
+    name: "Java",
+    file: "Deep.java",
+    leaf:
+        "public class Deep { static int sum;
+        static int level0(int x) { for (int turn = 0; turn < 20000; turn++) x = (x * 31 + turn) & 0xffffff; return x; }",
+    level: "static int levelTHIS(int x) { return levelCALLEE(x) + THIS; }",
+    main: "public static void main(String[] words) {
+        for (var input = new java.util.Scanner(System.in); input.hasNextInt(); System.out.println())
+            for (int units = input.nextInt(); units > 0; units--) sum += levelTOP(1); } }",
+    compiler: &["javac", "FOLDER/Deep.java"],
+    command: &["java", "-XX:-Inline", "-cp", "FOLDER", "Deep"],
+};
+
+const NODE: Language = Language {
+    name: "Node.js",
+    file: "deep.cjs",
+    leaf: "function level0(x) { for (let turn = 0; turn < 20000; turn++) x = (x * 31 + turn) & 0xffffff; return x; }",
+    level: "function levelTHIS(x) { return levelCALLEE(x) + THIS; }",
+    main: "process.stdin.on('data', (line) => { for (let units = Number(line); units > 0; units--) levelTOP(1); console.log(); });",
+    compiler: &[],
+    command: &["node", "--max-inlined-bytecode-size=0", "FOLDER/deep.cjs"],
+};
+
+const LANGUAGES: [Language; 3] = [C, JAVA, NODE];
 
 impl Language {
-    fn build(&self, bench: &Bench, depth: u32) -> Result<()> {
+    /// Returns the command that runs it.
+    pub fn build(&self, bench: &Bench, depth: u32) -> Result<Vec<String>> {
         let level =
             |this: u32| self.level.replace("THIS", &this.to_string()).replace("CALLEE", &(this - 1).to_string());
         let levels = Vec::from_iter((1..depth).map(level)).join("\n");
         let main = self.main.replace("TOP", &(depth - 1).to_string());
-        fs::write(bench.path(self.file), format!("{}\n{levels}\n{main}\n", self.leaf))?;
-        match self.name {
-            "C" => bench.command("cc").args(["-O2", "-fomit-frame-pointer", self.file, "-o", "deep"]).run(),
-            "Java" => bench.command("javac").arg(self.file).run(),
-            _ => Ok(()),
+        let folder = bench.path(&format!("{}-{depth}", self.name));
+        fs::create_dir_all(&folder)?;
+        fs::write(folder.join(self.file), format!("{}\n{levels}\n{main}\n", self.leaf))?;
+        let spelled =
+            |words: &[&str]| Vec::from_iter(words.iter().map(|it| it.replace("FOLDER", &folder.to_string_lossy())));
+        if let [compiler, arguments @ ..] = &spelled(self.compiler)[..] {
+            bench.command(compiler).args(arguments).run()?;
         }
+        Ok(spelled(self.command))
+    }
+}
+
+/// One chain, with a `spent` of its own.
+struct Chain {
+    workload: Workload,
+    recorder: Watched,
+    recording: String,
+    sampler: Sampler,
+    /// For each round.
+    ebpf_ns: Vec<f64>,
+}
+
+impl Chain {
+    fn start(bench: &Bench, language: &Language, depth: u32) -> Result<Self> {
+        let (command, recording) = (language.build(bench, depth)?, format!("{}-{depth}.spent", language.name));
+        let mut workload = Workload::start(bench.command(&command[0]).args(&command[1..]))?;
+        let (rate, pid) = (RATE.to_string(), workload.process.0.id().to_string());
+        let recorder = Watched::start(&mut bench.spent(&[
+            "record",
+            "-e",
+            "cpu-clock",
+            "-F",
+            &rate,
+            "-p",
+            &pid,
+            "-o",
+            &recording,
+        ]))?;
+        recorder.wait_until_attached()?;
+        (0..40).try_for_each(|_| workload.burst().map(drop))?;
+        Ok(Self { workload, sampler: Sampler::of_profiler(recorder.pid())?, recorder, recording, ebpf_ns: Vec::new() })
     }
 
-    fn run(&self, bench: &Bench, depth: u32) -> Result<Run> {
-        self.build(bench, depth)?;
-        let mut record = bench.spent(&["record", "-e", "cpu-clock", "-F", "999", "--"]);
-        let usage = measure(record.args(self.command).arg(bench.seconds().to_string()))?;
-        let info = bench.info()?;
-        Ok(Run {
-            ebpf_ns: usage.sampling_seconds * 1e9 / info.total("samples"),
-            own_seconds: usage.childless_cpu_seconds,
-            percent_complete: info.percent_complete(),
-        })
+    /// Returns the eBPF time per sample, and the percentage of complete stacks.
+    fn finish(self, bench: &Bench) -> Result<(Series, f64)> {
+        self.recorder.signal(libc::SIGINT);
+        self.recorder.wait()?;
+        Ok((Series::from_iter(self.ebpf_ns), bench.info_of(&self.recording)?.percent_complete()))
     }
 }
 
@@ -108,31 +145,35 @@ pub fn beside_native(bench: &Bench) -> Result<()> {
         find_program(program).with_context(|| format!("{program} is not installed"))?;
     }
     let _timing = sys::time_programs()?;
-    let mut runs = [const { Vec::<[Run; 2]>::new() }; LANGUAGES.len()];
+    let chains = LANGUAGES.iter().flat_map(|language| DEPTHS.map(|depth| Chain::start(bench, language, depth)));
+    let mut chains = chains.collect::<Result<Vec<_>>>()?;
     for _ in 0..bench.rounds {
-        for (language, runs) in LANGUAGES.iter().zip(&mut runs) {
-            runs.push([language.run(bench, DEPTHS[0])?, language.run(bench, DEPTHS[1])?]);
+        let mut sums = Vec::from_iter(chains.iter().map(|_| Turn { wall_ns: 0.0, ebpf_ns: 0.0 }));
+        for _ in 0..TURNS_A_ROUND {
+            for (chain, sum) in chains.iter_mut().zip(&mut sums) {
+                let turn = chain.sampler.take_turn(&mut chain.workload, LONG_TURN)?;
+                (sum.wall_ns, sum.ebpf_ns) = (sum.wall_ns + turn.wall_ns, sum.ebpf_ns + turn.ebpf_ns);
+            }
         }
+        chains.iter_mut().zip(sums).for_each(|(chain, sum)| chain.ebpf_ns.push(sum.ebpf_ns_per_sample(RATE)));
     }
-    type Measure = fn(&[Run; 2]) -> f64;
-    const PER_FRAME: Measure = |[shallow, deep]| (deep.ebpf_ns - shallow.ebpf_ns) / f64::from(DEPTHS[1] - DEPTHS[0]);
-    let series = |runs: &[[Run; 2]], measure: Measure| Series::from_iter(runs.iter().map(measure));
+    let results = chains.into_iter().map(|chain| chain.finish(bench)).collect::<Result<Vec<_>>>()?;
+    type Pair = [(Series, f64); 2];
+    let pairs: &[Pair] = results.as_chunks().0;
+    let per_frame = |[shallow, deep]: &Pair| deep.0.less(&shallow.0).scaled(1.0 / f64::from(DEPTHS[1] - DEPTHS[0]));
+    let add_row = |title: &str, measure: &dyn Fn(&Pair) -> Series| {
+        row([title.to_owned()].into_iter().chain(pairs.iter().map(|pair| measure(pair).to_string())));
+    };
     heading([""].into_iter().chain(LANGUAGES.iter().map(|language| language.name)));
-    let rows: [(&str, Measure); 4] = [
-        ("eBPF time per sample under 20 calls, µs", |[shallow, _]| shallow.ebpf_ns / 1e3),
-        ("eBPF time per further frame, ns", PER_FRAME),
-        ("own CPU time under 20 calls, s", |[shallow, _]| shallow.own_seconds),
-        ("complete stacks, %", |[shallow, deep]| shallow.percent_complete.min(deep.percent_complete)),
-    ];
-    for (title, measure) in rows {
-        row([title.to_owned()].into_iter().chain(runs.iter().map(|runs| series(runs, measure).to_string())));
-    }
+    add_row("eBPF time per sample under 20 calls, µs", &|[shallow, _]| shallow.0.scaled(1e-3));
+    add_row("eBPF time per further frame, ns", &per_frame);
+    add_row("complete stacks, %", &|[shallow, deep]| Series::from_iter([shallow.1.min(deep.1)]));
 
     println!();
     let targets = Targets::begin();
-    for (language, own) in LANGUAGES.iter().zip(&runs).skip(1) {
+    for (language, pair) in LANGUAGES.iter().zip(pairs).skip(1) {
         let measure = format!("{}: eBPF time per frame, over C's", language.name);
-        targets.ratio(&measure, &series(own, PER_FRAME), Some(series(&runs[0], PER_FRAME)), 2.0);
+        targets.ratio(&measure, &per_frame(pair), Some(per_frame(&pairs[0])), 2.0);
     }
     // As a child of `spent`, it would count in that peak.
     let javac = Owned(bench.command("javac").args(["-d", "classes"]).args(write_library(bench)?).spawn()?);

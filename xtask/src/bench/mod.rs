@@ -5,6 +5,7 @@
 mod agent;
 mod containers;
 mod figures;
+mod floor;
 mod gate;
 mod goroutines;
 mod jit;
@@ -13,8 +14,10 @@ mod profilers;
 mod python;
 mod reading;
 mod sampling;
+mod slowdown;
 mod switches;
 mod sys;
+mod turns;
 mod watch;
 
 use std::ffi::OsStr;
@@ -42,6 +45,9 @@ pub struct Args {
     /// First put py-spy, profile-bee and lightswitch into the cache folder, which takes long
     #[arg(long)]
     install_peers: bool,
+    /// OpenTelemetry's eBPF profiler, for `slowdown`; docs/performance.md says how to build it
+    #[arg(long, value_name = "FILE")]
+    opentelemetry: Option<PathBuf>,
     #[command(flatten)]
     binary: SpentBinary,
     /// Set when this program runs itself again as root, so that root builds nothing in target/
@@ -53,6 +59,8 @@ pub struct Args {
 enum Name {
     /// eBPF time, own CPU, memory, file size and time to a report, beside perf and the eBPF peers
     Sampling,
+    /// How much slower a sampled program runs, beside the floor, perf and OpenTelemetry's profiler
+    Slowdown,
     /// Time added to a context switch by --off-cpu and by --timeline, beside offcputime
     Switches,
     /// Python's own frames, beside --no-runtimes and py-spy
@@ -93,6 +101,7 @@ enum Name {
 struct Bench {
     spent: PathBuf,
     generator: PathBuf,
+    opentelemetry: Option<PathBuf>,
     rounds: u32,
     quick: bool,
     scratch: TempDir,
@@ -119,8 +128,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     // Not in /tmp, which may be memory: the largest recording takes a gigabyte.
     let scratch = tempfile::tempdir_in(target_dir())?;
-    let bench =
-        Bench { spent, generator, rounds: if args.quick { 1 } else { args.rounds }, quick: args.quick, scratch };
+    let opentelemetry = args.opentelemetry.map(std::path::absolute).transpose()?;
+    let bench = Bench {
+        spent,
+        generator,
+        opentelemetry,
+        rounds: if args.quick { 1 } else { args.rounds },
+        quick: args.quick,
+        scratch,
+    };
     println!("{}", describe_machine()?);
     let usual = Name::value_variants()
         .iter()
@@ -142,6 +158,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn measure(name: Name, bench: &Bench) -> Result<()> {
     match name {
         Name::Sampling => sampling::beside_peers(bench),
+        Name::Slowdown => slowdown::beside_floor_and_peers(bench),
         Name::Switches => switches::beside_offcputime(bench),
         Name::Python => python::beside_py_spy(bench),
         Name::Jit => jit::beside_native(bench),
@@ -219,7 +236,11 @@ impl Bench {
 
     /// `info --json` of the last recording.
     fn info(&self) -> Result<Info> {
-        Ok(Info(serde_json::from_str(&self.spent(&["info", "--json"]).read()?)?))
+        self.info_of("profile.spent")
+    }
+
+    fn info_of(&self, recording: &str) -> Result<Info> {
+        Ok(Info(serde_json::from_str(&self.spent(&["info", "--json", recording]).read()?)?))
     }
 }
 

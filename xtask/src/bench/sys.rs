@@ -4,11 +4,16 @@ use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::process::Child;
 
+use perf_event_open_sys as perf;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
 const MAP_LOOKUP_ELEM: i32 = 1;
 const MAP_GET_NEXT_KEY: i32 = 4;
+const PROG_LOAD: i32 = 5;
 const PROG_GET_FD_BY_ID: i32 = 13;
 const MAP_GET_FD_BY_ID: i32 = 14;
 const ENABLE_STATS: i32 = 32;
+pub const PERF_EVENT_PROGRAM: u64 = 7;
 
 /// # Safety
 /// Each pointer among the attributes must be valid for what the command does with it.
@@ -36,6 +41,42 @@ pub fn open_program(id: u64) -> io::Result<OwnedFd> {
 
 pub fn open_map(id: u64) -> io::Result<OwnedFd> {
     open(MAP_GET_FD_BY_ID, id)
+}
+
+pub fn load_sampling_program(code: &[u64]) -> io::Result<OwnedFd> {
+    let attributes = [PERF_EVENT_PROGRAM | (code.len() as u64) << 32, code.as_ptr() as u64, c"GPL".as_ptr() as u64, 0];
+    // SAFETY: the kernel reads so many instructions and the licence, and returns a new descriptor.
+    unsafe { bpf(PROG_LOAD, attributes).map(|descriptor| OwnedFd::from_raw_fd(descriptor)) }
+}
+
+fn checked(result: i32) -> io::Result<i32> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// A `cpu-clock` event of one thread, which starts off.
+pub fn open_timer(tid: i32, rate: u32, program: &OwnedFd) -> io::Result<OwnedFd> {
+    let mut attributes = perf::bindings::perf_event_attr::default();
+    attributes.type_ = perf::bindings::PERF_TYPE_SOFTWARE;
+    attributes.size = size_of_val(&attributes) as u32;
+    attributes.__bindgen_anon_1.sample_period = 1_000_000_000 / u64::from(rate);
+    attributes.set_disabled(1);
+    let flags = perf::bindings::PERF_FLAG_FD_CLOEXEC.into();
+    // SAFETY: the attributes live through the call, which returns a new descriptor.
+    unsafe {
+        let event = OwnedFd::from_raw_fd(checked(perf::perf_event_open(&mut attributes, tid, -1, -1, flags))?);
+        checked(perf::ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32)).map(|_| event)
+    }
+}
+
+pub fn switch_event(event: &OwnedFd, is_on: bool) -> io::Result<()> {
+    let request = if is_on { perf::ioctls::ENABLE } else { perf::ioctls::DISABLE };
+    // SAFETY: neither takes a pointer.
+    checked(unsafe { request(event.as_raw_fd(), 0) }).map(drop)
+}
+
+pub fn copy_descriptor(pid: u32, number: i32) -> io::Result<OwnedFd> {
+    let process = pidfd_open(Pid::from_raw(pid as i32).ok_or(io::ErrorKind::InvalidInput)?, PidfdFlags::empty())?;
+    Ok(pidfd_getfd(process, number, PidfdGetfdFlags::empty())?)
 }
 
 /// The IDs of the maps in a map of maps.

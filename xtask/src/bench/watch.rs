@@ -11,10 +11,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 
-use super::sys;
+use super::sys::{self, PERF_EVENT_PROGRAM};
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
-const PERF_EVENT_PROGRAM: u64 = 7;
 const MAPS_OF_MAPS: [u64; 2] = [12, 13];
 pub const MB: f64 = 1e6;
 
@@ -97,6 +96,10 @@ impl Watched {
         Ok(())
     }
 
+    pub fn pid(&self) -> u32 {
+        self.child.0.id()
+    }
+
     pub fn signal(&self, signal: i32) {
         sys::signal(&self.child.0, signal);
     }
@@ -115,7 +118,7 @@ impl Watched {
         ensure!(status == 0, "{} failed (wait status {status:#x}):\n{output}", self.description);
 
         let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
-        let run_times = seen.sampling_programs.values().filter_map(|program| field(&own_info(program), "run_time_ns"));
+        let run_times = seen.sampling_programs.values().map(run_time_ns);
         Ok(Usage {
             wall_seconds,
             cpu_seconds: seconds(usage.ru_utime) + seconds(usage.ru_stime),
@@ -139,12 +142,21 @@ impl Usage {
 
 impl Seen {
     fn look_at(&mut self, pid: u32) {
-        let sampling = descriptors(pid).filter(|info| field(info, "prog_type") == Some(PERF_EVENT_PROGRAM));
-        for id in sampling.filter_map(|info| field(&info, "prog_id")) {
+        for id in sampling_programs(pid) {
             self.sampling_programs.extend(sys::open_program(id).map(|program| (id, program)));
         }
         self.peak_map_bytes = self.peak_map_bytes.max(map_bytes(pid));
     }
+}
+
+/// Their IDs.
+pub fn sampling_programs(pid: u32) -> impl Iterator<Item = u64> {
+    let sampling = descriptors(pid).filter(|info| field(info, "prog_type") == Some(PERF_EVENT_PROGRAM));
+    sampling.filter_map(|info| field(&info, "prog_id"))
+}
+
+pub fn run_time_ns(program: &OwnedFd) -> u64 {
+    field(&own_info(program), "run_time_ns").unwrap_or(0)
 }
 
 /// What the kernel charges for a process's maps.
