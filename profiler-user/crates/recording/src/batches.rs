@@ -6,6 +6,7 @@ use std::{mem, thread};
 
 use anyhow::{Context, Result, ensure};
 use prost::Message;
+use prost::bytes::Bytes;
 
 use super::chunk::{self, Prefix};
 use super::columns::Events;
@@ -66,7 +67,8 @@ impl<R: Read + Seek + Send> Decoder<'_, R> {
                     prepare(&mut state, &mut batch);
                     batch.take()
                 });
-                if sender.send(decoded).is_err() {
+                let has_failed = decoded.is_err();
+                if sender.send(decoded).is_err() || has_failed {
                     break;
                 }
             }
@@ -91,7 +93,7 @@ impl<R: Read + Seek + Send> Decoder<'_, R> {
             input.seek(SeekFrom::Start(stored_at))?;
             prefix.read_stored(&mut *input)?
         };
-        let events = Events::decode(&*prefix.unpack(&stored)?)?;
+        let events = Events::decode(Bytes::from(prefix.unpack(&stored)?))?;
         batch.load(events, Some(stored_at) == self.last_at, self.sizes, self.wants_timeline)
     }
 }
@@ -113,22 +115,19 @@ impl Batch {
         mem::replace(self, Self { samples, ..Self::default() })
     }
 
+    /// It must be empty.
     fn load(&mut self, events: Events, is_last: bool, sizes: Sizes, wants_timeline: bool) -> Result<()> {
-        self.gaps.clear();
         if wants_timeline {
             timeline::decode(&events.gaps, &mut self.gaps)?;
         }
-        self.samples.clear();
-        self.waits.clear();
         if let Some(columns) = &events.samples {
-            self.samples.extend(columns.samples()?);
+            columns.read_samples(&mut self.samples)?;
         }
         for columns in events.waits.iter().chain(events.open_waits.iter().filter(|_| is_last)) {
-            self.waits.extend(columns.waits()?);
+            columns.read_waits(&mut self.waits)?;
         }
-        self.parked.clear();
         if let Some(columns) = &events.parked {
-            self.parked.extend(columns.waits()?);
+            columns.read_waits(&mut self.parked)?;
         }
         let (samples, waits) = (self.samples.iter(), self.waits.iter().chain(&self.parked));
         check("thread", samples.clone().map(|row| row.thread.0), sizes.threads)?;

@@ -2,7 +2,9 @@
 
 use anyhow::{Result, ensure};
 use prost::Message;
+use prost::bytes::Bytes;
 
+use super::varints::{self, Varints, pack};
 use super::{CauseId, Nanos, StackId, ThreadId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,43 +50,72 @@ pub struct Events {
     pub parked: Option<Columns>,
 }
 
+/// Each is one packed field: `steps` of `sint64`, `in_kernel` of `bool`, and the others of `uint64`.
 #[derive(Clone, PartialEq, Message)]
 pub struct Columns {
     /// Each row's time, or a wait's end, minus that of the row before.
-    #[prost(sint64, repeated, tag = "1")]
-    steps: Vec<i64>,
-    #[prost(uint32, repeated, tag = "2")]
-    cpus: Vec<u32>,
-    #[prost(uint32, repeated, tag = "3")]
-    threads: Vec<u32>,
-    #[prost(uint32, repeated, tag = "4")]
-    stacks: Vec<u32>,
-    #[prost(uint64, repeated, tag = "5")]
-    weights: Vec<u64>,
-    #[prost(bool, repeated, tag = "6")]
-    in_kernel: Vec<bool>,
-    #[prost(uint64, repeated, tag = "7")]
-    lengths: Vec<u64>,
-    #[prost(uint64, repeated, tag = "8")]
-    ages: Vec<u64>,
-    #[prost(uint32, repeated, tag = "9")]
-    causes: Vec<u32>,
+    #[prost(bytes = "bytes", tag = "1")]
+    steps: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    cpus: Bytes,
+    #[prost(bytes = "bytes", tag = "3")]
+    threads: Bytes,
+    #[prost(bytes = "bytes", tag = "4")]
+    stacks: Bytes,
+    #[prost(bytes = "bytes", tag = "5")]
+    weights: Bytes,
+    #[prost(bytes = "bytes", tag = "6")]
+    in_kernel: Bytes,
+    #[prost(bytes = "bytes", tag = "7")]
+    lengths: Bytes,
+    #[prost(bytes = "bytes", tag = "8")]
+    ages: Bytes,
+    #[prost(bytes = "bytes", tag = "9")]
+    causes: Bytes,
 }
 
-fn steps(times: impl Iterator<Item = Nanos>) -> Vec<i64> {
+const UNEVEN: &str = "its columns differ in length";
+
+fn steps(times: impl Iterator<Item = Nanos>) -> Bytes {
     let mut last = 0;
-    times.map(|time| time.wrapping_sub(std::mem::replace(&mut last, time)) as i64).collect()
+    let steps = times.map(|time| time.wrapping_sub(std::mem::replace(&mut last, time)) as i64);
+    pack(steps.map(|step| ((step << 1) ^ (step >> 63)) as u64))
+}
+
+#[inline]
+fn advance(time: &mut Nanos, zigzag_step: u64) -> Nanos {
+    *time = time.wrapping_add((zigzag_step >> 1) ^ (zigzag_step & 1).wrapping_neg());
+    *time
+}
+
+/// Adds a row for each number in the first column.
+#[inline]
+fn read_rows<Row, const N: usize>(
+    columns: [&Bytes; N],
+    rows: &mut Vec<Row>,
+    mut read: impl FnMut(&mut [Varints; N]) -> Row,
+) -> Result<()> {
+    let count = varints::count(columns[0]);
+    // This keeps the rows' memory in proportion to the chunk.
+    ensure!(columns.iter().all(|column| column.len() >= count), UNEVEN);
+    let mut columns = columns.map(|column| Varints(column));
+    rows.reserve(count);
+    for _ in 0..count {
+        rows.push(read(&mut columns));
+    }
+    ensure!(columns.iter().all(Varints::is_used_up), UNEVEN);
+    Ok(())
 }
 
 impl Columns {
     pub fn of_samples(rows: &[Sample]) -> Self {
         Self {
             steps: steps(rows.iter().map(|row| row.time)),
-            cpus: rows.iter().map(|row| row.cpu).collect(),
-            threads: rows.iter().map(|row| row.thread.0).collect(),
-            stacks: rows.iter().map(|row| row.stack.0).collect(),
-            weights: rows.iter().map(|row| row.period).collect(),
-            in_kernel: rows.iter().map(|row| row.in_kernel).collect(),
+            cpus: pack(rows.iter().map(|row| row.cpu.into())),
+            threads: pack(rows.iter().map(|row| row.thread.0.into())),
+            stacks: pack(rows.iter().map(|row| row.stack.0.into())),
+            weights: pack(rows.iter().map(|row| row.period)),
+            in_kernel: pack(rows.iter().map(|row| row.in_kernel.into())),
             ..Self::default()
         }
     }
@@ -92,49 +123,45 @@ impl Columns {
     pub fn of_waits(rows: &[Wait]) -> Self {
         Self {
             steps: steps(rows.iter().map(|row| row.end)),
-            cpus: rows.iter().map(|row| row.cpu).collect(),
-            threads: rows.iter().map(|row| row.thread.0).collect(),
-            stacks: rows.iter().map(|row| row.stack.0).collect(),
-            weights: rows.iter().map(|row| row.weight).collect(),
-            in_kernel: Vec::new(),
-            lengths: rows.iter().map(|row| row.end - row.start).collect(),
-            ages: rows.iter().map(|row| row.age).collect(),
-            causes: rows.iter().map(|row| row.cause.0).collect(),
+            cpus: pack(rows.iter().map(|row| row.cpu.into())),
+            threads: pack(rows.iter().map(|row| row.thread.0.into())),
+            stacks: pack(rows.iter().map(|row| row.stack.0.into())),
+            weights: pack(rows.iter().map(|row| row.weight)),
+            in_kernel: Bytes::new(),
+            lengths: pack(rows.iter().map(|row| row.end - row.start)),
+            ages: pack(rows.iter().map(|row| row.age)),
+            causes: pack(rows.iter().map(|row| row.cause.0.into())),
         }
     }
 
-    /// Each row's index and time, once the common columns and `others` are known to be as long.
-    fn rows(&self, others: &[usize]) -> Result<impl Iterator<Item = (usize, Nanos)> + use<'_>> {
-        let common = [self.cpus.len(), self.threads.len(), self.stacks.len(), self.weights.len()];
-        ensure!(common.iter().chain(others).all(|&length| length == self.steps.len()), "its columns differ in length");
-        let mut time: Nanos = 0;
-        Ok(self.steps.iter().enumerate().map(move |(row, &step)| {
-            time = time.wrapping_add(step as u64);
-            (row, time)
-        }))
+    pub fn read_samples(&self, rows: &mut Vec<Sample>) -> Result<()> {
+        let (Self { steps, cpus, threads, stacks, weights, in_kernel, .. }, mut time) = (self, 0);
+        let columns = [steps, cpus, threads, stacks, weights, in_kernel];
+        read_rows(columns, rows, |[steps, cpus, threads, stacks, weights, in_kernel]| Sample {
+            time: advance(&mut time, steps.take()),
+            cpu: cpus.take_small() as u32,
+            thread: ThreadId(threads.take() as u32),
+            stack: StackId(stacks.take() as u32),
+            period: weights.take(),
+            in_kernel: in_kernel.take_small() != 0,
+        })
     }
 
-    pub fn samples(&self) -> Result<impl Iterator<Item = Sample>> {
-        Ok(self.rows(&[self.in_kernel.len()])?.map(|(row, time)| Sample {
-            time,
-            cpu: self.cpus[row],
-            thread: ThreadId(self.threads[row]),
-            stack: StackId(self.stacks[row]),
-            period: self.weights[row],
-            in_kernel: self.in_kernel[row],
-        }))
-    }
-
-    pub fn waits(&self) -> Result<impl Iterator<Item = Wait>> {
-        Ok(self.rows(&[self.lengths.len(), self.ages.len(), self.causes.len()])?.map(|(row, end)| Wait {
-            start: end.saturating_sub(self.lengths[row]),
-            end,
-            weight: self.weights[row],
-            age: self.ages[row],
-            cpu: self.cpus[row],
-            thread: ThreadId(self.threads[row]),
-            stack: StackId(self.stacks[row]),
-            cause: CauseId(self.causes[row]),
-        }))
+    pub fn read_waits(&self, rows: &mut Vec<Wait>) -> Result<()> {
+        let (Self { steps, cpus, threads, stacks, weights, lengths, ages, causes, .. }, mut time) = (self, 0);
+        let columns = [steps, cpus, threads, stacks, weights, lengths, ages, causes];
+        read_rows(columns, rows, |[steps, cpus, threads, stacks, weights, lengths, ages, causes]| {
+            let end = advance(&mut time, steps.take());
+            Wait {
+                start: end.saturating_sub(lengths.take()),
+                end,
+                weight: weights.take(),
+                age: ages.take_small(),
+                cpu: cpus.take_small() as u32,
+                thread: ThreadId(threads.take() as u32),
+                stack: StackId(stacks.take() as u32),
+                cause: CauseId(causes.take() as u32),
+            }
+        })
     }
 }

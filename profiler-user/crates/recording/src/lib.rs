@@ -16,6 +16,7 @@ mod reader;
 mod schema;
 mod timeline;
 mod units;
+mod varints;
 mod writer;
 
 #[cfg(test)]

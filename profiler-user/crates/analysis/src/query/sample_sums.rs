@@ -31,10 +31,17 @@ impl SampleSums {
         self.by_thread.resize(definitions.threads.len(), StackSum::default());
         self.strip.resize(strip.count as usize, 0);
         samples.retain(|sample| rules.keeps(sample));
+        // Samples come nearly in order, which saves a division for each.
+        let (mut slice, mut slice_times) = (0, 0..0);
         for sample in samples.iter() {
-            let sum @ StackSum { value, .. } = rules.measure(sample.cpu, sample.period);
+            let (sum @ StackSum { value, .. }, time) =
+                (rules.measure(sample.cpu, sample.period), sample.time + rules.start);
+            if !slice_times.contains(&time) {
+                slice = strip.index(time);
+                slice_times = strip.start_of(slice)..strip.start_of(slice + 1);
+            }
             self.by_thread[sample.thread.index()] += sum;
-            add(&mut self.strip[strip.index(sample.time + rules.start) as usize], value);
+            add(&mut self.strip[slice as usize], value);
             add(&mut self.in_kernel, if sample.in_kernel { value } else { 0 });
         }
         // This loop reaches into a large table, and does little else so that its cache misses overlap.
