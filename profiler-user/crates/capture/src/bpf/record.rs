@@ -96,9 +96,7 @@ impl Record {
         if stated_length(bytes) != Some(bytes.len()) {
             return Err(RecordError::WrongLength);
         }
-        let mut words = vec![0u64; bytes.len() / WORD].into_boxed_slice();
-        bytemuck::cast_slice_mut(&mut words).copy_from_slice(bytes);
-        let record = Self(words);
+        let record = Self(bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect());
         let required = required_section(record.header().kind)?;
 
         // A bit for each known kind.

@@ -56,8 +56,8 @@ impl Interner {
             .or(kernel.is_too_deep.then_some(Truncation::KernelTooDeep));
         let mut stack = StackId::root(truncation);
         if let Some((process, user)) = place.process.as_ref().zip(place.user.as_ref()) {
-            for (depth, frame) in user.frames.iter().rev().enumerate() {
-                stack = push_user_frame(window, (depth, stack), frame, |it| user_frame(it, process, frame, place.time));
+            for frame in user.frames.iter().rev() {
+                stack = push_user_frame(window, stack, frame, (process, place.time));
             }
         }
         // A kernel thread keeps one frame, and so does a stack whose frames could have no names.
@@ -81,24 +81,6 @@ impl Interner {
     }
 }
 
-/// One stack has mostly the same callers as the last, and those then need no lookup.
-fn push_user_frame(
-    window: &mut Window,
-    (depth, callers): (usize, StackId),
-    frame: &RawFrame,
-    intern: impl FnOnce(&mut Window) -> FrameId,
-) -> StackId {
-    let key = if let RawFrame::Native { file, offset } = frame { Some((callers, file.id, *offset)) } else { None };
-    if let Some(&(_, stack)) = window.last_stack.get(depth).filter(|(last, _)| key.is_some() && *last == key) {
-        return stack;
-    }
-    let frame = intern(window);
-    let stack = window.writer.stack(callers, frame);
-    window.last_stack.resize(window.last_stack.len().max(depth + 1), Default::default());
-    window.last_stack[depth] = (key, stack);
-    stack
-}
-
 fn pseudo_frame(window: &mut Window, callers: StackId, name: &str) -> StackId {
     let module = window.writer.module(bare_module(ModuleKind::Kernel, "[kernel]"));
     let frame = window.writer.frame(module, 0, name);
@@ -110,12 +92,14 @@ fn stub_frame(window: &mut Window, runtime: Runtime, name: &str) -> FrameId {
     window.writer.frame(module, 0, name)
 }
 
-fn user_frame(window: &mut Window, process: &Description, frame: &RawFrame, time: MonotonicTime) -> FrameId {
-    match frame {
-        RawFrame::Native { file, offset } => {
-            let module = window.file_module(file);
-            window.writer.frame(module, offset.0, "")
-        }
+fn push_user_frame(
+    window: &mut Window,
+    callers: StackId,
+    frame: &RawFrame,
+    (process, time): (&Description, MonotonicTime),
+) -> StackId {
+    let frame = match frame {
+        RawFrame::Native { file, offset } => return window.native_stack(callers, file, *offset),
         RawFrame::Jit { name, offset } => {
             let module = window.jit_module();
             window.writer.frame(module, *offset, name)
@@ -128,5 +112,6 @@ fn user_frame(window: &mut Window, process: &Description, frame: &RawFrame, time
             let module = window.writer.module(bare_module(ModuleKind::Unknown, "[unknown]"));
             window.writer.frame(module, address.0, "")
         }
-    }
+    };
+    window.writer.stack(callers, frame)
 }

@@ -1,8 +1,9 @@
 //! One recording being written, and what its IDs stand for.
 
+use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use spent_ebpf::timeline::Gap;
 use spent_recording::{
     self as recording, ActiveTime, Address, Credentials, FileOffset, FrameId, Header, Module, ModuleId, ModuleKind,
@@ -21,6 +22,7 @@ use crate::stack::{JitSource, KernelFrame, bare_module};
 
 const IN_MEMORY: &str = "writing to memory cannot fail";
 const INTERRUPTS: &str = "[interrupts]";
+const RECENT_CALLS: usize = 1 << 12;
 
 /// A place in a file, under some callers.
 type NativeCall = (StackId, FileId, FileOffset);
@@ -30,8 +32,8 @@ pub struct Window {
     pub writer: Writer<Vec<u8>>,
     /// Since the last flush.
     pub totals: Totals,
-    /// By depth, what the last user stack had there, and the stack up to that.
-    pub last_stack: Vec<(Option<NativeCall>, StackId)>,
+    /// By the call's hash. It saves three lookups for most frames.
+    recent_calls: Box<[Option<(NativeCall, StackId)>]>,
     /// Time 0.
     origin: MonotonicTime,
     processes: FxHashMap<ProcessKey, ProcessId>,
@@ -79,7 +81,7 @@ impl Window {
         Self {
             writer: Writer::new(Vec::new(), header).expect(IN_MEMORY),
             totals: Totals::default(),
-            last_stack: Vec::new(),
+            recent_calls: vec![None; RECENT_CALLS].into(),
             origin,
             processes: FxHashMap::default(),
             unended: FxHashMap::default(),
@@ -216,7 +218,20 @@ impl Window {
         self.script_frames.entry((Arc::as_ptr(code).addr(), line, tier)).or_insert_with(intern).0
     }
 
-    pub fn file_module(&mut self, file: &MappedFile) -> ModuleId {
+    /// The stack made of `callers` and then a place in a file.
+    #[inline]
+    pub fn native_stack(&mut self, callers: StackId, file: &MappedFile, offset: FileOffset) -> StackId {
+        let call = (callers, file.id, offset);
+        let slot = FxBuildHasher.hash_one(call) as usize % RECENT_CALLS;
+        if let Some((_, stack)) = self.recent_calls[slot].filter(|(recent, _)| *recent == call) {
+            return stack;
+        }
+        let module = self.file_module(file);
+        let frame = self.writer.frame(module, offset.0, "");
+        self.recent_calls[slot].insert((call, self.writer.stack(callers, frame))).1
+    }
+
+    fn file_module(&mut self, file: &MappedFile) -> ModuleId {
         if let Some(&id) = self.modules.get(&file.id) {
             return id;
         }

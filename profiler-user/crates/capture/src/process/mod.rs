@@ -104,7 +104,16 @@ impl Process {
 
     /// `None` for generated code, whose name has to be looked up.
     pub fn frame(&self, address: Address) -> Option<RawFrame> {
-        let Some(mapping) = self.mappings.find(address) else { return Some(RawFrame::Unmapped(address)) };
-        Some(RawFrame::Native { file: mapping.file()?.clone(), offset: mapping.file_offset(address) })
+        self.frames([address]).next()?
+    }
+
+    /// As [`Self::frame`], and faster, since a frame's mapping is often the next one's too.
+    pub fn frames(&self, addresses: impl IntoIterator<Item = Address>) -> impl Iterator<Item = Option<RawFrame>> {
+        let mut last: Option<&Mapping> = None;
+        addresses.into_iter().map(move |address| {
+            last = last.filter(|last| last.addresses.contains(&address)).or_else(|| self.mappings.find(address));
+            let Some(mapping) = last else { return Some(RawFrame::Unmapped(address)) };
+            Some(RawFrame::Native { file: mapping.file()?.clone(), offset: mapping.file_offset(address) })
+        })
     }
 }

@@ -42,8 +42,8 @@ impl Tracked {
             return None;
         }
         let mut frames = Vec::with_capacity(walk.frames.len());
-        for address in walk.addresses() {
-            frames.push(self.process.frame(address).filter(RawFrame::is_ready)?);
+        for frame in self.process.frames(walk.addresses()) {
+            frames.push(frame.filter(RawFrame::is_ready)?);
         }
         let native = UserStack { frames, ..UserStack::default() };
         if self.process.interpreter.as_ref().is_none_or(|interpreter| interpreter.is_jit()) {
