@@ -29,7 +29,7 @@ pub use reader::{Definitions, Reader, is_recording};
 pub use schema::*;
 pub use timeline::{GAP_TIME_STEP, Gap, WokenBy};
 pub use units::*;
-pub use writer::{Writer, write_names};
+pub use writer::{Unnamed, Writer, write_names};
 
 /// The format version that this build writes, and the newest that it reads.
 pub const VERSION: u32 = 1;

@@ -162,25 +162,23 @@ impl<W: Write> Writer<W> {
         self.open_waits = waits;
     }
 
-    /// Every module and frame so far, in the order of their IDs.
-    pub fn modules_and_frames(&self) -> (Vec<Module>, Vec<Frame>) {
-        let frames = self.frames.entries.iter().map(|key| self.spell_out(key));
-        (self.modules.entries.iter().cloned().collect(), frames.collect())
-    }
-
     /// Writes all that is buffered, with the totals since the last flush.
     pub fn flush(&mut self, totals: Totals) -> io::Result<()> {
         self.write_events(Some(totals))?;
         self.out.flush()
     }
 
-    /// Ends the recording. Call [`Writer::flush`] first.
-    pub fn finish(mut self, names: Names) -> io::Result<W> {
+    /// Frees the stacks and all else that naming has no use for. Call [`Writer::flush`] first.
+    pub fn close(mut self) -> io::Result<Unnamed<W>> {
         self.write_tables(None)?;
-        write_names(&mut self.out, names)?;
-        self.write_tables(Some(Totals { finished: true, ..Totals::default() }))?;
-        self.out.flush()?;
-        Ok(self.out)
+        self.stacks = Table::default();
+        let frames = self.frames.entries.iter().map(|key| self.spell_out(key)).collect();
+        Ok(Unnamed { out: self.out, modules: self.modules.entries.into_iter().collect(), frames })
+    }
+
+    /// For names that are known already.
+    pub fn finish(self, names: Names) -> io::Result<W> {
+        self.close()?.finish(names)
     }
 
     fn write_events_if_full(&mut self) -> io::Result<()> {
@@ -239,6 +237,23 @@ impl<W: Write> Writer<W> {
         self.samples.clear();
         self.waits.clear();
         chunk::write(&mut self.out, chunk::EVENTS, range.unwrap_or_default(), &events)
+    }
+}
+
+/// A recording that lacks only the names of its frames. Its tables are in the order of their IDs.
+pub struct Unnamed<W> {
+    out: W,
+    pub modules: Vec<Module>,
+    pub frames: Vec<Frame>,
+}
+
+impl<W: Write> Unnamed<W> {
+    pub fn finish(mut self, names: Names) -> io::Result<W> {
+        write_names(&mut self.out, names)?;
+        let totals = Some(Totals { finished: true, ..Totals::default() });
+        chunk::write(&mut self.out, chunk::TABLES, (0, 0), &Tables { totals, ..Tables::default() })?;
+        self.out.flush()?;
+        Ok(self.out)
     }
 }
 

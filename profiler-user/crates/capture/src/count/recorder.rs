@@ -121,8 +121,9 @@ impl<'a, W: Write> Recorder<'a, W> {
             }
         }
         self.write(last, Totals { counts, exit_status: exit_status.map(i32::from), ..Totals::default() })?;
-        let (modules, frames) = self.writer.modules_and_frames();
-        self.writer.finish(self.symbolizer.symbolize(&modules, &frames, &binaries)).map(drop).context(CANNOT_WRITE)
+        let recording = self.writer.close().context(CANNOT_WRITE)?;
+        let names = self.symbolizer.symbolize(&recording.modules, &recording.frames, &binaries);
+        recording.finish(names).map(drop).context(CANNOT_WRITE)
     }
 
     /// Adds to `totals` what is new since the last flush.
