@@ -35,13 +35,15 @@ pub fn recognize(
     let likely = ALL.iter().filter(|runtime| runtime.may_be_in(&glance));
     let examine = || likely.clone().find_map(|runtime| Some((runtime.what_is_lacking(), runtime.examine(&candidate)?)));
     let ((lack, found), path) = (catch_panic(examine)??, file.path.display());
+    // The first screen has two lines, and a long path would crowd the cause out.
+    let name = file.path.file_name().unwrap_or_default().display();
     Some(match found {
         Ok(build) if !build.needs_walker() => Ok(Arc::new(build)),
         Ok(build) => load_walker(build.runtime())
             .map(|()| Arc::new(build))
-            .map_err(|error| format!("the walker for {path} did not load, so {lack}: {error:#}")),
+            .map_err(|error| format!("the walker for {name} did not load, so {lack}: {error:#}")),
         Err(Unsupported(what)) => Err(format!(
-            "{path} is {what}, which spent cannot read, so {lack}: see docs/runtimes.md for the versions that it can"
+            "{name} is {what}, which spent cannot read, so {lack}: compare {path} with the versions in docs/runtimes.md"
         )),
     })
 }
