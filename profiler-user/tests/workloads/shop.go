@@ -1,6 +1,6 @@
 // An HTTP service with two labelled endpoints. /checkout queues on a mutex, and then on a slow backend.
 // After a line of input, a child process loads it. It then prints what Go's own profiles saw.
-// usage: shop SECONDS
+// usage: shop SECONDS SCALE, where SCALE multiplies the work and the waits of a /checkout
 package main
 
 import (
@@ -25,6 +25,7 @@ import (
 var (
 	stock  sync.Mutex
 	sink   int
+	scale  int
 	done   = map[string]*atomic.Int64{"/browse": {}, "/checkout": {}}
 	client = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 100}}
 )
@@ -65,7 +66,7 @@ func compute(path string, rounds int) {
 //go:noinline
 func reserve() {
 	stock.Lock() // mutex
-	time.Sleep(2 * time.Millisecond)
+	time.Sleep(time.Duration(2*scale) * time.Millisecond)
 	stock.Unlock()
 }
 
@@ -75,7 +76,7 @@ func charge(backend string) { get(backend) }
 func serve(_ http.ResponseWriter, request *http.Request) {
 	pprof.Do(request.Context(), pprof.Labels("endpoint", request.URL.Path), func(context.Context) {
 		if request.URL.Path == "/checkout" {
-			compute("/checkout", 300000)
+			compute("/checkout", 300000*scale)
 			reserve()
 			charge(request.URL.RawQuery)
 		} else {
@@ -85,7 +86,7 @@ func serve(_ http.ResponseWriter, request *http.Request) {
 }
 
 func load(shop string, length time.Duration) {
-	backend := listen(func(http.ResponseWriter, *http.Request) { time.Sleep(30 * time.Millisecond) })
+	backend := listen(func(http.ResponseWriter, *http.Request) { time.Sleep(time.Duration(30*scale) * time.Millisecond) })
 	var clients sync.WaitGroup
 	end := time.Now().Add(length)
 	for number := 0; number < 49; number++ {
@@ -128,8 +129,9 @@ func printBlockProfile() {
 
 func main() {
 	length, _ := time.ParseDuration(os.Args[1] + "s")
-	if len(os.Args) > 2 {
-		load(os.Args[2], length)
+	fmt.Sscan(os.Args[2], &scale)
+	if len(os.Args) > 3 {
+		load(os.Args[3], length)
 		return
 	}
 	address := listen(serve)
@@ -138,7 +140,7 @@ func main() {
 	file, _ := os.Create("cpu.pprof")
 	pprof.StartCPUProfile(file)
 	runtime.SetBlockProfileRate(1)
-	exec.Command(os.Args[0], os.Args[1], address).Run()
+	exec.Command(os.Args[0], os.Args[1], os.Args[2], address).Run()
 	pprof.StopCPUProfile()
 	for path, ns := range done {
 		fmt.Println(path, ns.Load())

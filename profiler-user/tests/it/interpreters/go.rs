@@ -166,10 +166,11 @@ case!(a_service_agrees_with_gos_own_profiles, Host, Root, Alone, GO);
 fn a_service_agrees_with_gos_own_profiles() {
     // Go takes about 40 samples a second of this work, and 3 points are four standard deviations of 3,600.
     let is_long = env::var_os("SPENT_TEST_LONG").is_some();
-    let seconds = if is_long { "90" } else { "3" };
+    // It samples at the kernel's ticks, and so moves time from short requests to long ones. These then work alike.
+    let (seconds, scale) = if is_long { ("90", "10") } else { ("3", "1") };
     for program in builds("shop.go").into_iter().take(2) {
         let scratch = Scratch::new();
-        let threads = record_script(&scratch, &["--off-cpu", "--no-children"], &[&program, seconds]);
+        let threads = record_script(&scratch, &["--off-cpu", "--no-children"], &[&program, seconds, scale]);
         let parked = scratch.profile(&PARKED);
         for (function, reason) in [("main.reserve", "mutex"), ("main.charge", "select")] {
             let is_there = |row: &Row| row.has(function) && row.reason.as_deref() == Some(reason);
