@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
-use super::figures::{Targets, number};
-use super::watch::{Usage, Watched, measure};
-use super::{Bench, Info, python};
+use super::figures::{Series, Targets, number};
+use super::watch::{Owned, Usage, Watched, measure};
+use super::{Bench, Info, python, sys};
 use crate::shell::{Run, cargo, find_program, workspace};
 
 /// The rows that every load has.
@@ -55,20 +56,19 @@ pub fn processes(bench: &Bench) -> Result<()> {
 }
 
 pub fn rate(bench: &Bench) -> Result<()> {
-    let record = |rate: &str| -> Result<_> {
-        let usage = measure(bench.spent(&["record", "-F", rate, "--"]).args(python(bench.seconds())?))?;
-        Ok((usage.cpu_seconds - usage.figure("cpu_seconds")?, usage, bench.info()?))
-    };
-    let ((slow_cpu, _, slow), (fast_cpu, usage, fast)) = (record("999")?, record("10000")?);
     let targets = Targets::begin();
-    summarize(&targets, "", &usage, &fast);
-    targets.note("own CPU time, s", number(fast_cpu));
-    let per_sample = (fast_cpu - slow_cpu) / (fast.total("samples") - slow.total("samples"));
-    targets.note("own CPU time for each sample more than at 999 Hz, µs", number(per_sample * 1e6));
-    targets.note(
-        "at that cost, cores that the reader takes for 256 busy CPUs at 99 Hz",
-        number(per_sample * 256.0 * 99.0),
-    );
+    for (label, flag) in [("native: ", Some("--no-runtimes")), ("Python: ", None)] {
+        let record = |rate: &str| -> Result<_> {
+            let mut record = bench.spent(&["record", "-F", rate]);
+            let usage = measure(record.args(flag).arg("--").args(python(bench.seconds())?))?;
+            Ok((usage.childless_cpu_seconds, usage, bench.info()?))
+        };
+        let ((slow_cpu, _, slow), (fast_cpu, usage, fast)) = (record("999")?, record("10000")?);
+        summarize(&targets, label, &usage, &fast);
+        let per_sample = (fast_cpu - slow_cpu) / (fast.total("samples") - slow.total("samples"));
+        targets.note(&format!("{label}own CPU time for each further sample, µs"), number(per_sample * 1e6));
+        targets.note(&format!("{label}so, cores for 256 busy CPUs at 999 Hz"), number(per_sample * 256.0 * 999.0));
+    }
     Ok(())
 }
 
@@ -104,14 +104,28 @@ pub fn overload(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
+/// Attaches to it, since the kernel would count the peak memory of a child as that of `spent`.
+fn record_compiler(bench: &Bench, targets: &Targets, label: &str, command: &mut Command) -> Result<()> {
+    let mut compiler = Owned(command.stderr(Stdio::null()).spawn()?);
+    sys::signal(&compiler.0, libc::SIGSTOP);
+    let recorder = Watched::start(&mut bench.spent(&["record", "-p", &compiler.0.id().to_string()]))?;
+    recorder.wait_until_attached()?;
+    sys::signal(&compiler.0, libc::SIGCONT);
+    ensure!(compiler.0.wait()?.success(), "{command:?} failed");
+    let usage = recorder.wait()?;
+    summarize(targets, label, &usage, &bench.info()?);
+    let memory = Series::from_iter([usage.peak_rss_mb + usage.peak_maps_mb]);
+    targets.at_most(&format!("{label}in all, MB"), &memory, 150.0);
+    Ok(())
+}
+
 /// Both compile dependencies of this project, whose sources cargo has fetched.
 pub fn compilers(bench: &Bench) -> Result<()> {
     let targets = Targets::begin();
-    let mut record = bench.spent(&["record", "--"]);
-    record.arg(env::var_os("CARGO").unwrap_or("cargo".into())).args(["build", "--release", "--frozen", "--package"]);
-    record.arg(if bench.quick { "hex" } else { "xtask" }).arg("--manifest-path").arg(workspace().join("Cargo.toml"));
-    let usage = measure(record.env("CARGO_TARGET_DIR", bench.path("target")))?;
-    summarize(&targets, "rustc: ", &usage, &bench.info()?);
+    let mut build = bench.command(env::var_os("CARGO").unwrap_or("cargo".into()));
+    build.args(["build", "--release", "--frozen", "--package", if bench.quick { "hex" } else { "xtask" }]);
+    build.arg("--manifest-path").arg(workspace().join("Cargo.toml")).env("CARGO_TARGET_DIR", bench.path("target"));
+    record_compiler(bench, &targets, "rustc: ", &mut build)?;
 
     let clang = find_program("clang").context("clang is not installed")?;
     let metadata =
@@ -123,9 +137,7 @@ pub fn compilers(bench: &Bench) -> Result<()> {
     let files = if bench.quick { &["compress"][..] } else { &["compress", "fast", "lazy", "opt"] };
     let sources =
         files.iter().map(|name| Path::new(manifest).with_file_name(format!("zstd/lib/compress/zstd_{name}.c")));
-    let usage = measure(bench.spent(&["record", "--"]).arg(clang).args(["-O2", "-c"]).args(sources))?;
-    summarize(&targets, "clang: ", &usage, &bench.info()?);
-    Ok(())
+    record_compiler(bench, &targets, "clang: ", bench.command(clang).args(["-O2", "-c"]).args(sources))
 }
 
 pub fn long(bench: &Bench) -> Result<()> {

@@ -59,9 +59,9 @@ pub fn beside_peers(bench: &Bench) -> Result<()> {
     let in_kernel = Series::from_iter(in_kernel);
     targets.judge("stacks unwound in the kernel, %", &in_kernel, "over 90", in_kernel.median() > 90.0);
     for (title, measure, peer, limit) in [
-        ("eBPF time per sample", EBPF, Profiler::ProfileBee, 1.0 / 4.0),
+        ("eBPF time per sample", EBPF, Profiler::ProfileBee, 1.0 / 5.0),
         ("eBPF time per sample", EBPF, Profiler::Lightswitch, 1.0 / 4.0),
-        ("own CPU time", OWN_CPU, Profiler::Lightswitch, 1.0 / 2.0),
+        ("own CPU time", OWN_CPU, Profiler::Lightswitch, 1.0 / 4.0),
         ("memory", MEMORY, Profiler::Lightswitch, 2.0 / 3.0),
         ("size of the recording", FILE, Profiler::Perf, 1.0 / 500.0),
         ("exit to first report", FIRST_REPORT, Profiler::Perf, 1.0 / 4.0),
@@ -69,7 +69,7 @@ pub fn beside_peers(bench: &Bench) -> Result<()> {
     ] {
         targets.ratio(&format!("{title}, over {}'s", peer.name()), &ours(measure), series(peer, measure), limit);
     }
-    for (title, measure, limit) in [("own CPU time", OWN_CPU, 1.0 / 2.0), ("memory", MEMORY, 2.0 / 3.0)] {
+    for (title, measure, limit) in [("own CPU time", OWN_CPU, 1.0 / 4.0), ("memory", MEMORY, 2.0 / 3.0)] {
         let Some(ours) = series(Profiler::SpentWithoutDebugFiles, measure) else { continue };
         let title = format!("{title} with no debug files, over lightswitch's");
         targets.ratio(&title, &ours, series(Profiler::Lightswitch, measure), limit);

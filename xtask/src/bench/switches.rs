@@ -85,8 +85,8 @@ pub fn beside_offcputime(bench: &Bench) -> Result<()> {
     if let Some(theirs) = &theirs {
         targets.note("added by offcputime, which follows frame pointers, ns", theirs);
     }
-    targets.ratio("added by spent, over offcputime's", &target, theirs.clone(), 1.0 / 3.0);
+    targets.ratio("added by spent, over offcputime's", &target, theirs.clone(), 0.12);
     targets.ratio("added by --timeline, over offcputime's", &timeline, theirs.clone(), 1.0 / 3.0);
-    targets.ratio("added to a thread that is not recorded, over offcputime's", &bystander, theirs, 1.0 / 10.0);
+    targets.ratio("added to a thread that is not recorded, over offcputime's", &bystander, theirs, 0.05);
     Ok(())
 }

@@ -22,6 +22,7 @@ pub struct Usage {
     /// With that of the children that it waited for.
     pub cpu_seconds: f64,
     pub childless_cpu_seconds: f64,
+    /// Its own, or that of a child that it waited for if that is higher.
     pub peak_rss_mb: f64,
     pub peak_maps_mb: f64,
     /// In its perf-event programs, if the kernel was timing them.
