@@ -1,11 +1,12 @@
 //! How much slower a program runs while it is sampled, beside the floor, perf and OpenTelemetry's profiler.
 
+use std::fs::{self, File};
 use std::io::Write;
 use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
-use std::{fs, io, thread};
+use std::{io, thread};
 
 use anyhow::{Context, Result, ensure};
 
@@ -75,13 +76,13 @@ fn opentelemetry(bench: &Bench, program: &Path, work: &Work, pid: u32, rate: u32
 }
 
 /// Returns it with the ID of the process that samples, once that has loaded all that it needs.
-fn start_profiler(command: &mut Command, workload: &mut Workload) -> Result<(Owned, u32)> {
-    let mut profiler = Owned(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
+fn start_profiler(command: &mut Command, log: &Path, workload: &mut Workload) -> Result<(Owned, u32)> {
+    let mut profiler = Owned(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(log)?).spawn()?);
     let (own, mut since) = (profiler.0.id(), Instant::now());
     let (is_nested, loads_programs) = (command.get_program() == "nsenter", !command.get_args().any(|it| it == "dwarf"));
     let inner = || if is_nested { children(own).first().copied().unwrap_or(own) } else { own };
     while since.elapsed() < WARM_UP {
-        ensure!(profiler.0.try_wait()?.is_none(), "{command:?} has ended");
+        ensure!(profiler.0.try_wait()?.is_none(), "{command:?} has ended:\n{}", fs::read_to_string(log)?);
         if loads_programs && !descriptors(inner()).any(|info| field(&info, "link_id").is_some()) {
             since = Instant::now();
         }
@@ -113,7 +114,7 @@ fn measure(bench: &Bench, work: &Work, Plan { rate, turns_a_round, bursts_a_turn
     ];
     let mut profilers = Vec::new();
     for (name, mut command) in commands {
-        let (profiler, pid) = start_profiler(&mut command, &mut workload)?;
+        let (profiler, pid) = start_profiler(&mut command, &bench.path(&format!("{name}.log")), &mut workload)?;
         samplers.push((name, Sampler::of_profiler(pid).context(name)?));
         profilers.push(profiler);
     }
