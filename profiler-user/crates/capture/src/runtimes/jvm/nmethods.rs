@@ -19,6 +19,8 @@ use crate::stack::RawFrame;
 
 /// The largest that the compilers make have a few hundred kilobytes.
 const MAX_TABLE_BYTES: u64 = 8 << 20;
+/// Past this many, all are dropped and searched for again.
+const MAX_NEXT_PLACES: usize = 1 << 14;
 
 struct Compiled {
     /// The offsets count from the start of the `nmethod`.
@@ -74,6 +76,8 @@ struct Offsets {
 pub struct NMethods {
     offsets: Offsets,
     cache: Cache<Compiled>,
+    /// By the `nmethod`'s key and the sample's offset. A search decodes instructions, which costs many samples' time.
+    next_places: FxHashMap<(u64, u32), Option<usize>>,
 }
 
 /// Turns the scopes of one `nmethod` into an [`Inlining`].
@@ -204,7 +208,7 @@ impl NMethods {
             place_scope: tables.get("PcDesc::_scope_decode_offset")? as usize,
             coding,
         };
-        Ok(Self { offsets, cache: Cache::default() })
+        Ok(Self { offsets, cache: Cache::default(), next_places: FxHashMap::default() })
     }
 
     /// `None` if the `nmethod` is gone.
@@ -225,16 +229,22 @@ impl NMethods {
         let known = if note.has(flag::IS_CACHED) { None } else { self.cache.get_unchecked(key) };
         let compiled = known.or_else(|| self.cache.get(key, time, reader, read))?;
 
+        if self.next_places.len() >= MAX_NEXT_PLACES {
+            self.next_places.clear();
+        }
         let places = &compiled.inlining.places;
+        let search = || flow::next_place(places, note.code, note.position, &mut reader.memory);
         let next = match places.binary_search_by_key(&note.position, |place| place.0) {
             Ok(exact) => Some(exact),
-            Err(_) => flow::next_place(places, note.code, note.position, &mut reader.memory),
+            Err(_) => *self.next_places.entry((key, note.position)).or_insert_with(search),
         };
-        to.extend(compiled.inlining.frames(next.map_or(compiled.outermost, |index| places[index].1)));
+        let scope = next.and_then(|index| places.get(index)).map_or(compiled.outermost, |place| place.1);
+        to.extend(compiled.inlining.frames(scope));
         Some(())
     }
 
     pub fn forget_unused(&mut self) {
         self.cache.forget_unused();
+        self.next_places = FxHashMap::default();
     }
 }
