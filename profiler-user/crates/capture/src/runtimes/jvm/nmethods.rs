@@ -229,14 +229,16 @@ impl NMethods {
         let known = if note.has(flag::IS_CACHED) { None } else { self.cache.get_unchecked(key) };
         let compiled = known.or_else(|| self.cache.get(key, time, reader, read))?;
 
-        if self.next_places.len() >= MAX_NEXT_PLACES {
-            self.next_places.clear();
-        }
         let places = &compiled.inlining.places;
-        let search = || flow::next_place(places, note.code, note.position, &mut reader.memory);
         let next = match places.binary_search_by_key(&note.position, |place| place.0) {
             Ok(exact) => Some(exact),
-            Err(_) => *self.next_places.entry((key, note.position)).or_insert_with(search),
+            Err(_) => {
+                if self.next_places.len() >= MAX_NEXT_PLACES {
+                    self.next_places.clear();
+                }
+                let search = || flow::next_place(places, note.code, note.position, &mut reader.memory);
+                *self.next_places.entry((key, note.position)).or_insert_with(search)
+            }
         };
         let scope = next.and_then(|index| places.get(index)).map_or(compiled.outermost, |place| place.1);
         to.extend(compiled.inlining.frames(scope));
