@@ -83,5 +83,8 @@ pub struct ProcessMappings {
     /// Records carry it, so that user space can tell a walk that used a mapping since replaced.
     pub version: u32,
     pub count: u32,
+    /// Differs for each process and each version, and is never 0.
+    pub serial: u32,
+    pub padding: u32,
     pub mappings: [Mapping; MAX_MAPPINGS],
 }

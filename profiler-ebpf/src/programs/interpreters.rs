@@ -20,7 +20,7 @@ const ENTRY_BYTES: u64 = size_of::<Entry>() as u64;
 const MAX_REMEMBERED: usize = 128;
 
 /// Room for the [`Walk`] of any runtime.
-type WalkRoom = [u64; 192];
+type WalkRoom = [u64; 216];
 
 /// A walker's part of the scratch space.
 #[repr(C)]

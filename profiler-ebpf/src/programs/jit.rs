@@ -15,6 +15,7 @@ use spent_ebpf::tables::SITE_SETS;
 use crate::interpreters::known_code;
 use crate::kernel::{GO_ON, STOP, Task, at_most, read_into, repeat};
 use crate::maps::{INTERPRETERS, MAPPINGS, SITES, config, entry, load};
+use crate::rules;
 use crate::scratch::Scratch;
 use crate::walk;
 
@@ -180,7 +181,7 @@ fn step<U: Unwinder>(scratch: &mut Scratch, interpreter: &Interpreter) -> i64 {
 }
 
 extern "C" fn walk_frame<U: Unwinder>(index: u64, context: &mut Context) -> i64 {
-    let rule = walk::next_rule(&mut context.native);
+    let rule = rules::next_rule(&mut context.native);
     let scratch = &mut *context.native.scratch;
     if index as u32 == 1 {
         scratch.jit.frame.registers = Zeroable::zeroed();

@@ -16,6 +16,7 @@ mod object;
 mod overflow;
 mod quota;
 mod ring;
+mod rules;
 mod scratch;
 mod threads;
 mod timeline;

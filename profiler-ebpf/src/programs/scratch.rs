@@ -14,7 +14,8 @@ use crate::jit::JitWalk;
 use crate::kernel::{Task, at_most, monotonic_now, opaque};
 use crate::maps::{SCRATCH, config, count, cpu, entry};
 use crate::ring::Ring;
-use crate::walk::{RuleCache, Walk};
+use crate::rules::{CallCache, RuleCache};
+use crate::walk::Walk;
 use crate::walkers::Found;
 
 /// Room for the deepest stack, or for a shallower one and a copy.
@@ -39,6 +40,7 @@ pub struct Scratch {
     pub ring: Ring,
     pub interpreter: Found,
     pub walk: Walk,
+    pub calls: CallCache,
     record: [u64; RECORD_BYTES as usize / 8],
     pub rules: RuleCache,
 }

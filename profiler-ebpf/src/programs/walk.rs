@@ -6,37 +6,28 @@ use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use spent_ebpf::arch::{self, Cursor, Rule, SavedRegisters, Step};
 use spent_ebpf::records::{Leaf, MAX_COPY_BYTES, MEMORY_PAGE, Unfinished, UserFrame, ending, section};
 use spent_ebpf::stack_copy::{Stack, plan_stack_copy};
-use spent_ebpf::tables::{BLOCK_SHIFT, BLOCKS, MAX_MAPPINGS, Mapping, PAGE_SHIFT, PageKey, ProcessMappings, Row};
+use spent_ebpf::tables::{Mapping, ProcessMappings};
 
 use crate::kernel::{GO_ON, STOP, Task, member, opaque, read, read_into, read_user_into, repeat};
-use crate::maps::{MAPPINGS, PAGES, PARTS, Part, config, load, offset};
+use crate::maps::{MAPPINGS, config, load, offset};
+use crate::rules::{Search, next_rule_of_call};
 use crate::scratch::{NATIVE_BYTES, Scratch};
 use crate::walkers;
 
 /// The stack is read in blocks of this size, as a call to the helper costs more than its bytes.
-const WINDOW_BYTES: u64 = 1024;
-const CACHE_BITS: u32 = 10;
+const WINDOW_BYTES: u64 = 2048;
 
 #[repr(C)]
 pub struct Walk {
     pub cursor: Cursor,
     /// The last frame's mapping, which is often the next one's too.
-    mapping: Mapping,
-    search: Search,
+    pub mapping: Mapping,
+    pub search: Search,
     task: u64,
     /// Whether the record should end with a [`Leaf`].
     pub wants_leaf: u64,
     copy: Copying,
     window: Window,
-}
-
-#[repr(C)]
-struct Search {
-    first: u32,
-    rows: u32,
-    offset: u32,
-    /// How far the last of those rows is known to hold.
-    end: u32,
 }
 
 #[repr(C)]
@@ -54,18 +45,6 @@ struct Window {
     start: u64,
     bytes: u64,
     words: [u64; WINDOW_BYTES as usize / 8],
-}
-
-/// Keyed by file and offset, so it serves every process and never goes stale.
-pub type RuleCache = [CachedRow; 1 << CACHE_BITS];
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct CachedRow {
-    file: u32,
-    start: u32,
-    length: u32,
-    rule: Rule,
 }
 
 pub struct Context<'a> {
@@ -118,101 +97,6 @@ impl Window {
     }
 }
 
-extern "C" fn try_mapping(index: u64, context: &mut Context) -> i64 {
-    let walk = &mut context.scratch.walk;
-    let Some(mapping) = context.process.mappings.get(opaque(index & 0xffff_ffff) as usize) else { return STOP };
-    if walk.cursor.address().wrapping_sub(mapping.start) >= mapping.length {
-        return GO_ON;
-    }
-    walk.mapping = *mapping;
-    STOP
-}
-
-#[inline(always)]
-fn row(rows: &Part, index: u32) -> Option<&Row> {
-    rows.get(index).map(bytemuck::cast_ref)
-}
-
-extern "C" fn halve(_: u64, (search, rows): &mut (&mut Search, &Part)) -> i64 {
-    let half = search.rows / 2;
-    let Some(row) = row(rows, search.first.wrapping_add(half)).filter(|_| half != 0) else { return STOP };
-    if row.offset <= search.offset {
-        search.first = search.first.wrapping_add(half);
-        search.rows -= half;
-    } else {
-        search.rows = half;
-        search.end = row.offset;
-    }
-    GO_ON
-}
-
-#[inline(always)]
-fn find_row(search: &mut Search, file: u32, offset: u32) -> Option<CachedRow> {
-    let page = offset >> PAGE_SHIFT;
-    let span = unsafe { PAGES.get(PageKey { file, page }) }?;
-    let block = offset >> BLOCK_SHIFT;
-    let index = opaque(block.into()) as usize % BLOCKS;
-    let [first, last] = [span.block_rows[index], span.block_rows[index + 1]].map(u32::from);
-    *search = Search {
-        first: span.first + first,
-        rows: last.wrapping_sub(first) + 1,
-        offset,
-        end: (block + 1) << BLOCK_SHIFT,
-    };
-    let rows = PARTS.get(span.part)?;
-    repeat(BLOCK_SHIFT + 2, halve, &mut (&mut *search, rows));
-    let Row { offset: start, rule } = *row(rows, load(&search.first))?;
-    Some(CachedRow { file, start, length: load(&search.end).wrapping_sub(start), rule })
-}
-
-#[inline(always)]
-fn cache_slot(file: u32, key: u32) -> u64 {
-    ((u64::from(file) << 32) | u64::from(key)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CACHE_BITS)
-}
-
-#[inline(always)]
-fn find_rule(context: &mut Context) -> Option<Rule> {
-    let within = |walk: &Walk| load(&walk.cursor).address().wrapping_sub(load(&walk.mapping.start));
-    if within(&context.scratch.walk) >= context.scratch.walk.mapping.length {
-        repeat(context.process.count.min(MAX_MAPPINGS as u32), try_mapping, context);
-    }
-    let Scratch { walk, rules, .. } = &mut *context.scratch;
-    let within = within(walk);
-    if within >= load(&walk.mapping.length) {
-        return None;
-    }
-    let file = walk.mapping.file;
-    if file == 0 {
-        return Some(walk.mapping.rule);
-    }
-    let offset = walk.mapping.offset.wrapping_add(within as u32);
-    // A sample lands anywhere in a function, so one row of each block is kept for all of its addresses.
-    let by_block = cache_slot(file, offset >> BLOCK_SHIFT);
-    let by_offset = cache_slot(file, offset);
-    for slot in [by_block, by_offset] {
-        let cached = rules.get(opaque(slot) as usize)?;
-        if cached.file == file && offset.wrapping_sub(cached.start) < cached.length {
-            return Some(cached.rule);
-        }
-    }
-    let found = find_row(&mut walk.search, file, offset)?;
-    *rules.get_mut(opaque(by_offset) as usize)? = found;
-    // The short rows of a prologue would only push out that of the body.
-    if found.length >= 16 {
-        *rules.get_mut(opaque(by_block) as usize)? = found;
-    }
-    Some(found.rule)
-}
-
-#[inline(always)]
-pub fn next_rule(context: &mut Context) -> Rule {
-    match find_rule(context) {
-        Some(rule) => rule,
-        None if load(&context.scratch.walk.cursor).called_null() => Rule::LEAF,
-        None => Rule::COMPLEX,
-    }
-}
-
 /// The rule to follow where the table has a guess, and the frame with what user space needs to check it.
 #[inline(always)]
 fn guess(scratch: &mut Scratch, rule: Rule) -> (Rule, UserFrame) {
@@ -248,7 +132,7 @@ fn step_to_goroutine(walk: &mut Walk, rule: Rule) -> Step {
 }
 
 extern "C" fn walk_frame(_: u64, context: &mut Context) -> i64 {
-    let rule = next_rule(context);
+    let rule = next_rule_of_call(context);
     let scratch = &mut *context.scratch;
     if config!(runtimes) != 0 && scratch.interpreter.pid != 0 {
         scratch.note_stack_pointer(scratch.walk.cursor.sp);

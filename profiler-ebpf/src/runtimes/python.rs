@@ -16,7 +16,8 @@ pub struct Layout {
     pub dialect: u32,
     /// One of [`entries`].
     pub entries: u32,
-    /// Link-time addresses: of the pointer to the newest interpreter, of `PyCode_Type`, and of the GIL if it is global.
+    /// Link-time addresses: of the pointer to the newest interpreter, which that to the main one follows, of
+    /// `PyCode_Type`, and of the GIL if it is global.
     pub first_interpreter: u32,
     pub code_type: u32,
     pub global_gil: u32,
@@ -81,9 +82,16 @@ mod stage {
 const FIRST_SHIM_OWNER: u8 = 3;
 /// From 3.14, the low bits of a reference say how it is counted.
 const REFERENCE_TAGS: u64 = 3;
+/// No reference is this once its tags are gone.
+const NO_CODE: u64 = REFERENCE_TAGS;
 /// From 3.15, a state with no frames points at a placeholder in itself.
 const LARGEST_STATE: u64 = 1536;
 const WINDOW_BYTES: u64 = 1024;
+/// Enough for the whole string of most functions' names, and of most files'.
+const NAME_BYTES: u64 = 112;
+const FILE_BYTES: u64 = 208;
+const COMPACT: u64 = 8;
+const ASCII: u64 = 16;
 const PAGE: u64 = crate::records::MEMORY_PAGE;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -98,12 +106,16 @@ pub struct Python {
     c_frame: u64,
     /// The GIL that the thread waits for, or 0.
     awaited_gil: u64,
-    /// The last frame's file name, and its fingerprint.
+    /// Not 0 if there is an interpreter beside the main one.
+    has_subinterpreters: u64,
+    /// The last frame's code and its ID, and its file name and that one's fingerprint.
+    code: [u64; 2],
     file: [u64; 2],
     last_frame: u64,
     window_start: u64,
     window_end: u64,
     block: Block,
+    string: Block,
     window: [u64; WINDOW_BYTES as usize / 8],
 }
 
@@ -114,7 +126,7 @@ fn text(layout: &Layout, target: &mut impl Target, string: u64, to: &mut Part) {
     target.read(&mut header, string.wrapping_add(layout.object_bytes.into()), 24);
     let [length, _, state] = header;
     let state = state >> (layout.string_kind_shift % 32);
-    let (width, is_compact, is_ascii) = (state & 7, state & 8 != 0, state & 16 != 0);
+    let (width, is_compact, is_ascii) = (state & 7, state & COMPACT != 0, state & ASCII != 0);
     let address = match is_compact {
         true => string.wrapping_add(if is_ascii { layout.ascii_text } else { layout.other_text }.into()),
         false => target.word(string, layout.other_text),
@@ -122,26 +134,26 @@ fn text(layout: &Layout, target: &mut impl Target, string: u64, to: &mut Part) {
     *to = Part { detail: width as u32, ..Part::new(address, length.wrapping_mul(width)) };
 }
 
+/// As [`Target::fingerprint`]. Reads are most of a walk's cost, so it takes just one of `most` bytes where it can.
 #[inline(never)]
-fn fingerprint(layout: &Layout, target: &mut impl Target, string: u64) -> u64 {
-    let mut part = Part::default();
-    text(layout, target, string, &mut part);
-    target.fingerprint(part)
-}
-
-/// As [`fingerprint`], in one read for most names. It is the hot path of the versions up to 3.11.
-#[inline(always)]
-fn name_fingerprint(layout: &Layout, target: &mut impl Target, name: u64) -> u64 {
-    const COMPACT_ASCII: u64 = 0x60;
-    let mut words = [0u64; 8];
-    target.read(&mut words, name.wrapping_add(16), 64);
-    let [length, _, state, _, text @ ..] = words;
-    if layout.ascii_text != 48 || state & COMPACT_ASCII != COMPACT_ASCII || length > 32 {
-        return fingerprint(layout, target, name);
+fn fingerprint(layout: &Layout, target: &mut impl Target, copy: &mut Block, string: u64, most: u64) -> u64 {
+    // The next page may not be mapped.
+    let bytes = (PAGE - string % PAGE).min(most);
+    copy.load(target, string, bytes as u32);
+    let length = copy.field(layout.object_bytes);
+    let state = copy.field(layout.object_bytes.wrapping_add(16)) >> (layout.string_kind_shift % 32);
+    if state & (COMPACT | ASCII) != COMPACT | ASCII || length >= bytes.saturating_sub(layout.ascii_text.into()) {
+        let mut part = Part::default();
+        text(layout, target, string, &mut part);
+        return target.fingerprint(part);
     }
-    // Past its last word lies another object, which may change.
-    let own = |index: u64| text[index as usize] & (((index * 8).wrapping_sub(length) as i64) >> 63) as u64;
-    mix(mix(mix(text[0], own(1)), own(2)), own(3))
+    // Past the text lies another object, which may change.
+    let word = |index: u64| copy.field(layout.ascii_text.wrapping_add((index as u32).wrapping_mul(8)));
+    let whole_words = length / 8;
+    let rest = word(whole_words) & !(u64::MAX << (length % 8 * 8));
+    let own = |index: u64| word(index) & (index.wrapping_sub(whole_words) as i64 >> 63) as u64;
+    let start = mix(mix(mix(mix(rest ^ length << 56, own(0)), own(1)), own(2)), own(3));
+    if whole_words <= 4 { start } else { (1..5).fold(start, |hash, back| mix(hash, word(whole_words - back))) }
 }
 
 impl Python {
@@ -169,7 +181,8 @@ impl Python {
 
     #[inline(always)]
     fn leave_interpreter(&mut self, layout: &Layout, target: &mut impl Target) -> Step {
-        self.next = if self.interpreter == 0 { 0 } else { target.word(self.interpreter, layout.interpreter_next) };
+        let is_last = self.interpreter == 0 || self.has_subinterpreters == 0;
+        self.next = if is_last { 0 } else { target.word(self.interpreter, layout.interpreter_next) };
         self.stage = stage::INTERPRETER;
         if self.next == 0 { Step::End(self.ending) } else { Step::Other }
     }
@@ -213,7 +226,8 @@ impl Python {
     #[inline(always)]
     fn read_frame(&mut self, layout: &Layout, target: &mut impl Target, frame: u64) -> bool {
         let end = frame.wrapping_add(layout.frame_bytes.into());
-        let is_in_run = core::mem::replace(&mut self.last_frame, frame).wrapping_sub(frame) < WINDOW_BYTES / 2;
+        let callee = core::mem::replace(&mut self.last_frame, frame);
+        let is_in_run = callee == 0 || callee.wrapping_sub(frame) < WINDOW_BYTES / 2;
         if frame >= self.window_start && end <= self.window_end {
             return true;
         }
@@ -234,17 +248,18 @@ impl Python {
         let layout = subject.interpreter.layout::<Layout>();
         let id = mix(subject.thread.process_key, code);
         let version = self.block.field(layout.code_version) as u32;
-        if layout.code_version != 0 && version != 0 {
-            // Each interpreter counts from the start again, so the version alone would not do.
+        // A new interpreter counts from the start again, in the memory that the last one freed.
+        if layout.code_version != 0 && version != 0 && self.has_subinterpreters == 0 {
             let first_line = self.block.field(layout.code_first_line) << 32;
             return mix(mix(id, first_line | u64::from(version)), self.block.field(layout.code_name));
         }
         let file = self.block.field(layout.code_file);
         if file != self.file[0] {
-            self.file = [file, fingerprint(layout, target, file)];
+            self.file = [file, fingerprint(layout, target, &mut self.string, file, FILE_BYTES)];
         }
         let lines = self.block.field(layout.code_lines) ^ self.block.field(layout.code_first_line) << 32;
-        mix(mix(id ^ self.file[1], lines), name_fingerprint(layout, target, self.block.field(layout.code_name)))
+        let name = fingerprint(layout, target, &mut self.string, self.block.field(layout.code_name), NAME_BYTES);
+        mix(mix(id ^ self.file[1], lines), name)
     }
 
     #[inline(never)]
@@ -292,21 +307,26 @@ impl Python {
             return Step::Other;
         }
         let code = self.frame_field(layout.frame_code) & !REFERENCE_TAGS;
-        self.block.load(target, code, layout.code_bytes);
-        if self.block.field(layout.object_bytes.wrapping_sub(8)) != subject.interpreter.address(layout.code_type) {
-            return Step::End(ending::BROKEN);
-        }
-        let id = self.code_id(subject, target, code);
-        if !target.knows(id) {
-            self.describe(layout, target, id);
+        if code != self.code[0] {
+            self.block.load(target, code, layout.code_bytes);
+            if self.block.field(layout.object_bytes.wrapping_sub(8)) != subject.interpreter.address(layout.code_type) {
+                return Step::End(ending::BROKEN);
+            }
+            let id = self.code_id(subject, target, code);
+            if !target.knows(id) {
+                self.describe(layout, target, id);
+            }
+            self.code = [code, id];
         }
         let position = self.position(layout, target, code);
-        target.add(Entry::frame(id, position));
+        target.add(Entry::frame(self.code[1], position));
         if layout.entries == entries::EVERY_FRAME {
             target.add(Entry::EVALUATOR_ANCHOR);
         } else if layout.entries == entries::FLAG && entry != 0 {
             target.add(Entry::stack_anchor(self.c_frame));
-            self.c_frame = target.word(self.c_frame, layout.c_frame_previous);
+            if self.next != 0 {
+                self.c_frame = target.word(self.c_frame, layout.c_frame_previous);
+            }
         }
         Step::Frame
     }
@@ -320,7 +340,10 @@ impl Walker for Python {
     fn start(&mut self, Subject { interpreter, .. }: Subject, target: &mut impl Target) {
         (self.stage, self.ending) = (stage::INTERPRETER, ending::NO_THREAD);
         (self.interpreter, self.awaited_gil, self.file[0], self.last_frame, self.window_end) = (0, 0, 0, 0, 0);
-        self.next = target.word(interpreter.bias, interpreter.layout::<Layout>().first_interpreter);
+        let mut ends = [0u64; 2];
+        target.read(&mut ends, interpreter.address(interpreter.layout::<Layout>().first_interpreter), 16);
+        let [newest, main] = ends;
+        (self.next, self.has_subinterpreters, self.code[0]) = (newest, newest ^ main, NO_CODE);
     }
 
     #[inline(always)]

@@ -84,24 +84,32 @@ fn numpy_and_cython_are_between_the_python_frames() {
     }
 }
 
+fn assert_made_functions_keep_their_names(profile: &Profile, kind: &str) {
+    let mut seen = std::collections::BTreeSet::new();
+    for row in &profile.rows {
+        let made = |frame: &Frame| frame.function.as_ref()?.strip_prefix("made_")?.parse::<u32>().ok();
+        let Some((number, frame)) = row.stack.iter().find_map(|frame| Some((made(frame)?, frame))) else { continue };
+        let caller = if number % 2 == 0 { "call_even" } else { "call_odd" };
+        assert!(row.has(&format!("{kind}.<locals>.{caller}")), "{row:?}");
+        assert_eq!(frame.file, Some(format!("<made {number:02}>")));
+        seen.insert(number);
+    }
+    // Each of the 60 runs for five samples, unless the machine stalls.
+    assert!(seen.len() >= 50, "{seen:?}");
+}
+
 case!(code_at_a_reused_address_never_takes_the_old_name, Host, Root, PYTHON);
 fn code_at_a_reused_address_never_takes_the_old_name() {
     for_each_python(&[], &["reuse"], |profile| {
         assert!(profile.figure("addresses") < 45.0, "the workload must reuse addresses");
-        let mut seen = std::collections::BTreeSet::new();
-        for row in &profile.rows {
-            let made = |frame: &Frame| frame.function.as_ref()?.strip_prefix("made_")?.parse::<u32>().ok();
-            let Some((number, frame)) = row.stack.iter().find_map(|frame| Some((made(frame)?, frame))) else {
-                continue;
-            };
-            let caller = if number % 2 == 0 { "call_even" } else { "call_odd" };
-            assert!(row.has(&format!("reuse.<locals>.{caller}")), "{row:?}");
-            assert_eq!(frame.file, Some(format!("<made {number:02}>")));
-            seen.insert(number);
-        }
-        // Each of the 60 runs for five samples, unless the machine stalls.
-        assert!(seen.len() >= 50, "{seen:?}");
+        assert_made_functions_keep_their_names(&profile, "reuse");
     });
+}
+
+case!(code_of_a_new_interpreter_never_takes_a_name_from_the_last, Host, Root, PYTHON);
+fn code_of_a_new_interpreter_never_takes_a_name_from_the_last() {
+    let kind = "reuse_interpreters";
+    for_each_python(&[], &[kind], |profile| assert_made_functions_keep_their_names(&profile, kind));
 }
 
 case!(a_cyclic_or_corrupt_chain_is_a_counted_truncation, Host, Root, PYTHON);

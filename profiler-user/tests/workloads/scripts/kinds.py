@@ -94,6 +94,24 @@ def reuse():
     print("addresses", len(addresses))
 
 
+def reuse_interpreters():
+    """The same, with each function in a new interpreter, which takes the place of the last."""
+    interpreters = __import__("_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters")
+
+    def call_even(*arguments):
+        interpreters.run_string(*arguments)
+
+    def call_odd(*arguments):
+        interpreters.run_string(*arguments)
+
+    for number in range(60):
+        made = f"def made_{number:02}():\n end = thread_time() + 0.005\n while thread_time() < end: pass"
+        source = f"from time import thread_time\nexec(compile({made!r}, '<made {number:02}>', 'exec'))\nmade_{number:02}()"
+        interpreter = interpreters.create()
+        (call_odd if number % 2 else call_even)(interpreter, source)
+        interpreters.destroy(interpreter)
+
+
 def hog(stop):
     while not stop:
         for _ in range(2000):

@@ -36,6 +36,7 @@ struct Part {
 pub struct KernelTables {
     processes: HashMap<MapData, u64, Plain<ProcessMappings>>,
     interpreters: HashMap<MapData, u32, Plain<Interpreter>>,
+    last_serial: u32,
     pub pages: Arc<KernelPages>,
 }
 
@@ -68,7 +69,12 @@ impl KernelTables {
             not_before: Instant::now(),
         };
         let pages = Arc::new(KernelPages { store: Mutex::new(store), failures: AtomicU64::new(0) });
-        Ok(Self { processes: take_map(object, "MAPPINGS")?, interpreters: take_map(object, "INTERPRETERS")?, pages })
+        Ok(Self {
+            processes: take_map(object, "MAPPINGS")?,
+            interpreters: take_map(object, "INTERPRETERS")?,
+            last_serial: 0,
+            pages,
+        })
     }
 
     /// A new part waits for an RCU grace period, so the first is made before any stack needs it.
@@ -82,7 +88,9 @@ impl KernelTables {
     }
 
     pub fn set_mappings(&mut self, key: u64, version: u32, mappings: &[Mapping]) {
-        let mut process = ProcessMappings { version, count: mappings.len() as u32, ..ProcessMappings::zeroed() };
+        self.last_serial = self.last_serial.checked_add(1).unwrap_or(1);
+        let (count, serial) = (mappings.len() as u32, self.last_serial);
+        let mut process = ProcessMappings { version, count, serial, ..ProcessMappings::zeroed() };
         process.mappings[..mappings.len()].copy_from_slice(mappings);
         self.pages.count_failure(self.processes.insert(key, Plain(process), 0).map_err(Into::into));
     }
