@@ -104,16 +104,26 @@ impl Process {
 
     /// `None` for generated code, whose name has to be looked up.
     pub fn frame(&self, address: Address) -> Option<RawFrame> {
-        self.frames([address]).next()?
+        let Some(mapping) = self.mappings.find(address) else { return Some(RawFrame::Unmapped(address)) };
+        Some(RawFrame::Native { file: mapping.file()?.clone(), offset: mapping.file_offset(address) })
     }
 
-    /// As [`Self::frame`], and faster, since a frame's mapping is often the next one's too.
-    pub fn frames(&self, addresses: impl IntoIterator<Item = Address>) -> impl Iterator<Item = Option<RawFrame>> {
-        let mut last: Option<&Mapping> = None;
-        addresses.into_iter().map(move |address| {
-            last = last.filter(|last| last.addresses.contains(&address)).or_else(|| self.mappings.find(address));
-            let Some(mapping) = last else { return Some(RawFrame::Unmapped(address)) };
-            Some(RawFrame::Native { file: mapping.file()?.clone(), offset: mapping.file_offset(address) })
-        })
+    /// As [`Self::frame`] for each address. `None` if one needs a worker.
+    pub fn ready_frames(&self, addresses: impl Iterator<Item = Address>) -> Option<Vec<RawFrame>> {
+        let (mut last, mut before, mut is_ready) = (None::<&Mapping>, None::<&Mapping>, true);
+        // Each frame is built in its place: moving it through an `Option` would take longer than all the rest.
+        let frames = Vec::from_iter(addresses.map(|address| {
+            let holds = |mapping: &&Mapping| mapping.addresses.contains(&address);
+            if last.filter(holds).is_none() {
+                // A stack often goes to and fro between two files.
+                (last, before) = (before.filter(holds).or_else(|| self.mappings.find(address)), last);
+                is_ready &= last.is_none_or(|it| it.file().is_some_and(|file| file.module.get().is_some()));
+            }
+            match last.and_then(Mapping::file).zip(last) {
+                Some((file, mapping)) => RawFrame::Native { file: file.clone(), offset: mapping.file_offset(address) },
+                None => RawFrame::Unmapped(address),
+            }
+        }));
+        is_ready.then_some(frames)
     }
 }

@@ -9,6 +9,8 @@ use super::code::MAX_NAME_BYTES;
 use super::{Code, by_id};
 
 const ENTRY_BYTES: usize = size_of::<Entry>();
+/// Room is made for no more at first, since the rest of a long chain may be descriptions.
+const USUAL_LINKS: usize = 128;
 
 #[derive(Clone, Default)]
 pub struct Chain {
@@ -97,6 +99,7 @@ impl Chain {
         let first = take_entry(&mut bytes).filter(|entry| entry.kind == kind::INTERPRETER)?;
         let (runtime, mut chain) = (by_id(first.detail)?, Self { interpreter: first.value, ..Self::default() });
         let mut lacks_part = false;
+        chain.own.links.reserve((bytes.len() / ENTRY_BYTES).min(USUAL_LINKS));
         while let Some(Entry { value, number, kind, detail }) = take_entry(&mut bytes) {
             let thread = chain.lock_holder.as_mut().unwrap_or(&mut chain.own);
             match kind {

@@ -139,14 +139,16 @@ fn interleave(mut chain: Groups, native: &[Native], stack: UserStack) -> UserSta
     let mut first = if is_native_whole && is_chain_whole { chain.align(native) } else { 0 };
     let has_groups = !chain.groups.is_empty();
 
-    let (mut frames, mut rest) = (Vec::new(), stack.frames.into_iter());
-    for Group { frames: group, anchor } in chain.groups {
+    let interpreted: usize = chain.groups.iter().map(|group| group.frames.len()).sum();
+    let (mut frames, mut rest) = (Vec::with_capacity(native.len() + interpreted), stack.frames.into_iter());
+    for Group { frames: mut group, anchor } in chain.groups {
         let index = find(anchor, native, first);
         if index.is_none() && is_native_whole {
             chain.truncation.get_or_insert(Truncation::BrokenChain);
         }
         let (index, taken) = (index.unwrap_or(native.len()), native.len() - rest.len());
-        frames.extend(rest.by_ref().take(index - taken).chain(group));
+        frames.extend(rest.by_ref().take(index - taken));
+        frames.append(&mut group);
         first = index + 1;
     }
     // Past the end of a truncated chain, the native frames would seem to call its last frame.

@@ -41,11 +41,7 @@ impl Tracked {
         if !is_sure {
             return None;
         }
-        let mut frames = Vec::with_capacity(walk.frames.len());
-        for frame in self.process.frames(walk.addresses()) {
-            frames.push(frame.filter(RawFrame::is_ready)?);
-        }
-        let native = UserStack { frames, ..UserStack::default() };
+        let native = UserStack { frames: self.process.ready_frames(walk.addresses())?, ..UserStack::default() };
         if self.process.interpreter.as_ref().is_none_or(|interpreter| interpreter.is_jit()) {
             return Some(native);
         }

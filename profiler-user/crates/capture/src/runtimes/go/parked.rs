@@ -202,7 +202,7 @@ pub fn look(process: &Process, tid: Tid, tables: &Tables, max_frames: usize) -> 
     let (addresses, count) = reader.choose()?;
     addresses.chunks(BATCH).try_for_each(|batch| reader.examine(batch))?;
     let group = |(Key { addresses, truncation, labels, is_ready }, count)| {
-        let frames = process.frames(addresses.into_iter().map(Address)).flatten().collect();
+        let frames = addresses.into_iter().filter_map(|address| process.frame(Address(address))).collect();
         Group { stack: UserStack { frames, truncation, labels, ..UserStack::default() }, is_ready, count }
     };
     let groups = reader.counts.into_iter().map(group).collect();
