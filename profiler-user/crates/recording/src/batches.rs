@@ -121,7 +121,9 @@ impl Batch {
             timeline::decode(&events.gaps, &mut self.gaps)?;
         }
         if let Some(columns) = &events.samples {
-            columns.read_samples(&mut self.samples)?;
+            let highest = columns.read_samples(&mut self.samples)?;
+            check("thread", highest.map(|(thread, _)| thread.0), sizes.threads)?;
+            check("stack", highest.map(|(_, stack)| stack.0), sizes.stacks)?;
         }
         for columns in events.waits.iter().chain(events.open_waits.iter().filter(|_| is_last)) {
             columns.read_waits(&mut self.waits)?;
@@ -129,9 +131,7 @@ impl Batch {
         if let Some(columns) = &events.parked {
             columns.read_waits(&mut self.parked)?;
         }
-        let (samples, waits) = (self.samples.iter(), self.waits.iter().chain(&self.parked));
-        check("thread", samples.clone().map(|row| row.thread.0), sizes.threads)?;
-        check("stack", samples.map(|row| row.stack.0), sizes.stacks)?;
+        let waits = self.waits.iter().chain(&self.parked);
         check("thread", waits.clone().map(|row| row.thread.0), sizes.threads)?;
         check("stack", waits.clone().map(|row| row.stack.0), sizes.stacks)?;
         check("cause", waits.map(|row| row.cause.0), sizes.causes)

@@ -75,6 +75,8 @@ pub struct Columns {
 }
 
 const UNEVEN: &str = "its columns differ in length";
+/// So many are decoded at a time, which keeps their columns in the CPU's nearest cache.
+const TILE_ROWS: usize = 256;
 
 fn steps(times: impl Iterator<Item = Nanos>) -> Bytes {
     let mut last = 0;
@@ -93,15 +95,18 @@ fn advance(time: &mut Nanos, zigzag_step: u64) -> Nanos {
 fn read_rows<Row, const N: usize>(
     columns: [&Bytes; N],
     rows: &mut Vec<Row>,
-    mut read: impl FnMut(&mut [Varints; N]) -> Row,
+    mut read: impl FnMut([u64; N]) -> Row,
 ) -> Result<()> {
     let count = varints::count(columns[0]);
     // This keeps the rows' memory in proportion to the chunk.
     ensure!(columns.iter().all(|column| column.len() >= count), UNEVEN);
     let mut columns = columns.map(|column| Varints(column));
     rows.reserve(count);
-    for _ in 0..count {
-        rows.push(read(&mut columns));
+    let mut tile = [[0; TILE_ROWS]; N];
+    for first in (0..count).step_by(TILE_ROWS) {
+        let length = TILE_ROWS.min(count - first);
+        columns.iter_mut().zip(&mut tile).for_each(|(column, numbers)| column.fill(&mut numbers[..length]));
+        rows.extend((0..length).map(|row| read(std::array::from_fn(|column| tile[column][row % TILE_ROWS]))));
     }
     ensure!(columns.iter().all(Varints::is_used_up), UNEVEN);
     Ok(())
@@ -134,33 +139,33 @@ impl Columns {
         }
     }
 
-    pub fn read_samples(&self, rows: &mut Vec<Sample>) -> Result<()> {
+    /// Returns the highest IDs of a thread and of a stack, which spares a second pass over the rows.
+    pub fn read_samples(&self, rows: &mut Vec<Sample>) -> Result<Option<(ThreadId, StackId)>> {
         let (Self { steps, cpus, threads, stacks, weights, in_kernel, .. }, mut time) = (self, 0);
         let columns = [steps, cpus, threads, stacks, weights, in_kernel];
-        read_rows(columns, rows, |[steps, cpus, threads, stacks, weights, in_kernel]| Sample {
-            time: advance(&mut time, steps.take()),
-            cpu: cpus.take_small() as u32,
-            thread: ThreadId(threads.take() as u32),
-            stack: StackId(stacks.take() as u32),
-            period: weights.take(),
-            in_kernel: in_kernel.take_small() != 0,
-        })
+        let mut highest = (ThreadId(0), StackId(0));
+        read_rows(columns, rows, |[step, cpu, thread, stack, period, in_kernel]| {
+            let (thread, stack) = (ThreadId(thread as u32), StackId(stack as u32));
+            highest = (highest.0.max(thread), highest.1.max(stack));
+            Sample { time: advance(&mut time, step), cpu: cpu as u32, thread, stack, period, in_kernel: in_kernel != 0 }
+        })?;
+        Ok((!rows.is_empty()).then_some(highest))
     }
 
     pub fn read_waits(&self, rows: &mut Vec<Wait>) -> Result<()> {
         let (Self { steps, cpus, threads, stacks, weights, lengths, ages, causes, .. }, mut time) = (self, 0);
         let columns = [steps, cpus, threads, stacks, weights, lengths, ages, causes];
-        read_rows(columns, rows, |[steps, cpus, threads, stacks, weights, lengths, ages, causes]| {
-            let end = advance(&mut time, steps.take());
+        read_rows(columns, rows, |[step, cpu, thread, stack, weight, length, age, cause]| {
+            let end = advance(&mut time, step);
             Wait {
-                start: end.saturating_sub(lengths.take()),
+                start: end.saturating_sub(length),
                 end,
-                weight: weights.take(),
-                age: ages.take_small(),
-                cpu: cpus.take_small() as u32,
-                thread: ThreadId(threads.take() as u32),
-                stack: StackId(stacks.take() as u32),
-                cause: CauseId(causes.take() as u32),
+                weight,
+                age,
+                cpu: cpu as u32,
+                thread: ThreadId(thread as u32),
+                stack: StackId(stack as u32),
+                cause: CauseId(cause as u32),
             }
         })
     }

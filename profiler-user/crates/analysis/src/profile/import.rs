@@ -126,6 +126,11 @@ impl<'a> Import<'a> {
         profile
             .users
             .extend(from.processes.iter().filter_map(|it| it.user.as_ref().or(unknown_user.as_ref()).cloned()));
+        if profile.nodes.is_empty() {
+            // Growing a table hashes all of it again.
+            profile.nodes.reserve(from.stacks.len());
+            profile.frames.reserve(from.frames.len());
+        }
         let is_served = served_stacks(from, &names, frames);
         Self {
             served_stacks: vec![None; is_served.len()],

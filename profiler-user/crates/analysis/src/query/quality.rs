@@ -77,22 +77,21 @@ impl Quality {
             }
         }
         let (mut frames, mut functions) = (FxHashSet::<FrameId>::default(), FxHashSet::default());
-        let mut mangled = FxHashSet::default();
+        let mut is_used = vec![false; profile.function_count()];
         for stack in (0..used.len()).rev() {
             let Some((callers, id)) = profile.split_leaf(StackId(stack as u32)).filter(|_| used[stack]) else {
                 continue;
             };
             used[callers.index()] = true;
             let frame = &profile[id];
-            if is_mangled(profile.name(frame)) {
-                mangled.insert(frame.function);
-            }
+            is_used[frame.function.index()] = true;
             if !profile[frame.function].named && frames.insert(id) {
                 let module = unnamed.entry(frame.module).or_default();
                 module.frames += 1;
                 module.functions += u64::from(functions.insert(frame.function));
             }
         }
+        let mangled = profile.function_ids().filter(|&id| is_used[id.index()] && is_mangled(&profile[id].name));
         let (running, total) = (selection.total_in(State::Running), selection.total());
         let mut lineless = BTreeMap::<ModuleId, u64>::new();
         for row in selection.rows.iter().filter(|row| row.state == State::Running) {
@@ -108,7 +107,7 @@ impl Quality {
             truncated,
             truncated_value,
             unnamed,
-            mangled: mangled.len() as u64,
+            mangled: mangled.count() as u64,
             without_lines: lineless,
             skipped: skipped(selection).filter(|&share| !is_spared(&pairs, share)),
             stolen: stolen(selection),

@@ -33,6 +33,7 @@ pub struct Roles<'a> {
     arch: Arch,
     /// For each function, whether it is the program's own and not the system's or a runtime's.
     own: Vec<bool>,
+    has_scripts: bool,
 }
 
 impl<'a> Roles<'a> {
@@ -59,7 +60,7 @@ impl<'a> Roles<'a> {
                 && !name.ends_with("@plt")
         };
         let own = profile.function_ids().map(|id| is_own(&profile[id])).collect();
-        Self { profile, arch, own }
+        Self { profile, arch, own, has_scripts: profile.function_ids().any(|id| profile[id].kind.is_script()) }
     }
 
     pub fn is_own(&self, function: FunctionId) -> bool {
@@ -82,7 +83,7 @@ impl<'a> Roles<'a> {
         });
         let is_named = |frame: &&Frame| profile[frame.function].named;
         // An interpreted program's extensions and libraries are what it calls, and not what it is.
-        let mut interpreted = frames.clone().filter(|frame| frame.kind.is_script());
+        let mut interpreted = frames.clone().take_while(|_| self.has_scripts).filter(|frame| frame.kind.is_script());
         (interpreted.clone().find(|frame| self.is_own(frame.function)))
             .or_else(|| interpreted.next())
             .or_else(|| own.clone().filter(is_named).find(|frame| !profile.file(frame).is_some_and(is_of_dependency)))

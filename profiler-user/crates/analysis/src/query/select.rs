@@ -132,6 +132,7 @@ impl Select {
         self.conditions.iter().all(|condition| of_key(condition.key).any(&holds))
     }
 
+    #[inline(always)]
     pub(super) fn wants_cpu(&self, cpu: u32) -> bool {
         self.cpus.is_empty() || self.cpus.contains(&cpu)
     }

@@ -73,14 +73,40 @@ pub fn stack_tree(subset: &Subset) -> Vec<StackNode> {
 }
 
 /// By `FunctionId`: the value of the stacks that have the function, if any has.
+///
+/// Every report needs it, so it has a tree of its own that takes a tenth of the memory of [`stack_tree`].
 pub fn function_totals(subset: &Subset) -> Vec<Option<u64>> {
     let profile = &subset.selection.profile;
+    let mut values = vec![None; profile.stack_count()];
+    for row in subset.rows() {
+        *values[row.stack.index()].get_or_insert(0) += row.amount.value;
+    }
+    // The first stack is a root, and so stands for no child and no sibling.
+    let [mut first_child, mut next_sibling] = [0; 2].map(|none| vec![none; values.len()]);
+    for stack in (0..values.len() as u32).rev() {
+        if let Some((value, (callers, _))) = values[stack as usize].zip(profile.split_leaf(StackId(stack))) {
+            *values[callers.index()].get_or_insert(0) += value;
+            next_sibling[stack as usize] = std::mem::replace(&mut first_child[callers.index()], stack);
+        }
+    }
+
     let mut totals = vec![None; profile.function_count()];
-    let mut outermost = vec![Outermost::default(); totals.len()];
-    for node in stack_tree(subset) {
-        let function = profile[node.frame].function.index();
-        if outermost[function].accepts(&node) {
-            *totals[function].get_or_insert(0) += node.total.value;
+    let (mut calls_on_path, mut path) = (vec![0u32; totals.len()], Vec::new());
+    for mut next in first_child[..spent_recording::StackId::ROOTS as usize].iter().copied() {
+        loop {
+            if let Some((_, frame)) = profile.split_leaf(StackId(next)) {
+                let function = profile[frame].function.index();
+                if calls_on_path[function] == 0 {
+                    *totals[function].get_or_insert(0) += values[next as usize].unwrap_or(0);
+                }
+                calls_on_path[function] += 1;
+                path.push((next, function));
+                next = first_child[next as usize];
+            } else {
+                let Some((done, function)) = path.pop() else { break };
+                calls_on_path[function] -= 1;
+                next = next_sibling[done as usize];
+            }
         }
     }
     totals

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
-
 use super::{Amount, Row, Selection};
 use crate::profile::{StackId, State};
 
@@ -37,12 +35,15 @@ impl<'a> Subset<'a> {
 
     /// The sum for each distinct stack, in the order of their IDs.
     pub fn stacks(&self) -> Vec<(StackId, Amount)> {
-        let mut sums = FxHashMap::<StackId, Amount>::default();
-        for row in &self.rows {
-            *sums.entry(row.stack).or_default() += row.amount;
-        }
-        let mut sums: Vec<_> = sums.into_iter().collect();
-        sums.sort_unstable_by_key(|&(stack, _)| stack);
+        let mut sums = Vec::from_iter(self.rows.iter().map(|row| (row.stack, row.amount)));
+        // The rows come in runs that are in this order already.
+        sums.sort_by_key(|&(stack, _)| stack);
+        sums.dedup_by(|(stack, amount), (kept, sum)| {
+            if stack == kept {
+                *sum += *amount;
+            }
+            stack == kept
+        });
         sums
     }
 

@@ -153,9 +153,13 @@ pub fn strip(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> io:
 }
 
 pub fn quality(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> io::Result<()> {
+    known_quality(selection, &Quality::of(selection), layout, out)
+}
+
+pub fn known_quality(selection: &Selection, known: &Quality, layout: &Layout, out: &mut dyn Write) -> io::Result<()> {
     const LABEL: &str = "Quality: ";
     let width = layout.screen_width();
-    paragraph(LABEL, &quality::brief(selection, &Quality::of(selection), width - LABEL.len()), width, out)
+    paragraph(LABEL, &quality::brief(selection, known, width - LABEL.len()), width, out)
 }
 
 /// A word that a shell reads as it is, if it can be shown at all.

@@ -133,7 +133,7 @@ pub fn closing(selection: &Selection, layout: &Layout, out: &mut dyn Write) -> i
         screen.write_functions(SIDE_ROWS, out)?;
     }
     screen.write_cause(out)?;
-    frame::quality(selection, layout, out)?;
+    frame::known_quality(selection, &screen.quality, layout, out)?;
     let commands =
         if selection.facts.header.timeline { &["why", "slowest", "report", "flame"][..] } else { &["report", "flame"] };
     frame::next(&Vec::from_iter(commands.iter().map(|&command| (command, String::new()))), layout, out)
@@ -223,7 +223,7 @@ impl<'a> Screen<'a> {
 
     fn write_foot(&self, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out)?;
-        frame::quality(self.selection, self.layout, out)?;
+        frame::known_quality(self.selection, &self.quality, self.layout, out)?;
         if self.selection.rows.is_empty() {
             return Ok(());
         }
