@@ -1,6 +1,8 @@
-//! The least that sampling can cost: a timer whose program does nothing, or next to nothing.
+//! The least that profiling can cost: a timer or a hook whose program does nothing, or next to nothing.
 
-use std::fs;
+use std::ffi::CStr;
+use std::os::fd::OwnedFd;
+use std::{fs, io};
 
 use anyhow::Result;
 
@@ -33,9 +35,17 @@ pub const FRAME_POINTERS: &[u64] = &[
     instruction(EXIT, 0, 0, 0),
 ];
 
+/// The hooks that `--off-cpu` needs. Linux has the last from 6.16 on.
+pub const SCHEDULER_HOOKS: [&CStr; 3] = [c"sched_switch", c"sched_waking", c"sched_exit_tp"];
+
+pub fn attach_empty(hooks: &[&CStr]) -> io::Result<Vec<OwnedFd>> {
+    let program = sys::load_program(sys::RAW_TRACEPOINT_PROGRAM, EMPTY)?;
+    hooks.iter().map(|hook| sys::attach_to_tracepoint(&program, hook)).collect()
+}
+
 /// Each thread of the process gets a timer.
 pub fn attach(code: &[u64], pid: u32, rate: u32) -> Result<Sampler> {
-    let program = sys::load_sampling_program(code)?;
+    let program = sys::load_program(sys::PERF_EVENT_PROGRAM, code)?;
     let open = |task: fs::DirEntry| Ok(sys::open_timer(task.file_name().to_string_lossy().parse()?, rate, &program)?);
     let events = fs::read_dir(format!("/proc/{pid}/task"))?.flatten().map(open).collect::<Result<_>>()?;
     Ok(Sampler { events, programs: vec![program] })

@@ -1,14 +1,15 @@
 //! What tracing waits adds to a context switch.
 
-use std::io::{BufRead, BufReader, Write};
+use std::ffi::CStr;
+use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
 
-use super::Bench;
 use super::figures::{Series, Targets};
 use super::profilers::with_tracefs;
 use super::watch::{Owned, Usage, Watched};
+use super::{Bench, floor};
 use crate::shell::{Run, find_program};
 
 const RUNS: u32 = 30;
@@ -42,6 +43,18 @@ impl PingPong {
         let usage = tracer.wait()?;
         Ok((traced - (before + self.ns_per_switch()?) / 2.0, usage))
     }
+
+    /// The same for programs that return at once. `None` if the kernel lacks one of the hooks.
+    fn added_by_empty(&mut self, hooks: &[&CStr]) -> Result<Option<f64>> {
+        let before = self.ns_per_switch()?;
+        let links = match floor::attach_empty(hooks) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            links => links?,
+        };
+        let traced = self.ns_per_switch()?;
+        drop(links);
+        Ok(Some(traced - (before + self.ns_per_switch()?) / 2.0))
+    }
 }
 
 pub fn beside_offcputime(bench: &Bench) -> Result<()> {
@@ -55,7 +68,7 @@ pub fn beside_offcputime(bench: &Bench) -> Result<()> {
     }
 
     let [mut plain, mut target, mut complete, mut bystander, mut theirs] = [const { Vec::new() }; 5];
-    let [mut timeline, mut bytes] = [const { Vec::new() }; 2];
+    let [mut timeline, mut bytes, mut one_hook, mut all_hooks] = [const { Vec::new() }; 4];
     for _ in 0..bench.rounds {
         plain.push(game.ns_per_switch()?);
         target.push(game.added_by(&mut bench.spent(&["record", "--off-cpu", "-p", &players]))?.0);
@@ -70,6 +83,8 @@ pub fn beside_offcputime(bench: &Bench) -> Result<()> {
             theirs.push(added);
         }
         bystander.push(game.added_by(&mut bench.spent(&["record", "--off-cpu", "-p", &sleeper]))?.0);
+        one_hook.extend(game.added_by_empty(&floor::SCHEDULER_HOOKS[..1])?);
+        all_hooks.extend(game.added_by_empty(&floor::SCHEDULER_HOOKS)?);
     }
 
     let [plain, target, complete, bystander] = [plain, target, complete, bystander].map(Series::from_iter);
@@ -82,6 +97,11 @@ pub fn beside_offcputime(bench: &Bench) -> Result<()> {
     targets.at_most("a --timeline recording, bytes per switch", &bytes, 8.0);
     targets.note("complete stacks, %", complete);
     targets.note("added by spent to a thread that it does not record, ns", &bystander);
+    for (hooks, added) in [("sched_switch", one_hook), ("all three of spent's hooks", all_hooks)] {
+        if !added.is_empty() {
+            targets.note(&format!("added by an empty program on {hooks}, ns"), Series::from_iter(added));
+        }
+    }
     if let Some(theirs) = &theirs {
         targets.note("added by offcputime, which follows frame pointers, ns", theirs);
     }

@@ -1,5 +1,6 @@
 //! The system calls that the benchmarks need and the standard library lacks.
 
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::process::Child;
@@ -12,8 +13,10 @@ const MAP_GET_NEXT_KEY: i32 = 4;
 const PROG_LOAD: i32 = 5;
 const PROG_GET_FD_BY_ID: i32 = 13;
 const MAP_GET_FD_BY_ID: i32 = 14;
+const RAW_TRACEPOINT_OPEN: i32 = 17;
 const ENABLE_STATS: i32 = 32;
 pub const PERF_EVENT_PROGRAM: u64 = 7;
+pub const RAW_TRACEPOINT_PROGRAM: u64 = 17;
 
 /// # Safety
 /// Each pointer among the attributes must be valid for what the command does with it.
@@ -43,10 +46,17 @@ pub fn open_map(id: u64) -> io::Result<OwnedFd> {
     open(MAP_GET_FD_BY_ID, id)
 }
 
-pub fn load_sampling_program(code: &[u64]) -> io::Result<OwnedFd> {
-    let attributes = [PERF_EVENT_PROGRAM | (code.len() as u64) << 32, code.as_ptr() as u64, c"GPL".as_ptr() as u64, 0];
+pub fn load_program(kind: u64, code: &[u64]) -> io::Result<OwnedFd> {
+    let attributes = [kind | (code.len() as u64) << 32, code.as_ptr() as u64, c"GPL".as_ptr() as u64, 0];
     // SAFETY: the kernel reads so many instructions and the licence, and returns a new descriptor.
     unsafe { bpf(PROG_LOAD, attributes).map(|descriptor| OwnedFd::from_raw_fd(descriptor)) }
+}
+
+/// The program runs until the descriptor is closed.
+pub fn attach_to_tracepoint(program: &OwnedFd, name: &CStr) -> io::Result<OwnedFd> {
+    let attributes = [name.as_ptr() as u64, program.as_raw_fd() as u64, 0, 0];
+    // SAFETY: the kernel reads the name, and returns a new descriptor.
+    unsafe { bpf(RAW_TRACEPOINT_OPEN, attributes).map(|descriptor| OwnedFd::from_raw_fd(descriptor)) }
 }
 
 fn checked(result: i32) -> io::Result<i32> {
