@@ -9,6 +9,9 @@ use crate::records::Task;
 
 pub const MAX_THREADS: u32 = 1 << 17;
 
+/// A thread's entry is in one of so many slots, or if that is taken in a hash map, which is slower.
+pub const SLOTS: u32 = 1 << 9;
+
 pub const RUNNING: u32 = 0;
 pub const RUNNABLE: u32 = 1;
 pub const BLOCKED: u32 = 2;
@@ -49,6 +52,19 @@ pub struct Ledger {
     pub id: u64,
     /// For when the thread has already given up its IDs.
     pub task: Task,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Slot {
+    /// That of its thread, or 0. It is one more while the entry is being written.
+    pub key: u64,
+    pub ledger: Ledger,
+}
+
+#[inline(always)]
+pub fn slot_of(key: u64) -> u32 {
+    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOTS.ilog2())) as u32
 }
 
 /// Time off the CPU: blocked from `start` to `woken`, then runnable until `end`.

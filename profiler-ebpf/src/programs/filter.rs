@@ -7,6 +7,22 @@ use crate::kernel::{Task, opaque, read};
 use crate::maps::{PIDS, TIDS, config, load, offset};
 
 const MAX_CGROUP_DEPTH: u32 = 32;
+const WATCHED_WORDS: usize = 512;
+
+/// A bit for the low bits of each followed PID that the programs have met. None is ever cleared.
+/// The scheduler's hooks try it first, since a global needs no lookup. User space cannot map one, so [`PIDS`] is not.
+#[unsafe(no_mangle)]
+static mut WATCHED: [u64; WATCHED_WORDS] = [0; WATCHED_WORDS];
+
+#[inline(always)]
+fn watched_word(pid: u32) -> *mut u64 {
+    unsafe { &raw mut WATCHED[pid as usize / 64 % WATCHED_WORDS] }
+}
+
+#[inline(always)]
+pub fn watch(pid: u32) {
+    set_bit(watched_word(pid), pid, true);
+}
 
 #[inline(always)]
 fn contains<const FLAGS: usize>(bitmap: &Array<u64, 1, FLAGS>, id: u32) -> bool {
@@ -15,7 +31,13 @@ fn contains<const FLAGS: usize>(bitmap: &Array<u64, 1, FLAGS>, id: u32) -> bool 
 
 #[inline(always)]
 pub fn set<const FLAGS: usize>(bitmap: &Array<u64, 1, FLAGS>, id: u32, present: bool) {
-    let Some(word) = bitmap.get_ptr_mut(id / 64) else { return };
+    if let Some(word) = bitmap.get_ptr_mut(id / 64) {
+        set_bit(word, id, present);
+    }
+}
+
+#[inline(always)]
+fn set_bit(word: *mut u64, id: u32, present: bool) {
     let bit = 1u64 << (id % 64);
     // `core` has no atomic read-modify-write for this target.
     unsafe {
@@ -37,6 +59,14 @@ pub fn is_followed(pid: u32) -> bool {
 pub fn matches_ids(task: Task) -> bool {
     let pid = task.pid();
     pid != 0 && (config!(by_pid) == 0 || is_followed(pid)) && (config!(by_tid) == 0 || contains(&TIDS, task.tid()))
+}
+
+/// As [`matches_ids`], but cheaper, and also true for a few other processes.
+#[inline(always)]
+pub fn may_match(task: Task) -> bool {
+    let pid = task.pid();
+    let is_watched = || (unsafe { watched_word(pid).read_volatile() } >> (pid % 64)) & 1 != 0;
+    pid != 0 && (config!(by_pid) == 0 || is_watched()) && (config!(by_tid) == 0 || contains(&TIDS, task.tid()))
 }
 
 /// Whether [`matches_now`] tests anything.

@@ -11,6 +11,7 @@ mod filter;
 mod interpreters;
 mod jit;
 mod kernel;
+mod ledgers;
 mod maps;
 mod object;
 mod overflow;

@@ -5,7 +5,7 @@ use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, PerCpuArray, ProgramArray,
 use aya_ebpf::helpers::bpf_get_smp_processor_id;
 use aya_ebpf::macros::btf_map;
 use spent_ebpf::config::{Config, Control, Counters, Offsets, Scheduler};
-use spent_ebpf::ledger::{Ledger, Wait};
+use spent_ebpf::ledger::{Ledger, Slot, Wait};
 use spent_ebpf::overflow;
 use spent_ebpf::records::{KERNEL_NAME_BYTES, SyscallCounts, SyscallKey, ThreadEnd};
 use spent_ebpf::runtimes::{Interpreter, MAX_RUNTIMES};
@@ -128,7 +128,9 @@ pub static RESUME_WALKERS: Walkers = ProgramArray::new();
 #[btf_map]
 pub static WAKING_WALKERS: Walkers = ProgramArray::new();
 
-/// By task pointer, since an exec from a thread changes its TID.
+/// See ledgers.rs.
+#[btf_map]
+pub static LEDGER_SLOTS: Array<Slot, 1, SHARED> = Array::new();
 #[btf_map]
 pub static LEDGER: HashMap<u64, Ledger, 1, ON_DEMAND> = HashMap::new();
 /// The wait that the switch hook wants the resume hook to record.
@@ -145,7 +147,7 @@ pub struct Resuming {
     pub birth: u64,
     pub wait: Wait,
     pub behind: [u64; 2],
-    /// The task that the switch hook last saw come on to this CPU.
+    /// The task that came on to this CPU at the last switch to or from a recorded one.
     pub arrived: u64,
 }
 

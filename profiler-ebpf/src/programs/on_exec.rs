@@ -30,6 +30,7 @@ fn exec(context: &RawTracePointContext) -> Option<()> {
     if pid != 0 && pid == load(&control.launched_pid) {
         store(&mut control.launched_pid, 0);
         filter::set(&PIDS, pid, true);
+        filter::watch(pid);
         debug!(context, "following PID {} from its exec", pid);
     }
     if !filter::matches_ids(task) {

@@ -7,7 +7,7 @@ use spent_ebpf::timeline::context as woken_by;
 
 use crate::kernel::{Task, read, tid_at};
 use crate::maps::{PIDS, TIDS, config, offset};
-use crate::{filter, threads};
+use crate::{filter, ledgers, threads};
 
 /// A raw tracepoint, since attaching a typed one takes a second pass over the kernel's BTF.
 #[raw_tracepoint]
@@ -23,7 +23,7 @@ fn on_new_task_with_ledger(context: BtfTracePointContext) -> i32 {
     if filter::matches(child) {
         threads::open(child, RUNNABLE);
         if config!(timeline_gaps) != 0
-            && let Some(ledger) = threads::ledger_of(child)
+            && let Some(ledger) = ledgers::ledger_of(child)
         {
             (ledger.waker, ledger.context) = (threads::birth(Task::current()), woken_by::FORK.into());
         }
@@ -38,6 +38,9 @@ fn follow(child: u64) {
     if config!(by_pid) != 0 && read::<u32>(child + offset!(task_tid)) == read::<u32>(child + offset!(task_tgid)) {
         let is_followed = config!(no_children) == 0 && tid != 0 && filter::is_followed(Task::current().pid());
         filter::set(&PIDS, tid, is_followed);
+        if is_followed {
+            filter::watch(tid);
+        }
     }
     if config!(by_tid) != 0 {
         filter::set(&TIDS, tid, false);

@@ -11,9 +11,9 @@ use spent_ebpf::ledger::RUNNING;
 use spent_ebpf::records::kind;
 
 use crate::kernel::{Task, clock_now};
+use crate::ledgers::ledger_of;
 use crate::maps::{RESUME_WALKERS, RESUMING, count, counters, entry, load};
 use crate::scratch::Scratch;
-use crate::threads::ledger_of;
 use crate::{filter, object, on_switch, overflow, walk, walkers};
 
 /// For Linux 6.16 and later. It also fires with no switch, and then finds nothing to record.
@@ -33,7 +33,7 @@ fn on_resume_probe(context: ProbeContext) -> u32 {
 /// The kernel skipped the switch hook. This is the last chance for the wait to get its stack.
 #[inline(never)]
 fn arrive_late(task: Task) {
-    if filter::matches_ids(task) && ledger_of(task).is_some_and(|ledger| ledger.state != RUNNING) {
+    if ledger_of(task).is_some_and(|ledger| ledger.state != RUNNING) {
         count!(repairs);
         on_switch::arrive(task, None, clock_now());
     }
@@ -41,7 +41,8 @@ fn arrive_late(task: Task) {
 
 #[inline(always)]
 fn resume(context: &impl EbpfContext) -> Option<()> {
-    let (resuming, task) = (entry(RESUMING.get_ptr_mut(0))?, Task::current());
+    let task = Some(Task::current()).filter(|&task| filter::may_match(task))?;
+    let resuming = entry(RESUMING.get_ptr_mut(0))?;
     if resuming.arrived != task.0 {
         resuming.arrived = task.0;
         arrive_late(task);

@@ -5,8 +5,9 @@ use aya_ebpf::programs::BtfTracePointContext;
 use spent_ebpf::ledger::{BLOCKED, RUNNABLE, RUNNING};
 
 use crate::kernel::{Task, clock_now};
-use crate::maps::{RESUMING, config, entry};
-use crate::threads::{self, ledger_of, random};
+use crate::ledgers::ledger_of;
+use crate::maps::{RESUMING, config, count, entry};
+use crate::threads::{self, random};
 use crate::{filter, quota, timeline};
 
 const TASK_DEAD: u32 = 0x80;
@@ -14,25 +15,30 @@ const TASK_DEAD: u32 = 0x80;
 #[btf_tracepoint(function = "sched_switch")]
 fn on_switch(context: BtfTracePointContext) -> i32 {
     let (previous, next) = (Task(context.arg(1)), Task(context.arg(2)));
-    // The hook's fourth argument would tell the same, but some enterprise kernels lack it.
-    let was_preempted = context.arg::<u64>(0) as u8 != 0;
-    let previous_state = if was_preempted { 0 } else { previous.sleep_state() };
+    // A dead thread may have given up its IDs already.
+    let may_leave = filter::may_match(previous) || previous.sleep_state() & TASK_DEAD != 0;
+    let may_arrive = filter::may_match(next);
+    if !may_leave && !may_arrive {
+        return 0;
+    }
     if config!(record_waits) != 0
         && let Some(resuming) = entry(RESUMING.get_ptr_mut(0))
     {
         resuming.arrived = next.0;
+        if resuming.task != 0 {
+            // The kernel skipped the resume hook for the thread before.
+            resuming.task = 0;
+            count!(lost_waits);
+        }
     }
-    // A dead thread may have given up its IDs already.
-    let is_leaving = previous_state & TASK_DEAD != 0 || filter::matches_ids(previous);
-    let is_arriving = filter::matches_ids(next);
-    if is_leaving || is_arriving {
-        let now = clock_now();
-        if is_leaving {
-            leave(previous, previous_state, now);
-        }
-        if is_arriving {
-            arrive(next, Some(previous), now);
-        }
+    let now = clock_now();
+    if may_leave {
+        // The hook's fourth argument would tell the same, but some enterprise kernels lack it.
+        let was_preempted = context.arg::<u64>(0) as u8 != 0;
+        leave(previous, if was_preempted { 0 } else { previous.sleep_state() }, now);
+    }
+    if may_arrive {
+        arrive(next, Some(previous), now);
     }
     0
 }
@@ -53,7 +59,7 @@ fn leave(task: Task, task_state: u32, now: u64) {
             ledger.leave(now, state, task.cpu_time());
         }
         Some(ledger) => threads::close(task, ledger),
-        None if goes_on => threads::open(task, state),
+        None if goes_on && filter::matches_ids(task) => threads::open(task, state),
         None => {}
     }
 }
@@ -61,7 +67,7 @@ fn leave(task: Task, task_state: u32, now: u64) {
 #[inline(always)]
 pub fn arrive(task: Task, previous: Option<Task>, now: u64) {
     let Some(ledger) = ledger_of(task) else {
-        if filter::matches_now(task) {
+        if filter::matches(task) {
             threads::open(task, RUNNING);
         }
         return;

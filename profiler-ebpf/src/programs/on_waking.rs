@@ -10,9 +10,10 @@ use spent_ebpf::records::kind;
 use spent_ebpf::timeline::context;
 
 use crate::kernel::{Task, clock_now};
+use crate::ledgers::ledger_of;
 use crate::maps::{WAKING_WALKERS, config, count, load, store};
 use crate::scratch::Scratch;
-use crate::threads::{birth, ledger_of, random};
+use crate::threads::{birth, random};
 use crate::{filter, overflow, quota, waking_context, walk, walkers};
 
 #[btf_tracepoint(function = "sched_waking")]
@@ -24,7 +25,7 @@ fn on_waking(context: BtfTracePointContext) -> i32 {
 #[inline(always)]
 fn waking(context: &BtfTracePointContext) -> Option<()> {
     let sleeper = Task(context.arg(0));
-    if !filter::matches_ids(sleeper) {
+    if !filter::may_match(sleeper) {
         return None;
     }
     let ledger = ledger_of(sleeper)?;

@@ -1,23 +1,18 @@
 //! Opens, repairs and closes the ledger's entries.
 
-use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::generated::bpf_get_prandom_u32;
 use bytemuck::Zeroable;
 use spent_ebpf::ledger::{Ledger, LengthSampler, RUNNING};
 use spent_ebpf::records::{ThreadEnd, kind, section};
 
 use crate::kernel::{Task, clock_now, monotonic_now, read_into};
-use crate::maps::{LEDGER, config, count, entry};
+use crate::ledgers::{self, ledger_of};
+use crate::maps::{config, count};
 use crate::{filter, overflow, quota};
 
 #[inline(always)]
 pub fn random() -> u32 {
     unsafe { bpf_get_prandom_u32() }
-}
-
-#[inline(always)]
-pub fn ledger_of<'a>(task: Task) -> Option<&'a mut Ledger> {
-    entry(LEDGER.get_ptr_mut(task.0))
 }
 
 /// The thread's [`spent_ebpf::records::Task::birth`].
@@ -35,11 +30,11 @@ pub fn birth(task: Task) -> u64 {
 
 /// Does nothing if the thread has an entry, or may already have made its last switch.
 #[inline(never)]
-#[expect(clippy::needless_borrows_for_generic_args, reason = "a copy of the entry would not fit the eBPF stack")]
 pub fn open(task: Task, state: u32) {
     if task.is_exiting() {
         return;
     }
+    filter::watch(task.pid());
     let now = clock_now();
     let mut ledger = Ledger {
         state,
@@ -54,7 +49,7 @@ pub fn open(task: Task, state: u32) {
     task.describe(&mut ledger.task, ledger.id);
     quota::find(task, &mut ledger);
     ledger.throttles = quota::throttles(&ledger);
-    if LEDGER.insert(task.0, &ledger, BPF_NOEXIST.into()).is_err() && ledger_of(task).is_none() {
+    if !ledgers::insert(task, &ledger) {
         count!(lost_threads);
     }
 }
@@ -89,7 +84,7 @@ pub fn close(task: Task, ledger: &mut Ledger) {
     }
     let mut record = ThreadEnd::zeroed();
     read_into(&mut record.contents, core::ptr::from_ref(ledger) as u64);
-    if LEDGER.remove(task.0).is_err() {
+    if !ledgers::remove(task) {
         // The next thread with this `task_struct` would be taken for this one.
         count!(lost_threads);
     }

@@ -8,9 +8,10 @@ use spent_ebpf::ledger::{BLOCKED, RUNNABLE, RUNNING};
 use spent_ebpf::records::{ending, kind};
 
 use crate::kernel::{Task, clock_now, member, read_into};
+use crate::ledgers::{key_of, ledger_of};
 use crate::maps::{config, control, count, load, offset};
 use crate::scratch::{KERNEL_STACK_BYTES, Scratch};
-use crate::threads::{self, ledger_of};
+use crate::threads;
 use crate::{filter, object, quota, walk};
 
 /// It may sleep, to read another task's memory. The kernel repeats a visit that overflows its buffer,
@@ -31,6 +32,7 @@ fn visit(task: Task, file: u64) -> Option<()> {
     if !filter::matches_ids(task) {
         return None;
     }
+    filter::watch(task.pid());
     // This program can be held up anywhere. With the clock read first, an entry that has changed since is
     // newer than `now`, and one that has not is as the task was when it was read.
     let now = clock_now();
@@ -51,7 +53,7 @@ fn visit(task: Task, file: u64) -> Option<()> {
 
     let scratch = Scratch::begin(slot::ITERATOR, kind::THREAD, task, 0, 0)?;
     let details = scratch.add_details();
-    (details.ledger_key, details.behind) = (task.0, [0; 2]);
+    (details.ledger_key, details.behind) = (key_of(task), [0; 2]);
     // The record is stamped before this lookup, so that it comes before the thread's end.
     let ledger = ledger_of(task)?;
     for _ in 0..3 {

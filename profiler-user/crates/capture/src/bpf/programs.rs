@@ -9,7 +9,7 @@ use aya::maps::{HashMap, Map, MapData};
 use aya::programs::{BtfTracePoint, Iter, KProbe, PerfEvent, Program, ProgramError, ProgramFd, RawTracePoint};
 use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 use spent_ebpf::config::{Config, slot};
-use spent_ebpf::ledger::{Ledger, MAX_THREADS};
+use spent_ebpf::ledger::MAX_THREADS;
 use spent_ebpf::overflow;
 use spent_ebpf::records::{KERNEL_NAME_BYTES, MAX_SYSCALL_ENTRIES, SyscallCounts, SyscallKey};
 use spent_ebpf::tables::{HINTS, KNOWN_CODE_SETS, MAX_PROCESSES, SITE_SETS};
@@ -145,6 +145,7 @@ impl Programs {
             .map_max_entries("SCRATCH", scratch_slots)
             .map_max_entries("PIDS", bitmap_words(config.by_pid))
             .map_max_entries("TIDS", bitmap_words(config.by_tid))
+            .map_max_entries("LEDGER_SLOTS", super::ledgers::slots(config))
             .map_max_entries("LEDGER", if config.ledger == 0 { 1 } else { MAX_THREADS })
             .map_max_entries("ENDS_OVERFLOW", if config.ledger == 0 { 1 } else { MAX_THREADS })
             .map_max_entries("WAITS_OVERFLOW", if config.record_waits == 0 { 1 } else { overflow::MAX_RECORDS })
@@ -190,7 +191,7 @@ impl Programs {
         };
         let parser = RecordParser::default();
         let log = is_verbose.then(|| ProgramLog::new(&mut object)).transpose()?;
-        let ledgers = Ledgers(Arc::new(take_map(&mut object, "LEDGER")?));
+        let ledgers = Ledgers::new(&mut object, config)?;
         let (syscalls, control) = (take_map(&mut object, "SYSCALLS")?, Control::new(&object, config)?);
         let gaps = has_timeline.then(|| GapRings::new(&object, config)).transpose()?;
         let object = Arc::new(Mutex::new(object));
@@ -270,10 +271,6 @@ impl Programs {
             anyhow::ensure!(error.kind() == std::io::ErrorKind::WouldBlock, "cannot list the threads: {error}");
         }
         Ok(self.parser.parse_all(&bytes))
-    }
-
-    pub fn ledger_entry(&self, key: u64) -> Option<Ledger> {
-        self.ledgers.get(key)
     }
 
     pub fn ledgers(&self) -> Ledgers {
