@@ -33,9 +33,9 @@ fn on_resume_probe(context: ProbeContext) -> u32 {
 /// The kernel skipped the switch hook. This is the last chance for the wait to get its stack.
 #[inline(never)]
 fn arrive_late(task: Task) {
-    if ledger_of(task).is_some_and(|ledger| ledger.state != RUNNING) {
+    if let Some(ledger) = ledger_of(task).filter(|ledger| ledger.state != RUNNING) {
         count!(repairs);
-        on_switch::arrive(task, None, clock_now());
+        on_switch::arrive(task, ledger, None, clock_now());
     }
 }
 

@@ -2,7 +2,7 @@
 
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
-use spent_ebpf::ledger::{BLOCKED, RUNNABLE, RUNNING};
+use spent_ebpf::ledger::{BLOCKED, Ledger, RUNNABLE, RUNNING};
 
 use crate::kernel::{Task, clock_now};
 use crate::ledgers::ledger_of;
@@ -38,7 +38,11 @@ fn on_switch(context: BtfTracePointContext) -> i32 {
         leave(previous, if was_preempted { 0 } else { previous.sleep_state() }, now);
     }
     if may_arrive {
-        arrive(next, Some(previous), now);
+        match ledger_of(next) {
+            Some(ledger) => arrive(next, ledger, Some(previous), now),
+            None if filter::matches(next) => threads::open(next, RUNNING),
+            None => {}
+        }
     }
     0
 }
@@ -65,13 +69,7 @@ fn leave(task: Task, task_state: u32, now: u64) {
 }
 
 #[inline(always)]
-pub fn arrive(task: Task, previous: Option<Task>, now: u64) {
-    let Some(ledger) = ledger_of(task) else {
-        if filter::matches(task) {
-            threads::open(task, RUNNING);
-        }
-        return;
-    };
+pub fn arrive(task: Task, ledger: &mut Ledger, previous: Option<Task>, now: u64) {
     let now = now.max(ledger.since);
     if !ledger.expects_arrival(task.cpu_time()) {
         threads::repair_waiting(task, ledger, now);
